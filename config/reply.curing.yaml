@@ -1,0 +1,4 @@
+name: reply
+agent: reply
+queue: replies
+output: {queue: outgoing}

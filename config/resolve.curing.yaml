@@ -1,0 +1,4 @@
+name: resolve
+agent: resolve
+queue: tickets
+output: {queue: replies}

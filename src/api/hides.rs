@@ -1,0 +1,49 @@
+//! `/v1/hides`.
+
+use axum::Json;
+use axum::body::{Body, HttpBody as _};
+use axum::extract::{Path, Query};
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Problem, Shared};
+
+#[derive(Deserialize)]
+pub struct Upload {
+    kind: Option<String>,
+}
+
+type Stored = Result<(StatusCode, Json<Value>), Problem>;
+
+pub async fn create(worker: Shared, Query(upload): Query<Upload>, body: Body) -> Stored {
+    store(worker, None, upload, body).await
+}
+
+pub async fn put(
+    worker: Shared,
+    Path(id): Path<String>,
+    Query(upload): Query<Upload>,
+    body: Body,
+) -> Stored {
+    store(worker, Some(id), upload, body).await
+}
+
+async fn store(worker: Shared, id: Option<String>, upload: Upload, body: Body) -> Stored {
+    worker.check_hide_size(body.size_hint().lower())?;
+    let id = worker
+        .put_hide(id, upload.kind.filter(|kind| !kind.is_empty()), body.into_data_stream())
+        .await?;
+    Ok((StatusCode::CREATED, Json(json!({"hide_id": id}))))
+}
+
+/// Always as opaque bytes, so that a browser never runs a hide.
+pub async fn get(worker: Shared, Path(id): Path<String>) -> Result<impl IntoResponse, Problem> {
+    let (size, chunks) = worker.get_hide(&id).await?;
+    let kind = [
+        (header::CONTENT_TYPE, "application/octet-stream"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ];
+    Ok((kind, [(header::CONTENT_LENGTH, size)], Body::from_stream(chunks)))
+}

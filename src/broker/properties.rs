@@ -1,0 +1,122 @@
+//! AMQP properties: of outputs, of dead letters, and as the store keeps them.
+
+use lapin::BasicProperties;
+use lapin::protocol::basic::{gen_properties, parse_properties};
+use lapin::types::{AMQPValue, FieldTable, ShortString};
+
+use crate::run::{Failure, RunId};
+
+const PERSISTENT: u8 = 2;
+
+/// All properties share one frame of 128 KiB, and a larger frame ends the connection.
+const LARGEST_KEPT_BYTES: usize = 120 * 1024;
+
+/// What a publication's properties say.
+pub enum Label<'a> {
+    Item { id: &'a str, correlation_id: Option<&'a str> },
+    DeadLetter { received: &'a [u8], queue: &'a str, failure: &'a Failure, mark: DeathMark },
+}
+
+/// Which death of which run a dead letter reports.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct DeathMark {
+    pub run: RunId,
+    pub death: u32,
+}
+
+impl DeathMark {
+    /// Tools that move messages may change a number's width, or make it text.
+    pub(super) fn of(properties: &BasicProperties) -> Option<Self> {
+        let header = |name: &str| {
+            Some(match properties.headers().as_ref()?.inner().get(name)? {
+                AMQPValue::LongString(text) => text.to_string(),
+                AMQPValue::ShortString(text) => text.to_string(),
+                AMQPValue::ShortShortInt(number) => number.to_string(),
+                AMQPValue::ShortShortUInt(number) => number.to_string(),
+                AMQPValue::ShortInt(number) => number.to_string(),
+                AMQPValue::ShortUInt(number) => number.to_string(),
+                AMQPValue::LongInt(number) => number.to_string(),
+                AMQPValue::LongUInt(number) => number.to_string(),
+                AMQPValue::LongLongInt(number) => number.to_string(),
+                AMQPValue::Double(number) => number.to_string(),
+                _ => return None,
+            })
+        };
+        Some(Self {
+            run: header("x-currier-run")?.parse().ok()?,
+            death: header("x-currier-death")?.parse().ok()?,
+        })
+    }
+}
+
+pub(super) fn encode(properties: &BasicProperties) -> Vec<u8> {
+    gen_properties(properties)(Vec::new().into()).map(|written| written.write).unwrap_or_default()
+}
+
+pub(super) fn decode(encoded: &[u8]) -> BasicProperties {
+    parse_properties(encoded).map(|(_, properties)| properties).unwrap_or_default()
+}
+
+impl Label<'_> {
+    pub(super) fn properties(&self) -> BasicProperties {
+        let properties = match *self {
+            Self::Item { id, correlation_id } => {
+                let properties = BasicProperties::default()
+                    .with_content_type("application/json".into())
+                    .with_message_id(ShortString::truncated(id));
+                correlation_id.into_iter().fold(properties, |properties, id| {
+                    properties.with_correlation_id(ShortString::truncated(id))
+                })
+            }
+            Self::DeadLetter { received, queue, failure, mark } => {
+                let original = decode(received);
+                let mut headers = original
+                    .headers()
+                    .as_ref()
+                    .map(|headers| headers.inner().clone())
+                    .unwrap_or_default();
+                if received.len() > LARGEST_KEPT_BYTES {
+                    headers =
+                        [("x-currier-headers-dropped".into(), AMQPValue::Boolean(true))].into();
+                }
+                // These would route copies of the letter to other queues.
+                headers.retain(|name, _| !["CC", "BCC"].contains(&name.as_str()));
+                let text = |text: &str| AMQPValue::LongString(text.into());
+                headers.extend([
+                    ("x-currier-reason".into(), text(failure.reason.as_str())),
+                    ("x-currier-detail".into(), text(&failure.detail)),
+                    ("x-currier-queue".into(), text(queue)),
+                    ("x-currier-run".into(), text(&mark.run.to_string())),
+                    ("x-currier-death".into(), AMQPValue::LongLongInt(mark.death.into())),
+                ]);
+                without_expiration_or_user(&original).with_headers(FieldTable::from(headers))
+            }
+        };
+        properties.with_delivery_mode(PERSISTENT)
+    }
+}
+
+/// The letter must not expire, and the broker refuses a `user_id` other than ours.
+fn without_expiration_or_user(original: &BasicProperties) -> BasicProperties {
+    let mut kept = BasicProperties::default();
+    macro_rules! keep {
+        ($($get:ident $set:ident,)*) => {
+            $(if let Some(value) = original.$get() {
+                kept = kept.$set(value.to_owned());
+            })*
+        };
+    }
+    keep! {
+        content_type with_content_type,
+        content_encoding with_content_encoding,
+        priority with_priority,
+        correlation_id with_correlation_id,
+        reply_to with_reply_to,
+        message_id with_message_id,
+        timestamp with_timestamp,
+        kind with_type,
+        app_id with_app_id,
+        cluster_id with_cluster_id,
+    }
+    kept
+}

@@ -1,0 +1,182 @@
+//! `currier demo`: runs the example, kills the daemon in the middle of a turn, and checks the result.
+
+mod project;
+mod services;
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use reqwest::Method;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use tokio::process::Child;
+
+use self::project::Project;
+use self::services::Services;
+use super::client::Client;
+use super::runs::{cell, describe};
+use super::{Failure, Result, printable, say};
+use crate::{api, item};
+
+const TICKET: &str = "I was charged twice for order A-1042. Could you sort that out?";
+const START_PATIENCE: Duration = Duration::from_secs(30);
+const RUN_PATIENCE: Duration = Duration::from_secs(600);
+const POLL: Duration = Duration::from_millis(25);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Use this RabbitMQ, and its queues `tickets`, `replies` and `outgoing`
+    #[arg(long, value_name = "URL")]
+    broker: Option<String>,
+    /// Use this OpenAI-compatible server, such as http://localhost:11434/v1; OPENAI_API_KEY is its key
+    #[arg(long, value_name = "URL")]
+    model_url: Option<String>,
+    /// The model to ask that server for
+    #[arg(long, value_name = "NAME", default_value = "qwen3")]
+    model: String,
+}
+
+pub async fn main(arguments: Arguments) -> Result {
+    let stop = super::serve::on_signal()?;
+    stop.run_until_cancelled(demonstrate(arguments))
+        .await
+        .unwrap_or_else(|| Err(Failure::Other("interrupted".into())))
+}
+
+async fn demonstrate(Arguments { broker, model_url, model }: Arguments) -> Result {
+    let (services, listener) =
+        (Services::new(model_url.as_deref())?, TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?);
+    let project = Project::unpack(listener.local_addr()?, &model, broker.as_deref())?;
+    api::serve(listener, services.routes());
+    let client = Client::new(project.api, None)?;
+    say("A support desk: tickets -> resolve (find_order, refund) -> replies -> reply -> outgoing");
+    say(if broker.is_some() {
+        "Queues: RabbitMQ."
+    } else {
+        "Queues: embedded. Give --broker URL to use RabbitMQ."
+    });
+    say(if model_url.is_some() {
+        format!("Model:  {model}.")
+    } else {
+        "Model:  none, the replies are scripted. Give --model-url URL to use a real one.".into()
+    });
+
+    let mut daemon = project.start_daemon()?;
+    let id = item::mint_id();
+    submit(&client, &mut daemon, &id).await?;
+    say(format_args!("\n1. Submitted a ticket: {TICKET}"));
+    tokio::select! {
+        () = services.is_stuck.notified() => daemon.kill().await?,
+        ended = finished_runs(&client, &id) => return ended.and(Err(Failure::Other("the runs ended before the kill".into()))),
+    }
+    say(format_args!(
+        "2. Sent SIGKILL to the worker in the middle of a turn, after {} refund(s).",
+        services.seen().refunds
+    ));
+    let mut daemon = project.start_daemon()?;
+    say("3. Started it again.");
+    let runs = finished_runs(&client, &id).await?;
+
+    let mut resumes = 0;
+    for run in &runs {
+        resumes += print_journal(&client, run).await?;
+    }
+    daemon.kill().await?;
+    say(format_args!(
+        "\nThe answer: {}\n",
+        printable(runs.last().and_then(|run| run["output"].as_str()).unwrap_or_default())
+    ));
+    verify(&services, resumes)
+}
+
+/// Tries until the daemon, and its broker, take the item.
+async fn submit(client: &Client, daemon: &mut Child, id: &str) -> Result {
+    let (item, start) = (
+        json!({"id": id, "hide": {"text": TICKET}, "payload": {"customer": "Ada"}}),
+        std::time::Instant::now(),
+    );
+    loop {
+        match Client::send(
+            client.request(Method::POST, &["queues", "tickets", "items"])?.json(&item),
+        )
+        .await
+        {
+            Err(_) if daemon.try_wait()?.is_some() => {
+                return Err(Failure::Other("the worker did not start".into()));
+            }
+            Err(_) if start.elapsed() < START_PATIENCE => tokio::time::sleep(POLL).await,
+            sent => return sent.map(drop),
+        }
+    }
+}
+
+/// The ticket's two runs, in order, once both have delivered their answers.
+async fn finished_runs(client: &Client, ticket: &str) -> Result<Vec<Value>> {
+    let watch = async {
+        loop {
+            let page = client.get(&["runs"]).await.unwrap_or_default();
+            let runs: Vec<_> = page["runs"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .rev()
+                .filter(|run| run["correlation_id"] == ticket)
+                .cloned()
+                .collect();
+            if let Some(stuck) =
+                runs.iter().find(|run| run["status"] == "dead" || run["status"] == "parked")
+            {
+                return Err(Failure::Other(format!(
+                    "a run is {}: {}",
+                    cell(&stuck["status"]),
+                    cell(&stuck["detail"])
+                )));
+            }
+            if runs.iter().filter(|run| run["deliveries"][0]["state"] == "delivered").count() == 2 {
+                return Ok(runs);
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    };
+    tokio::time::timeout(RUN_PATIENCE, watch)
+        .await
+        .unwrap_or_else(|_| Err(Failure::Other("the runs did not finish in ten minutes".into())))
+}
+
+/// Returns how often a new worker took the run up.
+async fn print_journal(client: &Client, run: &Value) -> Result<usize> {
+    say(format_args!("\nThe journal of the run on `{}`:", cell(&run["queue"])));
+    let (journal, mut owner, mut resumes) =
+        (client.get(&["runs", &cell(&run["run_id"]), "events"]).await?, None, 0);
+    for event in journal["events"].as_array().into_iter().flatten() {
+        if event["type"] == "started"
+            && owner.replace(&event["owner"]).is_some_and(|last| *last != event["owner"])
+        {
+            resumes += 1;
+            say("  -------------- killed here; a new worker resumed the run --------------");
+        } else {
+            say(format_args!("  {}", describe(event)));
+        }
+    }
+    Ok(resumes)
+}
+
+fn verify(services: &Services, resumes: usize) -> Result {
+    fn has_repeat<T: PartialEq>(all: &[T]) -> bool {
+        all.iter().enumerate().any(|(position, one)| all[..position].contains(one))
+    }
+    let seen = services.seen();
+    if resumes == 0 || has_repeat(&seen.model_requests) || has_repeat(&seen.tool_calls) {
+        return Err(Failure::Other(
+            "the run did not resume, or a request that had been answered was sent again".into(),
+        ));
+    }
+    say(format_args!(
+        "Nothing was repeated: the model answered {} requests and the shop {}, each once, with {} refund(s).",
+        seen.model_requests.len(),
+        seen.tool_calls.len(),
+        seen.refunds
+    ));
+    say("Only the model call that was in flight at the kill was sent again.");
+    Ok(())
+}

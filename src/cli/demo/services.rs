@@ -1,0 +1,136 @@
+//! The demo's outside world: a shop, and a model that is scripted or passed through. It counts
+//! what it is asked, as a witness that does not depend on the journal.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde_json::{Value, json};
+use tokio::sync::Notify;
+
+use crate::http;
+
+pub struct Services {
+    real_model: Option<(reqwest::Client, String)>,
+    seen: Mutex<Seen>,
+    /// The worker waits on a model call that will never be answered.
+    pub is_stuck: Notify,
+}
+
+#[derive(Default)]
+pub struct Seen {
+    /// Each answered model request, and each tool call's idempotency key.
+    pub model_requests: Vec<Value>,
+    pub tool_calls: Vec<String>,
+    pub refunds: usize,
+    has_stalled: bool,
+}
+
+type Shared = State<Arc<Services>>;
+
+impl Services {
+    pub fn new(model_url: Option<&str>) -> reqwest::Result<Arc<Self>> {
+        let real = |url: &str| {
+            Ok((http::client().build()?, format!("{}/chat/completions", url.trim_end_matches('/'))))
+        };
+        Ok(Arc::new(Self {
+            real_model: model_url.map(real).transpose()?,
+            seen: Mutex::default(),
+            is_stuck: Notify::new(),
+        }))
+    }
+
+    pub fn routes(self: &Arc<Self>) -> Router {
+        Router::new()
+            .route("/v1/chat/completions", post(model))
+            .route("/orders/{order}", get(order))
+            .route("/refunds", post(refund))
+            .with_state(self.clone())
+    }
+
+    pub fn seen(&self) -> MutexGuard<'_, Seen> {
+        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn note_call(&self, headers: &axum::http::HeaderMap) {
+        let key = headers.get("idempotency-key").and_then(|key| key.to_str().ok());
+        self.seen().tool_calls.push(key.unwrap_or_default().to_owned());
+    }
+}
+
+async fn order(
+    services: Shared,
+    Path(order): Path<String>,
+    headers: axum::http::HeaderMap,
+) -> Json<Value> {
+    services.note_call(&headers);
+    Json(
+        json!({"order": order, "item": "Leather satchel", "charges": [{"id": "ch_1", "usd": 89}, {"id": "ch_2", "usd": 89}]}),
+    )
+}
+
+async fn refund(services: Shared, headers: axum::http::HeaderMap) -> Json<Value> {
+    services.note_call(&headers);
+    services.seen().refunds += 1;
+    Json(json!({"refund": "re_1", "usd": 89, "status": "sent"}))
+}
+
+/// Stalls once: on the call after the refund or, if a real model refunds nothing, in the second stage.
+async fn model(services: Shared, Json(request): Json<Value>) -> (StatusCode, Json<Value>) {
+    let is_second_stage = request["messages"][0]["content"]
+        .as_str()
+        .is_some_and(|system| system.starts_with("You write"));
+    let stalls = {
+        let mut seen = services.seen();
+        (seen.refunds > 0 || is_second_stage) && !std::mem::replace(&mut seen.has_stalled, true)
+    };
+    if stalls {
+        services.is_stuck.notify_one();
+        return std::future::pending().await;
+    }
+    let (status, reply) = match &services.real_model {
+        None => (StatusCode::OK, scripted(&request, is_second_stage)),
+        Some((client, url)) => forward(client, url, &request).await.unwrap_or_else(|error| {
+            (StatusCode::BAD_GATEWAY, json!({"error": {"message": http::describe(error)}}))
+        }),
+    };
+    if status.is_success() {
+        services.seen().model_requests.push(request);
+    }
+    (status, Json(reply))
+}
+
+async fn forward(
+    client: &reqwest::Client,
+    url: &str,
+    request: &Value,
+) -> reqwest::Result<(StatusCode, Value)> {
+    let post = std::env::var("OPENAI_API_KEY")
+        .into_iter()
+        .fold(client.post(url), reqwest::RequestBuilder::bearer_auth);
+    let response = post.json(request).send().await?;
+    Ok((response.status(), response.json().await?))
+}
+
+fn scripted(request: &Value, is_second_stage: bool) -> Value {
+    let results = request["messages"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter(|message| message["role"] == "tool")
+        .count();
+    let call = |name: &str, arguments: Value| json!({"tool_calls": [{"id": name, "function": {"name": name, "arguments": arguments.to_string()}}]});
+    let message = match (is_second_stage, results) {
+        (true, _) => {
+            json!({"content": "Hello Ada, you were right: order A-1042 was charged twice. We have refunded the extra $89."})
+        }
+        (false, 0) => call("find_order", json!({"order": "A-1042"})),
+        (false, 1) => call("refund", json!({"charge": "ch_2"})),
+        (false, _) => {
+            json!({"content": "Order A-1042 was charged $89 twice. I refunded charge ch_2 (refund re_1)."})
+        }
+    };
+    json!({"choices": [{"message": message, "finish_reason": "stop"}]})
+}

@@ -1,0 +1,67 @@
+//! `currier hide`.
+
+use std::io::Write as _;
+use std::path::{Path, PathBuf};
+
+use reqwest::{Body, Method};
+
+use super::client::{Client, with_client};
+use super::{Result, input, say};
+
+#[derive(clap::Subcommand)]
+pub enum Verb {
+    /// Store a file, and print its hide id
+    Put {
+        /// `-` is standard input
+        #[arg(default_value = "-")]
+        file: PathBuf,
+        /// Your own id [default: derived from the content]
+        #[arg(long)]
+        id: Option<String>,
+        /// A label kept with the hide
+        #[arg(long)]
+        kind: Option<String>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Write a hide's bytes to standard output
+    Get { id: String },
+}
+
+pub async fn main(config: &Path, verb: Verb) -> Result {
+    with_client(config, async |client| {
+        match verb {
+            Verb::Put { file, id, kind, json } => {
+                let id =
+                    put(client, id.as_deref(), kind.as_deref(), input::open(&file).await?).await?;
+                say(if json { serde_json::json!({"hide_id": id}).to_string() } else { id });
+            }
+            Verb::Get { id } => {
+                let mut response =
+                    Client::send(client.request(Method::GET, &["hides", &id])?).await?;
+                while let Some(chunk) = response.chunk().await? {
+                    std::io::stdout().write_all(&chunk)?;
+                }
+                std::io::stdout().flush()?;
+            }
+        }
+        Ok(())
+    })
+    .await
+}
+
+pub async fn put(
+    client: &Client,
+    id: Option<&str>,
+    kind: Option<&str>,
+    bytes: input::Bytes,
+) -> Result<String> {
+    let request = match id {
+        Some(id) => client.request(Method::PUT, &["hides", id])?,
+        None => client.request(Method::POST, &["hides"])?,
+    };
+    let stored =
+        Client::json(request.query(&[("kind", kind)]).body(Body::wrap_stream(bytes))).await?;
+    Ok(stored["hide_id"].as_str().unwrap_or_default().to_owned())
+}

@@ -1,0 +1,148 @@
+//! The command line. One file for each verb.
+
+mod client;
+mod demo;
+mod hide;
+mod input;
+mod run;
+mod runs;
+mod serve;
+mod submit;
+mod validate;
+
+use std::io::Write as _;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::config::{self, Config, Findings};
+use crate::process::supervisor;
+
+/// Runs LLM agents off RabbitMQ queues, and survives being killed at any instant.
+#[derive(Parser)]
+#[command(name = "currier", version)]
+struct Arguments {
+    /// The settings file [default: ./currier.yaml, then /etc/currier/currier.yaml]
+    #[arg(long, global = true, env = "CURRIER_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    verb: Verb,
+}
+
+#[derive(Subcommand)]
+enum Verb {
+    /// Run the daemon
+    Serve,
+    /// Run an example, kill it in the middle of a turn, and watch it resume
+    Demo(demo::Arguments),
+    /// Check the settings and definitions, without contacting anything
+    Validate,
+    /// Run one agent once, and print its answer
+    Run(run::Arguments),
+    /// Put items on a queue
+    Submit(submit::Arguments),
+    /// Store and fetch inputs
+    #[command(subcommand)]
+    Hide(hide::Verb),
+    /// Look at runs
+    #[command(subcommand)]
+    Runs(runs::Verb),
+}
+
+enum Failure {
+    /// Bad usage or configuration.
+    Usage(String),
+    Other(String),
+}
+
+impl<E: std::error::Error> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::Other(error.to_string())
+    }
+}
+
+type Result<T = ()> = std::result::Result<T, Failure>;
+
+pub fn main() -> ExitCode {
+    let raw: Vec<_> = std::env::args_os().collect();
+    if raw.get(1).is_some_and(|verb| verb == supervisor::VERB) {
+        return supervisor::main(&raw[2..]);
+    }
+    let (code, message) = match execute(Arguments::parse_from(raw)) {
+        Ok(()) => return ExitCode::SUCCESS,
+        Err(Failure::Usage(message)) => (2, message),
+        Err(Failure::Other(message)) => (1, message),
+    };
+    message.lines().for_each(|line| complain("error", line));
+    ExitCode::from(code)
+}
+
+fn execute(Arguments { config, verb }: Arguments) -> Result {
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but builds in a fraction of aws-lc's time"
+    )]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let path = || config_path(config.as_deref());
+    // Store reads are short, so more threads would only cost memory.
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .max_blocking_threads(16)
+        .enable_all()
+        .build()?;
+    let outcome = runtime.block_on(async {
+        match verb {
+            Verb::Serve => serve::main(&path()?).await,
+            Verb::Demo(arguments) => demo::main(arguments).await,
+            Verb::Validate => validate::main(&path()?),
+            Verb::Run(arguments) => run::main(&path()?, arguments).await,
+            Verb::Submit(arguments) => submit::main(&path()?, arguments).await,
+            Verb::Hide(verb) => hide::main(&path()?, verb).await,
+            Verb::Runs(verb) => runs::main(&path()?, verb).await,
+        }
+    });
+    runtime.shutdown_background();
+    outcome
+}
+
+fn config_path(given: Option<&Path>) -> Result<PathBuf> {
+    let usual = || {
+        ["currier.yaml", "/etc/currier/currier.yaml"]
+            .map(Path::new)
+            .into_iter()
+            .find(|path| path.exists())
+    };
+    let missing = || {
+        Failure::Usage(
+            "there is no ./currier.yaml or /etc/currier/currier.yaml; name one with --config"
+                .into(),
+        )
+    };
+    given.or_else(usual).map(Path::to_owned).ok_or_else(missing)
+}
+
+/// Loads settings and definitions, and returns them with what else was found.
+fn load(path: &Path) -> Result<(Config, Findings)> {
+    let mut findings = Findings::default();
+    let config = config::load(path, &mut findings).ok_or_else(|| invalid(&findings.errors))?;
+    Ok((config, findings))
+}
+
+fn invalid(problems: &[impl ToString]) -> Failure {
+    Failure::Usage(problems.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))
+}
+
+fn complain(kind: &str, message: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stderr(), "{kind}: {message}");
+}
+
+/// Prints a line. A reader that has seen enough, such as `head`, is no error.
+fn say(line: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stdout(), "{line}");
+}
+
+/// Text from outside, with nothing in it that a terminal would obey.
+fn printable(text: &str) -> String {
+    text.replace("\r\n", "\n")
+        .replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}")
+}

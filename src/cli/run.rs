@@ -1,0 +1,116 @@
+//! `currier run`: the same worker, on a throwaway store, for one item.
+
+use std::io::IsTerminal as _;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tokio::sync::broadcast::error::RecvError;
+
+use super::input::{self, Variables};
+use super::serve::on_signal;
+use super::{Failure, Result, complain, load, printable, say};
+use crate::config::{LogLevel, LogSettings};
+use crate::run::{Record, Status};
+use crate::store::{Redb, RunQuery};
+use crate::telemetry::logs;
+use crate::worker::Worker;
+use crate::{json, text};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    agent: String,
+    /// The input; `-` is standard input
+    #[arg(group = "input")]
+    file: Option<PathBuf>,
+    /// The input, given in place
+    #[arg(long, group = "input")]
+    text: Option<String>,
+    #[command(flatten)]
+    variables: Variables,
+    /// Print the run's record instead of its answer
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn main(path: &Path, arguments: Arguments) -> Result {
+    let Arguments { agent, file, text, variables, json } = arguments;
+    let (mut config, findings) = load(path)?;
+    findings.warnings.iter().for_each(|warning| complain("warning", warning));
+    let Some(mut plan) = config.agents.remove(&agent) else {
+        let hint = text::suggestion(&agent, config.agents.keys().map(String::as_str));
+        return Err(Failure::Usage(format!("there is no agent `{agent}`{hint}")));
+    };
+    let input = match (file, text) {
+        (Some(file), _) => Some(input::open(&file).await?),
+        (_, Some(text)) => Some(input::of_text(text)),
+        _ if !plan.agent.turns.is_empty() => None,
+        _ if !std::io::stdin().is_terminal() => Some(input::open(Path::new("-")).await?),
+        _ => {
+            return Err(Failure::Usage(format!(
+                "the agent {agent} has no turns, so it needs a file or --text"
+            )));
+        }
+    };
+    plan.routes.clear();
+    (config.curings, config.settings.broker) = ([(agent.clone(), plan)].into(), None);
+    logs::install(LogSettings { level: LogLevel::Warn, ..config.settings.log });
+
+    let (folder, stop) = (tempfile::tempdir()?, on_signal()?);
+    let worker = Worker::new(config, Arc::new(Redb::open(&folder.path().join("run.redb")).await?));
+    worker.start().await?;
+    let record = stop.run_until_cancelled(run_once(&worker, &agent, input, variables)).await;
+    worker.drain().await;
+    worker.close().await?;
+    report(&record.ok_or_else(|| Failure::Other("interrupted".into()))??, json)
+}
+
+async fn run_once(
+    worker: &Arc<Worker>,
+    queue: &str,
+    input: Option<input::Bytes>,
+    variables: Variables,
+) -> Result<Record> {
+    let hide_id = match input {
+        Some(bytes) => Some(worker.put_hide(None, None, bytes).await?),
+        None => None,
+    };
+    let mut notices = worker.subscribe();
+    worker
+        .enqueue(
+            queue,
+            json::to_bytes(
+                &serde_json::json!({"hide_id": hide_id, "payload": variables.into_payload()}),
+            ),
+        )
+        .await?;
+    loop {
+        tokio::select! {
+            notice = notices.recv() => if let Err(closed @ RecvError::Closed) = notice { return Err(closed.into()) },
+            () = worker.until_draining() => return Err(Failure::Other("the worker stopped".into())),
+        }
+        for status in [Status::Completed, Status::Dead, Status::Parked] {
+            if let Some(record) = worker
+                .records(RunQuery { status: Some(status), limit: 1, ..RunQuery::default() })
+                .await?
+                .0
+                .pop()
+            {
+                return Ok(record);
+            }
+        }
+    }
+}
+
+fn report(record: &Record, as_json: bool) -> Result {
+    match &record.output {
+        _ if as_json => say(serde_json::json!(record)),
+        Some(answer) if std::io::stdout().is_terminal() => say(printable(answer)),
+        Some(answer) => say(answer),
+        None => {}
+    }
+    match (record.reason, &record.detail) {
+        _ if record.status == Status::Completed => Ok(()),
+        (Some(reason), Some(detail)) => Err(Failure::Other(format!("{}: {detail}", reason.as_str()))),
+        _ => Err(Failure::Other("a tool call's outcome is unknown, and the run waits for a person; only `serve` keeps such a run".into())),
+    }
+}

@@ -1,0 +1,34 @@
+//! Wall-clock time as the journal stores it.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+/// Milliseconds since the Unix epoch.
+pub type Millis = u64;
+
+pub fn now() -> Millis {
+    millis(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
+}
+
+pub fn millis(duration: Duration) -> Millis {
+    duration.as_millis().try_into().unwrap_or(Millis::MAX)
+}
+
+pub fn until(moment: Millis) -> Duration {
+    Duration::from_millis(moment.saturating_sub(now()))
+}
+
+pub fn since(moment: Millis) -> Duration {
+    Duration::from_millis(now().saturating_sub(moment))
+}
+
+/// Resolves at `moment`, or never.
+pub async fn sleep_until(moment: Option<Millis>) {
+    match moment {
+        Some(moment) => tokio::time::sleep(until(moment)).await,
+        None => std::future::pending().await,
+    }
+}
+
+pub fn timestamp(moment: Millis) -> jiff::Timestamp {
+    jiff::Timestamp::from_millisecond(moment as i64).unwrap_or_default()
+}

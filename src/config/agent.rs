@@ -1,0 +1,204 @@
+//! Joins an agent's file, the defaults, its skills and its provider into a plan.
+
+use std::time::Duration;
+
+use super::agent_file::{AgentFile, TurnText};
+use super::agent_keys::{AgentKeys, GoalKeys};
+use super::command::read_script;
+use super::curing::{DEFAULT_ATTEMPTS, DEFAULT_RETRY_DELAY, read_routes};
+use super::plan::{
+    Agent, Budget, Goal, GoalTest, Model, PAGING_TOOLS, Plan, Scope, Switches, Turn,
+};
+use super::problem::{Findings, Problem};
+use super::schema::Schema;
+use super::settings::Settings;
+use super::skills::{ScopeNames, Skills};
+use super::template::Prompt;
+use super::values::Span;
+use super::yaml::At;
+use crate::json::Object;
+use crate::text;
+
+const DEFAULT_TOOL_ROUNDS: u32 = 5;
+const DEFAULT_OUTPUT_TOKENS: u32 = 8192;
+pub const DEFAULT_RUN_TIMEOUT: Duration = Duration::from_secs(15 * 60);
+
+/// The plan for running this agent by itself. A curing adds its own settings to it.
+pub fn read(
+    file: &AgentFile,
+    defaults: &AgentKeys,
+    skills: &Skills,
+    settings: &Settings,
+    findings: &mut Findings,
+) -> Result<Plan, Problem> {
+    let keys = file.keys.over(defaults);
+    warn_of_surprises(&keys, findings);
+    let switches = Switches {
+        force_text_after_hide: keys.force_text_after_hide.unwrap_or(false),
+        no_tools_for_first_turn: keys.no_tools_for_first_turn.unwrap_or(false),
+        no_tools_for_last_turn: keys.no_tools_for_last_turn.unwrap_or(false),
+    };
+    let mut variables = standard_variables(&file.name, &keys);
+    variables.extend(defaults.vars.clone());
+    let base = ScopeNames {
+        skills: keys.skills.clone().unwrap_or_default(),
+        toolsets: keys.toolsets.clone().unwrap_or_default(),
+        tools: keys.tools.clone().unwrap_or_default(),
+    };
+    let scope = skills.scope(&base, &mut variables)?;
+    let mut turns = Vec::new();
+    for (position, text) in file.turns.iter().enumerate() {
+        let turn = read_turn(text, skills, &mut variables)?;
+        let withheld = switches.withhold_tools(position, file.turns.len());
+        check_required_tools(text, turn.scope.as_ref().unwrap_or(&scope), withheld)?;
+        turns.push(turn);
+    }
+    variables.extend(file.keys.vars.clone());
+    let scopes: Vec<_> =
+        turns.iter().filter_map(|turn| turn.scope.as_ref()).chain([&scope]).collect();
+    let model = read_model(&file.name, &keys, settings)?;
+    let hooks = keys.hooks.iter().flatten();
+    let agent = Agent {
+        name: file.name.value.clone(),
+        system: Prompt::read("system prompt", &file.system)?,
+        tools: skills.tools_of(&scopes, keys.tool_timeout.map(Span::limit)),
+        variables,
+        tool_rounds: keys.tool_rounds.map_or(DEFAULT_TOOL_ROUNDS, |rounds| rounds.0),
+        on_max_rounds: keys.on_max_rounds.unwrap_or_default(),
+        concurrent_tools: keys.concurrent_tools.unwrap_or(true),
+        fail_on_tool_error: keys.fail_on_tool_error.unwrap_or(false),
+        max_tool_result_chars: keys.max_tool_result_chars.map(|chars| chars.0.into()),
+        switches,
+        reflection: keys.reflection.unwrap_or(turns.is_empty()),
+        output_schema: keys
+            .output_schema
+            .as_ref()
+            .map(|schema| Schema::read("output_schema", schema))
+            .transpose()?,
+        goal: keys.goal.as_ref().map(|goal| read_goal(goal, findings)).transpose()?,
+        budget: read_budget(&keys, &model, settings)?,
+        cache_ttl: keys
+            .cache
+            .as_ref()
+            .filter(|cache| cache.enabled != Some(false))
+            .map(|cache| cache.ttl.unwrap_or(Span(Duration::ZERO)).limit()),
+        hooks: hooks
+            .map(|(hook, script)| Ok((*hook, read_script(hook.as_str(), script, findings)?)))
+            .collect::<Result<_, _>>()?,
+        model,
+        scope,
+        turns,
+    };
+    Ok(Plan {
+        curing: agent.name.clone(),
+        agent,
+        routes: read_routes(Vec::new(), keys.output.as_ref())?,
+        max_attempts: DEFAULT_ATTEMPTS,
+        retry_delay: DEFAULT_RETRY_DELAY,
+        timeout: keys.timeout.map_or(DEFAULT_RUN_TIMEOUT, Span::limit),
+        page_size_bytes: None,
+    })
+}
+
+fn warn_of_surprises(keys: &AgentKeys, findings: &mut Findings) {
+    if let Some(written) = &keys.max_tokens {
+        let message = "sets the context window, not the reply's length; write `context_window` or `max_output_tokens`";
+        findings.warnings.push(written.place.problem_with("max_tokens", message));
+    }
+    for (key, written) in [("schedule", &keys.schedule), ("queue_input", &keys.queue_input)] {
+        let message = "starts no run; an agent runs when a curing binds it to a queue";
+        findings
+            .warnings
+            .extend(written.iter().map(|written| written.place.problem_with(key, message)));
+    }
+}
+
+/// `now` joins these when the run starts.
+fn standard_variables(name: &str, keys: &AgentKeys) -> Object {
+    let tags: Vec<_> = keys.tags.iter().flatten().map(|tag| tag.as_str()).collect();
+    let schedule = keys.schedule.as_ref().map_or("", |schedule| schedule.as_str());
+    let variables = [("agent_name", name), ("schedule", schedule), ("tags", &tags.join(","))];
+    variables.into_iter().map(|(name, value)| (name.to_owned(), value.into())).collect()
+}
+
+fn read_turn(text: &TurnText, skills: &Skills, variables: &mut Object) -> Result<Turn, Problem> {
+    Ok(Turn {
+        prompt: Prompt::read("prompt", &text.prompt)?,
+        scope: text.scope.as_ref().map(|names| skills.scope(names, variables)).transpose()?,
+        require_tool: text.require_tool.iter().map(|name| name.value.clone()).collect(),
+        clear: text.clear,
+    })
+}
+
+fn check_required_tools(turn: &TurnText, scope: &Scope, withheld: bool) -> Result<(), Problem> {
+    let Some(first) = turn.require_tool.first() else { return Ok(()) };
+    let in_scope =
+        |name: &At<String>| scope.tools.contains(name) || PAGING_TOOLS.contains(&name.as_str());
+    let fault = match (withheld, turn.require_tool.iter().any(in_scope)) {
+        (false, true) => return Ok(()),
+        (true, _) => "a `no_tools_for_…` switch leaves this turn no tools".to_owned(),
+        (false, false) => {
+            let hint = text::suggestion(first, scope.tools.iter().map(String::as_str));
+            format!("`{}` is not in this turn's scope{hint}", first.value)
+        }
+    };
+    Err(first.place.problem_with("require_tool", fault))
+}
+
+fn read_model(agent: &At<String>, keys: &AgentKeys, settings: &Settings) -> Result<Model, Problem> {
+    let only_provider = settings.providers.keys().next().filter(|_| settings.providers.len() == 1);
+    let provider_name =
+        keys.provider.as_deref().or(only_provider).map_or("default", String::as_str);
+    let Some(provider) = settings.providers.get(provider_name) else {
+        let hint = text::suggestion(provider_name, settings.providers.keys().map(String::as_str));
+        let place = &keys.provider.as_ref().unwrap_or(agent).place;
+        return Err(
+            place.problem_with("provider", format!("there is no provider `{provider_name}`{hint}"))
+        );
+    };
+    if keys.model.is_none() && provider.model.is_none() {
+        return Err(agent
+            .place
+            .problem_with("model", format!("set it here, or on the provider `{provider_name}`")));
+    }
+    let written_window = keys.context_window.as_ref().or(keys.max_tokens.as_ref());
+    let context_window = written_window.map_or(provider.context_window, |window| window.0);
+    let max_output_tokens = match &keys.max_output_tokens {
+        Some(tokens) if tokens.0 >= context_window => {
+            let message = format!("must be less than the context window of {context_window}");
+            return Err(tokens.place.problem_with("max_output_tokens", message));
+        }
+        Some(tokens) => tokens.0,
+        None => DEFAULT_OUTPUT_TOKENS.min(context_window / 4).max(1),
+    };
+    Ok(Model {
+        provider: provider_name.to_owned(),
+        name: keys.model.clone(),
+        context_window,
+        max_output_tokens,
+        temperature: keys.temperature.map(|temperature| temperature.0),
+        reasoning_effort: keys.reasoning_effort.clone(),
+        thinking: keys.thinking,
+    })
+}
+
+fn read_goal(keys: &At<GoalKeys>, findings: &mut Findings) -> Result<Goal, Problem> {
+    let test = match (&keys.command, &keys.schema) {
+        (Some(command), None) => GoalTest::Command(read_script("goal", command, findings)?),
+        (None, Some(schema)) => GoalTest::Schema(Schema::read("goal", schema)?),
+        _ => return Err(keys.place.problem_with("goal", "needs either `command` or `schema`")),
+    };
+    Ok(Goal { test, message: keys.message.clone() })
+}
+
+fn read_budget(keys: &AgentKeys, model: &Model, settings: &Settings) -> Result<Budget, Problem> {
+    let Some(budget) = &keys.budget else { return Ok(Budget::default()) };
+    if budget.usd.is_some()
+        && settings.providers.get(&model.provider).is_some_and(|provider| provider.prices.is_none())
+    {
+        return Err(budget
+            .place
+            .problem_with("usd", format!("the provider `{}` has no `prices`", model.provider)));
+    }
+    Ok(Budget { tokens: budget.tokens, usd: budget.usd.map(|usd| usd.0) })
+}

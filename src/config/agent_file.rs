@@ -1,0 +1,152 @@
+//! `*.agent.md`: front matter, a system prompt, and turns with their headers.
+
+use std::iter::Peekable;
+use std::path::Path;
+
+use super::agent_keys::{AgentKeys, Names};
+use super::problem::{Place, Problem};
+use super::skills::ScopeNames;
+use super::yaml::{self, At};
+
+const HEADERS: [&str; 5] = ["skills", "toolsets", "tools", "require_tool", "clear"];
+
+/// A line and its number.
+type Line<'a> = (u64, &'a str);
+
+#[derive(Debug, Clone)]
+pub struct AgentFile {
+    pub name: At<String>,
+    pub keys: AgentKeys,
+    pub system: At<String>,
+    pub turns: Vec<TurnText>,
+}
+
+#[derive(Debug, Clone)]
+pub struct TurnText {
+    pub prompt: At<String>,
+    pub scope: Option<ScopeNames>,
+    pub require_tool: Names,
+    pub clear: bool,
+}
+
+impl TurnText {
+    pub fn plain(prompt: At<String>) -> Self {
+        Self { prompt, scope: None, require_tool: Vec::new(), clear: false }
+    }
+}
+
+pub fn parse(path: &Path, text: &str) -> Result<AgentFile, Problem> {
+    let file = Place::of_file(path);
+    let lines: Vec<Line> = (1..).zip(text.lines()).collect();
+    let mut parts = lines.split(|(_, line)| line.trim_end() == "---");
+    let (Some(before), Some(front), Some(system)) = (parts.next(), parts.next(), parts.next())
+    else {
+        return Err(file
+            .at(1)
+            .problem("an agent file starts with its keys between two `---` lines"));
+    };
+    if let Some((number, _)) = before.iter().find(|(_, line)| !line.trim().is_empty()) {
+        return Err(file.at(*number).problem("nothing may stand before the first `---` line"));
+    }
+    // Blank lines stand for what came before, so that errors have the file's line numbers.
+    let front: String = front.iter().flat_map(|(_, line)| [line, "\n"]).collect();
+    let keys: AgentKeys = yaml::parse(path, &("\n".repeat(before.len() + 1) + &front))?;
+    keys.refuse_lifecycle_keys()?;
+    let has_text = |part: &&[Line]| part.iter().any(|(_, line)| !line.trim().is_empty());
+    Ok(AgentFile {
+        name: keys.name.clone().ok_or_else(|| file.at(1).problem_with("name", "is required"))?,
+        keys,
+        system: join(&file, system.iter().copied()),
+        turns: parts
+            .filter(has_text)
+            .map(|part| parse_turn(&file, part))
+            .collect::<Result<_, _>>()?,
+    })
+}
+
+fn join<'a>(file: &Place, lines: impl Iterator<Item = Line<'a>>) -> At<String> {
+    let mut lines = lines.skip_while(|(_, line)| line.trim().is_empty()).peekable();
+    let place = file.at(lines.peek().map_or(0, |(number, _)| *number));
+    At { value: lines.map(|(_, line)| line).collect::<Vec<_>>().join("\n"), place }
+}
+
+fn parse_turn(file: &Place, part: &[Line]) -> Result<TurnText, Problem> {
+    let mut turn = TurnText::plain(At { value: String::new(), place: file.clone() });
+    let mut lines = part.iter().copied().peekable();
+    while let Some(&(number, line)) = lines.peek() {
+        let place = file.at(number);
+        if line.trim().is_empty() {
+            lines.next();
+            continue;
+        }
+        let Some((key, value)) = header(line, &place)? else { break };
+        lines.next();
+        match key {
+            "clear" => {
+                turn.clear =
+                    flag(value).ok_or_else(|| place.problem_with(key, "must be true or false"))?
+            }
+            "require_tool" => turn.require_tool = names(value, &place, &mut lines),
+            "skills" => {
+                turn.scope.get_or_insert_default().skills = names(value, &place, &mut lines)
+            }
+            "toolsets" => {
+                turn.scope.get_or_insert_default().toolsets = names(value, &place, &mut lines)
+            }
+            _ => turn.scope.get_or_insert_default().tools = names(value, &place, &mut lines),
+        }
+    }
+    turn.prompt = join(file, lines);
+    if turn.prompt.is_empty() {
+        let first_line = part.first().map_or(0, |(number, _)| *number);
+        return Err(file.at(first_line).problem("this turn has headers but no prompt"));
+    }
+    Ok(turn)
+}
+
+/// A misspelt header would pass for prompt text and lift the limit that it was meant to set.
+fn header<'a>(line: &'a str, place: &Place) -> Result<Option<(&'a str, &'a str)>, Problem> {
+    let Some((key, value)) = line.split_once(':') else { return Ok(None) };
+    let (key, value) = (key.trim(), value.split(" #").next().unwrap_or_default().trim());
+    if HEADERS.contains(&key) {
+        return Ok(Some((key, value)));
+    }
+    let has_header_value =
+        (value.starts_with('[') && value.ends_with(']')) || flag(value).is_some();
+    match crate::text::nearest(key, HEADERS) {
+        Some(near)
+            if has_header_value && strsim::damerau_levenshtein(&key.to_lowercase(), near) <= 1 =>
+        {
+            Err(place.problem(format!("unknown turn header `{key}`; did you mean `{near}`?")))
+        }
+        _ => Ok(None),
+    }
+}
+
+fn flag(value: &str) -> Option<bool> {
+    match value.to_lowercase().as_str() {
+        "true" | "yes" => Some(true),
+        "false" | "no" => Some(false),
+        _ => None,
+    }
+}
+
+/// `[a, b]`, `a, b`, or `- a` on the lines below.
+fn names<'a>(
+    value: &'a str,
+    place: &Place,
+    below: &mut Peekable<impl Iterator<Item = Line<'a>>>,
+) -> Names {
+    let mut names: Vec<&str> =
+        value.trim_start_matches('[').trim_end_matches(']').split(',').collect();
+    while let Some((_, line)) =
+        below.next_if(|(_, line)| value.is_empty() && line.trim_start().starts_with("- "))
+    {
+        names.push(&line.trim_start()[2..]);
+    }
+    let names = names
+        .into_iter()
+        .map(|name| name.trim().trim_matches(['"', '\'']))
+        .filter(|name| !name.is_empty());
+    names.map(|name| At { value: name.to_owned(), place: place.clone() }).collect()
+}

@@ -1,0 +1,88 @@
+//! The `command` block of tools, hooks and goals.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::Deserialize;
+
+use super::plan::Command;
+use super::problem::{Findings, Place, Problem};
+use super::secret::SecretText;
+use super::template::Field;
+use super::values::Span;
+use super::yaml::{At, TextOr};
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CommandKeys {
+    pub program: At<String>,
+    #[serde(default)]
+    pub args: Vec<At<String>>,
+    #[serde(default)]
+    pub env: BTreeMap<String, At<String>>,
+    pub cwd: Option<At<String>>,
+    pub timeout: Option<Span>,
+}
+
+impl CommandKeys {
+    pub fn read(&self, findings: &mut Findings) -> Result<Command, Problem> {
+        let At { value: program, place } = &self.program;
+        if program.is_empty() || program.contains("{{") || program.contains("{%") {
+            return Err(place
+                .problem_with("program", "must be a fixed name or path; arguments go in `args`"));
+        }
+        let program = if program.contains('/') {
+            place.folder().join(program)
+        } else {
+            PathBuf::from(program)
+        };
+        if super::find_program(&program).is_none() {
+            let message = format!("no program {} on this machine", program.display());
+            findings.absent.push(place.problem_with("program", message));
+        }
+        Ok(Command {
+            program,
+            args: self
+                .args
+                .iter()
+                .map(|arg| Field::read("args", arg, findings))
+                .collect::<Result<_, _>>()?,
+            env: self
+                .env
+                .iter()
+                .map(|(name, value)| (name.clone(), SecretText::read(name, value, findings)))
+                .collect(),
+            cwd: self.cwd.as_ref().map(|cwd| cwd.place.folder().join(&cwd.value)),
+            timeout: self.timeout.map(Span::limit),
+        })
+    }
+}
+
+/// A hook or a goal. A string is its author's shell script; the run reaches it on stdin alone.
+pub fn read_script(
+    key: &str,
+    written: &At<TextOr<CommandKeys>>,
+    findings: &mut Findings,
+) -> Result<Command, Problem> {
+    let command = match &written.value {
+        TextOr::Keys(keys) => keys.read(findings)?,
+        TextOr::Text(script) => shell(script, &written.place).read(findings)?,
+    };
+    match command.args.iter().flat_map(Field::variables).next() {
+        Some(name) => Err(written
+            .place
+            .problem_with(key, format!("`{name}` is not defined here; read the run from stdin"))),
+        None => Ok(command),
+    }
+}
+
+fn shell(script: &str, place: &Place) -> CommandKeys {
+    let at = |text: String| At { value: text, place: place.clone() };
+    CommandKeys {
+        program: at("/bin/sh".into()),
+        args: vec![at("-c".into()), at(format!("{{% raw %}}{script}{{% endraw %}}"))],
+        env: BTreeMap::new(),
+        cwd: None,
+        timeout: None,
+    }
+}

@@ -1,0 +1,130 @@
+//! `mcp-servers.yaml`.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use super::catalogue::Catalogue;
+use super::command::CommandKeys;
+use super::plan::Command;
+use super::problem::{Findings, Problem};
+use super::secret::SecretText;
+use super::values::Within;
+use super::yaml::At;
+
+#[derive(Debug, Clone)]
+pub struct McpServer {
+    pub transport: McpTransport,
+    /// How many calls it takes at once. Over stdio, each has a process of its own.
+    pub connections: usize,
+}
+
+#[derive(Debug, Clone)]
+pub enum McpTransport {
+    Stdio(Command),
+    Http { url: SecretText, headers: BTreeMap<String, SecretText> },
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct McpFile {
+    #[serde(default)]
+    servers: Vec<ServerKeys>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ServerKeys {
+    name: At<String>,
+    transport: Option<Transport>,
+    command: Option<At<String>>,
+    #[serde(default)]
+    args: Vec<At<String>>,
+    #[serde(default)]
+    env: Vec<EnvKeys>,
+    cwd: Option<At<String>>,
+    connections: Option<Within<1, 1024>>,
+    url: Option<At<String>>,
+    #[serde(default)]
+    headers: BTreeMap<String, At<String>>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Transport {
+    Stdio,
+    #[serde(alias = "streamable_http", alias = "streamable-http")]
+    Http,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct EnvKeys {
+    name: At<String>,
+    value: Option<At<String>>,
+    /// A variable of the daemon's environment.
+    env: Option<String>,
+}
+
+pub fn read(files: &[McpFile], findings: &mut Findings) -> Catalogue<McpServer> {
+    let mut servers = Catalogue::new("MCP server");
+    for keys in files.iter().flat_map(|file| &file.servers) {
+        let added = keys.read(findings).and_then(|server| servers.add(&keys.name, server));
+        findings.check(added);
+    }
+    servers
+}
+
+impl ServerKeys {
+    fn read(&self, findings: &mut Findings) -> Result<McpServer, Problem> {
+        let (transport, usual_connections) = match (self.transport, &self.command, &self.url) {
+            (None | Some(Transport::Stdio), Some(command), None) => {
+                (McpTransport::Stdio(self.command(command).read(findings)?), 4)
+            }
+            (None | Some(Transport::Http), None, Some(url)) => (
+                McpTransport::Http {
+                    url: SecretText::read("url", url, findings),
+                    headers: self
+                        .headers
+                        .iter()
+                        .map(|(name, value)| {
+                            (name.clone(), SecretText::read(name, value, findings))
+                        })
+                        .collect(),
+                },
+                32,
+            ),
+            _ => {
+                return Err(self.name.place.problem_with(
+                    "transport",
+                    "a server needs `command` for stdio, or `url` for http",
+                ));
+            }
+        };
+        Ok(McpServer {
+            transport,
+            connections: self.connections.map_or(usual_connections, |most| most.0 as usize),
+        })
+    }
+
+    /// `command` splits at spaces, with no quoting; `args` is for arguments that hold them.
+    fn command(&self, command: &At<String>) -> CommandKeys {
+        let at = |text: &str| At { value: text.to_owned(), place: command.place.clone() };
+        let mut words = command.split_whitespace().map(at);
+        let variable = |keys: &EnvKeys| {
+            let reference = format!("{{{{env:{}}}}}", keys.env.as_ref().unwrap_or(&keys.name));
+            let value = keys
+                .value
+                .clone()
+                .unwrap_or(At { value: reference, place: keys.name.place.clone() });
+            (keys.name.value.clone(), value)
+        };
+        CommandKeys {
+            program: words.next().unwrap_or_else(|| at("")),
+            args: words.chain(self.args.iter().cloned()).collect(),
+            env: self.env.iter().map(variable).collect(),
+            cwd: self.cwd.clone(),
+            timeout: None,
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Settings and definition files, checked once into types that cannot be wrong.
+
+mod agent;
+mod agent_file;
+mod agent_keys;
+mod catalogue;
+mod command;
+mod curing;
+mod discover;
+mod lifecycle;
+mod mcp;
+mod plan;
+mod problem;
+mod provider;
+mod schema;
+mod secret;
+mod settings;
+mod skills;
+mod template;
+#[cfg(test)]
+pub mod tests;
+mod tool;
+mod values;
+mod yaml;
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::PermissionsExt as _;
+use std::path::{Path, PathBuf};
+
+pub use self::mcp::{McpServer, McpTransport};
+pub use self::plan::*;
+pub use self::problem::Findings;
+pub use self::provider::*;
+pub use self::schema::Schema;
+pub use self::secret::{SecretText, Secrets};
+pub use self::settings::{
+    ApiSettings, BrokerSettings, LogFormat, LogLevel, LogSettings, QueueType, Settings,
+};
+pub use self::template::{Field, Prompt};
+
+use self::catalogue::Catalogue;
+use self::problem::Place;
+use self::settings::SettingsFile;
+use crate::limits::Limits;
+use crate::text;
+
+pub struct Config {
+    pub settings: Settings,
+    /// By the queue that each reads.
+    pub curings: BTreeMap<String, Plan>,
+    /// Each agent's plan for running by itself.
+    pub agents: BTreeMap<String, Plan>,
+    pub mcp_servers: BTreeMap<String, McpServer>,
+}
+
+/// Reads the settings alone, for commands that only talk to a daemon or its store.
+pub fn load_settings(path: &Path, findings: &mut Findings) -> Option<Settings> {
+    read_settings(path, findings).map(|(_, _, settings)| settings)
+}
+
+/// `None` when `findings` has errors. Each stage runs only on a clean last one, so that one fault
+/// is not reported again through everything that refers to it.
+pub fn load(path: &Path, findings: &mut Findings) -> Option<Config> {
+    let clean = |findings: &Findings| findings.errors.is_empty().then_some(());
+    let (place, file, settings) = read_settings(path, findings)?;
+    let (folders, written_at) = match &file.definitions {
+        Some(folders) => {
+            (folders.0.iter().map(|folder| place.folder().join(folder)).collect(), &folders.place)
+        }
+        None => (vec![place.folder().to_owned()], &place),
+    };
+    let files = discover::read(&folders, written_at, &settings, findings);
+    clean(findings)?;
+    let mcp_servers = mcp::read(&files.mcp, findings);
+    clean(findings)?;
+    let skills = skills::Skills::read(&files.skills, &files.toolsets, &mcp_servers, findings);
+    let agent_files = lifecycle::apply(files.agents, &files.lifecycles, findings);
+    clean(findings)?;
+    let mut agents = Catalogue::new("agent");
+    for (_, agent) in agent_files.iter() {
+        let plan = agent::read(agent, &file.defaults, &skills, &settings, findings);
+        findings.check(plan.and_then(|plan| agents.add(&agent.name, plan)));
+    }
+    clean(findings)?;
+    let curings = bind_queues(&files.curings, &agents, findings);
+    clean(findings)?;
+    for (queue, keys) in file.queues.iter().filter(|(queue, _)| !curings.contains_key(*queue)) {
+        let hint = text::suggestion(queue, curings.keys().map(String::as_str));
+        findings
+            .warnings
+            .push(keys.place.problem_with("queues", format!("no curing reads `{queue}`{hint}")));
+    }
+    Some(Config {
+        settings,
+        curings,
+        agents: agents.into_map(),
+        mcp_servers: mcp_servers.into_map(),
+    })
+}
+
+fn read_settings(path: &Path, findings: &mut Findings) -> Option<(Place, SettingsFile, Settings)> {
+    let place = Place::of_file(&std::path::absolute(path).unwrap_or_else(|_| path.to_owned()));
+    let text = findings.check(yaml::read(&place.file, Limits::default().definition_bytes))?;
+    let file: SettingsFile = findings.check(yaml::parse(&place.file, &text))?;
+    let settings = file.read(&place, findings);
+    Some((place, file, findings.check(settings)?))
+}
+
+fn bind_queues(
+    files: &[curing::CuringFile],
+    agents: &Catalogue<Plan>,
+    findings: &mut Findings,
+) -> BTreeMap<String, Plan> {
+    let mut names = Catalogue::new("curing");
+    let mut by_queue = BTreeMap::new();
+    for file in files {
+        let Some(plan) = findings.check(names.add(&file.name, ()).and_then(|()| file.read(agents)))
+        else {
+            continue;
+        };
+        if let Some(other) = by_queue.insert(file.queue.0.clone(), plan) {
+            let message = format!("the curing `{}` already reads `{}`", other.curing, file.queue.0);
+            findings.errors.push(file.queue.place.problem_with("queue", message));
+        }
+    }
+    by_queue
+}
+
+/// Where a command's program is. Relative entries of PATH are ignored.
+pub fn find_program(program: &Path) -> Option<PathBuf> {
+    let is_executable = |path: &PathBuf| {
+        path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    };
+    if program.is_absolute() {
+        return Some(program.to_owned()).filter(is_executable);
+    }
+    let path = std::env::var_os("PATH")?;
+    std::env::split_paths(&path)
+        .filter(|folder| folder.is_absolute())
+        .map(|folder| folder.join(program))
+        .find(is_executable)
+}

@@ -1,0 +1,246 @@
+//! A plan: all the definitions that one run needs, checked and joined.
+//!
+//! Plans are stored by digest and outlive a deploy, so this file is part of the store's format:
+//! a new field needs a serde default.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::schema::Schema;
+use super::secret::SecretText;
+use super::template::{Field, Prompt};
+use crate::json::Object;
+
+/// The tools that currier itself provides, for reading what does not fit in view.
+pub const PAGING_TOOLS: [&str; 3] = ["hide_next", "hide_jump", "hide_search"];
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Plan {
+    pub curing: String,
+    pub agent: Agent,
+    pub routes: Vec<Route>,
+    pub max_attempts: u32,
+    pub retry_delay: Duration,
+    /// Working time allowed to one attempt.
+    pub timeout: Duration,
+    pub page_size_bytes: Option<u64>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Route {
+    pub name: String,
+    #[serde(flatten)]
+    pub to: Destination,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Destination {
+    Queue { queue: String },
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Agent {
+    pub name: String,
+    pub model: Model,
+    pub system: Prompt,
+    /// What a turn is offered unless it has a scope of its own.
+    pub scope: Scope,
+    pub turns: Vec<Turn>,
+    /// Every tool of every scope.
+    pub tools: BTreeMap<String, Tool>,
+    pub variables: Object,
+    pub tool_rounds: u32,
+    pub on_max_rounds: OnMaxRounds,
+    pub concurrent_tools: bool,
+    pub fail_on_tool_error: bool,
+    pub max_tool_result_chars: Option<u64>,
+    pub switches: Switches,
+    pub reflection: bool,
+    pub output_schema: Option<Schema>,
+    pub goal: Option<Goal>,
+    pub budget: Budget,
+    /// How long an answer is reused, if at all.
+    pub cache_ttl: Option<Duration>,
+    pub hooks: BTreeMap<Hook, Command>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Model {
+    pub provider: String,
+    /// `None` leaves the choice to the provider's settings.
+    pub name: Option<String>,
+    pub context_window: u32,
+    pub max_output_tokens: u32,
+    pub temperature: Option<f64>,
+    pub reasoning_effort: Option<String>,
+    pub thinking: Option<bool>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Scope {
+    pub tools: Vec<String>,
+    /// The prompt text of the skills in scope.
+    pub prompts: Vec<Prompt>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Turn {
+    pub prompt: Prompt,
+    pub scope: Option<Scope>,
+    pub require_tool: Vec<String>,
+    pub clear: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Switches {
+    pub force_text_after_hide: bool,
+    pub no_tools_for_first_turn: bool,
+    pub no_tools_for_last_turn: bool,
+}
+
+impl Switches {
+    pub fn withhold_tools(self, turn: usize, turns: usize) -> bool {
+        (self.no_tools_for_first_turn && turn == 0)
+            || (self.no_tools_for_last_turn && turn + 1 >= turns)
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnMaxRounds {
+    #[default]
+    Fail,
+    Finalize,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Goal {
+    pub test: GoalTest,
+    /// What the model is told while the goal is open.
+    pub message: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GoalTest {
+    Schema(Schema),
+    Command(Command),
+}
+
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Budget {
+    pub tokens: Option<u64>,
+    pub usd: Option<f64>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Hook {
+    PreRun,
+    PostSuccess,
+    PostError,
+}
+
+impl Hook {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::PreRun => "pre_run",
+            Self::PostSuccess => "post_success",
+            Self::PostError => "post_error",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Tool {
+    /// An MCP tool's server supplies whichever of the next three are left out.
+    pub description: Option<String>,
+    pub parameters: Option<Schema>,
+    pub effect: Option<Effect>,
+    pub on_unknown: OnUnknown,
+    pub timeout: Duration,
+    /// Successful identical calls before the result is replayed. `None` always runs.
+    pub max_repeats: Option<u32>,
+    pub output_file: Option<PathBuf>,
+    pub extract: Vec<Extract>,
+    pub action: Action,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Effect {
+    ReadOnly,
+    Idempotent,
+    Once,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnUnknown {
+    #[default]
+    Report,
+    Park,
+    Fail,
+}
+
+/// Stores a pattern's first group, from a tool's result, as a variable for later turns.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Extract {
+    pub pattern: String,
+    pub store: String,
+}
+
+impl Extract {
+    pub fn regex(&self) -> Result<regex::Regex, regex::Error> {
+        regex::RegexBuilder::new(&self.pattern).multi_line(true).crlf(true).build()
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    Http(Http),
+    Command(Command),
+    Mcp(McpTool),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Http {
+    pub method: String,
+    pub url: Field,
+    pub headers: BTreeMap<String, Field>,
+    pub query: BTreeMap<String, Field>,
+    /// Arguments that go in the query under their own names, when they are given.
+    pub query_arguments: Vec<String>,
+    pub body: Body,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Body {
+    None,
+    Arguments,
+    Fields(BTreeMap<String, Field>),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Command {
+    /// An absolute path, or a name to look for on PATH.
+    pub program: PathBuf,
+    pub args: Vec<Field>,
+    pub env: BTreeMap<String, SecretText>,
+    /// `None` means the `work_dir` setting.
+    pub cwd: Option<PathBuf>,
+    /// For a hook or a goal; a tool has its own.
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct McpTool {
+    pub server: String,
+    pub tool: String,
+}

@@ -1,0 +1,72 @@
+//! JSON Schemas for tool arguments, goals and answers.
+
+use std::sync::{Arc, OnceLock};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::problem::Problem;
+use super::yaml::At;
+use crate::text;
+
+const VIOLATIONS_SHOWN: usize = 8;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Schema {
+    json: Arc<Value>,
+    #[serde(skip)]
+    validator: Arc<OnceLock<Option<jsonschema::Validator>>>,
+}
+
+impl PartialEq for Schema {
+    fn eq(&self, other: &Self) -> bool {
+        self.json == other.json
+    }
+}
+
+impl Schema {
+    /// Takes a schema that is not ours to correct. If it does not compile, it accepts anything.
+    pub fn unchecked(json: Value) -> Self {
+        Self { json: Arc::new(json), validator: Arc::default() }
+    }
+
+    pub(super) fn read(key: &str, written: &At<Value>) -> Result<Self, Problem> {
+        let validator = jsonschema::validator_for(written).map_err(|error| {
+            written.place.problem_with(key, format!("not a valid JSON Schema: {error}"))
+        })?;
+        Ok(Self {
+            json: Arc::new(written.value.clone()),
+            validator: Arc::new(Some(validator).into()),
+        })
+    }
+
+    pub fn json(&self) -> &Value {
+        &self.json
+    }
+
+    pub fn properties(&self) -> impl Iterator<Item = &str> {
+        self.json["properties"]
+            .as_object()
+            .into_iter()
+            .flat_map(|all| all.keys().map(String::as_str))
+    }
+
+    /// The first few violations. They name the place, and do not repeat the value.
+    pub fn check(&self, value: &Value) -> Result<(), String> {
+        let validator = self.validator.get_or_init(|| jsonschema::validator_for(&self.json).ok());
+        let violations: Vec<_> = validator
+            .iter()
+            .flat_map(|validator| validator.iter_errors(value))
+            .take(VIOLATIONS_SHOWN)
+            .map(|error| {
+                let violation = match error.instance_path().to_string() {
+                    path if path.is_empty() => error.masked().to_string(),
+                    path => format!("{path}: {}", error.masked()),
+                };
+                text::line(&violation, 300)
+            })
+            .collect();
+        if violations.is_empty() { Ok(()) } else { Err(violations.join("; ")) }
+    }
+}

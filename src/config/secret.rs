@@ -1,0 +1,116 @@
+//! `{{env:NAME}}`, `{{file:PATH}}` and `{{credential:NAME}}`: kept as references, read on use.
+
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+use secrecy::{ExposeSecret as _, SecretString};
+use serde::{Deserialize, Serialize};
+
+use super::problem::Findings;
+use super::yaml::At;
+
+pub(super) static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"\{\{ *(env|file|credential): *([^{}]+?) *\}\}").expect("the pattern is valid")
+});
+
+/// Shorter values, such as a region or a port, would match ordinary text.
+const SHORTEST_SCRUBBED_BYTES: usize = 8;
+
+/// Text that may refer to secrets. It holds no secret that it refers to, so it can be stored.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct SecretText(String);
+
+impl std::fmt::Debug for SecretText {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("SecretText(..)")
+    }
+}
+
+impl SecretText {
+    /// Takes a value from a file, and notes any secret that this machine lacks.
+    pub(super) fn read(key: &str, written: &At<String>, findings: &mut Findings) -> Self {
+        let text = Self(with_absolute_paths(written, written.place.folder()));
+        if let Err(error) = text.reveal(&mut Secrets::default()) {
+            findings.absent.push(written.place.problem_with(key, error));
+        }
+        text
+    }
+
+    pub(super) fn unresolved(&self) -> &str {
+        &self.0
+    }
+
+    pub fn reveal(&self, secrets: &mut Secrets) -> Result<String, String> {
+        let (mut revealed, mut copied) = (String::new(), 0);
+        for reference in REFERENCE.captures_iter(&self.0) {
+            let whole = reference.get_match();
+            revealed += &self.0[copied..whole.start()];
+            revealed += &secrets.read(&reference[1], &reference[2])?;
+            copied = whole.end();
+        }
+        Ok(revealed + &self.0[copied..])
+    }
+}
+
+fn with_absolute_paths(text: &str, folder: &Path) -> String {
+    let absolute = |reference: &Captures| match &reference[1] {
+        "file" => format!("{{{{file:{}}}}}", folder.join(&reference[2]).display()),
+        _ => reference[0].to_owned(),
+    };
+    REFERENCE.replace_all(text, absolute).into_owned()
+}
+
+/// The secrets that one call used, so that they can be removed from whatever comes back.
+#[derive(Default, Clone)]
+pub struct Secrets(Vec<SecretString>);
+
+impl Secrets {
+    pub(super) fn read(&mut self, kind: &str, name: &str) -> Result<String, String> {
+        let value = match kind {
+            "env" => std::env::var(name)
+                .map_err(|_| format!("the environment variable {name} is not set"))?,
+            "file" => read_file(Path::new(name))?,
+            _ => match std::env::var_os("CREDENTIALS_DIRECTORY") {
+                Some(folder) => read_file(&PathBuf::from(folder).join(name))?,
+                None => {
+                    return Err(format!(
+                        "the credential {name} is absent: CREDENTIALS_DIRECTORY is not set"
+                    ));
+                }
+            },
+        };
+        self.add(&value);
+        Ok(value)
+    }
+
+    pub fn add(&mut self, value: &str) {
+        if value.len() >= SHORTEST_SCRUBBED_BYTES {
+            self.0.push(value.into());
+        }
+    }
+
+    /// Removes each secret, as it is and as a URL or a JSON string would spell it.
+    pub fn scrub(&self, mut text: String) -> String {
+        for secret in &self.0 {
+            let plain = secret.expose_secret();
+            let quoted = serde_json::Value::from(plain).to_string();
+            let in_url = super::template::percent_encoded(plain);
+            for spelling in [plain, &quoted[1..quoted.len() - 1], &in_url] {
+                if text.contains(spelling) {
+                    text = text.replace(spelling, "[secret]");
+                }
+            }
+        }
+        text
+    }
+}
+
+fn read_file(path: &Path) -> Result<String, String> {
+    let bytes =
+        std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    let text =
+        crate::text::decode(&bytes).ok_or_else(|| format!("{} is not text", path.display()))?;
+    Ok(text.trim_end_matches(['\r', '\n']).to_owned())
+}

@@ -1,0 +1,289 @@
+//! `currier.yaml`: what belongs to this machine rather than to an agent.
+
+use std::collections::BTreeMap;
+use std::net::{SocketAddr, ToSocketAddrs as _};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::agent_keys::AgentKeys;
+use super::problem::{Findings, Place, Problem};
+use super::provider::{ProviderKeys, ProviderSettings};
+use super::secret::{SecretText, Secrets};
+use super::values::{Bytes, Span, Within};
+use super::yaml::{At, OneOrMany};
+use crate::limits::Limits;
+
+const DEFAULT_CONCURRENCY: usize = 4;
+const DEFAULT_LISTEN: SocketAddr =
+    SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 7750);
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    pub store_path: PathBuf,
+    /// Where child processes start and tools write their files.
+    pub work_dir: PathBuf,
+    pub broker: Option<BrokerSettings>,
+    pub api: ApiSettings,
+    pub metrics_listen: Option<SocketAddr>,
+    pub providers: BTreeMap<String, ProviderSettings>,
+    concurrency: BTreeMap<String, usize>,
+    pub drain_timeout: Duration,
+    pub limits: Limits,
+    pub log: LogSettings,
+}
+
+impl Settings {
+    pub fn concurrency(&self, queue: &str) -> usize {
+        self.concurrency.get(queue).copied().unwrap_or(DEFAULT_CONCURRENCY)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct BrokerSettings {
+    pub urls: Vec<SecretText>,
+    pub queue_type: QueueType,
+}
+
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum QueueType {
+    #[default]
+    Quorum,
+    Classic,
+}
+
+#[derive(Debug, Clone)]
+pub struct ApiSettings {
+    pub listen: SocketAddr,
+    pub token: Option<SecretText>,
+    pub submit_token: Option<SecretText>,
+}
+
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LogSettings {
+    pub format: LogFormat,
+    pub level: LogLevel,
+}
+
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LogLevel {
+    Debug,
+    #[default]
+    Info,
+    Warn,
+    Error,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SettingsFile {
+    pub definitions: Option<At<OneOrMany<PathBuf>>>,
+    #[serde(default)]
+    store: StoreKeys,
+    work_dir: Option<At<String>>,
+    broker: Option<BrokerKeys>,
+    #[serde(default)]
+    api: ApiKeys,
+    metrics: Option<MetricsKeys>,
+    #[serde(default)]
+    pub defaults: AgentKeys,
+    providers: BTreeMap<String, ProviderKeys>,
+    #[serde(default)]
+    pub queues: BTreeMap<String, At<QueueKeys>>,
+    drain_timeout: Option<Span>,
+    #[serde(default)]
+    limits: LimitKeys,
+    #[serde(default)]
+    log: LogSettings,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StoreKeys {
+    path: Option<At<String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct BrokerKeys {
+    url: At<OneOrMany<String>>,
+    #[serde(default)]
+    queue_type: QueueType,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ApiKeys {
+    listen: Option<At<String>>,
+    token: Option<At<String>>,
+    submit_token: Option<At<String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct MetricsKeys {
+    listen: At<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct QueueKeys {
+    concurrency: Option<Within<1, 1_000_000>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct LimitKeys {
+    item_bytes: Option<Bytes>,
+    hide_bytes: Option<Bytes>,
+    /// The minimum leaves room for the ids that currier makes; AMQP sets the maximum.
+    id_bytes: Option<Within<80, 255>>,
+    json_depth: Option<Within<4, 256>>,
+    model_reply_bytes: Option<Bytes>,
+    tool_result_bytes: Option<Bytes>,
+    definition_bytes: Option<Bytes>,
+    outbox_bytes: Option<Bytes>,
+}
+
+impl SettingsFile {
+    pub fn read(&self, file: &Place, findings: &mut Findings) -> Result<Settings, Problem> {
+        self.defaults.refuse_lifecycle_keys()?;
+        let store_path =
+            read_path("path", self.store.path.as_ref(), findings).unwrap_or_else(|| {
+                let state = std::env::var_os("STATE_DIRECTORY")
+                    .and_then(|all| std::env::split_paths(&all).next());
+                state.unwrap_or_else(|| file.folder().join("state")).join("currier.redb")
+            });
+        let work_dir = read_path("work_dir", self.work_dir.as_ref(), findings)
+            .unwrap_or_else(|| store_path.parent().unwrap_or(Path::new("/")).join("work"));
+        let providers =
+            self.providers.iter().map(|(name, keys)| Ok((name.clone(), keys.read(findings)?)));
+        let concurrency = |(name, keys): (&String, &At<QueueKeys>)| {
+            Some((name.clone(), keys.concurrency?.0 as usize))
+        };
+        Ok(Settings {
+            providers: providers.collect::<Result<_, _>>()?,
+            store_path,
+            work_dir,
+            broker: self.broker.as_ref().map(|broker| broker.read(findings)).transpose()?,
+            api: self.api.read(findings)?,
+            metrics_listen: self
+                .metrics
+                .as_ref()
+                .map(|keys| read_address(&keys.listen, findings))
+                .transpose()?,
+            concurrency: self.queues.iter().filter_map(concurrency).collect(),
+            drain_timeout: self.drain_timeout.map_or(Duration::from_secs(30), |span| span.0),
+            limits: self.limits.read(),
+            log: self.log,
+        })
+    }
+}
+
+/// A setting that is needed at once. `None` when it refers to something this machine lacks.
+fn reveal(key: &str, written: &At<String>, findings: &mut Findings) -> Option<String> {
+    SecretText::read(key, written, findings).reveal(&mut Secrets::default()).ok()
+}
+
+fn read_path(key: &str, written: Option<&At<String>>, findings: &mut Findings) -> Option<PathBuf> {
+    let written = written?;
+    Some(written.place.folder().join(reveal(key, written, findings)?).components().collect())
+}
+
+fn read_address(written: &At<String>, findings: &mut Findings) -> Result<SocketAddr, Problem> {
+    let Some(address) = reveal("listen", written, findings) else { return Ok(DEFAULT_LISTEN) };
+    let resolved =
+        address.to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
+    resolved.ok_or_else(|| {
+        written
+            .place
+            .problem_with("listen", format!("`{address}` is not an address such as 127.0.0.1:7750"))
+    })
+}
+
+impl BrokerKeys {
+    fn read(&self, findings: &mut Findings) -> Result<BrokerSettings, Problem> {
+        let place = &self.url.place;
+        let read = |url: &String| {
+            SecretText::read("url", &At { value: url.clone(), place: place.clone() }, findings)
+        };
+        let urls: Vec<_> = self.url.0.iter().map(read).collect();
+        let mut revealed = urls.iter().filter_map(|url| url.reveal(&mut Secrets::default()).ok());
+        let is_amqp = |url: String| {
+            reqwest::Url::parse(&url).is_ok_and(|url| ["amqp", "amqps"].contains(&url.scheme()))
+        };
+        if urls.is_empty() || !revealed.all(is_amqp) {
+            return Err(
+                place.problem_with("url", "must be an amqp:// or amqps:// URL, or a list of them")
+            );
+        }
+        Ok(BrokerSettings { urls, queue_type: self.queue_type })
+    }
+}
+
+impl ApiKeys {
+    fn read(&self, findings: &mut Findings) -> Result<ApiSettings, Problem> {
+        let listen = self
+            .listen
+            .as_ref()
+            .map_or(Ok(DEFAULT_LISTEN), |listen| read_address(listen, findings))?;
+        match (&self.token, &self.submit_token, &self.listen) {
+            (None, Some(submit), _) => {
+                return Err(submit.place.problem_with(
+                    "submit_token",
+                    "needs `token` too, or the rest of the API stays open",
+                ));
+            }
+            (None, _, Some(written)) if !listen.ip().is_loopback() => {
+                return Err(written
+                    .place
+                    .problem_with("listen", "listening beyond loopback needs `api.token`"));
+            }
+            _ => {}
+        }
+        let mut token = |key: &str, written: &Option<At<String>>| {
+            let Some(written) = written else { return Ok(None) };
+            let token = SecretText::read(key, written, findings);
+            match token.reveal(&mut Secrets::default()) {
+                Ok(value) if value.trim().is_empty() => {
+                    Err(written.place.problem_with(key, "is empty"))
+                }
+                _ => Ok(Some(token)),
+            }
+        };
+        Ok(ApiSettings {
+            listen,
+            token: token("token", &self.token)?,
+            submit_token: token("submit_token", &self.submit_token)?,
+        })
+    }
+}
+
+impl LimitKeys {
+    fn read(&self) -> Limits {
+        let usual = Limits::default();
+        let or = |written: Option<Bytes>, usual: usize| written.map_or(usual, |bytes| bytes.0);
+        Limits {
+            item_bytes: or(self.item_bytes, usual.item_bytes),
+            hide_bytes: or(self.hide_bytes, usual.hide_bytes),
+            id_bytes: self.id_bytes.map_or(usual.id_bytes, |bytes| bytes.0 as usize),
+            json_depth: self.json_depth.map_or(usual.json_depth, |depth| depth.0 as usize),
+            model_reply_bytes: or(self.model_reply_bytes, usual.model_reply_bytes),
+            tool_result_bytes: or(self.tool_result_bytes, usual.tool_result_bytes),
+            definition_bytes: or(self.definition_bytes, usual.definition_bytes),
+            outbox_bytes: or(self.outbox_bytes, usual.outbox_bytes),
+        }
+    }
+}

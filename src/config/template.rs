@@ -1,0 +1,273 @@
+//! Templates: minijinja, with Go's `{{.name}}` too. Values are never expanded again.
+
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use minijinja::value::{Serde, Value};
+use minijinja::{Environment, ErrorKind, UndefinedBehavior};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use regex::{Captures, Regex};
+use serde::{Deserialize, Serialize};
+
+use super::problem::{Findings, Problem};
+use super::secret::{REFERENCE, SecretText, Secrets};
+use super::yaml::At;
+use crate::json::Object;
+
+/// Bounds a loop over outside data.
+const FUEL: u64 = 1_000_000;
+
+static GO_VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
+    let raw_block = r"(?s:\{%-? *raw *-?%\}.*?endraw)";
+    Regex::new(&[raw_block, r"|(\{\{-? *)\.([A-Za-z_][A-Za-z0-9_.]* *-?\}\})"].concat())
+        .expect("the pattern is valid")
+});
+static GO_ACTION: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"\{\{-? *([.$]|/\*|(if|range|with|define|template|printf|index|len) )[^}]*\}\}")
+        .expect("the pattern is valid")
+});
+
+static FOR_PROMPTS: LazyLock<Environment> =
+    LazyLock::new(|| environment(UndefinedBehavior::Strict, str::to_owned));
+static FOR_ARGUMENTS: LazyLock<Environment> =
+    LazyLock::new(|| environment(UndefinedBehavior::Chainable, str::to_owned));
+static FOR_URLS: LazyLock<Environment> =
+    LazyLock::new(|| environment(UndefinedBehavior::Chainable, percent_encoded));
+
+pub(super) fn percent_encoded(text: &str) -> String {
+    const RESERVED: &AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    utf8_percent_encode(text, RESERVED).to_string()
+}
+
+/// A secret's value. It is the operator's own text, so it is never escaped.
+#[derive(Debug)]
+struct Verbatim(String);
+
+impl minijinja::value::Object for Verbatim {}
+
+fn environment(undefined: UndefinedBehavior, escape: fn(&str) -> String) -> Environment<'static> {
+    let mut environment = Environment::new();
+    environment.set_undefined_behavior(undefined);
+    environment.set_fuel(Some(FUEL));
+    environment.set_formatter(move |out, _, value| {
+        let text = match (value.downcast_object_ref::<Verbatim>(), value.as_str()) {
+            (Some(secret), _) => secret.0.clone(),
+            (_, Some(text)) => escape(text),
+            _ if value.is_undefined() && undefined == UndefinedBehavior::Strict => {
+                return Err(ErrorKind::UndefinedError.into());
+            }
+            _ if value.is_none() || value.is_undefined() => String::new(),
+            _ => escape(&serde_json::to_string(value).map_err(|_| ErrorKind::InvalidOperation)?),
+        };
+        Ok(out.write_str(&text)?)
+    });
+    environment
+}
+
+fn is_plain(source: &str) -> bool {
+    !["{{", "{%", "{#"].iter().any(|opening| source.contains(opening))
+}
+
+/// Rewrites Go's variables and checks the syntax.
+fn compile(key: &str, source: &str, written: &At<String>) -> Result<String, Problem> {
+    if is_plain(source) {
+        return Ok(source.to_owned());
+    }
+    let source = GO_VARIABLE.replace_all(source, |found: &Captures| match found.get(1) {
+        Some(opening) => format!("{}{}", opening.as_str(), &found[2]),
+        None => found[0].to_owned(),
+    });
+    let Err(error) = FOR_PROMPTS.template_from_str(&with_secret_variables(&source)).map(drop)
+    else {
+        return Ok(source.into_owned());
+    };
+    let place =
+        written.place.at(written.place.line + error.line().unwrap_or(1).saturating_sub(1) as u64);
+    Err(match GO_ACTION.find(&source) {
+        Some(action) => place.problem_with(
+            key,
+            format!(
+                "`{}` is Go template syntax; only {{{{.name}}}} carries over, so write it in Jinja",
+                action.as_str()
+            ),
+        ),
+        None => place.problem_with(key, format!("the template is not valid: {}", cause(&error))),
+    })
+}
+
+fn with_secret_variables(source: &str) -> String {
+    let mut position = 0..;
+    let variable =
+        |_: &Captures| format!("{{{{__secrets[{}]}}}}", position.next().unwrap_or_default());
+    REFERENCE.replace_all(source, variable).into_owned()
+}
+
+fn variables(source: &str, nested: bool) -> BTreeSet<String> {
+    let Ok(template) = FOR_PROMPTS.template_from_str(source) else { return BTreeSet::new() };
+    let is_ours =
+        |name: &str| name == "__secrets" || ["range", "dict", "namespace"].contains(&name);
+    template.undeclared_variables(nested).into_iter().filter(|name| !is_ours(name)).collect()
+}
+
+fn cause(error: &minijinja::Error) -> String {
+    error.detail().map_or_else(|| error.kind().to_string(), str::to_owned)
+}
+
+/// Text for the model. An undefined name is an error.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Prompt(String);
+
+impl Prompt {
+    pub(super) fn read(key: &str, written: &At<String>) -> Result<Self, Problem> {
+        if let Some(reference) = REFERENCE.find(written) {
+            let message = format!(
+                "a prompt is stored in the journal, so it cannot hold {}",
+                reference.as_str()
+            );
+            return Err(written.place.problem_with(key, message));
+        }
+        compile(key, written.trim_end(), written).map(Self)
+    }
+
+    pub fn source(&self) -> &str {
+        &self.0
+    }
+
+    pub fn variables(&self) -> BTreeSet<String> {
+        variables(&self.0, false)
+    }
+
+    pub fn render(&self, values: &Object) -> Result<String, String> {
+        if is_plain(&self.0) {
+            return Ok(self.0.clone());
+        }
+        FOR_PROMPTS.render_str(&self.0, Serde(values)).map_err(|error| {
+            let is_defined = |name: &String| {
+                let mut path = name.split('.');
+                let root = path.next().and_then(|root| values.get(root));
+                path.fold(root, |value, key| value?.get(key)).is_some()
+            };
+            let undefined: Vec<_> =
+                variables(&self.0, true).into_iter().filter(|name| !is_defined(name)).collect();
+            match error.kind() {
+                ErrorKind::UndefinedError if !undefined.is_empty() => {
+                    format!(
+                        "`{}` is not defined; put it in the item's payload",
+                        undefined.join("`, `")
+                    )
+                }
+                _ => cause(&error),
+            }
+        })
+    }
+}
+
+/// A field of a tool, filled from a call's arguments and from secrets. An omitted argument is empty.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Field(String);
+
+impl Field {
+    pub(super) fn read(
+        key: &str,
+        written: &At<String>,
+        findings: &mut Findings,
+    ) -> Result<Self, Problem> {
+        compile(key, SecretText::read(key, written, findings).unresolved(), written).map(Self)
+    }
+
+    pub fn variables(&self) -> BTreeSet<String> {
+        variables(&with_secret_variables(&self.0), false)
+    }
+
+    /// The text before the first place that an argument can reach, with `S` for each secret.
+    pub(super) fn fixed_start(&self) -> (String, bool) {
+        let source = REFERENCE.replace_all(&self.0, "S");
+        let end = ["{{", "{%"].iter().filter_map(|opening| source.find(opening)).min();
+        (source[..end.unwrap_or(source.len())].to_owned(), end.is_some())
+    }
+
+    pub fn render(&self, arguments: &Object, secrets: &mut Secrets) -> Result<String, String> {
+        self.render_with(&FOR_ARGUMENTS, arguments, secrets)
+    }
+
+    /// Percent-encodes every argument.
+    pub fn render_url(&self, arguments: &Object, secrets: &mut Secrets) -> Result<String, String> {
+        self.render_with(&FOR_URLS, arguments, secrets)
+    }
+
+    fn render_with(
+        &self,
+        environment: &Environment,
+        arguments: &Object,
+        secrets: &mut Secrets,
+    ) -> Result<String, String> {
+        if is_plain(&self.0) {
+            return Ok(self.0.clone());
+        }
+        let revealed = REFERENCE
+            .captures_iter(&self.0)
+            .map(|found| {
+                secrets.read(&found[1], &found[2]).map(|value| Value::from_object(Verbatim(value)))
+            })
+            .collect::<Result<Vec<_>, _>>()?;
+        let arguments =
+            arguments.iter().map(|(name, value)| (name.as_str(), Value::from(Serde(value))));
+        let context = Value::from_pairs(
+            arguments
+                .filter(|(name, _)| *name != "__secrets")
+                .chain([("__secrets", revealed.into())]),
+        );
+        environment
+            .render_str(&with_secret_variables(&self.0), context)
+            .map_err(|error| cause(&error))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::super::problem::Place;
+    use super::*;
+
+    fn written(source: &str) -> At<String> {
+        At { value: source.to_owned(), place: Place::of_file("a.md".as_ref()).at(5) }
+    }
+
+    fn render(source: &str, values: serde_json::Value) -> Result<String, String> {
+        Prompt::read("prompt", &written(source))
+            .map_err(|e| e.to_string())?
+            .render(values.as_object().unwrap())
+    }
+
+    #[test]
+    fn both_spellings_work_and_values_stay_text() {
+        let values = json!({"a": {"b": "{{c}}"}, "c": true, "d": [1, "x"]});
+        let text = render("{{.a.b}} {{ .c }} {{d}} {% raw %}{{.e}}{% endraw %}", values);
+        assert_eq!(text.unwrap(), r#"{{c}} true [1,"x"] {{.e}}"#);
+    }
+
+    #[test]
+    fn errors_name_their_cause() {
+        assert!(render("{{a.b}}", json!({"a": {}})).unwrap_err().contains("`a.b` is not defined"));
+        let go = render("x\n{{if .a}}y{{end}}", json!({})).unwrap_err();
+        assert!(go.starts_with("a.md:6:") && go.contains("`{{if .a}}` is Go"), "{go}");
+        assert!(render("{{env:KEY}}", json!({})).unwrap_err().contains("cannot hold"));
+    }
+
+    #[test]
+    fn urls_escape_arguments_but_not_secrets() {
+        let source = written("{{env:CARGO_MANIFEST_DIR}}/{{a|safe}}/{{omitted}}{{n|default(3)}}");
+        let field = Field::read("url", &source, &mut Findings::default()).unwrap();
+        let arguments = json!({"a": "x/../?{{env:HOME}}", "__secrets": ["mine"]});
+        let url =
+            field.render_url(arguments.as_object().unwrap(), &mut Secrets::default()).unwrap();
+        assert_eq!(
+            url,
+            concat!(env!("CARGO_MANIFEST_DIR"), "/x%2F..%2F%3F%7B%7Benv%3AHOME%7D%7D/3")
+        );
+    }
+}

@@ -1,0 +1,240 @@
+//! One tool of a skill file.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Component, PathBuf};
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::command::CommandKeys;
+use super::plan::{Action, Body, Effect, Http, McpTool, OnUnknown, PAGING_TOOLS, Tool};
+use super::problem::{Findings, Problem};
+use super::schema::Schema;
+use super::template::Field;
+use super::values::Span;
+use super::yaml::At;
+use crate::text;
+
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
+
+type Fields = BTreeMap<String, At<String>>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ToolKeys {
+    pub name: At<String>,
+    description: Option<String>,
+    #[serde(rename = "type")]
+    kind: Option<Kind>,
+    parameters: Option<At<Value>>,
+    effect: Option<Effect>,
+    #[serde(default)]
+    on_unknown: OnUnknown,
+    timeout: Option<Span>,
+    #[serde(default)]
+    max_repeats: i32,
+    output_file: Option<At<PathBuf>>,
+    http: Option<HttpKeys>,
+    command: Option<CommandKeys>,
+    pub mcp: Option<McpKeys>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Kind {
+    Http,
+    Command,
+    Mcp,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct HttpKeys {
+    method: Option<At<String>>,
+    url: At<String>,
+    #[serde(default)]
+    headers: Fields,
+    query: Option<Fields>,
+    body: Option<Fields>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct McpKeys {
+    pub server: At<String>,
+    tool: Option<String>,
+}
+
+impl ToolKeys {
+    /// The tool's own limit, which outranks its agent's `tool_timeout`.
+    pub fn own_timeout(&self) -> Option<Duration> {
+        self.timeout.or(self.command.as_ref().and_then(|command| command.timeout)).map(Span::limit)
+    }
+
+    pub fn read(&self, findings: &mut Findings) -> Result<Tool, Problem> {
+        self.check_name()?;
+        let parameters = self
+            .parameters
+            .as_ref()
+            .map(|schema| Schema::read("parameters", schema))
+            .transpose()?;
+        let (action, usual_effect) = match (self.kind, &self.http, &self.command, &self.mcp) {
+            (None | Some(Kind::Http), Some(http), None, None) => {
+                let http = http.read(parameters.as_ref(), findings)?;
+                let effect = match http.method.as_str() {
+                    "GET" | "HEAD" => Effect::ReadOnly,
+                    "PUT" | "DELETE" => Effect::Idempotent,
+                    _ => Effect::Once,
+                };
+                (Action::Http(http), Some(effect))
+            }
+            (None | Some(Kind::Command), None, Some(command), None) => {
+                (Action::Command(command.read(findings)?), Some(Effect::Once))
+            }
+            (None | Some(Kind::Mcp), None, None, Some(mcp)) => {
+                let tool = mcp.tool.clone().unwrap_or_else(|| self.name.value.clone());
+                (Action::Mcp(McpTool { server: mcp.server.value.clone(), tool }), None)
+            }
+            _ => {
+                let message =
+                    "a tool needs exactly one of `http`, `command` and `mcp`, to match its `type`";
+                return Err(self.name.place.problem_with("type", message));
+            }
+        };
+        self.check_variables(&action, parameters.as_ref())?;
+        Ok(Tool {
+            description: self.description.clone(),
+            parameters,
+            effect: self.effect.or(usual_effect),
+            on_unknown: self.on_unknown,
+            timeout: self.own_timeout().unwrap_or(DEFAULT_TIMEOUT),
+            max_repeats: u32::try_from(self.max_repeats).ok().map(|repeats| repeats.max(1)),
+            output_file: self.read_output_file()?,
+            extract: Vec::new(),
+            action,
+        })
+    }
+
+    /// The rule is the strictest of the model servers' rules.
+    fn check_name(&self) -> Result<(), Problem> {
+        let name = self.name.as_str();
+        let is_valid = name.len() <= 64
+            && name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+        let fault = match () {
+            () if PAGING_TOOLS.contains(&name) => "is the name of a built-in tool",
+            () if !is_valid => {
+                "must be up to 64 letters, digits, `_` or `-`, and start with a letter or `_`"
+            }
+            () => return Ok(()),
+        };
+        Err(self.name.place.problem_with("name", format!("`{name}` {fault}")))
+    }
+
+    /// An omitted argument renders as nothing, so a misspelt one must be caught here.
+    fn check_variables(&self, action: &Action, parameters: Option<&Schema>) -> Result<(), Problem> {
+        let declared: Vec<_> = parameters.iter().flat_map(|schema| schema.properties()).collect();
+        let used = match action {
+            Action::Http(http) => variables(http),
+            Action::Command(command) => command.args.iter().flat_map(Field::variables).collect(),
+            Action::Mcp(_) => BTreeSet::new(),
+        };
+        match (&self.parameters, used.iter().find(|name| !declared.contains(&name.as_str()))) {
+            (Some(written), Some(name)) if !declared.is_empty() => {
+                let hint = text::suggestion(name, declared);
+                Err(written.place.problem_with(
+                    "parameters",
+                    format!("a template uses `{name}`, which is not declared{hint}"),
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn read_output_file(&self) -> Result<Option<PathBuf>, Problem> {
+        let Some(path) = &self.output_file else { return Ok(None) };
+        let stays_inside =
+            path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+        if stays_inside && path.file_name().is_some() {
+            return Ok(Some(path.value.clone()));
+        }
+        Err(path.place.problem_with("output_file", "must be a relative path inside `work_dir`"))
+    }
+}
+
+impl HttpKeys {
+    fn read(&self, parameters: Option<&Schema>, findings: &mut Findings) -> Result<Http, Problem> {
+        let method = self.method.as_ref().map_or("GET".into(), |method| method.to_uppercase());
+        if let Some(written) = &self.method
+            && !["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
+                .contains(&method.as_str())
+        {
+            return Err(written
+                .place
+                .problem_with("method", format!("`{method}` is not an HTTP method")));
+        }
+        for (name, value) in &self.headers {
+            if reqwest::header::HeaderName::try_from(name).is_err() {
+                return Err(value
+                    .place
+                    .problem_with("headers", format!("`{name}` is not a header name")));
+            }
+        }
+        let has_body = !["GET", "HEAD"].contains(&method.as_str());
+        let mut http = Http {
+            method,
+            url: read_url(&self.url, findings)?,
+            headers: read_fields(&self.headers, findings)?,
+            query: read_fields(self.query.iter().flatten(), findings)?,
+            query_arguments: Vec::new(),
+            body: match &self.body {
+                Some(fields) => Body::Fields(read_fields(fields, findings)?),
+                None if has_body => Body::Arguments,
+                None => Body::None,
+            },
+        };
+        if self.query.is_none() && matches!(http.body, Body::None) {
+            let placed = variables(&http);
+            let declared = parameters.iter().flat_map(|schema| schema.properties());
+            http.query_arguments =
+                declared.filter(|name| !placed.contains(*name)).map(str::to_owned).collect();
+        }
+        Ok(http)
+    }
+}
+
+fn read_fields<'a>(
+    fields: impl IntoIterator<Item = (&'a String, &'a At<String>)>,
+    findings: &mut Findings,
+) -> Result<BTreeMap<String, Field>, Problem> {
+    fields
+        .into_iter()
+        .map(|(name, value)| Ok((name.clone(), Field::read(name, value, findings)?)))
+        .collect()
+}
+
+fn read_url(written: &At<String>, findings: &mut Findings) -> Result<Field, Problem> {
+    let url = Field::read("url", written, findings)?;
+    let (start, has_arguments) = url.fixed_start();
+    let after_scheme = ["http://", "https://"].iter().find_map(|scheme| start.strip_prefix(scheme));
+    let from_host = after_scheme.or(written.starts_with("{{").then_some(start.as_str()));
+    let fault = match from_host.map(|rest| rest.find(['/', '?'])) {
+        None => "must start with http://, https:// or a secret",
+        Some(Some(1..)) => return Ok(url),
+        Some(None) if !has_arguments => return Ok(url),
+        Some(_) => {
+            "needs a fixed host, and a `/` or `?` before the first argument, so that no argument can change the host"
+        }
+    };
+    Err(written.place.problem_with("url", fault))
+}
+
+fn variables(http: &Http) -> BTreeSet<String> {
+    let body = match &http.body {
+        Body::Fields(fields) => Some(fields.values()),
+        Body::None | Body::Arguments => None,
+    };
+    let fields = http.headers.values().chain(http.query.values()).chain(body.into_iter().flatten());
+    fields.chain([&http.url]).flat_map(Field::variables).collect()
+}

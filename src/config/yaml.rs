@@ -1,0 +1,161 @@
+//! Reading hand-written files, and YAML values that remember where they were written.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::io::Read as _;
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::path::Path;
+
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{self, DeserializeOwned, IntoDeserializer as _};
+use serde::{Deserialize, Deserializer};
+
+use super::problem::{Place, Problem};
+use crate::text;
+
+thread_local! {
+    /// The file being parsed. Serde has no way to hand it to `At`.
+    static FILE: RefCell<Place> = RefCell::new(Place::of_file(Path::new("")));
+}
+
+/// A file's text, with Unix line ends.
+pub fn read(path: &Path, limit: usize) -> Result<String, Problem> {
+    let place = Place::of_file(path);
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| place.problem(format!("cannot read the file: {error}")))?;
+    if bytes.len() > limit {
+        return Err(
+            place.problem(format!("the file is over {limit} bytes (limits.definition_bytes)"))
+        );
+    }
+    let text = text::decode(&bytes)
+        .ok_or_else(|| place.problem("the file is not UTF-8 text; save it as UTF-8"))?;
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+pub fn parse<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T, Problem> {
+    let place = Place::of_file(path);
+    FILE.set(place.clone());
+    // A snippet of the file could show a secret.
+    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
+    let mut track = serde_path_to_error::Track::new();
+    serde_saphyr::with_deserializer_from_str_with_options(text, options, |yaml| {
+        T::deserialize(serde_path_to_error::Deserializer::new(yaml, &mut track))
+    })
+    .map_err(|error| {
+        let place = place.at(error.location().map_or(1, |location| location.line().max(1)));
+        match error.without_snippet() {
+            serde_saphyr::Error::SerdeUnknownField { field, expected, .. } => {
+                let hint = text::suggestion(field, expected.iter().copied());
+                place.problem(format!("unknown key `{field}`{hint}"))
+            }
+            error => {
+                let message = error.to_string();
+                let message =
+                    message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
+                match key_path(&track.path()) {
+                    key if key.is_empty() => place.problem(message),
+                    key => place.problem_with(&key, message),
+                }
+            }
+        }
+    })
+}
+
+/// `a.b`, without list positions or the `value` field that `At` adds.
+fn key_path(path: &serde_path_to_error::Path) -> String {
+    let keys = path.iter().filter_map(|segment| match segment {
+        serde_path_to_error::Segment::Map { key } if key != "value" => Some(key.as_str()),
+        _ => None,
+    });
+    keys.collect::<Vec<_>>().join(".")
+}
+
+/// A value and where it was written.
+#[derive(Debug, Clone)]
+pub struct At<T> {
+    pub value: T,
+    pub place: Place,
+}
+
+impl<T> Deref for At<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for At<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let spanned = serde_saphyr::Spanned::<T>::deserialize(deserializer)?;
+        let place = FILE.with_borrow(|file| file.at(spanned.referenced.line()));
+        Ok(Self { value: spanned.value, place })
+    }
+}
+
+/// A list, or a lone value that stands for a list of one.
+#[derive(Debug, Clone)]
+pub struct OneOrMany<T>(pub Vec<T>);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for OneOrMany<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Visitor<T>(PhantomData<T>);
+
+        impl<'de, T: Deserialize<'de>> de::Visitor<'de> for Visitor<T> {
+            type Value = Vec<T>;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("one value or a list")
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<Vec<T>, E> {
+                T::deserialize(text.into_deserializer()).map(|one| vec![one])
+            }
+
+            fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<Vec<T>, A::Error> {
+                T::deserialize(MapAccessDeserializer::new(map)).map(|one| vec![one])
+            }
+
+            fn visit_seq<A: de::SeqAccess<'de>>(self, list: A) -> Result<Vec<T>, A::Error> {
+                Vec::deserialize(SeqAccessDeserializer::new(list))
+            }
+        }
+
+        deserializer.deserialize_any(Visitor(PhantomData)).map(Self)
+    }
+}
+
+/// A mapping, or a string as its short form.
+#[derive(Debug, Clone)]
+pub enum TextOr<T> {
+    Text(String),
+    Keys(T),
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for TextOr<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Visitor<T>(PhantomData<T>);
+
+        impl<'de, T: Deserialize<'de>> de::Visitor<'de> for Visitor<T> {
+            type Value = TextOr<T>;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("a string or a mapping")
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
+                Ok(TextOr::Text(text.to_owned()))
+            }
+
+            fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
+                T::deserialize(MapAccessDeserializer::new(map)).map(TextOr::Keys)
+            }
+        }
+
+        deserializer.deserialize_any(Visitor(PhantomData))
+    }
+}

@@ -1,0 +1,46 @@
+//! Named instants at which the crash sweep kills the process. Release builds have none.
+//!
+//! `CURRIER_CRASH_TRACE=FILE` lists each point passed as `name#occurrence`, and
+//! `CURRIER_CRASH_AT=name#occurrence` raises SIGKILL there.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::Write as _;
+use std::sync::{LazyLock, Mutex};
+
+struct Sweep {
+    kill_at: Option<String>,
+    trace: Option<File>,
+    passed: HashMap<String, u32>,
+}
+
+static SWEEP: LazyLock<Option<Mutex<Sweep>>> = LazyLock::new(|| {
+    let kill_at = std::env::var("CURRIER_CRASH_AT").ok();
+    let trace = std::env::var_os("CURRIER_CRASH_TRACE")
+        .and_then(|path| File::options().create(true).append(true).open(path).ok());
+    (kill_at.is_some() || trace.is_some())
+        .then(|| Mutex::new(Sweep { kill_at, trace, passed: HashMap::new() }))
+});
+
+/// Runs a commit or an outside effect between its two crash points.
+pub async fn around<T>(name: impl FnOnce() -> String, effect: impl Future<Output = T>) -> T {
+    let sweep = if cfg!(debug_assertions) { SWEEP.as_ref() } else { None };
+    let point = sweep.map(|sweep| (sweep, name()));
+    point.iter().for_each(|(sweep, name)| pass(sweep, format!("before:{name}")));
+    let outcome = effect.await;
+    point.iter().for_each(|(sweep, name)| pass(sweep, format!("after:{name}")));
+    outcome
+}
+
+fn pass(sweep: &Mutex<Sweep>, name: String) {
+    let Ok(mut sweep) = sweep.lock() else { return };
+    let occurrence = sweep.passed.entry(name.clone()).or_default();
+    *occurrence += 1;
+    let point = format!("{name}#{occurrence}");
+    if let Some(trace) = &mut sweep.trace {
+        let _ = trace.write_all(format!("{point}\n").as_bytes());
+    }
+    if sweep.kill_at.as_ref() == Some(&point) {
+        let _ = signal_hook::low_level::raise(signal_hook::consts::SIGKILL);
+    }
+}

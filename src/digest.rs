@@ -1,0 +1,29 @@
+//! SHA-256 digests, as lower-case hex.
+
+use ring::digest::{Context, SHA256};
+
+pub struct Hasher(Context);
+
+impl Hasher {
+    pub fn new() -> Self {
+        Self(Context::new(&SHA256))
+    }
+
+    pub fn update(&mut self, bytes: &[u8]) {
+        self.0.update(bytes);
+    }
+
+    pub fn finish(self) -> String {
+        hex::encode(self.0.finish())
+    }
+}
+
+pub fn of(bytes: &[u8]) -> String {
+    hex::encode(ring::digest::digest(&SHA256, bytes))
+}
+
+/// The order of an object's keys makes no difference.
+pub fn of_json(mut value: serde_json::Value) -> String {
+    value.sort_all_objects();
+    of(value.to_string().as_bytes())
+}

@@ -1,0 +1,286 @@
+//! The QueueItem wire format.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{json, value::RawValue};
+
+use crate::json::{self, Object, is_default};
+use crate::limits::Limits;
+use crate::{digest, hide, text};
+
+/// An item that has passed through more curings than this is in a cycle.
+pub const MAX_HOPS: u32 = 32;
+
+/// An output carries its answer inline up to this size.
+const INLINE_ANSWER_BYTES: usize = 256 * 1024;
+
+/// An item as the journal keeps it: an inline hide has become a `hide_id`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Item {
+    pub id: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub hide_id: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub hide_kind: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub payload: Object,
+    pub correlation_id: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub conversation_id: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub curing_name: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub hops: u32,
+}
+
+/// What stands in for fields that the body leaves out.
+#[derive(Default, Clone, Copy)]
+pub struct Fallbacks<'a> {
+    pub id: Option<&'a str>,
+    pub correlation_id: Option<&'a str>,
+}
+
+#[derive(Debug)]
+pub struct Parsed {
+    pub item: Item,
+    pub inline_hide: Option<String>,
+}
+
+/// Why a body is not an item. The detail never quotes the body.
+#[derive(Debug, PartialEq)]
+pub struct Invalid {
+    pub too_large: bool,
+    pub detail: String,
+    /// The item's id, when it got far enough to have one.
+    pub id: Option<String>,
+}
+
+impl Invalid {
+    fn malformed(detail: impl Into<String>) -> Self {
+        Self { too_large: false, detail: detail.into(), id: None }
+    }
+
+    fn too_large(what: &str, limit: usize, setting: &str) -> Self {
+        let detail = format!("{what} is past the limit of {limit} (limits.{setting})");
+        Self { too_large: true, detail, id: None }
+    }
+}
+
+pub fn mint_id() -> String {
+    format!("item_{}", uuid::Uuid::now_v7().simple())
+}
+
+pub fn parse(body: &[u8], fallbacks: Fallbacks, limits: &Limits) -> Result<Parsed, Invalid> {
+    let mut id = fallbacks.id.filter(|id| !id.is_empty()).map(str::to_owned);
+    parse_noting_id(body, &mut id, fallbacks, limits).map_err(|invalid| Invalid { id, ..invalid })
+}
+
+fn parse_noting_id(
+    body: &[u8],
+    id: &mut Option<String>,
+    fallbacks: Fallbacks,
+    limits: &Limits,
+) -> Result<Parsed, Invalid> {
+    if body.len() > limits.item_bytes {
+        let what = format!("the item's size of {} bytes", body.len());
+        return Err(Invalid::too_large(&what, limits.item_bytes, "item_bytes"));
+    }
+    let body =
+        text::decode(body).ok_or_else(|| Invalid::malformed("the body is not UTF-8 text"))?;
+    let fields = Fields::parse(&body, limits)?;
+    *id = fields.id("id")?.or(id.take());
+    if !json::depth_within(body.as_bytes(), limits.json_depth) {
+        return Err(Invalid::too_large("the item's JSON nesting", limits.json_depth, "json_depth"));
+    }
+    let inline_hide = fields.inline_hide()?;
+    let id = id.clone().unwrap_or_else(mint_id);
+    let fallback_correlation = fallbacks.correlation_id.filter(|id| !id.is_empty());
+    let item = Item {
+        hide_id: match &inline_hide {
+            Some(text) => Some(hide::id_for(&digest::of(text.as_bytes()))),
+            None => fields.id("hide_id")?,
+        },
+        hide_kind: fields.id("hide_kind")?,
+        payload: fields.get("payload", "an object")?.unwrap_or_default(),
+        correlation_id: fields
+            .id("correlation_id")?
+            .unwrap_or_else(|| fallback_correlation.unwrap_or(&id).to_owned()),
+        conversation_id: fields.id("conversation_id")?,
+        curing_name: fields.id("curing_name")?,
+        hops: fields.get("hops", "a whole number")?.unwrap_or_default(),
+        id,
+    };
+    Ok(Parsed { item, inline_hide })
+}
+
+struct Fields<'a> {
+    raw: HashMap<String, &'a RawValue>,
+    limits: &'a Limits,
+}
+
+impl<'a> Fields<'a> {
+    fn parse(body: &'a str, limits: &'a Limits) -> Result<Self, Invalid> {
+        match serde_json::from_str(body) {
+            Ok(raw) => Ok(Self { raw, limits }),
+            Err(error) if error.is_data() => {
+                Err(Invalid::malformed("the body is not a JSON object"))
+            }
+            Err(error) => Err(Invalid::malformed(format!("the body is not JSON: {error}"))),
+        }
+    }
+
+    fn get<T: Deserialize<'a>>(&self, name: &str, expected: &str) -> Result<Option<T>, Invalid> {
+        let Some(raw) = self.raw.get(name) else { return Ok(None) };
+        json::parse_trusted(raw.get().as_bytes()).map_err(|error| {
+            Invalid::malformed(if error.is_data() || !raw.get().starts_with(['{', '"']) {
+                format!("`{name}` must be {expected}")
+            } else {
+                format!("`{name}` is not valid JSON: {error}")
+            })
+        })
+    }
+
+    /// A number counts as its text, and an empty string as absent.
+    fn id(&self, name: &str) -> Result<Option<String>, Invalid> {
+        let id = match self.raw.get(name).map(|raw| raw.get()) {
+            Some(number) if number.starts_with(|c: char| c == '-' || c.is_ascii_digit()) => {
+                Some(number.to_owned())
+            }
+            _ => self.get(name, "a string or a number")?,
+        };
+        match id {
+            Some(id) if id.len() > self.limits.id_bytes => {
+                let what = format!("the length of `{name}`, {} bytes,", id.len());
+                Err(Invalid::too_large(&what, self.limits.id_bytes, "id_bytes"))
+            }
+            id => Ok(id.filter(|id| !id.is_empty())),
+        }
+    }
+
+    fn inline_hide(&self) -> Result<Option<String>, Invalid> {
+        const SHAPE: &str = r#"an object such as {"text": "…"}"#;
+        let Some(mut hide) = self.get::<Object>("hide", SHAPE)? else { return Ok(None) };
+        match hide.remove("text") {
+            Some(serde_json::Value::String(text)) if text.len() > self.limits.hide_bytes => {
+                let what = format!("the hide's size of {} bytes", text.len());
+                Err(Invalid::too_large(&what, self.limits.hide_bytes, "hide_bytes"))
+            }
+            Some(serde_json::Value::String(text)) => Ok(Some(text)),
+            _ => Err(Invalid::malformed(format!("`hide` must be {SHAPE}"))),
+        }
+    }
+}
+
+impl Item {
+    /// Covers all that makes two items duplicates, except the hide's content.
+    pub fn fingerprint(&self) -> String {
+        digest::of_json(json!([self.payload, self.correlation_id, self.conversation_id]))
+    }
+}
+
+/// The item that carries a run's answer downstream.
+pub struct Output<'a> {
+    pub id: &'a str,
+    pub input: &'a Item,
+    pub hide_id: &'a str,
+    pub answer: &'a str,
+    pub curing_name: &'a str,
+    pub agent_name: &'a str,
+    pub source: Source<'a>,
+    pub unix_seconds: u64,
+}
+
+#[derive(Serialize)]
+pub struct Source<'a> {
+    pub run_id: String,
+    pub item_id: &'a str,
+    pub item_ids: Vec<&'a str>,
+    pub stop_reason: &'a str,
+}
+
+impl Output<'_> {
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut item = json!({
+            "id": self.id,
+            "hide_id": self.hide_id,
+            "hide_kind": self.curing_name,
+            "payload": self.input.payload,
+            "correlation_id": self.input.correlation_id,
+            "curing_name": self.curing_name,
+            "agent_name": self.agent_name,
+            "enqueued_at": self.unix_seconds,
+            "attempt_count": 0,
+            "hops": self.input.hops + 1,
+            "source": self.source,
+        });
+        if self.answer.len() <= INLINE_ANSWER_BYTES {
+            item["hide"] = json!({"text": self.answer});
+        }
+        json::to_bytes(&item)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parsed(body: &str) -> Result<Parsed, Invalid> {
+        parse(body.as_bytes(), Fallbacks::default(), &Limits::default())
+    }
+
+    #[test]
+    fn null_is_absent_and_a_number_is_its_text() {
+        let body = r#"{"id": 12345678901234567890123, "payload": null, "hide": null, "hide_id": "", "x": 1}"#;
+        let item = parsed(&format!("\u{feff}{body}\r\n")).unwrap().item;
+        let id = "12345678901234567890123".to_owned();
+        assert_eq!(item, Item { id: id.clone(), correlation_id: id, ..Item::default() });
+    }
+
+    #[test]
+    fn properties_stand_in_for_missing_fields() {
+        let fallbacks = Fallbacks { id: Some("m"), correlation_id: Some("c") };
+        let item = parse(b"{}", fallbacks, &Limits::default()).unwrap().item;
+        assert_eq!((&*item.id, &*item.correlation_id), ("m", "c"));
+    }
+
+    #[test]
+    fn refusals_name_the_cause_and_never_quote_the_body() {
+        let deep = format!(r#"{{"payload":{{"a":{}{}}}}}"#, "[".repeat(127), "]".repeat(127));
+        let long = format!(r#"{{"id":"{}"}}"#, "x".repeat(256));
+        for (body, cause) in [
+            ("private", "not JSON"),
+            (r#"["private"]"#, "not a JSON object"),
+            (r#"{"payload": "private"}"#, "`payload` must be an object"),
+            (r#"{"hide": "private"}"#, "`hide` must be"),
+            (r#"{"hide": {"txt": "private"}}"#, "`hide` must be"),
+            (r#"{"id": ["private"]}"#, "`id` must be"),
+            (&deep, "limits.json_depth"),
+            (&long, "limits.id_bytes"),
+        ] {
+            let detail = parsed(body).unwrap_err().detail;
+            assert!(detail.contains(cause) && !detail.contains("private"), "{detail}");
+        }
+    }
+
+    #[test]
+    fn the_deepest_item_allowed_survives_the_journal() {
+        let body = format!(r#"{{"payload":{{"a":{}{}}}}}"#, "[".repeat(126), "]".repeat(126));
+        let stored = [[parsed(&body).unwrap().item]];
+        assert_eq!(
+            json::parse_trusted::<[[Item; 1]; 1]>(&json::to_bytes(&stored)).unwrap(),
+            stored
+        );
+    }
+
+    #[test]
+    fn key_order_does_not_change_the_fingerprint() {
+        let print = |body| parsed(body).unwrap().item.fingerprint();
+        assert_eq!(
+            print(r#"{"id":1,"payload":{"a":1,"b":2}}"#),
+            print(r#"{"id":1,"payload":{"b":2,"a":1}}"#)
+        );
+        assert_ne!(print(r#"{"id":1,"payload":{"a":1}}"#), print(r#"{"id":1,"payload":{"a":2}}"#));
+    }
+}

@@ -1,0 +1,37 @@
+//! currier runs LLM agents off RabbitMQ queues, and survives being killed at any instant.
+//!
+//! The product is the `currier` binary. `docs/architecture.md` explains the modules.
+
+mod api;
+mod broker;
+mod cli;
+mod clock;
+mod config;
+mod crash_point;
+mod digest;
+mod hide;
+mod http;
+mod item;
+mod json;
+mod limits;
+mod process;
+mod provider;
+mod retry;
+mod run;
+mod store;
+mod telemetry;
+mod text;
+mod tool;
+mod worker;
+
+/// Runs the command line of the current process.
+pub fn main() -> std::process::ExitCode {
+    cli::main()
+}
+
+/// Property tests run the same cases every time.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -1,0 +1,192 @@
+//! Child processes: an argument vector, an allow-listed environment, bounded output, and no
+//! descendant left behind.
+//!
+//! Each program runs under a supervisor, which is this binary again. It outlives the daemon just
+//! long enough to kill the program's whole tree.
+
+pub mod supervisor;
+
+use std::os::unix::fs::DirBuilderExt as _;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::io::{AsyncRead, AsyncReadExt as _, AsyncWriteExt as _};
+
+use crate::config::{self, Command, Secrets};
+use crate::json::Object;
+
+const INHERITED: [&str; 7] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR"];
+const STDERR_BYTES: usize = 4096;
+
+/// A command with its templates and secrets filled in.
+pub struct Invocation {
+    program: PathBuf,
+    args: Vec<String>,
+    pub env: Vec<(String, String)>,
+    cwd: PathBuf,
+}
+
+pub struct Output {
+    /// `None` when a signal ended it.
+    pub code: Option<i32>,
+    pub stdout: Vec<u8>,
+    /// The last few kilobytes.
+    pub stderr: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ProcessError {
+    #[error("the program did not start: {0}")]
+    NotStarted(String),
+    #[error("the program was stopped after {0:?}")]
+    Timeout(Duration),
+    #[error("the program was stopped for printing over {0} bytes (limits.tool_result_bytes)")]
+    TooMuchOutput(usize),
+    #[error("the program was lost: {0}")]
+    Lost(#[from] std::io::Error),
+}
+
+impl Invocation {
+    pub fn new(
+        command: &Command,
+        arguments: &Object,
+        work_dir: &Path,
+        secrets: &mut Secrets,
+    ) -> Result<Self, ProcessError> {
+        let mut fill = || {
+            std::fs::DirBuilder::new()
+                .recursive(true)
+                .mode(0o700)
+                .create(work_dir)
+                .map_err(|error| format!("work_dir: {error}"))?;
+            let program = config::find_program(&command.program)
+                .ok_or_else(|| format!("there is no {}", command.program.display()))?;
+            if program
+                .canonicalize()
+                .ok()
+                .zip(work_dir.canonicalize().ok())
+                .is_some_and(|(program, work)| program.starts_with(work))
+            {
+                return Err(format!(
+                    "{} is inside work_dir, which runs can write to",
+                    program.display()
+                ));
+            }
+            Ok(Self {
+                program,
+                args: command
+                    .args
+                    .iter()
+                    .map(|arg| arg.render(arguments, secrets))
+                    .collect::<Result<_, _>>()?,
+                env: command
+                    .env
+                    .iter()
+                    .map(|(name, value)| Ok((name.clone(), value.reveal(secrets)?)))
+                    .collect::<Result<_, String>>()?,
+                cwd: command.cwd.clone().unwrap_or_else(|| work_dir.to_owned()),
+            })
+        };
+        fill().map_err(ProcessError::NotStarted)
+    }
+
+    /// Starts the program with all three standard streams piped.
+    pub fn spawn(&self) -> Result<Child, ProcessError> {
+        let inherited =
+            INHERITED.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+        tokio::process::Command::new("/proc/self/exe")
+            .arg0("currier")
+            .args([supervisor::VERB, &std::process::id().to_string()])
+            .arg(&self.program)
+            .args(&self.args)
+            .env_clear()
+            .envs(inherited)
+            .envs(self.env.iter().cloned())
+            .current_dir(&self.cwd)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            // Keeps a terminal's Ctrl-C away, so that the daemon can drain.
+            .process_group(0)
+            .spawn()
+            .map(Child)
+            .map_err(|error| ProcessError::NotStarted(error.to_string()))
+    }
+
+    /// Runs the program to its end. When this returns, none of its descendants is alive.
+    pub async fn run(
+        &self,
+        input: &[u8],
+        timeout: Duration,
+        output_limit: usize,
+    ) -> Result<Output, ProcessError> {
+        let mut child = self.spawn()?;
+        let outcome = tokio::time::timeout(timeout, child.communicate(input, output_limit)).await;
+        child.signal_stop();
+        let _ = tokio::time::timeout(Duration::from_secs(5), child.0.wait()).await;
+        outcome.unwrap_or(Err(ProcessError::Timeout(timeout)))
+    }
+}
+
+/// Dropping it kills the program and its descendants.
+pub struct Child(tokio::process::Child);
+
+impl Child {
+    pub fn take_pipes(
+        &mut self,
+    ) -> std::io::Result<(
+        tokio::process::ChildStdin,
+        tokio::process::ChildStdout,
+        tokio::process::ChildStderr,
+    )> {
+        match (self.0.stdin.take(), self.0.stdout.take(), self.0.stderr.take()) {
+            (Some(stdin), Some(stdout), Some(stderr)) => Ok((stdin, stdout, stderr)),
+            _ => Err(std::io::ErrorKind::BrokenPipe.into()),
+        }
+    }
+
+    pub fn has_exited(&mut self) -> bool {
+        !matches!(self.0.try_wait(), Ok(None))
+    }
+
+    async fn communicate(&mut self, input: &[u8], limit: usize) -> Result<Output, ProcessError> {
+        let (mut stdin, stdout, stderr) = self.take_pipes()?;
+        let write = async move {
+            // A program need not read its input.
+            let _ = stdin.write_all(input).await;
+            Ok(())
+        };
+        let read = async {
+            let mut bytes = Vec::new();
+            stdout.take(limit as u64 + 1).read_to_end(&mut bytes).await?;
+            if bytes.len() > limit { Err(ProcessError::TooMuchOutput(limit)) } else { Ok(bytes) }
+        };
+        let ((), stdout, stderr) =
+            tokio::try_join!(write, read, async { Ok(last_words(stderr).await) })?;
+        Ok(Output { code: self.0.wait().await?.code(), stdout, stderr })
+    }
+
+    fn signal_stop(&self) {
+        // There is no id once the supervisor is reaped, so a reused one is never signalled.
+        if let Some(supervisor) = self.0.id().and_then(|id| Pid::from_raw(id as i32)) {
+            let _ = kill_process(supervisor, Signal::TERM);
+        }
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        self.signal_stop();
+    }
+}
+
+/// Reads a stream to its end, and keeps only the end.
+pub async fn last_words(mut stream: impl AsyncRead + Unpin) -> String {
+    let mut kept = Vec::with_capacity(2 * STDERR_BYTES);
+    while let Ok(1..) = stream.read_buf(&mut kept).await {
+        kept.drain(..kept.len().saturating_sub(STDERR_BYTES));
+    }
+    String::from_utf8_lossy(&kept).trim().to_owned()
+}

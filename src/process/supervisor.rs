@@ -1,0 +1,84 @@
+//! The process between the daemon and a program that it runs.
+//!
+//! As a subreaper it inherits every orphan of the program, even one that left the process group.
+//! When the program ends, or the daemon says stop or dies, it kills them all.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::process::CommandExt as _;
+use std::process::ExitCode;
+
+use rustix::process::{self as sys, Pid, Signal, WaitOptions};
+use signal_hook::consts::{SIGCHLD, SIGKILL, SIGTERM};
+
+pub const VERB: &str = "__supervise";
+
+/// `arguments` are the daemon's process id, the program, and the program's own.
+pub fn main(arguments: &[OsString]) -> ExitCode {
+    let ended = supervise(arguments);
+    kill_descendants();
+    match ended {
+        Ok(Some(code)) => ExitCode::from(code as u8),
+        Ok(None) => {
+            // The daemon tells an exit from a kill by how this process ends.
+            let _ = signal_hook::low_level::raise(SIGKILL);
+            ExitCode::FAILURE
+        }
+        Err(error) => {
+            eprintln!("cannot run the program: {error}");
+            ExitCode::from(127)
+        }
+    }
+}
+
+/// The program's exit code, or `None` if it did not get to exit.
+fn supervise(arguments: &[OsString]) -> io::Result<Option<i32>> {
+    let [daemon, program, arguments @ ..] = arguments else {
+        return Err(io::ErrorKind::InvalidInput.into());
+    };
+    let mut signals = signal_hook::iterator::Signals::new([SIGTERM, SIGCHLD])?;
+    sys::set_child_subreaper(Some(sys::getpid()))?;
+    sys::set_parent_process_death_signal(Some(Signal::TERM))?;
+    if *daemon != *std::os::unix::process::parent_id().to_string() {
+        return Ok(None);
+    }
+    let child = Pid::from_child(
+        &std::process::Command::new(program).args(arguments).process_group(0).spawn()?,
+    );
+    for _ in signals.forever().take_while(|signal| *signal == SIGCHLD) {
+        while let Some((ended, status)) = sys::wait(WaitOptions::NOHANG)? {
+            if ended == child {
+                return Ok(status.exit_status());
+            }
+        }
+    }
+    let _ = sys::kill_process_group(child, Signal::KILL);
+    Ok(None)
+}
+
+/// Each child that dies hands its own children up to us, so this goes on until there are none.
+fn kill_descendants() {
+    while sys::wait(WaitOptions::NOHANG).is_ok() {
+        let children = children();
+        let killed = children
+            .iter()
+            .filter(|child| sys::kill_process(**child, Signal::KILL).is_ok())
+            .count();
+        if killed == 0 || sys::wait(WaitOptions::empty()).is_err() {
+            return;
+        }
+    }
+}
+
+fn children() -> Vec<Pid> {
+    let own_id = std::process::id().to_string();
+    let child = |entry: std::fs::DirEntry| {
+        let id = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+        let stat = std::fs::read(entry.path().join("stat")).ok()?;
+        // The parent follows the state, after a name that may hold anything.
+        let parent =
+            stat.rsplit(|byte| *byte == b')').next()?.split(|byte| *byte == b' ').nth(2)?;
+        (parent == own_id.as_bytes()).then_some(id)
+    };
+    std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(child).collect()
+}

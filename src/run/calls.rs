@@ -1,0 +1,295 @@
+//! A reply's tool calls: which are dispatched, in what order, and what their outcomes become.
+
+use serde_json::Value;
+
+use super::event::{Event, Finished};
+use super::message::Call;
+use super::names::{Reason, RunId, ToolOutcome};
+use super::paging::{self, Paging, Passage};
+use super::request::ToolSpec;
+use super::state::{Batch, CallState, Phase, State, Turn};
+use super::step::{Step, past_limits};
+use super::turn::Spec;
+use super::wording;
+use crate::clock::Millis;
+use crate::config::{Effect, OnUnknown, Plan, Tool};
+use crate::json::Object;
+use crate::{digest, text};
+
+const CALLS_TOGETHER: usize = 16;
+const DISPATCHES_WITHOUT_ANSWER: u32 = 3;
+
+#[derive(Debug)]
+pub struct Dispatch<'a> {
+    pub index: usize,
+    pub name: String,
+    /// Also the idempotency key.
+    pub call_id: String,
+    pub effect: Effect,
+    pub work: Work<'a>,
+}
+
+#[derive(Debug)]
+pub enum Work<'a> {
+    Tool { tool: &'a Tool, arguments: Object },
+    Paging(Paging),
+}
+
+/// What came of dispatching a call.
+#[derive(Debug, PartialEq)]
+pub enum Outcome {
+    Done(String),
+    /// The tool said that it failed, or the call never left.
+    Failed(String),
+    /// The call may have arrived, and no answer did.
+    Unknown(String),
+}
+
+/// Identifies a call of the current round by run, round and position.
+pub fn call_id(state: &State, index: usize) -> String {
+    call_id_in_round(state.id, state.round, index)
+}
+
+pub(super) fn call_id_in_round(run: RunId, round: u32, index: usize) -> String {
+    format!("{run}-{round}-{index}")
+}
+
+/// Equal for calls that differ only in spacing and key order.
+pub(super) fn signature(call: &Call) -> String {
+    digest::of_json(serde_json::json!([call.name, call.parsed_arguments().unwrap_or_default()]))
+}
+
+pub(super) fn next<'a>(
+    plan: &'a Plan,
+    state: &State,
+    turn: &Turn,
+    batch: &Batch,
+    now: Millis,
+) -> Step<'a> {
+    let calls = || batch.reply.calls.iter().zip(&batch.calls).enumerate();
+    // The worker waits for what it dispatched, so a call still in flight belonged to a dead one.
+    if let Some(index) = batch.calls.iter().position(|call| matches!(call.phase, Phase::InFlight)) {
+        let cause = "the worker stopped while the call was in flight".into();
+        return Step::Record(Event::ToolUnknown { index, cause, interrupted: true });
+    }
+    let failure = calls().find_map(|(_, (call, progress))| match progress.phase {
+        Phase::Done(outcome, _) if outcome.is_failure() && plan.agent.fail_on_tool_error => {
+            Some((call, outcome))
+        }
+        _ => None,
+    });
+    if let Some((call, outcome)) = failure {
+        let tool = if plan.agent.tools.contains_key(&call.name) { &call.name } else { "a tool" };
+        let detail = format!(
+            "a call to {tool} ended as `{}`, and fail_on_tool_error is set",
+            outcome.as_str()
+        );
+        return Step::Record(Event::failed(Reason::ToolError, detail));
+    }
+    let pending = calls().filter(|(_, (_, progress))| !matches!(progress.phase, Phase::Done(..)));
+    let mut vetted = pending
+        .map(|(index, (call, progress))| Vetting { plan, state, turn, index, call }.vet(progress));
+    let first = match vetted.next() {
+        None => return Step::Record(Event::ToolsCompleted),
+        Some(Verdict::Record(event)) => return Step::Record(event),
+        Some(Verdict::Dispatch(first)) => first,
+    };
+    if let Some(failure) = past_limits(plan, state, now) {
+        return Step::Record(failure);
+    }
+    let width = if first.effect == Effect::ReadOnly && plan.agent.concurrent_tools {
+        CALLS_TOGETHER
+    } else {
+        1
+    };
+    let neighbours = vetted.map_while(|verdict| match verdict {
+        Verdict::Dispatch(dispatch) if dispatch.effect == Effect::ReadOnly => Some(dispatch),
+        _ => None,
+    });
+    Step::Dispatch(std::iter::once(first).chain(neighbours).take(width).collect())
+}
+
+enum Verdict<'a> {
+    Dispatch(Dispatch<'a>),
+    Record(Event),
+}
+
+struct Vetting<'a, 's> {
+    plan: &'a Plan,
+    state: &'s State,
+    turn: &'s Turn,
+    index: usize,
+    call: &'s Call,
+}
+
+impl<'a> Vetting<'a, '_> {
+    fn vet(&self, progress: &CallState) -> Verdict<'a> {
+        if let Phase::Unknown(cause) = &progress.phase
+            && let Some(event) = self.settle_unknown(progress, cause)
+        {
+            return Verdict::Record(event);
+        }
+        let (effect, work) = match self.check() {
+            Ok(checked) => checked,
+            Err(fault) => return self.answer(ToolOutcome::Rejected, format!("error: {fault}")),
+        };
+        if let Work::Tool { tool, .. } = work
+            && effect != Effect::ReadOnly
+            && let Some(past) = self.state.past_calls.get(&signature(self.call))
+        {
+            if past.unknown {
+                return self.answer(
+                    ToolOutcome::Unknown,
+                    wording::unknown_outcome("an identical earlier call got no answer"),
+                );
+            }
+            if tool.max_repeats.is_some_and(|repeats| past.successes >= repeats) {
+                return self.answer(ToolOutcome::Replayed, wording::replayed(&past.result.text));
+            }
+        }
+        let (index, name) = (self.index, self.call.name.clone());
+        Verdict::Dispatch(Dispatch {
+            index,
+            name,
+            call_id: call_id(self.state, index),
+            effect,
+            work,
+        })
+    }
+
+    /// `None` when the call may be dispatched again.
+    fn settle_unknown(&self, progress: &CallState, cause: &str) -> Option<Event> {
+        let name = &self.call.name;
+        let on_unknown =
+            self.plan.agent.tools.get(name).map(|tool| tool.on_unknown).unwrap_or_default();
+        Some(match (progress.effect, on_unknown) {
+            (Some(Effect::ReadOnly | Effect::Idempotent), _)
+                if progress.unanswered < DISPATCHES_WITHOUT_ANSWER =>
+            {
+                return None;
+            }
+            (Some(Effect::ReadOnly), _) => {
+                self.finished(ToolOutcome::Error, format!("error: {cause}"))
+            }
+            (Some(Effect::Idempotent), _) => self.finished(
+                ToolOutcome::Unknown,
+                format!("error: {cause}, so the outcome is unknown"),
+            ),
+            (_, policy) if policy == OnUnknown::Park || progress.needs_person => {
+                Event::Parked { index: self.index }
+            }
+            (_, OnUnknown::Fail) => Event::failed(
+                Reason::OutcomeUnknown,
+                format!("the call to {name} may or may not have taken effect: {cause}"),
+            ),
+            _ => self.finished(ToolOutcome::Unknown, wording::unknown_outcome(cause)),
+        })
+    }
+
+    /// Scope, then arguments. The error is for the model.
+    fn check(&self) -> Result<(Effect, Work<'a>), String> {
+        let (name, spec) =
+            (self.call.name.as_str(), Spec::of(self.plan, self.state, self.turn.index));
+        if spec.withholds_tools(self.turn) {
+            return Err("no tools are available now; answer with text".into());
+        }
+        let arguments = || {
+            self.call
+                .parsed_arguments()
+                .map_err(|fault| format!("the arguments of {name} are not valid: {fault}"))
+        };
+        if spec.paging_tools().contains(&name) {
+            let paging = paging::parse(self.plan, self.state, self.turn, name, &arguments()?)?;
+            return Ok((Effect::ReadOnly, Work::Paging(paging)));
+        }
+        let Some(tool) = self
+            .plan
+            .agent
+            .tools
+            .get(name)
+            .filter(|_| spec.tools().iter().any(|offered| offered == name))
+        else {
+            let hint = text::suggestion(name, spec.tools().iter().map(String::as_str));
+            return Err(format!(
+                "the tool `{}` is not available in this turn{hint}",
+                text::head(name, 64)
+            ));
+        };
+        let arguments = arguments()?;
+        if let Some(ToolSpec { parameters, .. }) = ToolSpec::of(self.plan, self.state, name) {
+            let checked = parameters.check(&Value::Object(arguments.clone()));
+            checked.map_err(|violations| {
+                format!("the arguments of {name} do not fit its schema: {violations}")
+            })?;
+        }
+        let described = || Some(self.state.described.as_ref()?.get(name)?.effect);
+        Ok((tool.effect.or_else(described).unwrap_or(Effect::Once), Work::Tool { tool, arguments }))
+    }
+
+    fn answer(&self, outcome: ToolOutcome, text: String) -> Verdict<'a> {
+        Verdict::Record(self.finished(outcome, text))
+    }
+
+    fn finished(&self, outcome: ToolOutcome, text: String) -> Event {
+        let tool = text::head(&self.call.name, 64).to_owned();
+        Event::ToolFinished(Finished {
+            index: self.index,
+            tool,
+            outcome,
+            result: Passage::whole(text),
+            variables: Object::new(),
+        })
+    }
+}
+
+/// Records a dispatched call's outcome. A result too large to show whole is also returned, and must
+/// be stored as a hide in the same commit.
+pub fn tool_returned(
+    plan: &Plan,
+    state: &State,
+    index: usize,
+    outcome: Outcome,
+) -> (Event, Option<String>) {
+    let name = state
+        .batch
+        .as_ref()
+        .and_then(|batch| batch.reply.calls.get(index))
+        .map_or("", |call| &call.name);
+    let tool = plan.agent.tools.get(name);
+    let (outcome, text) = match outcome {
+        Outcome::Unknown(cause) => {
+            return (Event::ToolUnknown { index, cause, interrupted: false }, None);
+        }
+        Outcome::Done(text) if text.trim().is_empty() => {
+            (ToolOutcome::Ok, wording::EMPTY_RESULT.to_owned())
+        }
+        Outcome::Done(text) => (ToolOutcome::Ok, text),
+        Outcome::Failed(cause) => (ToolOutcome::Error, format!("error: {cause}")),
+    };
+    let variables = tool
+        .filter(|_| outcome == ToolOutcome::Ok)
+        .map(|tool| extract(tool, &text))
+        .unwrap_or_default();
+    let page_bytes = paging::sizes(plan, state).page_bytes;
+    let (is_large, page_bytes) = match plan.agent.max_tool_result_chars {
+        Some(chars) => (text.chars().count() as u64 > chars, chars),
+        None => (text.len() as u64 > page_bytes, page_bytes),
+    };
+    // A paging tool's result is a page already.
+    let (result, spilled) = match is_large && tool.is_some() {
+        true => (Passage::spilled(&text, page_bytes), Some(text)),
+        false => (Passage::whole(text), None),
+    };
+    (
+        Event::ToolFinished(Finished { index, tool: name.to_owned(), outcome, result, variables }),
+        spilled,
+    )
+}
+
+fn extract(tool: &Tool, result: &str) -> Object {
+    let found = tool.extract.iter().filter_map(|extract| {
+        let group = extract.regex().ok()?.captures(result)?.get(1)?;
+        Some((extract.store.clone(), group.as_str().into()))
+    });
+    found.collect()
+}

@@ -1,0 +1,269 @@
+//! The journal's events. This file is part of the store's format: add to it, and change nothing.
+//!
+//! Events record decisions as well as facts, so that folding a journal needs no definitions and
+//! gives the same state after the rules have changed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::message::Reply;
+use super::names::{Checkpoint, Reason, RunId, ToolOutcome};
+use super::paging::Passage;
+use crate::clock::Millis;
+use crate::config::{Effect, Hook, Schema};
+use crate::item::Item;
+use crate::json::{Object, is_default};
+use crate::text;
+
+pub const EVENT_VERSION: u32 = 1;
+
+/// Fits in an AMQP header beside the producer's own.
+const DETAIL_BYTES: usize = 600;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Stamped {
+    pub v: u32,
+    pub at: Millis,
+    #[serde(flatten)]
+    pub event: Event,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Event {
+    /// Comes again when an item that died before any model call is sent again.
+    Admitted {
+        queue: String,
+        item: Item,
+        plan: String,
+        #[serde(default, skip_serializing_if = "is_default")]
+        continues: Option<Earlier>,
+    },
+    /// The one event that a writer without the claim may add to a running run.
+    MessageReceived(Incoming),
+    /// A worker claims the run.
+    Started {
+        owner: String,
+        #[serde(default, skip_serializing_if = "is_default")]
+        alone: bool,
+    },
+    /// The worker stopped in good order; without this, the next `Started` follows a crash.
+    Released,
+    HookFinished {
+        hook: Hook,
+        error: Option<String>,
+    },
+    ToolsDescribed {
+        tools: BTreeMap<String, Described>,
+    },
+    InputRead(Passage),
+    TurnOpened(Opening),
+    CacheMissed {
+        key: String,
+    },
+    CacheHit {
+        answer: Arc<str>,
+        last_turn: usize,
+    },
+    MessageInjected(Passage),
+    /// The journal up to here determines the input of this call.
+    ModelCalled {
+        call: u32,
+    },
+    ContextOverflowed(Room),
+    /// A reply whose calls will be run.
+    AwaitingTools {
+        reply: Arc<Reply>,
+    },
+    /// Any other reply. One of the next three events, or a failure, settles it.
+    ModelReplied {
+        reply: Arc<Reply>,
+    },
+    ReplyDiscarded {
+        flaw: Flaw,
+    },
+    ReplyReturned {
+        flaw: Flaw,
+        message: Arc<str>,
+    },
+    TurnClosed {
+        #[serde(default, skip_serializing_if = "is_default")]
+        out_of_rounds: bool,
+    },
+    GoalMet,
+    GoalOpen {
+        message: Arc<str>,
+    },
+    ToolStarted {
+        index: usize,
+        effect: Effect,
+    },
+    ToolUnknown {
+        index: usize,
+        cause: String,
+        /// The worker stopped, as opposed to the tool failing to answer.
+        interrupted: bool,
+    },
+    ToolFinished(Finished),
+    FileWritten {
+        path: String,
+    },
+    ToolsCompleted,
+    AttemptFailed(Failure),
+    RetryScheduled {
+        until: Millis,
+    },
+    Parked {
+        index: usize,
+    },
+    /// A person settled a call. Unless a `ToolFinished` follows, it is sent again.
+    Resolved {
+        index: usize,
+    },
+    Redriven {
+        plan: String,
+    },
+    FinalResponse {
+        artifact: Artifact,
+        stop_reason: Reason,
+        deliveries: Vec<Delivery>,
+    },
+    DeadLettered {
+        #[serde(flatten)]
+        failure: Failure,
+        deliveries: Vec<Delivery>,
+    },
+}
+
+impl Event {
+    pub fn at(self, at: Millis) -> Stamped {
+        Stamped { v: EVENT_VERSION, at, event: self }
+    }
+
+    pub fn failed(reason: Reason, detail: impl AsRef<str>) -> Self {
+        Self::AttemptFailed(Failure::new(reason, detail))
+    }
+
+    pub fn checkpoint(&self) -> Option<Checkpoint> {
+        match self {
+            Self::Admitted { .. } => Some(Checkpoint::Admitted),
+            Self::AwaitingTools { .. } => Some(Checkpoint::AwaitingTools),
+            Self::ToolsCompleted => Some(Checkpoint::ToolsCompleted),
+            Self::FinalResponse { .. } => Some(Checkpoint::FinalResponse),
+            _ => None,
+        }
+    }
+
+    /// The event's `type` in the journal.
+    pub fn name(&self) -> String {
+        serde_json::json!(self)["type"].as_str().unwrap_or_default().to_owned()
+    }
+}
+
+/// The run whose conversation this one continues, as far as it had got.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Earlier {
+    pub run: RunId,
+    pub seq: u32,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Incoming {
+    pub id: String,
+    pub hide_id: String,
+    /// Set when the message came as a queue item, which then shares the run's ending.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub item: Option<Item>,
+}
+
+/// What an MCP server said of one of its tools.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Described {
+    pub description: String,
+    pub parameters: Schema,
+    pub effect: Effect,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Opening {
+    pub turn: usize,
+    /// Absent when it is the same as the last turn's.
+    #[serde(skip_serializing_if = "is_default")]
+    pub system: Option<Arc<str>>,
+    pub prompt: Arc<str>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub clear: bool,
+    /// A turn of reflection mode, of which only the notes are kept.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reading: bool,
+    /// After a redrive: the current turn, with today's prompts.
+    #[serde(skip_serializing_if = "is_default")]
+    pub again: bool,
+}
+
+/// Tokens that a request may take: in all, and for its input.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Room {
+    pub window: u32,
+    pub input: u32,
+}
+
+/// Why a reply did not end its turn.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Flaw {
+    Blank,
+    /// The token limit came before any content.
+    NoRoom,
+    CutText,
+    CutCall,
+    RequiredTool,
+    InvalidOutput,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Finished {
+    pub index: usize,
+    pub tool: String,
+    pub outcome: ToolOutcome,
+    pub result: Passage,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub variables: Object,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub reason: Reason,
+    pub detail: String,
+}
+
+impl Failure {
+    pub fn new(reason: Reason, detail: impl AsRef<str>) -> Self {
+        Self { reason, detail: text::line(detail.as_ref(), DETAIL_BYTES) }
+    }
+
+    /// Schema violations can quote the answer's keys, and logs hold nothing that a model wrote.
+    pub fn loggable_detail(&self) -> &str {
+        if self.reason == Reason::InvalidOutput {
+            "the answer does not fit output_schema"
+        } else {
+            &self.detail
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Artifact {
+    pub text: Arc<str>,
+    pub hide_id: String,
+}
+
+/// An outbox entry that an ending made.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Delivery {
+    pub name: String,
+    pub id: String,
+}

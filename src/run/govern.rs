@@ -1,0 +1,249 @@
+//! Context governance: fits the transcript to the window, in a view that is never stored.
+//!
+//! The transcript is replayed from its start, and shrunk well below the budget each time it
+//! crosses it. So a longer transcript repeats a shorter one's choices, and the view's prefix only
+//! changes at a crossing. That is what lets a provider's prompt cache hit.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use super::message::{BYTES_PER_TOKEN, Message, Reply, tokens};
+use super::state::{CallResult, Entry, Origin};
+use super::wording;
+use crate::text;
+
+/// A shorter result would hardly be longer than the note that replaced it.
+const SMALLEST_COMPACTED_BYTES: usize = 400;
+
+pub struct View {
+    pub messages: Vec<Message>,
+    /// Something was left out, which the model may want to page back.
+    pub is_shortened: bool,
+    pub failure: Option<String>,
+}
+
+/// The unit that is kept or snipped whole, so that no call loses its result.
+#[derive(Clone)]
+enum Block {
+    User { text: Arc<str>, pinned: bool },
+    Exchange { reply: Arc<Reply>, results: Vec<CallResult> },
+    Snipped,
+}
+
+/// Whether anything was left out, or else how many tokens the smallest view needs.
+type Fitted = Result<bool, usize>;
+
+/// The view, or how many tokens the smallest one needs.
+pub(super) fn view(entries: &[&Entry], budget: usize, may_cut_newest: bool) -> Result<View, usize> {
+    view_fitted_by(entries, |blocks| fit(blocks, budget, may_cut_newest))
+}
+
+fn view_fitted_by(
+    entries: &[&Entry],
+    fit: impl FnOnce(&mut [Block]) -> Fitted,
+) -> Result<View, usize> {
+    let mut blocks = repair(entries);
+    match catch_unwind(AssertUnwindSafe(|| fit(&mut blocks))) {
+        Ok(fitted) => Ok(View { is_shortened: fitted?, messages: messages(blocks), failure: None }),
+        // A fault of ours should not cost the turn: the server may well take the longer view.
+        Err(_) => Ok(View {
+            messages: messages(repair(entries)),
+            is_shortened: false,
+            failure: Some("fitting the view to the window panicked".into()),
+        }),
+    }
+}
+
+/// Pairs each call with one result from its own round: orphans go, and gaps are filled.
+fn repair(entries: &[&Entry]) -> Vec<Block> {
+    let mut blocks = Vec::new();
+    for (position, entry) in entries.iter().enumerate() {
+        match entry {
+            Entry::User { text, origin } if !text.trim().is_empty() => {
+                blocks.push(Block::User { text: text.clone(), pinned: *origin != Origin::Aside });
+            }
+            Entry::Assistant(reply) if !reply.calls.is_empty() || !reply.text.trim().is_empty() => {
+                let following = entries[position + 1..].iter().map_while(|entry| match entry {
+                    Entry::Result(result) => Some(result),
+                    _ => None,
+                });
+                let result_of = |id: &String| {
+                    following.clone().find(|result| result.call_id == *id).cloned().unwrap_or_else(
+                        || CallResult {
+                            call_id: id.clone(),
+                            text: wording::LOST_RESULT.into(),
+                            failed: true,
+                            hide_id: String::new(),
+                        },
+                    )
+                };
+                let results = reply.calls.iter().map(|call| result_of(&call.id)).collect();
+                blocks.push(Block::Exchange { reply: reply.clone(), results });
+            }
+            _ => {}
+        }
+    }
+    if !matches!(blocks.first(), Some(Block::User { .. })) {
+        blocks.insert(0, Block::User { text: wording::EMPTY_INPUT.into(), pinned: true });
+    }
+    blocks
+}
+
+impl Block {
+    fn tokens(&self) -> usize {
+        match self {
+            Self::User { text, .. } => tokens(text.len()),
+            Self::Exchange { reply, results } => {
+                reply.tokens()
+                    + results.iter().map(|result| tokens(result.text.len())).sum::<usize>()
+            }
+            Self::Snipped => 0,
+        }
+    }
+
+    fn results(&mut self) -> &mut [CallResult] {
+        match self {
+            Self::Exchange { results, .. } => results,
+            _ => &mut [],
+        }
+    }
+
+    fn is_pinned(&self) -> bool {
+        matches!(self, Self::User { pinned: true, .. })
+    }
+}
+
+#[derive(Default)]
+struct Fitting {
+    total: usize,
+    pinned: usize,
+    newest_results: Option<usize>,
+    compacted_before: usize,
+    snipped_before: usize,
+    is_shortened: bool,
+}
+
+fn fit(blocks: &mut [Block], budget: usize, may_cut_newest: bool) -> Fitted {
+    let mut fitting = Fitting::default();
+    for newest in 0..blocks.len() {
+        fitting.total += blocks[newest].tokens();
+        if blocks[newest].is_pinned() {
+            fitting.pinned += blocks[newest].tokens();
+        }
+        if !blocks[newest].results().is_empty() {
+            fitting.newest_results = Some(newest);
+        }
+        if fitting.total > budget {
+            let low_mark = budget - budget.saturating_sub(fitting.pinned) / 3;
+            fitting.compact(blocks, low_mark);
+            if fitting.total > budget {
+                fitting.snip(&mut blocks[..=newest], low_mark);
+            }
+        }
+    }
+    let excess = fitting.total.saturating_sub(budget);
+    match fitting.newest_results.filter(|_| may_cut_newest) {
+        _ if excess == 0 => Ok(fitting.is_shortened),
+        Some(newest) if cut(blocks[newest].results(), excess) => Ok(true),
+        _ => Err(fitting.total),
+    }
+}
+
+impl Fitting {
+    /// Replaces old results with a note, oldest first.
+    fn compact(&mut self, blocks: &mut [Block], low_mark: usize) {
+        while self.total > low_mark && self.compacted_before < self.newest_results.unwrap_or(0) {
+            let results = blocks[self.compacted_before].results().iter_mut();
+            for result in results.filter(|result| result.text.len() >= SMALLEST_COMPACTED_BYTES) {
+                let note = wording::compacted(result.text.len(), &result.hide_id);
+                self.total = self.total + tokens(note.len()) - tokens(result.text.len());
+                result.text = note.into();
+                self.is_shortened = true;
+            }
+            self.compacted_before += 1;
+        }
+    }
+
+    /// Drops whole blocks, oldest first. Each gap costs one note.
+    fn snip(&mut self, blocks: &mut [Block], low_mark: usize) {
+        let note = tokens(wording::SNIPPED.len());
+        let is_snipped = |block: Option<&Block>| matches!(block, Some(Block::Snipped));
+        for position in self.snipped_before..blocks.len() - 1 {
+            if self.total <= low_mark {
+                return;
+            }
+            let stays = self.newest_results == Some(position);
+            if !stays && !blocks[position].is_pinned() && !is_snipped(blocks.get(position)) {
+                let gaps_beside = [position.wrapping_sub(1), position + 1]
+                    .into_iter()
+                    .filter(|at| is_snipped(blocks.get(*at)));
+                self.total =
+                    self.total + note - gaps_beside.count() * note - blocks[position].tokens();
+                blocks[position] = Block::Snipped;
+                self.is_shortened = true;
+            }
+            if !stays && self.snipped_before == position {
+                self.snipped_before += 1;
+            }
+        }
+    }
+}
+
+/// Cuts the longest of the newest results until `excess` tokens are gone, if it can.
+fn cut(results: &mut [CallResult], excess: usize) -> bool {
+    let mut allowance = results
+        .iter()
+        .map(|result| tokens(result.text.len()))
+        .sum::<usize>()
+        .saturating_sub(excess);
+    let mut shortest_first: Vec<_> = results.iter_mut().collect();
+    shortest_first.sort_by_key(|result| result.text.len());
+    for (left, result) in (1..=shortest_first.len()).rev().zip(shortest_first) {
+        let share = allowance / left;
+        if tokens(result.text.len()) > share {
+            let note = wording::compacted(result.text.len(), &result.hide_id);
+            let Some(spare) = share.checked_sub(tokens(note.len() + 1)).filter(|spare| *spare > 0)
+            else {
+                return false;
+            };
+            let kept = text::head(&result.text, spare * BYTES_PER_TOKEN);
+            result.text = format!(
+                "{kept}\n{}",
+                wording::compacted(result.text.len() - kept.len(), &result.hide_id)
+            )
+            .into();
+        }
+        allowance -= tokens(result.text.len());
+    }
+    true
+}
+
+/// Flattens the blocks. Neighbouring user messages merge, since some servers insist that roles alternate.
+fn messages(mut blocks: Vec<Block>) -> Vec<Message> {
+    blocks.dedup_by(|one, other| matches!((one, other), (Block::Snipped, Block::Snipped)));
+    let mut messages = Vec::new();
+    for block in blocks {
+        let text = match block {
+            Block::User { text, .. } => text,
+            Block::Snipped => wording::SNIPPED.into(),
+            Block::Exchange { reply, results } => {
+                messages.push(Message::Assistant(reply));
+                let message = |result: CallResult| Message::Tool {
+                    call_id: result.call_id,
+                    text: result.text,
+                    failed: result.failed,
+                };
+                messages.extend(results.into_iter().map(message));
+                continue;
+            }
+        };
+        match messages.last_mut() {
+            Some(Message::User(earlier)) => *earlier = format!("{earlier}\n\n{text}").into(),
+            _ => messages.push(Message::User(text)),
+        }
+    }
+    messages
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,128 @@
+//! Messages as the loop and every provider share them.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::json::{Object, is_default};
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Message {
+    User(Arc<str>),
+    Assistant(Arc<Reply>),
+    Tool { call_id: String, text: Arc<str>, failed: bool },
+}
+
+/// A model's reply. Part of the store's format.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reply {
+    pub text: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub calls: Vec<Call>,
+    pub finish: Finish,
+    #[serde(skip_serializing_if = "is_default")]
+    pub reasoning: String,
+    /// Fields that go back unchanged, and only to the provider that made them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub echo: Object,
+    pub provider: String,
+    pub model: String,
+    pub usage: Usage,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Call {
+    /// Pairs the call with its result on the wire. It is unique in the transcript, and is no key.
+    pub id: String,
+    pub name: String,
+    /// As the model wrote them, which may not be JSON.
+    pub arguments: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub echo: Object,
+}
+
+impl Call {
+    /// Blank arguments mean none. Broken ones are never repaired.
+    pub fn parsed_arguments(&self) -> Result<Object, String> {
+        if self.arguments.trim().is_empty() {
+            return Ok(Object::new());
+        }
+        serde_json::from_str(&self.arguments).map_err(|error| {
+            if error.is_data() {
+                "they must be a JSON object".into()
+            } else {
+                format!("they are not JSON ({error})")
+            }
+        })
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Finish {
+    /// The model ended the reply itself, with or without calls.
+    #[default]
+    Stop,
+    Length,
+    Refused,
+    Error,
+    Other(String),
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    /// Cached tokens included.
+    pub input_tokens: u64,
+    /// Reasoning tokens included.
+    pub output_tokens: u64,
+    pub cached_tokens: u64,
+    pub reasoning_tokens: u64,
+    pub cost_usd: f64,
+    /// The server gave no counts for at least one reply.
+    pub estimated: bool,
+}
+
+impl Usage {
+    pub fn add(&mut self, other: &Self) {
+        self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
+        self.cached_tokens = self.cached_tokens.saturating_add(other.cached_tokens);
+        self.reasoning_tokens = self.reasoning_tokens.saturating_add(other.reasoning_tokens);
+        self.cost_usd += other.cost_usd;
+        self.estimated |= other.estimated;
+    }
+
+    pub fn tokens(&self) -> u64 {
+        self.input_tokens.saturating_add(self.output_tokens)
+    }
+}
+
+/// English prose has about four bytes to a token; code, JSON and CJK have about three.
+pub const BYTES_PER_TOKEN: usize = 3;
+
+/// An estimate for one message, with its framing.
+pub fn tokens(bytes: usize) -> usize {
+    4 + bytes.div_ceil(BYTES_PER_TOKEN)
+}
+
+impl Reply {
+    pub fn tokens(&self) -> usize {
+        let calls = self
+            .calls
+            .iter()
+            .map(|call| tokens(call.id.len() + call.name.len() + call.arguments.len()));
+        tokens(self.text.len() + self.reasoning.len()) + calls.sum::<usize>()
+    }
+}
+
+impl Message {
+    pub fn tokens(&self) -> usize {
+        match self {
+            Self::User(text) | Self::Tool { text, .. } => tokens(text.len()),
+            Self::Assistant(reply) => reply.tokens(),
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! The agent loop, as a state machine with no I/O, clock or randomness.
+//!
+//! A run is its journal of [`Event`]s, and its [`State`] is a fold over them. [`next`] says what to
+//! do from any state; the worker does it and reports back with more events. Recovery is the same
+//! loop, started from a state read off the disk.
+
+mod apply;
+mod cache;
+mod calls;
+mod event;
+mod govern;
+mod message;
+mod names;
+pub mod paging;
+mod record;
+mod reply;
+mod request;
+mod state;
+mod step;
+#[cfg(test)]
+mod tests;
+mod turn;
+mod wording;
+
+pub use self::cache::cache_key;
+pub use self::calls::{Dispatch, Outcome, Work, call_id, tool_returned};
+pub use self::event::*;
+pub use self::message::*;
+pub use self::names::*;
+pub use self::record::{DeliveryState, Record};
+pub use self::reply::{goal_checked, model_replied, overflowed};
+pub use self::request::{Request, ToolSpec, request};
+pub use self::state::{State, Suspicion};
+pub use self::step::{Read, Step, next};

@@ -1,0 +1,150 @@
+//! The run record: what the API, the command line and hooks are shown of a run.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::calls::call_id;
+use super::message::Usage;
+use super::names::{Checkpoint, Reason, RunId, Status, ToolOutcome};
+use super::state::{Cache, Entry, Phase, State, ToolEvent};
+use crate::clock;
+use crate::json::Object;
+
+#[derive(Serialize)]
+pub struct Record {
+    pub run_id: RunId,
+    queue: String,
+    item_id: String,
+    item_ids: Vec<String>,
+    correlation_id: String,
+    conversation_id: Option<String>,
+    hide_id: Option<String>,
+    payload: Object,
+    pub status: Status,
+    checkpoint: Checkpoint,
+    stop_reason: Option<Reason>,
+    pub reason: Option<Reason>,
+    pub detail: Option<String>,
+    attempts: u32,
+    pub output: Option<Arc<str>>,
+    output_hide_id: Option<String>,
+    /// The model's last words, whether or not the run succeeded.
+    final_text: Option<String>,
+    usage: Usage,
+    model_calls: u32,
+    tools_used: Vec<String>,
+    tool_events: Vec<ToolEvent>,
+    pending_calls: Vec<PendingCall>,
+    had_injections: bool,
+    cached: bool,
+    pub deliveries: Vec<DeliveryRecord>,
+    admitted_at: jiff::Timestamp,
+    updated_at: jiff::Timestamp,
+}
+
+#[derive(Serialize)]
+struct PendingCall {
+    call_id: String,
+    tool: String,
+    arguments: Value,
+    state: &'static str,
+}
+
+#[derive(Serialize)]
+pub struct DeliveryRecord {
+    name: String,
+    pub id: String,
+    pub state: DeliveryState,
+    pub error: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DeliveryState {
+    Pending,
+    Delivered,
+    Failed,
+}
+
+impl Record {
+    /// Every delivery starts as pending; only the outbox knows better.
+    pub fn of(state: &State) -> Self {
+        let mut tools_used: Vec<String> = Vec::new();
+        for event in state.tool_events.iter().filter(|event| event.outcome == ToolOutcome::Ok) {
+            if !tools_used.contains(&event.tool) {
+                tools_used.push(event.tool.clone());
+            }
+        }
+        let failure = state.failure.as_ref();
+        let pending = |delivery: &super::Delivery| DeliveryRecord {
+            name: delivery.name.clone(),
+            id: delivery.id.clone(),
+            state: DeliveryState::Pending,
+            error: None,
+        };
+        Self {
+            run_id: state.id,
+            queue: state.queue.clone(),
+            item_id: state.item.id.clone(),
+            item_ids: state.items().map(|item| item.id.clone()).collect(),
+            correlation_id: state.item.correlation_id.clone(),
+            conversation_id: state.item.conversation_id.clone(),
+            hide_id: state.item.hide_id.clone(),
+            payload: state.item.payload.clone(),
+            status: state.status,
+            checkpoint: state.checkpoint,
+            stop_reason: state.stop_reason,
+            reason: failure.map(|failure| failure.reason),
+            detail: failure.map(|failure| failure.detail.clone()),
+            attempts: state.attempts,
+            output: state.artifact.as_ref().map(|artifact| artifact.text.clone()),
+            output_hide_id: state.artifact.as_ref().map(|artifact| artifact.hide_id.clone()),
+            final_text: final_text(state),
+            usage: state.usage,
+            model_calls: state.model_calls,
+            tools_used,
+            tool_events: state.tool_events.clone(),
+            pending_calls: pending_calls(state),
+            had_injections: state.injected > 0,
+            cached: state.cache == Cache::Hit,
+            deliveries: state.deliveries.iter().map(pending).collect(),
+            admitted_at: clock::timestamp(state.admitted_at),
+            updated_at: clock::timestamp(state.updated_at),
+        }
+    }
+}
+
+fn final_text(state: &State) -> Option<String> {
+    let last_said = || {
+        state.transcript.iter().rev().find_map(|entry| match entry {
+            Entry::Assistant(reply) if !reply.text.is_empty() => Some(reply.text.clone()),
+            _ => None,
+        })
+    };
+    let artifact = state.artifact.as_ref().map(|artifact| artifact.text.to_string());
+    artifact.or_else(|| state.rejected_text.clone()).or_else(last_said)
+}
+
+fn pending_calls(state: &State) -> Vec<PendingCall> {
+    let Some(batch) = &state.batch else { return Vec::new() };
+    let calls = batch.reply.calls.iter().zip(&batch.calls).enumerate();
+    calls
+        .filter_map(|(index, (call, progress))| {
+            Some(PendingCall {
+                state: match progress.phase {
+                    Phase::Fresh => "not_started",
+                    Phase::InFlight => "in_flight",
+                    Phase::Unknown(_) => "unknown",
+                    Phase::Done(..) => return None,
+                },
+                call_id: call_id(state, index),
+                tool: call.name.clone(),
+                arguments: call
+                    .parsed_arguments()
+                    .map_or_else(|_| call.arguments.clone().into(), Value::Object),
+            })
+        })
+        .collect()
+}

@@ -1,0 +1,184 @@
+//! What a model's reply means for the run.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::calls::call_id_in_round;
+use super::event::{Event, Flaw, Room};
+use super::message::{Finish, Reply};
+use super::names::Reason;
+use super::request::{self, Request};
+use super::state::{State, Turn};
+use super::turn::{BLANKS_BEFORE_FINALIZING, Spec};
+use super::wording;
+use crate::config::{Plan, Schema};
+use crate::{digest, text};
+
+const CONTINUATIONS: u32 = 3;
+const OUTPUT_CORRECTIONS: u32 = 2;
+const OVERFLOWS: u32 = 6;
+const CALLS_PER_REPLY: usize = 1024;
+const SMALLEST_INPUT_TOKENS: u32 = 512;
+
+/// Records a reply. Calls run only when the model ended the reply itself.
+pub fn model_replied(state: &State, request: &Request, mut reply: Reply) -> Event {
+    reply.calls.retain(|call| !call.name.is_empty());
+    if reply.usage.tokens() == 0 {
+        reply.usage = request.estimate_usage(&reply);
+    }
+    let runs_calls = reply.finish == Finish::Stop
+        && (1..=CALLS_PER_REPLY).contains(&reply.calls.len())
+        && !request.is_final;
+    if !runs_calls {
+        return Event::ModelReplied { reply: Arc::new(reply) };
+    }
+    let mut ids = HashSet::new();
+    for (index, call) in reply.calls.iter_mut().enumerate() {
+        if call.id.is_empty() || state.wire_ids.contains(&call.id) || !ids.insert(call.id.clone()) {
+            // Nine letters and digits is the one form that every server takes.
+            call.id = digest::of(call_id_in_round(state.id, state.round + 1, index).as_bytes())
+                [..9]
+                .to_owned();
+        }
+    }
+    Event::AwaitingTools { reply: Arc::new(reply) }
+}
+
+/// Settles a reply that runs no calls.
+pub(super) fn judge(plan: &Plan, state: &State, turn: &Turn, reply: &Reply) -> Event {
+    let spec = Spec::of(plan, state, turn.index);
+    let has_calls = !reply.calls.is_empty() && spec.finalization(turn).is_none();
+    match &reply.finish {
+        Finish::Refused => Event::failed(
+            Reason::Refused,
+            "the model refused, or a content filter stopped its reply",
+        ),
+        Finish::Error => Event::failed(Reason::Error, "the model's reply ended in an error"),
+        Finish::Length => judge_cut(plan, state, turn, reply, has_calls),
+        Finish::Other(reason) if has_calls => Event::failed(
+            Reason::Error,
+            format!(
+                "the model asked for tools under the finish reason `{}`",
+                text::head(reason, 40)
+            ),
+        ),
+        Finish::Stop if has_calls => Event::failed(
+            Reason::Error,
+            format!("the model asked for more than {CALLS_PER_REPLY} calls at once"),
+        ),
+        Finish::Stop | Finish::Other(_) => {
+            judge_text(plan, &spec, turn, &(turn.fragments.clone() + &reply.text))
+        }
+    }
+}
+
+fn judge_cut(plan: &Plan, state: &State, turn: &Turn, reply: &Reply, has_calls: bool) -> Event {
+    let truncated =
+        |what: &str| Event::failed(Reason::Truncated, format!("{what}; raise max_output_tokens"));
+    if !has_calls && reply.text.trim().is_empty() {
+        let usual = request::output_tokens(plan, state);
+        let can_grow = request::request(plan, state)
+            .is_ok_and(|sent| request::doubled(plan, state, sent.input_tokens) > usual);
+        return match can_grow && !turn.tries.doubled_tokens {
+            true => Event::ReplyDiscarded { flaw: Flaw::NoRoom },
+            false => truncated("the reply reached the token limit before it had any content"),
+        };
+    }
+    match (turn.tries.continuations < CONTINUATIONS, has_calls) {
+        (false, _) => {
+            truncated(&format!("the reply was still cut off after {CONTINUATIONS} continuations"))
+        }
+        (true, true) => returned(Flaw::CutCall, wording::CUT_CALL.to_owned()),
+        (true, false) => returned(Flaw::CutText, wording::continue_after(&reply.text)),
+    }
+}
+
+fn judge_text(plan: &Plan, spec: &Spec, turn: &Turn, answer: &str) -> Event {
+    let (required, out_of_rounds) = (spec.required(turn), spec.is_out_of_rounds(turn));
+    if !required.is_empty() {
+        return returned(Flaw::RequiredTool, wording::required_tool(&required));
+    }
+    if answer.trim().is_empty() {
+        return match turn.tries.blanks {
+            _ if out_of_rounds => Event::failed(
+                Reason::MaxIterations,
+                "the rounds ran out, and the model gave no closing answer",
+            ),
+            BLANKS_BEFORE_FINALIZING.. => Event::failed(
+                Reason::EmptyFinalResponse,
+                "the model's reply was empty three times in a row",
+            ),
+            _ => Event::ReplyDiscarded { flaw: Flaw::Blank },
+        };
+    }
+    match plan
+        .agent
+        .output_schema
+        .as_ref()
+        .filter(|_| spec.is_last())
+        .map(|schema| check_json(schema, answer))
+    {
+        Some(Err(violations)) if turn.tries.invalid_outputs < OUTPUT_CORRECTIONS => {
+            returned(Flaw::InvalidOutput, wording::invalid_output(&violations))
+        }
+        Some(Err(violations)) => Event::failed(
+            Reason::InvalidOutput,
+            format!("the answer does not fit output_schema: {violations}"),
+        ),
+        Some(Ok(())) | None => Event::TurnClosed { out_of_rounds },
+    }
+}
+
+fn returned(flaw: Flaw, message: String) -> Event {
+    Event::ReplyReturned { flaw, message: message.into() }
+}
+
+/// Models often wrap JSON in a Markdown code fence.
+pub(super) fn without_fence(answer: &str) -> &str {
+    let fenced = answer.trim().strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
+    fenced.map_or(answer, |inside| inside.strip_prefix("json").unwrap_or(inside)).trim()
+}
+
+pub(super) fn check_json(schema: &Schema, answer: &str) -> Result<(), String> {
+    let value = serde_json::from_str(without_fence(answer))
+        .map_err(|error| format!("it is not JSON ({error})"))?;
+    schema.check(&value)
+}
+
+/// `verdict` holds what is still missing, if anything.
+pub fn goal_checked(plan: &Plan, verdict: Result<(), String>) -> Event {
+    let Err(missing) = verdict else { return Event::GoalMet };
+    let message = plan
+        .agent
+        .goal
+        .as_ref()
+        .and_then(|goal| goal.message.as_deref())
+        .unwrap_or(wording::GOAL_OPEN);
+    Event::GoalOpen {
+        message: format!("{message}\n{}", text::head(missing.trim(), 4096)).trim_end().into(),
+    }
+}
+
+/// The server refused `request` as too long, and may have said what its `window` is.
+pub fn overflowed(plan: &Plan, state: &State, request: &Request, window: Option<u32>) -> Event {
+    if state.overflows >= OVERFLOWS {
+        let detail = format!(
+            "the server still reports a context overflow after {OVERFLOWS} smaller requests"
+        );
+        return Event::failed(Reason::TooLarge, detail);
+    }
+    let (room, sent) = (request::room(plan, state), request.input_tokens as u32);
+    let shrunk = |tokens: u32| (u64::from(tokens) * 7 / 10) as u32;
+    Event::ContextOverflowed(
+        match window.filter(|window| *window < sent.saturating_add(request.max_tokens)) {
+            Some(window) if window < room.window => Room { window, input: room.input },
+            // Our estimate of the input is too low, or the reply's allowance is what does not fit.
+            _ => Room {
+                window: shrunk(sent.saturating_add(request.max_tokens))
+                    .max(2 * SMALLEST_INPUT_TOKENS)
+                    .min(room.window),
+                input: shrunk(sent).max(SMALLEST_INPUT_TOKENS).min(room.input),
+            },
+        },
+    )
+}

@@ -1,0 +1,147 @@
+//! The input of the next model call.
+
+use std::sync::Arc;
+
+use super::event::Room;
+use super::govern::{self, View};
+use super::message::{Message, Reply, Usage, tokens};
+use super::paging;
+use super::state::{Entry, Origin, State, Turn};
+use super::turn::Spec;
+use crate::config::{Model, Plan, Schema};
+
+#[derive(Debug)]
+pub struct Request {
+    pub model: Model,
+    pub system: Arc<str>,
+    pub messages: Vec<Message>,
+    pub tools: Vec<ToolSpec>,
+    /// The reply must call one of these, if there are any.
+    pub required_tools: Vec<String>,
+    pub max_tokens: u32,
+    /// Our estimate.
+    pub input_tokens: usize,
+    /// The reply is taken as text, and any calls in it are ignored.
+    pub is_final: bool,
+    /// Why the view was only repaired, not fitted to the window.
+    pub governance_failure: Option<String>,
+}
+
+#[derive(Debug, Clone)]
+pub struct ToolSpec {
+    pub name: String,
+    pub description: String,
+    pub parameters: Schema,
+}
+
+impl ToolSpec {
+    pub(super) fn of(plan: &Plan, state: &State, name: &str) -> Option<Self> {
+        let tool = plan.agent.tools.get(name)?;
+        let described = state.described.as_ref().and_then(|all| all.get(name));
+        let open_object =
+            || Schema::unchecked(serde_json::json!({"type": "object", "properties": {}}));
+        Some(Self {
+            name: name.to_owned(),
+            description: tool
+                .description
+                .as_ref()
+                .or(described.map(|tool| &tool.description))
+                .cloned()
+                .unwrap_or_default(),
+            parameters: tool
+                .parameters
+                .as_ref()
+                .or(described.map(|tool| &tool.parameters))
+                .map_or_else(open_object, Schema::clone),
+        })
+    }
+
+    pub(super) fn tokens(&self) -> usize {
+        const ENVELOPE_BYTES: usize = 70;
+        tokens(
+            ENVELOPE_BYTES
+                + self.name.len()
+                + self.description.len()
+                + self.parameters.json().to_string().len(),
+        )
+    }
+}
+
+impl Request {
+    pub(super) fn estimate_usage(&self, reply: &Reply) -> Usage {
+        Usage {
+            input_tokens: self.input_tokens as u64,
+            output_tokens: reply.tokens() as u64,
+            estimated: true,
+            ..reply.usage
+        }
+    }
+}
+
+/// The configured window, or less once a server has reported an overflow.
+pub(super) fn room(plan: &Plan, state: &State) -> Room {
+    let window = state.room.map_or(plan.agent.model.context_window, |room| room.window);
+    let input = window.saturating_sub(output_tokens(plan, state));
+    Room { window, input: state.room.map_or(input, |room| room.input.min(input)) }
+}
+
+pub(super) fn output_tokens(plan: &Plan, state: &State) -> u32 {
+    let configured = plan.agent.model.max_output_tokens;
+    state.room.map_or(configured, |room| configured.min(room.window / 4).max(1))
+}
+
+/// Twice the usual allowance, or as much as the window leaves.
+pub(super) fn doubled(plan: &Plan, state: &State, input_tokens: usize) -> u32 {
+    let usual = output_tokens(plan, state);
+    room(plan, state).window.saturating_sub(input_tokens as u32).clamp(usual, 2 * usual)
+}
+
+/// Fails when what must stay in view does not fit the window.
+pub fn request(plan: &Plan, state: &State) -> Result<Request, String> {
+    let before_any_turn = Turn::default();
+    let turn = state.turn.as_ref().unwrap_or(&before_any_turn);
+    let spec = Spec::of(plan, state, turn.index);
+    let finalization = spec.finalization(turn);
+    let offers_tools = finalization.is_none() && !spec.withholds_tools(turn);
+    let required = if offers_tools { spec.required(turn) } else { Vec::new() };
+
+    let closing = finalization.map(|text| Entry::User { text: text.into(), origin: Origin::Aside });
+    let history = if state.cleared { &[][..] } else { &state.history };
+    let entries: Vec<&Entry> = history.iter().chain(&state.transcript).chain(&closing).collect();
+    let fit = |tools: &[ToolSpec]| -> Result<(View, usize), String> {
+        let fixed = tokens(state.system.len()) + tools.iter().map(ToolSpec::tokens).sum::<usize>();
+        let budget = room(plan, state).input as usize;
+        // Notes on part of a page would count the whole page as read.
+        let view = govern::view(&entries, budget.saturating_sub(fixed), !turn.reading).map_err(|needed| {
+            format!(
+                "the prompts, tools, task and newest result need about {} tokens, but context_window less max_output_tokens leaves {budget}",
+                fixed + needed
+            )
+        })?;
+        let input_tokens = fixed + view.messages.iter().map(Message::tokens).sum::<usize>();
+        Ok((view, input_tokens))
+    };
+
+    let own = spec.tools().iter().filter(|_| offers_tools);
+    let mut tools: Vec<_> = own.filter_map(|name| ToolSpec::of(plan, state, name)).collect();
+    let (mut view, mut input_tokens) = fit(&tools)?;
+    let requires_paging = required.iter().any(|name| spec.paging_tools().contains(name));
+    if offers_tools && (state.has_paged_hide || view.is_shortened || requires_paging) {
+        tools.extend(paging::tool_specs(spec.paging_tools()));
+        (view, input_tokens) = fit(&tools)?;
+    }
+    Ok(Request {
+        model: plan.agent.model.clone(),
+        system: state.system.clone(),
+        messages: view.messages,
+        tools,
+        required_tools: required.into_iter().map(str::to_owned).collect(),
+        max_tokens: match turn.tries.doubled_tokens {
+            true => doubled(plan, state, input_tokens),
+            false => output_tokens(plan, state),
+        },
+        input_tokens,
+        is_final: finalization.is_some(),
+        governance_failure: view.failure,
+    })
+}

@@ -1,0 +1,298 @@
+//! What a journal adds up to. `apply.rs` has the fold.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::event::{Artifact, Delivery, Described, Earlier, Failure, Incoming, Room, Stamped};
+use super::message::{Reply, Usage};
+use super::names::{Checkpoint, Reason, RunId, Status, ToolOutcome};
+use super::paging::{Passage, Readable};
+use crate::clock::Millis;
+use crate::config::Effect;
+use crate::item::Item;
+use crate::json::Object;
+
+const CRASHES_BEFORE_ISOLATION: u32 = 2;
+const CRASHES_ALONE_BEFORE_GIVING_UP: u32 = 3;
+
+#[derive(Debug, Default)]
+pub struct State {
+    pub id: RunId,
+    /// How many events are folded in.
+    pub seq: u32,
+    /// How many times the run has been claimed.
+    pub claim: u32,
+    pub owner: String,
+    pub queue: String,
+    pub item: Item,
+    /// The digest of the definitions in use.
+    pub plan: String,
+    pub continues: Option<Earlier>,
+    pub status: Status,
+    pub checkpoint: Checkpoint,
+    pub admitted_at: Millis,
+    pub started_at: Option<Millis>,
+    pub updated_at: Millis,
+    pub wake_at: Option<Millis>,
+    pub attempts: u32,
+    pub deaths: u32,
+    pub model_calls: u32,
+    pub usage: Usage,
+    pub messages: Vec<Incoming>,
+    pub failure: Option<Failure>,
+    pub artifact: Option<Artifact>,
+    pub stop_reason: Option<Reason>,
+    pub deliveries: Vec<Delivery>,
+    pub(super) crashes: Crashes,
+    /// What counts against the timeout and the budget; a redrive resets both.
+    pub(super) worked: Millis,
+    pub(super) spent: Usage,
+    pub(super) ran_pre_run_hook: bool,
+    pub(super) described: Option<BTreeMap<String, Described>>,
+    pub(super) cache: Cache,
+    pub(super) input: Option<Passage>,
+    pub(super) system: Arc<str>,
+    pub(super) variables: Object,
+    /// Earlier runs of the conversation.
+    pub(super) history: Vec<Entry>,
+    pub(super) transcript: Vec<Entry>,
+    pub(super) cleared: bool,
+    /// How many of `messages` are in the transcript.
+    pub(super) injected: usize,
+    pub(super) readable: HashMap<String, Readable>,
+    pub(super) has_paged_hide: bool,
+    pub(super) wire_ids: HashSet<String>,
+    pub(super) replies: u32,
+    /// The last reply's text, if that reply failed the run.
+    pub(super) rejected_text: Option<String>,
+    pub(super) overflows: u32,
+    pub(super) room: Option<Room>,
+    pub(super) turn: Option<Turn>,
+    pub(super) out_of_rounds: bool,
+    pub(super) goal_met: bool,
+    /// How many replies have had calls.
+    pub(super) round: u32,
+    pub(super) batch: Option<Batch>,
+    /// By tool and arguments, for calls that may change things.
+    pub(super) past_calls: HashMap<String, PastCall>,
+    pub(super) tool_events: Vec<ToolEvent>,
+}
+
+/// The transcript, from which each request's view is made.
+#[derive(Debug, Clone)]
+pub(super) enum Entry {
+    User { text: Arc<str>, origin: Origin },
+    Assistant(Arc<Reply>),
+    Result(CallResult),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Origin {
+    Task,
+    Injected,
+    /// Our own words, or those of an earlier run.
+    Aside,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct CallResult {
+    pub call_id: String,
+    pub text: Arc<str>,
+    pub failed: bool,
+    /// The `hide_id` under which the model can read it again.
+    pub hide_id: String,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub(super) enum Cache {
+    #[default]
+    Unasked,
+    Missed(String),
+    Hit,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Turn {
+    pub index: usize,
+    pub reading: bool,
+    /// Positions in the transcript.
+    pub start: usize,
+    pub prompt: usize,
+    pub stale_prompts: bool,
+    pub rounds: u32,
+    pub tools_called: HashSet<String>,
+    pub saw_page: bool,
+    pub page_awaits_text: bool,
+    /// A reply that has yet to be judged.
+    pub reply: Option<Arc<Reply>>,
+    pub tries: Tries,
+    /// The start of an answer that the token limit cut.
+    pub fragments: String,
+    /// Set when the turn is closed.
+    pub answer: Option<Arc<str>>,
+}
+
+/// Poor replies have bounds of their own, and use no rounds.
+#[derive(Debug, Default)]
+pub(super) struct Tries {
+    pub blanks: u32,
+    pub continuations: u32,
+    pub invalid_outputs: u32,
+    pub doubled_tokens: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Batch {
+    pub reply: Arc<Reply>,
+    pub calls: Vec<CallState>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct CallState {
+    pub phase: Phase,
+    /// As it was when the call was dispatched, whatever today's definition says.
+    pub effect: Option<Effect>,
+    pub unanswered: u32,
+    pub needs_person: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(super) enum Phase {
+    #[default]
+    Fresh,
+    InFlight,
+    Unknown(String),
+    Done(ToolOutcome, CallResult),
+}
+
+#[derive(Debug, Default)]
+pub(super) struct PastCall {
+    pub successes: u32,
+    pub result: Passage,
+    pub unknown: bool,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub(super) struct ToolEvent {
+    pub call_id: String,
+    pub tool: String,
+    pub outcome: ToolOutcome,
+}
+
+/// Crashes since the run last made progress.
+#[derive(Debug, Default, Clone, Copy)]
+pub(super) struct Crashes {
+    pub all: u32,
+    pub alone: u32,
+    pub is_alone: bool,
+}
+
+/// Whether the run itself may be what kills the daemon.
+#[derive(Debug, PartialEq)]
+pub enum Suspicion {
+    None,
+    RunAlone,
+    CrashLoop,
+}
+
+impl State {
+    pub fn new(id: RunId) -> Self {
+        Self { id, ..Self::default() }
+    }
+
+    pub fn fold<'a>(id: RunId, journal: impl IntoIterator<Item = &'a Stamped>) -> Self {
+        let mut state = Self::new(id);
+        journal.into_iter().for_each(|event| state.apply(event));
+        state
+    }
+
+    /// Asked before claiming the run: if it is still `running`, its last worker crashed.
+    pub fn suspicion(&self) -> Suspicion {
+        match self.crashes_so_far() {
+            Crashes { alone: CRASHES_ALONE_BEFORE_GIVING_UP.., .. } => Suspicion::CrashLoop,
+            Crashes { all: CRASHES_BEFORE_ISOLATION.., .. } => Suspicion::RunAlone,
+            _ => Suspicion::None,
+        }
+    }
+
+    pub(super) fn crashes_so_far(&self) -> Crashes {
+        let Crashes { all, alone, is_alone } = self.crashes;
+        let crashed = self.status == Status::Running;
+        Crashes {
+            all: all + u32::from(crashed),
+            alone: alone + u32::from(crashed && is_alone),
+            is_alone,
+        }
+    }
+
+    pub fn is_alone(&self) -> bool {
+        self.crashes.is_alone
+    }
+
+    /// It was dead on arrival, so only admitting its message again can revive it.
+    pub fn was_refused(&self) -> bool {
+        self.status == Status::Dead && self.started_at.is_none()
+    }
+
+    /// The run before this one in its conversation, unless a turn has cleared that away.
+    pub fn earlier_in_view(&self) -> Option<Earlier> {
+        self.continues.filter(|_| !self.cleared)
+    }
+
+    /// The run's own item, and those that joined it.
+    pub fn items(&self) -> impl Iterator<Item = &Item> {
+        std::iter::once(&self.item)
+            .chain(self.messages.iter().filter_map(|message| message.item.as_ref()))
+    }
+
+    /// The key under which this run's answer may be cached.
+    pub fn cacheable_as(&self) -> Option<&str> {
+        match &self.cache {
+            Cache::Missed(key)
+                if self.messages.is_empty() && !self.out_of_rounds && self.deaths == 0 =>
+            {
+                Some(key)
+            }
+            _ => None,
+        }
+    }
+
+    /// The position of the call that a parked run waits on.
+    pub fn parked_call(&self) -> Option<usize> {
+        let batch = self.batch.as_ref().filter(|_| self.status == Status::Parked)?;
+        batch.calls.iter().position(|call| matches!(call.phase, Phase::Unknown(_)))
+    }
+
+    /// Puts an earlier run's transcript ahead of the history so far, and returns its size in tokens.
+    pub fn remember(&mut self, mut earlier: State) -> usize {
+        let unfinished_batch = earlier.batch.iter().flat_map(|batch| &batch.calls);
+        earlier
+            .transcript
+            .extend(unfinished_batch.filter_map(CallState::result).map(Entry::Result));
+        let aside = |entry| match entry {
+            Entry::User { text, .. } => Entry::User { text, origin: Origin::Aside },
+            other => other,
+        };
+        let tokens = earlier.transcript.iter().map(Entry::tokens).sum();
+        self.history.splice(..0, earlier.transcript.into_iter().map(aside));
+        self.wire_ids.extend(earlier.wire_ids);
+        self.has_paged_hide |= earlier.has_paged_hide;
+        for (id, readable) in earlier.readable {
+            self.readable.entry(id).or_insert(readable);
+        }
+        tokens
+    }
+}
+
+impl Entry {
+    pub fn tokens(&self) -> usize {
+        match self {
+            Self::User { text, .. } | Self::Result(CallResult { text, .. }) => {
+                super::tokens(text.len())
+            }
+            Self::Assistant(reply) => reply.tokens(),
+        }
+    }
+}

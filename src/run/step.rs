@@ -1,0 +1,215 @@
+//! What a run does next.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::calls::{self, Dispatch};
+use super::event::{Event, Failure};
+use super::names::{Reason, Status};
+use super::paging::{self, Sizes};
+use super::reply;
+use super::request::{Request, request};
+use super::state::{Cache, State, Turn};
+use super::turn::Spec;
+use crate::clock::{self, Millis};
+use crate::config::{Action, Command, GoalTest, Hook, Plan};
+
+#[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "a step is acted on at once, and never stored")]
+pub enum Step<'a> {
+    /// A decision that needs no I/O.
+    Record(Event),
+    RunHook(&'a Command),
+    DescribeTools,
+    Read(Read),
+    LookUpCache {
+        last_turn: usize,
+    },
+    CallModel(Box<Request>),
+    /// Calls that may run together.
+    Dispatch(Vec<Dispatch<'a>>),
+    CheckGoal {
+        command: &'a Command,
+        answer: Arc<str>,
+    },
+    Retry,
+    Complete {
+        answer: Arc<str>,
+        stop_reason: Reason,
+    },
+    DeadLetter(Failure),
+    /// The run has ended, or waits for a timer or a person.
+    Rest,
+}
+
+/// Fetch a hide's text, or its first page, and record it with `event`.
+#[derive(Debug)]
+pub struct Read {
+    pub hide_id: String,
+    pub sizes: Sizes,
+    pub event: fn(paging::Passage) -> Event,
+}
+
+pub fn next<'a>(plan: &'a Plan, state: &State, now: Millis) -> Step<'a> {
+    if state.status != Status::Running {
+        return Step::Rest;
+    }
+    if let Some(failure) = &state.failure {
+        let retries = failure.reason.is_retried() && state.attempts < plan.max_attempts;
+        return if retries { Step::Retry } else { Step::DeadLetter(failure.clone()) };
+    }
+    if let Some(step) = prepare(plan, state) {
+        return step;
+    }
+    let Some(turn) = &state.turn else { return Step::Record(Spec::of(plan, state, 0).open(false)) };
+    let spec = Spec::of(plan, state, turn.index);
+    if turn.stale_prompts {
+        return Step::Record(spec.open(true));
+    }
+    if let Some(batch) = &state.batch {
+        return calls::next(plan, state, turn, batch, now);
+    }
+    match (&turn.reply, &turn.answer) {
+        (Some(pending), _) => Step::Record(reply::judge(plan, state, turn, pending)),
+        (None, Some(_)) if !spec.is_last() => {
+            Step::Record(Spec::of(plan, state, turn.index + 1).open(false))
+        }
+        (None, Some(answer)) => inject(plan, state).unwrap_or_else(|| finish(plan, state, answer)),
+        (None, None) => ask(plan, state, turn, now),
+    }
+}
+
+/// What must be done before the first turn.
+fn prepare<'a>(plan: &'a Plan, state: &State) -> Option<Step<'a>> {
+    let agent = &plan.agent;
+    if let Some(hook) = agent.hooks.get(&Hook::PreRun).filter(|_| !state.ran_pre_run_hook) {
+        return Some(Step::RunHook(hook));
+    }
+    if state.described.is_none()
+        && agent.tools.values().any(|tool| matches!(tool.action, Action::Mcp(_)))
+    {
+        return Some(Step::DescribeTools);
+    }
+    match &state.item.hide_id {
+        Some(hide_id) if state.input.is_none() => Some(Step::Read(Read {
+            hide_id: hide_id.clone(),
+            sizes: paging::input_sizes(plan, state),
+            event: Event::InputRead,
+        })),
+        None if agent.turns.is_empty() => {
+            let detail = format!(
+                "the item has no `hide` or `hide_id`, and the agent {} has no turns",
+                agent.name
+            );
+            Some(Step::Record(Event::failed(Reason::HideUnresolved, detail)))
+        }
+        _ => None,
+    }
+}
+
+fn inject<'a>(plan: &Plan, state: &State) -> Option<Step<'a>> {
+    let hide_id = state.messages.get(state.injected)?.hide_id.clone();
+    Some(Step::Read(Read {
+        hide_id,
+        sizes: paging::sizes(plan, state),
+        event: Event::MessageInjected,
+    }))
+}
+
+fn ask<'a>(plan: &'a Plan, state: &State, turn: &Turn, now: Millis) -> Step<'a> {
+    let spec = Spec::of(plan, state, turn.index);
+    // A message would be dropped with a reading turn's page, or would split an answer being continued.
+    if !turn.reading
+        && turn.fragments.is_empty()
+        && let Some(step) = inject(plan, state)
+    {
+        return step;
+    }
+    let stands_alone =
+        state.item.conversation_id.is_none() && state.messages.is_empty() && state.replies == 0;
+    if plan.agent.cache_ttl.is_some() && state.cache == Cache::Unasked && stands_alone {
+        return Step::LookUpCache { last_turn: spec.last_index() };
+    }
+    if let Some(failure) = past_rounds(plan, &spec, turn).or_else(|| past_limits(plan, state, now))
+    {
+        return Step::Record(failure);
+    }
+    match request(plan, state) {
+        Ok(request) => Step::CallModel(Box::new(request)),
+        Err(cause) => Step::Record(Event::failed(Reason::TooLarge, cause)),
+    }
+}
+
+fn past_rounds(plan: &Plan, spec: &Spec, turn: &Turn) -> Option<Event> {
+    if !spec.is_out_of_rounds(turn) {
+        return None;
+    }
+    let (rounds, number) = (turn.rounds, turn.index + 1);
+    match spec.required(turn).join(" or ") {
+        required if turn.reading && !required.is_empty() => Some(Event::failed(
+            Reason::RequiredToolMissing,
+            format!("the model did not ask for page {number} of the input in {rounds} rounds"),
+        )),
+        required if !required.is_empty() => Some(Event::failed(
+            Reason::RequiredToolMissing,
+            format!("the model did not call {required} in the {rounds} rounds of turn {number}"),
+        )),
+        _ if plan.agent.on_max_rounds == crate::config::OnMaxRounds::Finalize => None,
+        _ => Some(Event::failed(
+            Reason::MaxIterations,
+            format!("turn {number} was not done after {rounds} rounds (tool_rounds)"),
+        )),
+    }
+}
+
+/// Checked before anything is spent: a model call or a tool call.
+pub(super) fn past_limits(plan: &Plan, state: &State, now: Millis) -> Option<Event> {
+    let (budget, spent) = (plan.agent.budget, state.spent);
+    if let Some(tokens) = budget.tokens.filter(|tokens| spent.tokens() >= *tokens) {
+        let detail = format!("the run has used {} tokens of a budget of {tokens}", spent.tokens());
+        return Some(Event::failed(Reason::BudgetExceeded, detail));
+    }
+    if let Some(usd) = budget.usd.filter(|usd| spent.cost_usd >= *usd) {
+        let detail = format!("the run has cost ${:.4} of a budget of ${usd}", spent.cost_usd);
+        return Some(Event::failed(Reason::BudgetExceeded, detail));
+    }
+    state.time_left(plan, now).is_zero().then(|| State::timed_out(plan))
+}
+
+fn finish<'a>(plan: &'a Plan, state: &State, answer: &Arc<str>) -> Step<'a> {
+    let agent = &plan.agent;
+    let answer = match agent.output_schema {
+        Some(_) => reply::without_fence(answer).into(),
+        None => answer.clone(),
+    };
+    match agent
+        .goal
+        .as_ref()
+        .filter(|_| !state.goal_met && !state.out_of_rounds)
+        .map(|goal| &goal.test)
+    {
+        Some(GoalTest::Command(command)) => Step::CheckGoal { command, answer },
+        Some(GoalTest::Schema(schema)) => {
+            Step::Record(reply::goal_checked(plan, reply::check_json(schema, &answer)))
+        }
+        None if state.out_of_rounds => {
+            Step::Complete { answer, stop_reason: Reason::MaxIterations }
+        }
+        None => Step::Complete { answer, stop_reason: Reason::Completed },
+    }
+}
+
+impl State {
+    /// Working time left to this attempt.
+    pub fn time_left(&self, plan: &Plan, now: Millis) -> Duration {
+        let worked = self.worked + now.saturating_sub(self.updated_at);
+        Duration::from_millis(clock::millis(plan.timeout).saturating_sub(worked))
+    }
+
+    pub fn timed_out(plan: &Plan) -> Event {
+        Event::failed(
+            Reason::Timeout,
+            format!("the run used up its working time of {:?}", plan.timeout),
+        )
+    }
+}

@@ -1,0 +1,165 @@
+//! What each turn is: its prompts, its tools, and what it must do before it may end.
+//!
+//! Reflection mode puts one reading turn per page ahead of the agent's own turns.
+
+use std::sync::Arc;
+
+use super::event::{Event, Opening};
+use super::names::Reason;
+use super::state::{State, Turn};
+use super::wording;
+use crate::clock;
+use crate::config::{self, OnMaxRounds, PAGING_TOOLS, Plan, Prompt, Scope};
+use crate::json::Object;
+
+/// After this many blank replies the model is asked for its answer, without tools.
+pub const BLANKS_BEFORE_FINALIZING: u32 = 2;
+
+pub struct Spec<'a> {
+    plan: &'a Plan,
+    state: &'a State,
+    index: usize,
+    reading_turns: usize,
+}
+
+impl<'a> Spec<'a> {
+    pub fn of(plan: &'a Plan, state: &'a State, index: usize) -> Self {
+        let paged = state.input.as_ref().and_then(|input| input.hide.as_ref());
+        let reading_turns =
+            paged.filter(|_| plan.agent.reflection).map_or(0, |hide| hide.pages as usize);
+        Self { plan, state, index, reading_turns }
+    }
+
+    pub fn last_index(&self) -> usize {
+        self.reading_turns + self.plan.agent.turns.len().max(1) - 1
+    }
+
+    pub fn is_last(&self) -> bool {
+        self.index >= self.last_index()
+    }
+
+    fn is_reading(&self) -> bool {
+        self.index < self.reading_turns
+    }
+
+    fn written(&self) -> Option<&'a config::Turn> {
+        self.plan.agent.turns.get(self.index.checked_sub(self.reading_turns)?)
+    }
+
+    fn scope(&self) -> &'a Scope {
+        self.written().and_then(|turn| turn.scope.as_ref()).unwrap_or(&self.plan.agent.scope)
+    }
+
+    /// The agent's own tools in this turn.
+    pub fn tools(&self) -> &'a [String] {
+        if self.is_reading() { &[] } else { &self.scope().tools }
+    }
+
+    pub fn paging_tools(&self) -> &'static [&'static str] {
+        if self.is_reading() { &PAGING_TOOLS[..1] } else { &PAGING_TOOLS }
+    }
+
+    /// Whether a switch leaves the next request without any tool. Reflection turns on all three,
+    /// except that an agent with tools of its own keeps them for its answer.
+    pub fn withholds_tools(&self, turn: &Turn) -> bool {
+        let mut switches = self.plan.agent.switches;
+        if self.is_reading() {
+            return self.index == 0 || turn.page_awaits_text;
+        }
+        switches.no_tools_for_last_turn |= self.reading_turns > 0 && self.tools().is_empty();
+        (switches.force_text_after_hide && turn.page_awaits_text)
+            || switches.withhold_tools(self.index - self.reading_turns, self.plan.agent.turns.len())
+    }
+
+    /// The tools of which one has yet to be called. Empty when text may end the turn.
+    pub fn required(&self, turn: &Turn) -> Vec<&'a str> {
+        if self.is_reading() {
+            return if self.index == 0 || turn.saw_page {
+                Vec::new()
+            } else {
+                self.paging_tools().to_vec()
+            };
+        }
+        let required = self.written().map_or(&[][..], |written| &written.require_tool);
+        if required.iter().any(|name| turn.tools_called.contains(name)) {
+            return Vec::new();
+        }
+        let is_in_scope =
+            |name: &&String| self.tools().contains(name) || PAGING_TOOLS.contains(&name.as_str());
+        required.iter().filter(is_in_scope).map(String::as_str).collect()
+    }
+
+    pub fn is_out_of_rounds(&self, turn: &Turn) -> bool {
+        // A reading turn takes two: the call for the page, and the notes.
+        turn.rounds >= self.plan.agent.tool_rounds.max(if self.is_reading() { 2 } else { 1 })
+    }
+
+    /// The closing request, when the next reply must be the turn's answer.
+    pub fn finalization(&self, turn: &Turn) -> Option<&'static str> {
+        if self.is_out_of_rounds(turn) && self.plan.agent.on_max_rounds == OnMaxRounds::Finalize {
+            return Some(wording::OUT_OF_ROUNDS);
+        }
+        (turn.tries.blanks >= BLANKS_BEFORE_FINALIZING).then_some(wording::ANSWER_NOW)
+    }
+
+    pub fn open(&self, again: bool) -> Event {
+        match self.prompts() {
+            Ok((system, prompt)) => Event::TurnOpened(Opening {
+                turn: self.index,
+                system: (system != *self.state.system).then(|| system.into()),
+                prompt: Arc::from(prompt),
+                clear: self.written().is_some_and(|turn| turn.clear),
+                reading: self.is_reading(),
+                again,
+            }),
+            Err(cause) => Event::failed(Reason::TemplateError, cause),
+        }
+    }
+
+    /// The system prompt and the turn's own.
+    pub fn prompts(&self) -> Result<(String, String), String> {
+        let (agent, variables) = (&self.plan.agent, variables(self.plan, self.state));
+        let render = |prompt: &Prompt, part: &str| {
+            prompt
+                .render(&variables)
+                .map_err(|cause| format!("in {part} of the agent {}, {cause}", agent.name))
+        };
+        let mut system = vec![render(&agent.system, "the system prompt")?];
+        let prompt =
+            match (self.written(), self.state.input.as_ref().and_then(|input| input.hide.as_ref()))
+            {
+                (Some(turn), _) => {
+                    render(&turn.prompt, &format!("turn {}", self.index - self.reading_turns + 1))?
+                }
+                (None, Some(hide)) if self.is_reading() => match self.index {
+                    0 => wording::READ_FIRST_PAGE.to_owned(),
+                    index => wording::read_next_page(index + 1, hide.pages, &hide.id),
+                },
+                (None, _) if self.reading_turns > 0 => wording::ANSWER_FROM_NOTES.to_owned(),
+                (None, _) => String::new(),
+            };
+        if self.is_reading() {
+            system.insert(0, wording::READING_NOTICE.to_owned());
+        } else {
+            for skill in &self.scope().prompts {
+                system.push(render(skill, "a skill's prompt")?);
+            }
+        }
+        if let Some(schema) = agent.output_schema.as_ref().filter(|_| self.is_last()) {
+            system.push(wording::output_contract(schema.json()));
+        }
+        system.retain(|part| !part.is_empty());
+        Ok((system.join("\n\n"), prompt))
+    }
+}
+
+/// Later sources win: `now`, the definitions, the payload, and what was extracted from results.
+pub fn variables(plan: &Plan, state: &State) -> Object {
+    let now = clock::timestamp(state.started_at.unwrap_or(state.admitted_at))
+        .strftime("%Y-%m-%d %H:%M:%S");
+    let mut variables = Object::from_iter([("now".to_owned(), now.to_string().into())]);
+    for source in [&plan.agent.variables, &state.item.payload, &state.variables] {
+        variables.extend(source.clone());
+    }
+    variables
+}

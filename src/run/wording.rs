@@ -1,0 +1,66 @@
+//! Everything that currier itself says to a model.
+
+use crate::text;
+
+pub const EMPTY_INPUT: &str = "(The input is empty.)";
+pub const EMPTY_RESULT: &str = "(The tool returned no output.)";
+pub const LOST_RESULT: &str =
+    "error: no result was recorded for this call, so its outcome is unknown.";
+pub const SNIPPED: &str = "[Earlier messages were left out to fit the context window.]";
+pub const ANSWER_NOW: &str = "Your last replies were empty. Give your final answer now, as text.";
+pub const OUT_OF_ROUNDS: &str = "You have no tool rounds left. Give your final answer now, and say plainly what is done and what is not.";
+pub const CUT_CALL: &str = "Your tool call was cut off by the token limit, and did not run. Send it again, shorter if you can.";
+pub const GOAL_OPEN: &str = "The goal is not met yet. Keep working on it.";
+pub const READING_NOTICE: &str = "The input is too long to show at once, so you will read it page by page. For now, only take notes; the task comes after the last page.";
+pub const READ_FIRST_PAGE: &str = "Write brief notes on this page, with every fact that the task needs. The page will then leave your view.";
+pub const ANSWER_FROM_NOTES: &str = "You have read every page. Now do the task, from your notes.";
+
+pub fn read_next_page(page: usize, pages: u64, hide_id: &str) -> String {
+    format!(
+        "Call hide_next with hide_id={hide_id} and current_page={} to get page {page} of {pages}. \
+         Then write brief notes on it, with every fact that the task needs.",
+        page - 1
+    )
+}
+
+pub fn notes_heading(page: usize) -> String {
+    format!("Your notes on page {page} of the input:")
+}
+
+pub fn continue_after(fragment: &str) -> String {
+    format!(
+        "Your reply was cut off by the token limit. Continue from exactly where it stopped, and repeat nothing. It ended: {}",
+        text::tail(fragment, 80)
+    )
+}
+
+pub fn required_tool(names: &[&str]) -> String {
+    format!("You cannot answer yet. First call one of these tools: {}.", names.join(", "))
+}
+
+pub fn invalid_output(violations: &str) -> String {
+    format!(
+        "Your answer does not fit the required JSON Schema: {violations}. Reply with the corrected JSON alone."
+    )
+}
+
+pub fn output_contract(schema: &serde_json::Value) -> String {
+    format!("Your final answer must be JSON alone, and fit this JSON Schema: {schema}")
+}
+
+pub fn unknown_outcome(cause: &str) -> String {
+    format!(
+        "error: the outcome of this call is unknown: {cause}. It may or may not have taken effect. \
+         Do not send it again. Check by other means if you can, and otherwise say that it is unknown."
+    )
+}
+
+pub fn replayed(result: &str) -> String {
+    format!("[Not run again: this is the result of an identical earlier call.]\n{result}")
+}
+
+pub fn compacted(bytes: usize, hide_id: &str) -> String {
+    format!(
+        "[{bytes} bytes left out to fit the context window. To read them, call hide_jump with hide_id={hide_id} and page=1.]"
+    )
+}

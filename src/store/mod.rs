@@ -1,0 +1,65 @@
+//! The store: a few atomic operations, with every rule kept above them.
+//!
+//! A write says what it expects to find, and is refused whole if that has changed. The caller then
+//! reads again and decides again, so the same rules serve any back end.
+
+mod model;
+mod redb;
+
+use std::ops::Range;
+
+use async_trait::async_trait;
+
+pub use self::model::*;
+pub use self::redb::{OpenError, Redb};
+use crate::run::{RunId, Stamped};
+
+/// Never an item's fault. A failed write may still have become durable.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("the store failed: {0}")]
+pub struct StoreError(pub String);
+
+pub type Result<T> = std::result::Result<T, StoreError>;
+
+/// Every write is on disk when it returns.
+#[async_trait]
+pub trait Store: Send + Sync {
+    /// Adds events to a run, with all that falls due together. `false` means that nothing was written.
+    async fn append(&self, append: Append) -> Result<bool>;
+    async fn run(&self, run: RunId) -> Result<Option<RunHead>>;
+    /// The events after the first `skip`.
+    async fn journal(&self, run: RunId, skip: u32) -> Result<Vec<Stamped>>;
+    async fn find_runs(&self, query: RunQuery) -> Result<RunPage>;
+    async fn item(&self, key: ItemKey) -> Result<Option<KnownItem>>;
+    /// The conversation's latest run.
+    async fn conversation(&self, queue: &str, id: &str) -> Result<Option<RunId>>;
+    /// The message that brought an item. Kept until its run completes.
+    async fn original(&self, run: RunId, item_id: &str) -> Result<Option<Original>>;
+
+    async fn put_plans(&self, by_digest: Vec<(String, Vec<u8>)>) -> Result<()>;
+    async fn plan(&self, digest: &str) -> Result<Option<Vec<u8>>>;
+
+    /// Writes whole chunks of a hide that is still arriving. They vanish unless `put_hide` follows.
+    async fn stage_hide(&self, blob: u128, offset: u64, bytes: Vec<u8>) -> Result<()>;
+    async fn discard_staged(&self, blob: u128) -> Result<()>;
+    /// Returns what the id now holds, which is the earlier hide if there was one.
+    async fn put_hide(&self, hide: NewHide) -> Result<HideInfo>;
+    async fn hide(&self, id: &str) -> Result<Option<HideInfo>>;
+    async fn read_hide(&self, hide: &HideInfo, range: Range<u64>) -> Result<Vec<u8>>;
+    async fn cached(&self, key: &str) -> Result<Option<Cached>>;
+
+    async fn outbox(&self) -> Result<Vec<Entry>>;
+    async fn outbox_entries(&self, ids: Vec<String>) -> Result<Vec<(Entry, Vec<u8>)>>;
+    /// Removes the delivered entries, and records the failed tries of the others.
+    async fn settle(&self, delivered: Vec<String>, failed: Vec<Entry>) -> Result<()>;
+
+    async fn enqueue(&self, queue: &str, messages: Vec<Queued>) -> Result<()>;
+    /// The oldest messages of an embedded queue, with their positions.
+    async fn peek(&self, queue: &str, most: usize) -> Result<Vec<(u64, Queued)>>;
+    async fn dequeue_through(&self, queue: &str, position: u64) -> Result<()>;
+
+    async fn census(&self) -> Result<Census>;
+    /// Returns once the store has shown that it still takes writes.
+    async fn ping(&self) -> Result<()>;
+    async fn close(&self) -> Result<()>;
+}

@@ -1,0 +1,234 @@
+//! What the store holds. The serializable types are part of its format.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::clock::{self, Millis};
+use crate::config::{Command, Hook};
+use crate::run::{Failure, Reason, RunId, Stamped, State, Status};
+use crate::{digest, hide};
+
+/// Just under a power of two, which is how redb sizes its pages.
+pub const CHUNK_BYTES: usize = 255 * 1024;
+
+/// The part of a run's state that can be read without its journal.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct RunHead {
+    pub id: RunId,
+    pub queue: String,
+    pub item_id: String,
+    pub status: Status,
+    pub seq: u32,
+    pub claim: u32,
+    pub owner: String,
+    pub admitted_at: Millis,
+    pub updated_at: Millis,
+    pub deaths: u32,
+    pub reason: Option<Reason>,
+    pub called_model: bool,
+}
+
+impl RunHead {
+    pub fn of(state: &State) -> Self {
+        Self {
+            id: state.id,
+            queue: state.queue.clone(),
+            item_id: state.item.id.clone(),
+            status: state.status,
+            seq: state.seq,
+            claim: state.claim,
+            owner: state.owner.clone(),
+            admitted_at: state.admitted_at,
+            updated_at: state.updated_at,
+            deaths: state.deaths,
+            reason: state.failure.as_ref().map(|failure| failure.reason),
+            called_model: state.model_calls > 0,
+        }
+    }
+}
+
+/// The claim and journal length that a writer last saw. All zero for a new run.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Fence {
+    pub claim: u32,
+    pub seq: u32,
+}
+
+pub enum Advance {
+    /// Moves the run to `head`, if it is still at `from`.
+    To { from: Fence, head: RunHead },
+    /// Adds the events at the end, if the run has not ended.
+    WhileUnfinished,
+}
+
+pub struct Append {
+    pub run: RunId,
+    pub advance: Advance,
+    pub events: Vec<Stamped>,
+    pub with: Attachments,
+}
+
+/// What commits together with a run's events.
+#[derive(Default, Clone)]
+pub struct Attachments {
+    pub item: Option<NewItem>,
+    pub conversation: Option<ConversationTurn>,
+    pub hides: Vec<NewHide>,
+    pub outbox: Vec<(Entry, Vec<u8>)>,
+    pub cached: Option<(String, Cached)>,
+}
+
+#[derive(Clone)]
+pub struct NewItem {
+    pub key: ItemKey,
+    pub known: KnownItem,
+    /// Otherwise the key must be free.
+    pub replaces: bool,
+    pub original: Option<Original>,
+}
+
+/// Makes the run its conversation's latest, if that is still `after`.
+#[derive(Clone)]
+pub struct ConversationTurn {
+    pub queue: String,
+    pub id: String,
+    pub after: Option<RunId>,
+}
+
+#[derive(Debug, Clone)]
+pub struct ItemKey {
+    pub queue: String,
+    pub id: String,
+    /// Empty for the item that owns the id. Others that share the id are told apart here.
+    pub variant: String,
+}
+
+/// Enough to tell a duplicate from a conflict.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct KnownItem {
+    pub run: RunId,
+    pub fingerprint: String,
+    pub hide_id: Option<String>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Original {
+    pub body: Vec<u8>,
+    /// In AMQP's own encoding; empty on an embedded queue.
+    pub properties: Vec<u8>,
+}
+
+/// Newest first.
+#[derive(Debug, Clone, Default)]
+pub struct RunQuery {
+    pub queue: Option<String>,
+    pub item_id: Option<String>,
+    pub status: Option<Status>,
+    pub before: Option<RunId>,
+    pub limit: usize,
+}
+
+/// May be short, or empty, and still have a `next`.
+#[derive(Default)]
+pub struct RunPage {
+    pub runs: Vec<RunHead>,
+    pub next: Option<RunId>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct HideInfo {
+    pub blob: u128,
+    pub size: u64,
+    pub digest: String,
+    pub kind: Option<String>,
+    /// The last time that anyone stored it.
+    pub stored_at: Millis,
+}
+
+#[derive(Clone)]
+pub struct NewHide {
+    pub id: String,
+    pub info: HideInfo,
+    /// The bytes after those that were staged.
+    pub tail: Vec<u8>,
+}
+
+impl NewHide {
+    pub fn of_text(text: String, kind: Option<String>) -> Self {
+        let digest = digest::of(text.as_bytes());
+        let blob = uuid::Uuid::now_v7().as_u128();
+        let id = hide::id_for(&digest);
+        Self {
+            id,
+            info: HideInfo { blob, size: text.len() as u64, digest, kind, stored_at: clock::now() },
+            tail: text.into_bytes(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Cached {
+    pub hide_id: String,
+    pub expires_at: Millis,
+}
+
+/// Something to deliver. Its bytes are stored beside it, and never change.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Entry {
+    pub id: String,
+    pub run: RunId,
+    /// The run's queue and item.
+    pub queue: String,
+    pub item_id: String,
+    pub target: Target,
+    pub bytes: usize,
+    pub created_at: Millis,
+    pub tries: u32,
+    pub first_failed_at: Option<Millis>,
+    pub last_error: Option<String>,
+    /// `None` once the route has been given up on.
+    pub due_at: Option<Millis>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Target {
+    Queue {
+        queue: String,
+        correlation_id: String,
+    },
+    DeadLetter {
+        failure: Failure,
+        death: u32,
+        #[serde(with = "hex")]
+        properties: Vec<u8>,
+    },
+    Hook {
+        hook: Hook,
+        command: Command,
+    },
+}
+
+/// A message on an embedded queue.
+#[derive(Debug, Clone)]
+pub struct Queued {
+    pub id: String,
+    pub body: Vec<u8>,
+}
+
+#[derive(Default)]
+pub struct Census {
+    pub runs: Vec<RunCount>,
+    /// Messages on each embedded queue.
+    pub backlog: BTreeMap<String, u64>,
+    pub bytes: u64,
+}
+
+pub struct RunCount {
+    pub queue: String,
+    pub status: Status,
+    pub count: u64,
+    /// Not kept for runs that have ended.
+    pub oldest_admitted_at: Option<Millis>,
+}

@@ -1,0 +1,92 @@
+//! The tables of the redb file. Records are JSON, so that redb's own encodings hardly matter.
+
+use redb::{Table, TableDefinition, WriteTransaction};
+use serde::de::DeserializeOwned;
+
+use crate::json;
+use crate::store::{Result, StoreError};
+
+/// Raised, with a migration, when an older version could misread the file.
+pub const FORMAT: u64 = 1;
+
+type Str = &'static str;
+type Bytes = &'static [u8];
+
+macro_rules! tables {
+    ($($(#[$doc:meta])* $constant:ident $field:ident: $key:ty => $value:ty,)*) => {
+        $($(#[$doc])* pub const $constant: TableDefinition<$key, $value> = TableDefinition::new(stringify!($field));)*
+
+        /// Every table, opened once for a whole group of writes.
+        pub struct Tables<'a> {
+            $(pub $field: Table<'a, $key, $value>,)*
+        }
+
+        impl<'a> Tables<'a> {
+            pub fn open(transaction: &'a WriteTransaction) -> Result<Self> {
+                Ok(Self { $($field: transaction.open_table($constant)?,)* })
+            }
+        }
+    };
+}
+
+tables! {
+    META meta: Str => u64,
+    RUNS runs: u128 => Bytes,
+    /// By run and sequence number, from 1.
+    JOURNAL journal: (u128, u32) => Bytes,
+    /// Status and run, to queue and time of admission. Completed runs are left out.
+    BY_STATUS by_status: (Str, u128) => (Str, u64),
+    /// By queue and status.
+    COUNTS counts: (Str, Str) => u64,
+    /// By item id, queue and variant.
+    ITEMS items: (Str, Str, Str) => Bytes,
+    /// Run and item id, to properties and body.
+    ORIGINALS originals: (u128, Str) => (Bytes, Bytes),
+    /// By queue and conversation id.
+    CONVERSATIONS conversations: (Str, Str) => u128,
+    PLANS plans: Str => Bytes,
+    HIDES hides: Str => Bytes,
+    /// By blob and chunk number.
+    CHUNKS chunks: (u128, u64) => Bytes,
+    /// Blobs that no hide refers to yet.
+    STAGED staged: u128 => (),
+    CACHE cache: Str => Bytes,
+    /// Entry id, to entry and body.
+    OUTBOX outbox: Str => (Bytes, Bytes),
+    /// Queue and position, to message id and body.
+    BACKLOG backlog: (Str, u64) => (Str, Bytes),
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    json::parse_trusted(bytes).map_err(|error| {
+        StoreError(format!(
+            "a record is unreadable as {} at byte {}",
+            std::any::type_name::<T>(),
+            error.column()
+        ))
+    })
+}
+
+pub fn decode_found<T: DeserializeOwned>(
+    found: Option<redb::AccessGuard<Bytes>>,
+) -> Result<Option<T>> {
+    found.map(|found| decode(found.value())).transpose()
+}
+
+macro_rules! store_errors {
+    ($($error:ty),*) => {
+        $(impl From<$error> for StoreError {
+            fn from(error: $error) -> Self {
+                Self(error.to_string())
+            }
+        })*
+    };
+}
+
+store_errors!(
+    redb::StorageError,
+    redb::TableError,
+    redb::TransactionError,
+    redb::CommitError,
+    redb::DatabaseError
+);

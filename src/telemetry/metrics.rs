@@ -1,0 +1,134 @@
+//! The one catalogue of metrics. A label's value is always a name from the definitions or a fixed
+//! word, never an id or outside text.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use metrics::Label;
+use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
+
+const SECONDS: &[f64] =
+    &[0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 900.0, 3600.0];
+const COMMIT_SECONDS: &[f64] =
+    &[0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0];
+
+macro_rules! catalogue {
+    ($($constant:ident: $kind:ident $name:literal [$($label:literal),*] $help:literal,)*) => {
+        $(pub const $constant: $kind<{ <[&str]>::len(&[$($label),*]) }> =
+            $kind(Metric { name: concat!("currier_", $name), labels: [$($label),*] });)*
+
+        fn describe_all() {
+            $($constant.describe($help);)*
+        }
+    };
+}
+
+catalogue! {
+    ITEMS_RECEIVED: Counter "items_received_total" ["queue"] "Deliveries taken from the queue, duplicates included.",
+    ITEMS_DUPLICATE: Counter "items_duplicate_total" ["queue"] "Deliveries dropped as duplicates.",
+    RUNS: Gauge "runs" ["queue", "status"] "Runs in the store.",
+    RUNS_FINISHED: Counter "runs_finished_total" ["queue", "stop_reason"] "Runs that ended.",
+    RUNS_RESUMED: Counter "runs_resumed_total" ["checkpoint"] "Runs taken up after a restart, by their last checkpoint.",
+    CHECKPOINTS: Counter "checkpoints_total" ["checkpoint"] "Checkpoints committed.",
+    DEAD_LETTERS: Counter "dead_letters_total" ["queue", "reason"] "Items dead-lettered.",
+    QUEUE_DEPTH: Gauge "queue_depth" ["queue"] "Messages ready in the broker or on an embedded queue.",
+    OLDEST_RUN_AGE_SECONDS: Gauge "oldest_run_age_seconds" ["queue", "status"] "Time since the oldest unfinished run was admitted.",
+    QUEUE_WAIT_SECONDS: Histogram "queue_wait_seconds" ["queue"] "Time from admission to the first start.",
+    RUN_DURATION_SECONDS: Histogram "run_duration_seconds" ["queue"] "Time from the first start to the ending.",
+    PROVIDER_CIRCUIT_OPEN: Gauge "provider_circuit_open" ["provider"] "1 while runs are waiting for the provider to return.",
+    MODEL_REQUESTS: Counter "model_requests_total" ["provider", "outcome"] "Requests to a model server.",
+    MODEL_REQUEST_SECONDS: Histogram "model_request_seconds" ["provider"] "Duration of requests to a model server.",
+    MODEL_TOKENS: Counter "model_tokens_total" ["provider", "direction"] "Tokens in recorded replies.",
+    TOOL_CALLS: Counter "tool_calls_total" ["tool", "outcome"] "Tool calls that got a result.",
+    CACHE_LOOKUPS: Counter "cache_lookups_total" ["queue", "outcome"] "Lookups in the response cache.",
+    OUTBOX_PENDING: Gauge "outbox_pending" [] "Outputs, dead letters and hooks not yet delivered.",
+    OUTBOX_FAILED: Gauge "outbox_failed" [] "Outputs and dead letters whose route was given up on.",
+    BROKER_CONNECTED: Gauge "broker_connected" [] "1 while both broker connections are up, and always on embedded queues.",
+    BROKER_BLOCKED: Gauge "broker_blocked" [] "1 while a broker alarm blocks publishing.",
+    STORE_COMMIT_SECONDS: Histogram "store_commit_seconds" [] "Duration of one group commit, with its fsync.",
+    STORE_BYTES: Gauge "store_bytes" [] "Size of the store.",
+    BUILD_INFO: Gauge "build_info" ["version"] "Always 1.",
+}
+
+struct Metric<const LABELS: usize> {
+    name: &'static str,
+    labels: [&'static str; LABELS],
+}
+
+impl<const LABELS: usize> Metric<LABELS> {
+    fn labelled(&self, values: [&str; LABELS]) -> Vec<Label> {
+        self.labels
+            .iter()
+            .zip(values)
+            .map(|(label, value)| Label::new(*label, value.to_owned()))
+            .collect()
+    }
+}
+
+pub struct Counter<const LABELS: usize>(Metric<LABELS>);
+pub struct Gauge<const LABELS: usize>(Metric<LABELS>);
+pub struct Histogram<const LABELS: usize>(Metric<LABELS>);
+
+impl<const LABELS: usize> Counter<LABELS> {
+    fn describe(&self, help: &'static str) {
+        metrics::describe_counter!(self.0.name, help);
+    }
+
+    pub fn add(&self, labels: [&str; LABELS], count: u64) {
+        metrics::counter!(self.0.name, self.0.labelled(labels)).increment(count);
+    }
+}
+
+impl<const LABELS: usize> Gauge<LABELS> {
+    fn describe(&self, help: &'static str) {
+        metrics::describe_gauge!(self.0.name, help);
+    }
+
+    pub fn set(&self, labels: [&str; LABELS], value: f64) {
+        metrics::gauge!(self.0.name, self.0.labelled(labels)).set(value);
+    }
+
+    pub fn add(&self, labels: [&str; LABELS], change: f64) {
+        metrics::gauge!(self.0.name, self.0.labelled(labels)).increment(change);
+    }
+}
+
+impl<const LABELS: usize> Histogram<LABELS> {
+    fn describe(&self, help: &'static str) {
+        metrics::describe_histogram!(self.0.name, help);
+    }
+
+    pub fn record(&self, labels: [&str; LABELS], duration: Duration) {
+        metrics::histogram!(self.0.name, self.0.labelled(labels)).record(duration);
+    }
+
+    /// Shows the series, empty, before its first sample.
+    pub fn declare(&self, labels: [&str; LABELS]) {
+        let _ = metrics::histogram!(self.0.name, self.0.labelled(labels));
+    }
+}
+
+static EXPORTER: OnceLock<PrometheusHandle> = OnceLock::new();
+
+/// Until this is called, metrics are dropped.
+pub fn install() -> Result<(), metrics_exporter_prometheus::BuildError> {
+    let exporter = PrometheusBuilder::new()
+        .set_buckets(SECONDS)?
+        .set_buckets_for_metric(Matcher::Full(STORE_COMMIT_SECONDS.0.name.into()), COMMIT_SECONDS)?
+        .install_recorder()?;
+    let exporter = EXPORTER.get_or_init(|| exporter);
+    describe_all();
+    BUILD_INFO.set([env!("CARGO_PKG_VERSION")], 1.0);
+    // Without upkeep, samples pile up between scrapes.
+    tokio::spawn(async {
+        loop {
+            tokio::time::sleep(Duration::from_secs(5)).await;
+            exporter.run_upkeep();
+        }
+    });
+    Ok(())
+}
+
+pub fn render() -> String {
+    EXPORTER.get().map(PrometheusHandle::render).unwrap_or_default()
+}

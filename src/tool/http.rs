@@ -1,0 +1,188 @@
+//! HTTP tools.
+
+use std::sync::OnceLock;
+
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Client, Request, Response, StatusCode, Url, redirect};
+use serde_json::Value;
+
+use super::{Call, result_text};
+use crate::config::{Body, Effect, Http, Secrets};
+use crate::http::{self, BodyError};
+use crate::json::{self, Object};
+use crate::run::Outcome;
+use crate::text;
+
+const REDIRECTS: usize = 5;
+const ERROR_BODY_BYTES: usize = 4096;
+
+/// Built on first use, since each reads the system's certificates.
+#[derive(Default)]
+pub struct Clients {
+    repeatable: OnceLock<Result<Client, String>>,
+    once: OnceLock<Result<Client, String>>,
+}
+
+impl Clients {
+    fn for_effect(&self, effect: Effect) -> Result<&Client, String> {
+        let client = match effect {
+            // A kept connection that the server has just closed would make the outcome unknown,
+            // and following a redirect would send the call twice.
+            Effect::Once => self.once.get_or_init(|| {
+                http::client().pool_max_idle_per_host(0).build().map_err(http::describe)
+            }),
+            _ => self.repeatable.get_or_init(|| {
+                http::client().redirect(within_origin()).build().map_err(http::describe)
+            }),
+        };
+        client.as_ref().map_err(String::clone)
+    }
+
+    pub async fn call(
+        &self,
+        http: &Http,
+        call: &Call<'_>,
+        limit: usize,
+        secrets: &mut Secrets,
+    ) -> Outcome {
+        let (client, request) = match self
+            .for_effect(call.effect)
+            .and_then(|client| Ok((client, request(http, call, secrets)?)))
+        {
+            Ok(ready) => ready,
+            Err(cause) => return Outcome::Failed(format!("the request was not sent: {cause}")),
+        };
+        match client.execute(request).await {
+            Ok(response) => outcome(response, call.effect, limit).await,
+            Err(error) if error.is_connect() || error.is_builder() => {
+                Outcome::Failed(format!("the request was not sent: {}", http::describe(error)))
+            }
+            Err(error) if error.is_timeout() => {
+                Outcome::Unknown(format!("the tool did not answer within {:?}", call.tool.timeout))
+            }
+            Err(error) => Outcome::Unknown(format!(
+                "the connection failed before an answer came ({})",
+                http::describe(error)
+            )),
+        }
+    }
+}
+
+fn within_origin() -> redirect::Policy {
+    redirect::Policy::custom(|attempt| {
+        let stays = attempt
+            .previous()
+            .first()
+            .is_some_and(|first| first.origin() == attempt.url().origin());
+        if stays && attempt.previous().len() <= REDIRECTS {
+            attempt.follow()
+        } else {
+            attempt.stop()
+        }
+    })
+}
+
+fn request(http: &Http, call: &Call, secrets: &mut Secrets) -> Result<Request, String> {
+    let method = http.method.parse().map_err(|_| "the method is not valid")?;
+    let mut request = Request::new(method, url(http, call.arguments, secrets)?);
+    *request.timeout_mut() = Some(call.tool.timeout);
+    let body = match &http.body {
+        Body::None => None,
+        Body::Arguments => Some(json::to_bytes(call.arguments)),
+        Body::Fields(fields) => {
+            let render = |(name, field): (&String, &crate::config::Field)| {
+                Ok((name.clone(), field.render(call.arguments, secrets)?.into()))
+            };
+            Some(json::to_bytes(&fields.iter().map(render).collect::<Result<Object, String>>()?))
+        }
+    };
+    if body.is_some() {
+        request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    }
+    *request.body_mut() = body.map(Into::into);
+    set_header(request.headers_mut(), "idempotency-key", call.idempotency_key)?;
+    for (name, field) in &http.headers {
+        set_header(request.headers_mut(), name, &field.render(call.arguments, secrets)?)?;
+    }
+    Ok(request)
+}
+
+fn set_header(headers: &mut HeaderMap, name: &str, value: &str) -> Result<(), String> {
+    let invalid =
+        || format!("the header {name} cannot hold a line break or other control character");
+    headers.insert(
+        HeaderName::try_from(name).map_err(|_| invalid())?,
+        HeaderValue::try_from(value).map_err(|_| invalid())?,
+    );
+    Ok(())
+}
+
+fn url(http: &Http, arguments: &Object, secrets: &mut Secrets) -> Result<Url, String> {
+    let rendered = http.url.render_url(arguments, secrets)?;
+    // No escaping protects these: URL parsers resolve `%2E%2E` too.
+    if rendered
+        .split(['?', '#'])
+        .next()
+        .unwrap_or_default()
+        .split('/')
+        .any(|segment| [".", ".."].contains(&segment))
+    {
+        return Err("`.` and `..` cannot be part of a URL's path".into());
+    }
+    let mut url =
+        Url::parse(&rendered).map_err(|error| format!("the URL is not valid: {error}"))?;
+    for (name, field) in &http.query {
+        url.query_pairs_mut().append_pair(name, &field.render(arguments, secrets)?);
+    }
+    for name in &http.query_arguments {
+        match arguments.get(name) {
+            None | Some(Value::Null) => {}
+            Some(Value::String(text)) => drop(url.query_pairs_mut().append_pair(name, text)),
+            Some(value) => drop(url.query_pairs_mut().append_pair(name, &value.to_string())),
+        }
+    }
+    Ok(url)
+}
+
+async fn outcome(response: Response, effect: Effect, limit: usize) -> Outcome {
+    let status = response.status();
+    if effect == Effect::Once
+        && [StatusCode::BAD_GATEWAY, StatusCode::GATEWAY_TIMEOUT].contains(&status)
+    {
+        return Outcome::Unknown(format!("a gateway answered HTTP {status} in the tool's place"));
+    }
+    let charset = response
+        .headers()
+        .get(CONTENT_TYPE)
+        .and_then(|value| value.to_str().ok()?.split_once("charset="));
+    let declared = charset.and_then(|(_, label)| {
+        encoding_rs::Encoding::for_label(label.trim_matches('"').as_bytes())
+    });
+    let body = http::read_body(response, limit)
+        .await
+        .map(|body| result_text(&body, declared.unwrap_or(encoding_rs::UTF_8)));
+    let lost = match (body, status.is_success()) {
+        (Ok(text), true) => return Outcome::Done(text),
+        (Ok(text), false) => {
+            return Outcome::Failed(format!(
+                "HTTP {status}: {}",
+                text::head(text.trim(), ERROR_BODY_BYTES)
+            ));
+        }
+        (Err(_), false) => return Outcome::Failed(format!("HTTP {status}")),
+        (Err(BodyError::Broken(cause)), true) if effect != Effect::Once => {
+            return Outcome::Unknown(format!("the answer broke off ({cause})"));
+        }
+        (Err(BodyError::Broken(cause)), true) => format!("its answer broke off ({cause})"),
+        (Err(BodyError::TooLarge), true) => {
+            format!("its answer is over {limit} bytes (limits.tool_result_bytes)")
+        }
+    };
+    match effect {
+        // Calling it a failure would invite the model to do it again.
+        Effect::Once => {
+            Outcome::Done(format!("(The call succeeded with HTTP {status}, but {lost}.)"))
+        }
+        _ => Outcome::Failed(format!("the tool answered HTTP {status}, but {lost}")),
+    }
+}

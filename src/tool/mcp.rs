@@ -1,0 +1,267 @@
+//! MCP tools. rmcp's types stay inside this file.
+//!
+//! A connection carries one call at a time, and a server has a small pool of them. So a call that
+//! hangs or kills its server takes no other call with it: its connection is simply dropped.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use rmcp::model::{CallToolRequestParams, CallToolResult, ProtocolVersion};
+use rmcp::service::{ClientLifecycleMode, RunningService, serve_client_with_lifecycle};
+use rmcp::transport::StreamableHttpClientTransport;
+use rmcp::transport::async_rw::AsyncRwTransport;
+use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
+use rmcp::{RoleClient, ServiceError};
+use serde_json::{Value, json};
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::Call;
+use crate::config::{Effect, McpServer, McpTool, McpTransport, Schema, Secrets};
+use crate::json::Object;
+use crate::process::{self, Child, Invocation};
+use crate::run::{Described, Outcome};
+use crate::{http, text};
+
+const START_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub struct Servers {
+    pools: HashMap<String, Pool>,
+    work_dir: PathBuf,
+    result_limit: usize,
+}
+
+struct Pool {
+    server: McpServer,
+    idle: Mutex<Vec<Connection>>,
+    in_use: Semaphore,
+    /// As of the newest connection.
+    tools: Mutex<Option<HashMap<String, Described>>>,
+}
+
+struct Connection {
+    service: RunningService<RoleClient, ()>,
+    process: Option<Child>,
+    secrets: Secrets,
+}
+
+impl Servers {
+    pub fn new(
+        servers: &BTreeMap<String, McpServer>,
+        work_dir: &Path,
+        result_limit: usize,
+    ) -> Self {
+        let pool = |server: &McpServer| Pool {
+            server: server.clone(),
+            idle: Mutex::default(),
+            in_use: Semaphore::new(server.connections),
+            tools: Mutex::default(),
+        };
+        let pools = servers.iter().map(|(name, server)| (name.clone(), pool(server))).collect();
+        Self { pools, work_dir: work_dir.to_owned(), result_limit }
+    }
+
+    pub async fn describe(&self, tool: &McpTool) -> Result<Described, String> {
+        let pool = self.pool(tool)?;
+        let known = || {
+            pool.tools
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .as_ref()?
+                .get(&tool.tool)
+                .cloned()
+        };
+        if known().is_none() {
+            // A fresh connection lists the tools anew, in case the server has gained this one.
+            pool.idle.lock().unwrap_or_else(PoisonError::into_inner).clear();
+            let (connection, _permit) = self.check_out(tool).await?;
+            pool.check_in(connection);
+        }
+        known().ok_or_else(|| format!("the MCP server {} has no tool {}", tool.server, tool.tool))
+    }
+
+    pub async fn call(&self, tool: &McpTool, call: &Call<'_>, secrets: &mut Secrets) -> Outcome {
+        let (pool, (connection, _permit)) = match async {
+            Ok::<_, String>((self.pool(tool)?, self.check_out(tool).await?))
+        }
+        .await
+        {
+            Ok(ready) => ready,
+            Err(cause) => return Outcome::Failed(format!("the call was not sent: {cause}")),
+        };
+        secrets.clone_from(&connection.secrets);
+        let mut request =
+            CallToolRequestParams::new(tool.tool.clone()).with_arguments(call.arguments.clone());
+        request.meta =
+            serde_json::from_value(json!({"currier/idempotency-key": call.idempotency_key})).ok();
+        let outcome =
+            match tokio::time::timeout(call.tool.timeout, connection.service.call_tool(request))
+                .await
+            {
+                Ok(Ok(result)) => outcome(&result),
+                Ok(Err(ServiceError::McpError(error))) => {
+                    Outcome::Failed(error.message.into_owned())
+                }
+                Ok(Err(error)) => {
+                    return lost(tool, format!("the MCP server gave no usable answer ({error})"));
+                }
+                Err(_) => {
+                    return lost(
+                        tool,
+                        format!("the MCP server did not answer within {:?}", call.tool.timeout),
+                    );
+                }
+            };
+        pool.check_in(connection);
+        outcome
+    }
+
+    fn pool(&self, tool: &McpTool) -> Result<&Pool, String> {
+        self.pools
+            .get(&tool.server)
+            .ok_or_else(|| format!("the MCP server {} is no longer defined", tool.server))
+    }
+
+    async fn check_out(&self, tool: &McpTool) -> Result<(Connection, SemaphorePermit<'_>), String> {
+        let pool = self.pool(tool)?;
+        let permit = pool.in_use.acquire().await.map_err(|error| error.to_string())?;
+        let pop = || pool.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        while let Some(mut connection) = pop() {
+            if !connection.service.is_transport_closed()
+                && !connection.process.as_mut().is_some_and(Child::has_exited)
+            {
+                return Ok((connection, permit));
+            }
+        }
+        let mut secrets = Secrets::default();
+        match tokio::time::timeout(START_TIMEOUT, self.open(pool, &mut secrets)).await {
+            Ok(Ok(connection)) => Ok((connection, permit)),
+            Ok(Err(cause)) => Err(format!(
+                "the MCP server {} did not start: {}",
+                tool.server,
+                secrets.scrub(cause)
+            )),
+            Err(_) => Err(format!(
+                "the MCP server {} did not start within {START_TIMEOUT:?}",
+                tool.server
+            )),
+        }
+    }
+
+    /// Tries the older handshake first: many servers ignore a request that they do not know.
+    async fn open(&self, pool: &Pool, secrets: &mut Secrets) -> Result<Connection, String> {
+        let newer = ClientLifecycleMode::Discover {
+            preferred_versions: vec![ProtocolVersion::V_2026_07_28],
+        };
+        let connection = match self
+            .connect(&pool.server, ClientLifecycleMode::Initialize, secrets)
+            .await
+        {
+            Ok(connection) => connection,
+            Err(cause) => self.connect(&pool.server, newer, secrets).await.map_err(|_| cause)?,
+        };
+        let tools = connection.service.list_all_tools().await.map_err(|error| error.to_string())?;
+        let tools = tools.iter().map(|tool| (tool.name.to_string(), described(tool))).collect();
+        *pool.tools.lock().unwrap_or_else(PoisonError::into_inner) = Some(tools);
+        Ok(connection)
+    }
+
+    async fn connect(
+        &self,
+        server: &McpServer,
+        handshake: ClientLifecycleMode,
+        secrets: &mut Secrets,
+    ) -> Result<Connection, String> {
+        let (service, process) = match &server.transport {
+            McpTransport::Stdio(command) => {
+                let spawned = Invocation::new(command, &Object::new(), &self.work_dir, secrets)
+                    .and_then(|invocation| invocation.spawn());
+                let mut child = spawned.map_err(|error| error.to_string())?;
+                let (stdin, stdout, stderr) =
+                    child.take_pipes().map_err(|error| error.to_string())?;
+                let stderr = tokio::spawn(process::last_words(stderr));
+                let transport = AsyncRwTransport::new_client(stdout, stdin)
+                    .with_max_line_length(self.result_limit);
+                match serve_client_with_lifecycle((), transport, handshake).await {
+                    Ok(service) => (service, Some(child)),
+                    Err(error) => {
+                        drop(child);
+                        return Err(format!(
+                            "{error}; it said: {}",
+                            text::tail(&stderr.await.unwrap_or_default(), 300)
+                        ));
+                    }
+                }
+            }
+            McpTransport::Http { url, headers } => {
+                let mut config =
+                    StreamableHttpClientTransportConfig::with_uri(url.reveal(secrets)?);
+                (config.max_json_response_size, config.max_sse_event_size) =
+                    (self.result_limit, self.result_limit);
+                for (name, value) in headers {
+                    let header = name.parse().ok().zip(value.reveal(secrets)?.parse().ok());
+                    config
+                        .custom_headers
+                        .extend([header.ok_or_else(|| format!("the header {name} is not valid"))?]);
+                }
+                let transport = StreamableHttpClientTransport::with_client(
+                    http::client().build().map_err(http::describe)?,
+                    config,
+                );
+                (
+                    serve_client_with_lifecycle((), transport, handshake)
+                        .await
+                        .map_err(|error| error.to_string())?,
+                    None,
+                )
+            }
+        };
+        Ok(Connection { service, process, secrets: secrets.clone() })
+    }
+}
+
+impl Pool {
+    fn check_in(&self, connection: Connection) {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner).push(connection);
+    }
+}
+
+fn lost(tool: &McpTool, cause: String) -> Outcome {
+    tracing::warn!(
+        server = tool.server,
+        tool = tool.tool,
+        "MCP connection dropped; the next call starts a new one"
+    );
+    Outcome::Unknown(cause)
+}
+
+fn described(tool: &rmcp::model::Tool) -> Described {
+    let hints =
+        tool.annotations.as_ref().map(|hints| (hints.read_only_hint, hints.idempotent_hint));
+    Described {
+        description: tool.description.as_deref().unwrap_or_default().to_owned(),
+        parameters: Schema::unchecked(Value::Object((*tool.input_schema).clone())),
+        effect: match hints {
+            Some((Some(true), _)) => Effect::ReadOnly,
+            Some((_, Some(true))) => Effect::Idempotent,
+            _ => Effect::Once,
+        },
+    }
+}
+
+fn outcome(result: &CallToolResult) -> Outcome {
+    let text_of = |part: Value| match part["text"]
+        .as_str()
+        .or(part["resource"]["text"].as_str())
+        .or(part["uri"].as_str())
+    {
+        Some(text) => text.to_owned(),
+        None => format!("(A part of type {} is not shown.)", part["type"]),
+    };
+    let text = match &result.structured_content {
+        Some(structured) if result.content.is_empty() => structured.to_string(),
+        _ => result.content.iter().map(|part| text_of(json!(part))).collect::<Vec<_>>().join("\n"),
+    };
+    if result.is_error == Some(true) { Outcome::Failed(text) } else { Outcome::Done(text) }
+}

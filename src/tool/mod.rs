@@ -1,0 +1,91 @@
+//! Carrying out tool calls. What an outcome means for the run is decided in `run`.
+
+mod command;
+mod http;
+mod mcp;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+pub use self::command::Script;
+use crate::config::{Action, Effect, McpServer, McpTool, Secrets, Settings, Tool};
+use crate::json::Object;
+use crate::run::{Described, Outcome, RunId};
+
+pub struct Tools {
+    http: http::Clients,
+    mcp: mcp::Servers,
+    work_dir: PathBuf,
+    result_limit: usize,
+}
+
+pub struct Call<'a> {
+    pub tool: &'a Tool,
+    pub effect: Effect,
+    pub arguments: &'a Object,
+    pub run: RunId,
+    pub idempotency_key: &'a str,
+}
+
+impl Tools {
+    pub fn new(settings: &Settings, mcp_servers: &BTreeMap<String, McpServer>) -> Self {
+        let (work_dir, result_limit) =
+            (settings.work_dir.clone(), settings.limits.tool_result_bytes);
+        Self {
+            http: http::Clients::default(),
+            mcp: mcp::Servers::new(mcp_servers, &work_dir, result_limit),
+            work_dir,
+            result_limit,
+        }
+    }
+
+    /// Dispatches the call exactly once.
+    pub async fn call(&self, call: Call<'_>) -> Outcome {
+        let mut secrets = Secrets::default();
+        let outcome = match &call.tool.action {
+            Action::Http(http) => {
+                self.http.call(http, &call, self.result_limit, &mut secrets).await
+            }
+            Action::Command(command) => {
+                Box::pin(self.run_command(command, &call, &mut secrets)).await
+            }
+            Action::Mcp(tool) => Box::pin(self.mcp.call(tool, &call, &mut secrets)).await,
+        };
+        match outcome {
+            Outcome::Done(text) => Outcome::Done(secrets.scrub(text)),
+            Outcome::Failed(text) => Outcome::Failed(secrets.scrub(text)),
+            Outcome::Unknown(text) => Outcome::Unknown(secrets.scrub(text)),
+        }
+    }
+
+    pub async fn describe(&self, tool: &McpTool) -> Result<Described, String> {
+        Box::pin(self.mcp.describe(tool)).await
+    }
+
+    /// Replaces a file under `work_dir`, all at once. Only its owner can read it.
+    pub async fn write_file(&self, relative: &Path, text: String) -> std::io::Result<()> {
+        let path = self.work_dir.join(relative);
+        let write = move || {
+            let folder = path.parent().unwrap_or(&path);
+            std::fs::create_dir_all(folder)?;
+            let mut file = tempfile::NamedTempFile::new_in(folder)?;
+            std::io::Write::write_all(&mut file, text.as_bytes())?;
+            file.as_file().sync_all()?;
+            file.persist(&path)?;
+            Ok(())
+        };
+        tokio::task::spawn_blocking(write).await?
+    }
+}
+
+/// The result of a call that succeeded. Bytes that are not text are described, never garbled.
+fn result_text(bytes: &[u8], encoding: &'static encoding_rs::Encoding) -> String {
+    match encoding.decode(bytes) {
+        (text, _, false) => text.into_owned(),
+        _ => format!(
+            "(The tool returned {} bytes that are not {} text.)",
+            bytes.len(),
+            encoding.name()
+        ),
+    }
+}

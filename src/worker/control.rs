@@ -1,0 +1,199 @@
+//! What producers and operators ask of the worker.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Worker;
+use super::journal::Journal;
+use crate::broker::{Label, Publication};
+use crate::item::{self, Fallbacks};
+use crate::run::{self, Event, Incoming, Outcome, Reason, RunId, State, Status};
+use crate::store::{ItemKey, KnownItem, NewHide, NewItem, Queued, RunQuery, StoreError};
+use crate::text;
+
+const PUBLISH_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// Why a request was not carried out.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    Conflict(String),
+    #[error("{0}")]
+    TooLarge(String),
+    #[error("{0}")]
+    Unavailable(String),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+type Result<T> = std::result::Result<T, Refusal>;
+
+/// A person's word on a call whose outcome is unknown.
+pub enum Resolution {
+    Happened(String),
+    Resend,
+}
+
+impl Worker {
+    /// Puts a QueueItem on its queue, and returns its id.
+    pub async fn enqueue(&self, queue: &str, body: Vec<u8>) -> Result<String> {
+        self.check_queue(queue)?;
+        let id = match item::parse(&body, Fallbacks::default(), &self.settings.limits) {
+            Ok(parsed) => parsed.item.id,
+            Err(invalid) if invalid.too_large => return Err(Refusal::TooLarge(invalid.detail)),
+            Err(invalid) => return Err(Refusal::Invalid(invalid.detail)),
+        };
+        let Some(broker) = self.broker.get() else {
+            self.enqueue_embedded(queue, vec![Queued { id: id.clone(), body }]).await?;
+            return Ok(id);
+        };
+        let publication =
+            [Publication { body: &body, label: Label::Item { id: &id, correlation_id: None } }];
+        match tokio::time::timeout(PUBLISH_TIMEOUT, broker.publish(queue, &publication)).await.map(|mut proofs| proofs.pop()) {
+            Ok(Some(Ok(()))) => Ok(id),
+            Ok(Some(Err(error))) => Err(Refusal::Unavailable(error.to_string())),
+            _ => Err(Refusal::Unavailable("the broker did not confirm the item in time; sending it again with the same id is safe".into())),
+        }
+    }
+
+    /// Redrives a queue's dead runs, and returns how many.
+    pub async fn redrive(
+        self: &Arc<Self>,
+        queue: &str,
+        reason: Option<Reason>,
+        item_id: Option<String>,
+    ) -> Result<usize> {
+        self.check_queue(queue)?;
+        let mut query = RunQuery {
+            queue: Some(queue.to_owned()),
+            item_id,
+            status: Some(Status::Dead),
+            before: None,
+            limit: 100,
+        };
+        let mut dead = Vec::new();
+        loop {
+            let page = self.store.find_runs(query.clone()).await?;
+            dead.extend(
+                page.runs
+                    .iter()
+                    .filter(|run| reason.is_none() || run.reason == reason)
+                    .map(|run| run.id),
+            );
+            let Some(next) = page.next else { break };
+            query.before = Some(next);
+        }
+        let mut redriven = 0;
+        for run in dead.into_iter().rev() {
+            let state = self.load(run).await?;
+            redriven += usize::from(match state.status {
+                Status::Dead if state.was_refused() => self.admit_again(&state).await?,
+                Status::Dead => self.redrive_run(state).await?,
+                _ => false,
+            });
+        }
+        Ok(redriven)
+    }
+
+    /// The run adopts today's definitions, and repeats the step that failed.
+    pub(super) async fn redrive_run(self: &Arc<Self>, state: State) -> crate::store::Result<bool> {
+        let plan =
+            self.plans.current(&state.queue).map_or(&state.plan, |(digest, _)| digest).clone();
+        let mut journal = Journal::new(self, state);
+        journal.record(Event::Redriven { plan });
+        journal.commit_and_schedule().await
+    }
+
+    pub async fn resolve(
+        self: &Arc<Self>,
+        run: RunId,
+        call_id: &str,
+        resolution: Resolution,
+    ) -> Result<()> {
+        loop {
+            let state = self.existing(run).await?;
+            let Some(index) =
+                state.parked_call().filter(|index| run::call_id(&state, *index) == call_id)
+            else {
+                return Err(Refusal::Conflict(format!(
+                    "{run} is not parked on that call; see its `pending_calls`"
+                )));
+            };
+            let plan = self.plans.get(&*self.store, &state.plan).await?;
+            let mut journal = Journal::new(self, state);
+            journal.record(Event::Resolved { index });
+            if let Resolution::Happened(result) = &resolution {
+                journal.record_outcome(&plan, index, Outcome::Done(result.clone()));
+            }
+            if journal.commit_and_schedule().await? {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Adds a user message to an unfinished run, once for each id.
+    pub async fn inject(&self, run: RunId, id: String, message: String) -> Result<()> {
+        self.check_id("`id`", Some(&id))?;
+        if message.trim().is_empty() {
+            return Err(Refusal::Invalid("`text` is blank".into()));
+        }
+        let head = self.store.run(run).await?.ok_or_else(|| no_run(run))?;
+        let hide = NewHide::of_text(message, Some("message".into()));
+        let key = ItemKey {
+            queue: head.queue.clone(),
+            id: id.clone(),
+            variant: format!("message to {run}"),
+        };
+        let known = KnownItem { run, fingerprint: String::new(), hide_id: Some(hide.id.clone()) };
+        let (hide_id, item) =
+            (hide.id.clone(), NewItem { key: key.clone(), known, replaces: false, original: None });
+        if self
+            .post(&head, Incoming { id, hide_id: hide_id.clone(), item: None }, item, Some(hide))
+            .await?
+        {
+            return Ok(());
+        }
+        match self.store.item(key).await? {
+            Some(earlier) if earlier.hide_id == Some(hide_id) => Ok(()),
+            Some(_) => {
+                Err(Refusal::Conflict("the run already has another message with this id".into()))
+            }
+            None => Err(Refusal::Conflict(format!(
+                "{run} has ended; an item with its `conversation_id` continues it"
+            ))),
+        }
+    }
+
+    pub(super) async fn existing(&self, run: RunId) -> Result<State> {
+        Some(self.load(run).await?).filter(|state| state.seq > 0).ok_or_else(|| no_run(run))
+    }
+
+    fn check_queue(&self, queue: &str) -> Result<()> {
+        if self.gates.contains_key(queue) {
+            return Ok(());
+        }
+        let hint = text::suggestion(queue, self.gates.keys().map(String::as_str));
+        Err(Refusal::NotFound(format!(
+            "no curing reads the queue {}{hint}",
+            text::line(queue, 255)
+        )))
+    }
+
+    pub(super) fn check_id(&self, what: &str, id: Option<&str>) -> Result<()> {
+        match (id, self.settings.limits.id_bytes) {
+            (Some(""), _) => Err(Refusal::Invalid(format!("{what} is empty"))),
+            (Some(id), limit) if id.len() > limit => {
+                Err(Refusal::TooLarge(format!("{what} is over {limit} bytes (limits.id_bytes)")))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+pub(super) fn no_run(run: RunId) -> Refusal {
+    Refusal::NotFound(format!("there is no run {run}"))
+}

@@ -1,0 +1,343 @@
+//! Drives one run: asks the loop for the next step, performs it, and records what came of it.
+//!
+//! Everything decided so far is committed before each outside effect.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt as _;
+use futures_util::stream::FuturesUnordered;
+use tokio::sync::{RwLockReadGuard, RwLockWriteGuard};
+
+use super::Worker;
+use super::journal::{Journal, Stop};
+use super::scheduler::Ticket;
+use crate::clock::{self, Millis};
+use crate::config::{Action, Command, Effect, Hook, Plan};
+use crate::provider::ModelError;
+use crate::run::{
+    self, Dispatch, Event, Failure, Outcome, Reason, Record, Request, State, Status, Step,
+    Suspicion, Work,
+};
+use crate::telemetry::logs::run_log;
+use crate::telemetry::metrics;
+use crate::tool::{Call, Script};
+use crate::{crash_point, json, retry};
+
+const HOOK_TIMEOUT: Duration = Duration::from_secs(10);
+const GOAL_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// How a driver left its run.
+pub enum Left {
+    Until(Millis),
+    Panicked,
+    /// It ended, waits for a person, or waits for the next start.
+    ForGood,
+}
+
+type Result<T = ()> = std::result::Result<T, Stop>;
+
+struct Driver<'a> {
+    worker: &'a Arc<Worker>,
+    plan: &'a Plan,
+    journal: Journal<'a>,
+    alone: Option<RwLockWriteGuard<'a, ()>>,
+}
+
+pub async fn drive(worker: &Arc<Worker>, ticket: Ticket) -> Result<Left> {
+    let mut state = worker.load(ticket.run).await?;
+    let is_due = state.wake_at.is_none_or(|wake_at| wake_at <= clock::now());
+    if !Status::ACTIVE.contains(&state.status) || !is_due {
+        return Ok(left(&state));
+    }
+    worker.recall_conversation(&mut state).await?;
+    let plan = worker.plans.get(&*worker.store, &state.plan).await?;
+    let mut driver =
+        Driver { worker, plan: &plan, journal: Journal::new(worker, state), alone: None };
+    driver.claim(ticket).await?;
+    while driver.step().await? {}
+    Ok(left(&driver.journal.state))
+}
+
+fn left(state: &State) -> Left {
+    state.wake_at.map_or(Left::ForGood, Left::Until)
+}
+
+impl<'a> Driver<'a> {
+    async fn claim(&mut self, ticket: Ticket) -> Result {
+        let state = &self.journal.state;
+        if ticket.is_resumed {
+            metrics::RUNS_RESUMED.add([state.checkpoint.as_str()], 1);
+            run_log!(info, state, checkpoint = state.checkpoint.as_str(), "resumed");
+        }
+        match state.suspicion() {
+            Suspicion::None => {}
+            Suspicion::RunAlone => {
+                run_log!(warn, state, "running alone, after repeated crashes");
+                self.alone =
+                    self.worker.draining.run_until_cancelled(self.worker.isolation.write()).await;
+                if self.alone.is_none() {
+                    return Err(Stop::ClaimLost);
+                }
+            }
+            Suspicion::CrashLoop => {
+                let failure = Failure::new(
+                    Reason::CrashLoop,
+                    "the daemon crashed again and again while this run executed alone",
+                );
+                while !self.journal.state.status.has_ended() {
+                    self.journal.dead_letter(self.plan, failure.clone()).await?;
+                    self.journal.commit().await?;
+                }
+                return Ok(());
+            }
+        }
+        self.start();
+        // A crash in the very first steps must be counted too.
+        if ticket.is_resumed { self.journal.commit().await } else { Ok(()) }
+    }
+
+    fn start(&mut self) {
+        self.journal.record(Event::Started {
+            owner: self.worker.owner.clone(),
+            alone: self.alone.is_some(),
+        });
+    }
+
+    /// Takes one step, and says whether there are more.
+    async fn step(&mut self) -> Result<bool> {
+        let _turn = self.wait_for_suspects().await?;
+        match run::next(self.plan, &self.journal.state, clock::now()) {
+            Step::Record(event) => self.journal.record(event),
+            Step::Retry => {
+                let delay = retry::delay(self.plan.retry_delay, self.journal.state.attempts);
+                self.journal
+                    .record(Event::RetryScheduled { until: clock::now() + clock::millis(delay) });
+            }
+            Step::Complete { answer, stop_reason } => {
+                self.journal.complete(self.plan, answer, stop_reason)
+            }
+            Step::DeadLetter(failure) => self.journal.dead_letter(self.plan, failure).await?,
+            Step::Rest => {
+                self.journal.commit().await?;
+                // A message that raced the ending reopens the run.
+                return Ok(self.journal.state.status == Status::Running);
+            }
+            _ if self.worker.draining.is_cancelled() => self.journal.record(Event::Released),
+            Step::Read(read) => self.journal.record(self.worker.read_passage(read).await?),
+            Step::LookUpCache { last_turn } => self.look_up_cache(last_turn).await?,
+            Step::CallModel(request) => self.call_model(&request).await?,
+            Step::Dispatch(calls) => self.dispatch(calls).await?,
+            Step::DescribeTools => self.describe_tools().await?,
+            Step::RunHook(command) => self.run_pre_run_hook(command).await?,
+            Step::CheckGoal { command, answer } => self.check_goal(command, answer).await?,
+        }
+        Ok(true)
+    }
+
+    /// While a suspect runs alone, the others let go, so that neither its time nor its crash is theirs.
+    async fn wait_for_suspects(&mut self) -> Result<Option<RwLockReadGuard<'a, ()>>> {
+        self.alone.take_if(|_| !self.journal.state.is_alone());
+        if self.alone.is_some() || self.journal.state.status != Status::Running {
+            return Ok(None);
+        }
+        if let Ok(turn) = self.worker.isolation.try_read() {
+            return Ok(Some(turn));
+        }
+        self.journal.record(Event::Released);
+        self.journal.commit().await?;
+        let turn = self.worker.draining.run_until_cancelled(self.worker.isolation.read()).await;
+        if turn.is_some() {
+            self.start();
+        }
+        Ok(turn)
+    }
+
+    /// Commits, and then performs the effect. If the drain's deadline cuts it short, the run is released.
+    async fn perform<T>(&mut self, effect: impl Future<Output = T>) -> Result<Option<T>> {
+        self.journal.commit().await?;
+        let outcome = self.worker.halted.run_until_cancelled(effect).await;
+        if outcome.is_none() {
+            self.journal.record(Event::Released);
+        }
+        Ok(outcome)
+    }
+
+    async fn call_model(&mut self, request: &Request) -> Result {
+        let (worker, plan) = (self.worker, self.plan);
+        if let Some(cause) = &request.governance_failure {
+            run_log!(
+                error,
+                self.journal.state,
+                cause,
+                "context governance failed; sending a minimally repaired view"
+            );
+        }
+        self.journal.record(Event::ModelCalled { call: self.journal.state.model_calls + 1 });
+        let time_left = self.journal.state.time_left(plan, clock::now());
+        let call =
+            async { tokio::time::timeout(time_left, worker.providers.complete(request)).await };
+        let Some(outcome) = self.perform(call).await? else { return Ok(()) };
+        let state = &self.journal.state;
+        self.journal.record(match outcome {
+            Ok(Ok(reply)) => run::model_replied(state, request, reply),
+            Ok(Err(ModelError::Overflow { window })) => {
+                run::overflowed(plan, state, request, window)
+            }
+            Ok(Err(ModelError::Failed(cause))) => Event::failed(Reason::Error, cause),
+            Err(_) => State::timed_out(plan),
+        });
+        Ok(())
+    }
+
+    /// Each result is committed as it comes, so a crash in a batch loses no finished call.
+    async fn dispatch(&mut self, calls: Vec<Dispatch<'_>>) -> Result {
+        let (worker, run) = (self.worker, self.journal.state.id);
+        let time_left = self.journal.state.time_left(self.plan, clock::now());
+        for call in &calls {
+            self.journal.record(Event::ToolStarted { index: call.index, effect: call.effect });
+        }
+        let mut in_flight: FuturesUnordered<_> = calls
+            .iter()
+            .map(|call| async move { (call, worker.call_tool(run, call, time_left).await) })
+            .collect();
+        while !in_flight.is_empty() {
+            let Some(Some((call, outcome))) = self.perform(in_flight.next()).await? else { break };
+            let outcome = outcome?;
+            if let (Work::Tool { tool, .. }, Outcome::Done(text)) = (&call.work, &outcome)
+                && let Some(path) = &tool.output_file
+            {
+                match worker.tools.write_file(path, text.clone()).await {
+                    Ok(()) => {
+                        self.journal.record(Event::FileWritten { path: path.display().to_string() })
+                    }
+                    Err(error) => {
+                        run_log!(warn, self.journal.state, tool = call.name, %error, "cannot write output_file")
+                    }
+                }
+            }
+            self.journal.record_outcome(self.plan, call.index, outcome);
+        }
+        Ok(())
+    }
+
+    async fn describe_tools(&mut self) -> Result {
+        let (worker, plan) = (self.worker, self.plan);
+        let describe = async {
+            let mut tools = std::collections::BTreeMap::new();
+            for (name, tool) in &plan.agent.tools {
+                if let Action::Mcp(tool) = &tool.action {
+                    tools.insert(name.clone(), worker.tools.describe(tool).await?);
+                }
+            }
+            Ok::<_, String>(Event::ToolsDescribed { tools })
+        };
+        if let Some(described) = self.perform(describe).await? {
+            self.journal
+                .record(described.unwrap_or_else(|cause| Event::failed(Reason::Error, cause)));
+        }
+        Ok(())
+    }
+
+    async fn look_up_cache(&mut self, last_turn: usize) -> Result {
+        let (store, state) = (&self.worker.store, &self.journal.state);
+        let input = match &state.item.hide_id {
+            Some(id) => store.hide(id).await?.map(|hide| hide.digest),
+            None => None,
+        };
+        let key = run::cache_key(
+            self.plan,
+            state,
+            input.as_deref(),
+            &self.worker.providers.identity(&self.plan.agent.model.provider),
+        );
+        let answer =
+            match store.cached(&key).await?.filter(|cached| cached.expires_at > clock::now()) {
+                Some(cached) => self.worker.hide_text(&cached.hide_id).await?,
+                None => None,
+            };
+        self.journal.record(answer.map_or(Event::CacheMissed { key }, |answer| Event::CacheHit {
+            answer: answer.into(),
+            last_turn,
+        }));
+        Ok(())
+    }
+
+    async fn run_pre_run_hook(&mut self, command: &Command) -> Result {
+        let (worker, run, record) =
+            (self.worker, self.journal.state.id, json::to_bytes(&Record::of(&self.journal.state)));
+        if let Some(outcome) =
+            self.perform(worker.run_hook(Hook::PreRun, command, run, &record)).await?
+        {
+            self.journal.record(Event::HookFinished { hook: Hook::PreRun, error: outcome.err() });
+        }
+        Ok(())
+    }
+
+    async fn check_goal(&mut self, command: &Command, answer: Arc<str>) -> Result {
+        let mut record = Record::of(&self.journal.state);
+        record.output = Some(answer);
+        let (worker, run, record) = (self.worker, record.run_id, json::to_bytes(&record));
+        let check = worker.tools.run_script(Script {
+            command,
+            run,
+            record: &record,
+            timeout: GOAL_TIMEOUT,
+        });
+        if let Some(outcome) = self.perform(crash_point::around(|| "goal".into(), check)).await? {
+            self.journal.record(match outcome {
+                Ok((code, missing)) => {
+                    run::goal_checked(self.plan, if code == 0 { Ok(()) } else { Err(missing) })
+                }
+                Err(cause) => {
+                    Event::failed(Reason::Error, format!("the goal could not be checked: {cause}"))
+                }
+            });
+        }
+        Ok(())
+    }
+}
+
+impl Worker {
+    async fn call_tool(
+        &self,
+        run: run::RunId,
+        call: &Dispatch<'_>,
+        time_left: Duration,
+    ) -> crate::store::Result<Outcome> {
+        let (tool, arguments) = match &call.work {
+            Work::Paging(paging) => return self.page(paging).await,
+            Work::Tool { tool, arguments } => (tool, arguments),
+        };
+        let dispatched = self.tools.call(Call {
+            tool,
+            effect: call.effect,
+            arguments,
+            run,
+            idempotency_key: &call.call_id,
+        });
+        let dispatched = crash_point::around(|| format!("tool:{}", call.name), dispatched);
+        Ok(match call.effect {
+            // Cutting it short would turn a known outcome into an unknown one.
+            Effect::Once => dispatched.await,
+            _ => tokio::time::timeout(time_left, dispatched)
+                .await
+                .unwrap_or_else(|_| Outcome::Unknown("the run's time ran out".into())),
+        })
+    }
+
+    /// What a hook prints may quote the run, so the error leaves it out.
+    pub(super) async fn run_hook(
+        &self,
+        hook: Hook,
+        command: &Command,
+        run: run::RunId,
+        record: &[u8],
+    ) -> std::result::Result<(), String> {
+        let script = self.tools.run_script(Script { command, run, record, timeout: HOOK_TIMEOUT });
+        match crash_point::around(|| format!("hook:{}", hook.as_str()), script).await? {
+            (0, _) => Ok(()),
+            (code, _) => Err(format!("it exited with status {code}")),
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Questions about runs and about the worker. Nothing here writes.
+
+use std::sync::atomic::Ordering;
+
+use serde_json::Value;
+
+use super::control::no_run;
+use super::{Refusal, Worker};
+use crate::clock;
+use crate::run::{self, DeliveryState, Event, Record, RunId, Stamped, State, Status};
+use crate::store::{self, RunQuery};
+use crate::telemetry::metrics;
+
+type Result<T> = std::result::Result<T, Refusal>;
+
+impl Worker {
+    pub async fn record(&self, run: RunId) -> Result<Record> {
+        let mut record = Record::of(&self.existing(run).await?);
+        for delivery in &mut record.deliveries {
+            (delivery.state, delivery.error) =
+                match self.store.outbox_entries(vec![delivery.id.clone()]).await?.pop() {
+                    None => (DeliveryState::Delivered, None),
+                    Some((entry, _)) if entry.due_at.is_none() => {
+                        (DeliveryState::Failed, entry.last_error)
+                    }
+                    Some((entry, _)) => (DeliveryState::Pending, entry.last_error),
+                };
+        }
+        Ok(record)
+    }
+
+    /// One page of records, and the cursor of the next.
+    pub async fn records(&self, query: RunQuery) -> Result<(Vec<Record>, Option<RunId>)> {
+        let (status, page) = (query.status, self.store.find_runs(query).await?);
+        let mut records = Vec::new();
+        for head in page.runs {
+            // The run may have moved on since it was listed.
+            records.extend(
+                Some(self.record(head.id).await?)
+                    .filter(|record| status.is_none_or(|status| status == record.status)),
+            );
+        }
+        Ok((records, page.next))
+    }
+
+    /// The events after the first `skip`, and whether they are the last.
+    pub async fn events(&self, run: RunId, skip: u32) -> Result<(Vec<Stamped>, bool)> {
+        let head = self.store.run(run).await?.ok_or_else(|| no_run(run))?;
+        Ok((self.store.journal(run, skip).await?, head.status.has_ended()))
+    }
+
+    /// The body of model call number `call`, or of the latest, rebuilt from the journal as it then stood.
+    pub async fn context(&self, run: RunId, call: Option<u32>) -> Result<Value> {
+        let (journal, _) = self.events(run, 0).await?;
+        let is_wanted = |stamped: &Stamped| matches!(stamped.event, Event::ModelCalled { call: number } if call.is_none_or(|call| call == number));
+        let position = journal
+            .iter()
+            .rposition(is_wanted)
+            .ok_or_else(|| Refusal::NotFound(format!("{run} has made no such model call")))?;
+        let mut state = State::fold(run, &journal[..position]);
+        self.recall_conversation(&mut state).await?;
+        let plan = self.plans.get(&*self.store, &state.plan).await?;
+        run::request(&plan, &state)
+            .and_then(|request| self.providers.body(&request))
+            .map_err(Refusal::Conflict)
+    }
+
+    /// Why the worker is not ready, if it is not.
+    pub fn trouble(&self) -> Option<String> {
+        if self.draining.is_cancelled() {
+            return Some("the daemon is stopping".into());
+        }
+        let idle_queue =
+            || self.gates.iter().find(|(_, gate)| !gate.is_consuming.load(Ordering::Relaxed));
+        let trouble = self.broker.get()?.trouble().map(str::to_owned);
+        trouble
+            .or_else(|| idle_queue().map(|(queue, _)| format!("the queue {queue} has no consumer")))
+    }
+
+    /// Brings the gauges up to date, and renders every metric.
+    pub async fn metrics(&self) -> store::Result<String> {
+        let mut census = self.store.census().await?;
+        metrics::STORE_BYTES.set([], census.bytes as f64);
+        for runs in &census.runs {
+            let labels = [&*runs.queue, runs.status.as_str()];
+            metrics::RUNS.set(labels, runs.count as f64);
+            if !Status::has_ended(runs.status) {
+                metrics::OLDEST_RUN_AGE_SECONDS.set(
+                    labels,
+                    runs.oldest_admitted_at.map_or(0.0, |at| clock::since(at).as_secs_f64()),
+                );
+            }
+        }
+        let broker = self.broker.get();
+        metrics::BROKER_CONNECTED.set([], broker.is_none_or(|broker| broker.is_connected()).into());
+        metrics::BROKER_BLOCKED.set([], broker.is_some_and(|broker| broker.is_blocked()).into());
+        let depths = match broker {
+            Some(broker) => broker.depths().await,
+            None => self.queues().into_iter().map(|queue| (queue, 0)).collect(),
+        };
+        for (queue, depth) in depths {
+            metrics::QUEUE_DEPTH.set(
+                [&queue],
+                f64::from(depth) + census.backlog.remove(&queue).unwrap_or_default() as f64,
+            );
+        }
+        Ok(metrics::render())
+    }
+}

@@ -1,0 +1,153 @@
+//! Writing to a run. Events are folded at once, and wait to share the next commit.
+
+use std::sync::Arc;
+
+use super::Worker;
+use crate::clock;
+use crate::config::Plan;
+use crate::run::{self, Event, Incoming, Outcome, RunId, Stamped, State, Status};
+use crate::store::{
+    Advance, Append, Attachments, Fence, NewHide, NewItem, Result, RunHead, StoreError,
+};
+
+/// Bounds the reads for one very long conversation of very short runs.
+const EARLIER_RUNS: usize = 200;
+
+pub struct Journal<'a> {
+    pub worker: &'a Arc<Worker>,
+    /// With the pending events folded in.
+    pub state: State,
+    pub with: Attachments,
+    pending: Vec<Stamped>,
+    /// Where the stored run stands.
+    fence: Fence,
+}
+
+/// Why a worker stops driving a run.
+pub enum Stop {
+    /// Another worker has claimed it.
+    ClaimLost,
+    Store(StoreError),
+}
+
+impl From<StoreError> for Stop {
+    fn from(error: StoreError) -> Self {
+        Self::Store(error)
+    }
+}
+
+impl<'a> Journal<'a> {
+    pub fn new(worker: &'a Arc<Worker>, state: State) -> Self {
+        let fence = Fence { claim: state.claim, seq: state.seq };
+        Self { worker, state, with: Attachments::default(), pending: Vec::new(), fence }
+    }
+
+    pub fn record(&mut self, event: Event) {
+        let stamped = event.at(clock::now());
+        self.state.apply(&stamped);
+        self.pending.push(stamped);
+    }
+
+    pub fn record_outcome(&mut self, plan: &Plan, call: usize, outcome: Outcome) {
+        let (event, large_result) = run::tool_returned(plan, &self.state, call, outcome);
+        self.with
+            .hides
+            .extend(large_result.map(|text| NewHide::of_text(text, Some("tool_result".into()))));
+        self.record(event);
+    }
+
+    /// For a writer without the claim. `false` means that the run has changed, and nothing was written.
+    pub async fn commit_and_schedule(mut self) -> Result<bool> {
+        let committed = self.try_commit().await?;
+        if committed && self.state.status == Status::Queued {
+            self.worker.schedule(&self.state.queue, self.state.id);
+        }
+        Ok(committed)
+    }
+
+    /// For the run's driver. If a message has arrived meanwhile, the pending events go in behind it,
+    /// except for an ending: that is dropped, to be decided again.
+    pub async fn commit(&mut self) -> std::result::Result<(), Stop> {
+        while !self.pending.is_empty() && !self.try_commit().await? {
+            if self.state.status.has_ended() {
+                self.pending.pop();
+                (self.with.outbox, self.with.cached) = (Vec::new(), None);
+            }
+            self.state = self.worker.load(self.state.id).await?;
+            if self.state.claim != self.fence.claim {
+                return Err(Stop::ClaimLost);
+            }
+            self.worker.recall_conversation(&mut self.state).await?;
+            self.fence.seq = self.state.seq;
+            self.pending.iter().for_each(|event| self.state.apply(event));
+        }
+        Ok(())
+    }
+
+    async fn try_commit(&mut self) -> Result<bool> {
+        let advance = Advance::To { from: self.fence, head: RunHead::of(&self.state) };
+        let append = Append {
+            run: self.state.id,
+            advance,
+            events: self.pending.clone(),
+            with: self.with.clone(),
+        };
+        if !self.worker.store.append(append).await? {
+            return Ok(false);
+        }
+        self.fence = Fence { claim: self.state.claim, seq: self.state.seq };
+        self.worker.observe(&self.state, &std::mem::take(&mut self.pending));
+        for (entry, _) in std::mem::take(&mut self.with).outbox {
+            self.worker.deliver(&entry);
+        }
+        Ok(true)
+    }
+}
+
+impl Worker {
+    /// An unknown run has a `seq` of 0.
+    pub(super) async fn load(&self, run: RunId) -> Result<State> {
+        Ok(State::fold(run, &self.store.journal(run, 0).await?))
+    }
+
+    /// Adds the earlier runs of the conversation, as far back as the window could show.
+    pub(super) async fn recall_conversation(&self, state: &mut State) -> Result<()> {
+        let (mut link, mut tokens) = (state.continues, 0);
+        let window =
+            self.plans.get(&*self.store, &state.plan).await?.agent.model.context_window as usize;
+        for _ in 0..EARLIER_RUNS {
+            let Some(earlier) = link.filter(|_| tokens < window) else { break };
+            let journal = self.store.journal(earlier.run, 0).await?;
+            let earlier = State::fold(earlier.run, journal.iter().take(earlier.seq as usize));
+            link = earlier.earlier_in_view();
+            tokens += state.remember(earlier);
+        }
+        Ok(())
+    }
+
+    /// Adds a message to a run. `false` means that the run has ended, or that the item's key is taken.
+    pub(super) async fn post(
+        &self,
+        run: &RunHead,
+        message: Incoming,
+        item: NewItem,
+        hide: Option<NewHide>,
+    ) -> Result<bool> {
+        let id = message.id.clone();
+        let with = Attachments {
+            item: Some(item),
+            hides: hide.into_iter().collect(),
+            ..Attachments::default()
+        };
+        let events = vec![Event::MessageReceived(message).at(clock::now())];
+        let posted = self
+            .store
+            .append(Append { run: run.id, advance: Advance::WhileUnfinished, events, with })
+            .await?;
+        if posted {
+            tracing::info!(queue = run.queue, item = id, run = %run.id, "joined");
+            self.announce(run.id, || super::News::Committed);
+        }
+        Ok(posted)
+    }
+}

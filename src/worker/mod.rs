@@ -1,0 +1,176 @@
+//! The worker: admits items, drives their runs, and delivers what they produce.
+//!
+//! An item's path is `intake`, `admission`, `scheduler`, `driver`, `ending`, `relay`.
+
+mod admission;
+mod control;
+mod driver;
+mod ending;
+mod gate;
+mod hides;
+mod inspect;
+mod intake;
+mod journal;
+mod observe;
+mod paging;
+mod plans;
+mod relay;
+mod scheduler;
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use tokio::sync::{RwLock, broadcast};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+pub use self::control::{Refusal, Resolution};
+pub use self::observe::{News, Notice};
+use self::{gate::Gate, plans::Plans, relay::Relay, scheduler::Scheduler};
+use crate::broker::Broker;
+use crate::config::{Config, Destination, Settings};
+use crate::provider::Providers;
+use crate::store::{Result, Store, StoreError};
+use crate::tool::Tools;
+
+/// After the drain's deadline, for recording that runs were cut short.
+const HALT_GRACE: Duration = Duration::from_secs(5);
+
+pub struct Worker {
+    pub settings: Settings,
+    store: Arc<dyn Store>,
+    /// Names this process in the runs that it claims.
+    owner: String,
+    plans: Plans,
+    providers: Providers,
+    tools: Tools,
+    /// Set by `start`, unless the queues are embedded.
+    broker: OnceLock<Arc<Broker>>,
+    /// By the queues that curings read.
+    gates: HashMap<String, Gate>,
+    scheduler: Scheduler,
+    relay: Relay,
+    notices: broadcast::Sender<Notice>,
+    /// Runs share it for each step; one suspected of killing the daemon holds it alone.
+    isolation: RwLock<()>,
+    /// Intake and runs.
+    tasks: TaskTracker,
+    /// Start nothing new.
+    draining: CancellationToken,
+    /// Abandon what is in flight.
+    halted: CancellationToken,
+    failure: OnceLock<StoreError>,
+}
+
+impl Worker {
+    /// A worker that is not started still stores hides, enqueues and answers questions.
+    pub fn new(config: Config, store: Arc<dyn Store>) -> Arc<Self> {
+        let Config { settings, curings, mcp_servers, .. } = config;
+        Arc::new(Self {
+            store,
+            owner: uuid::Uuid::now_v7().simple().to_string(),
+            providers: Providers::new(&settings),
+            tools: Tools::new(&settings, &mcp_servers),
+            broker: OnceLock::new(),
+            gates: curings
+                .keys()
+                .map(|queue| (queue.clone(), Gate::new(&settings, queue)))
+                .collect(),
+            plans: Plans::new(curings),
+            scheduler: Scheduler::default(),
+            relay: Relay::default(),
+            notices: broadcast::Sender::new(1024),
+            isolation: RwLock::default(),
+            tasks: TaskTracker::new(),
+            draining: CancellationToken::new(),
+            halted: CancellationToken::new(),
+            failure: OnceLock::new(),
+            settings,
+        })
+    }
+
+    /// Takes up unfinished work, and starts intake. It does not wait for the broker.
+    pub async fn start(self: &Arc<Self>) -> Result<()> {
+        observe::declare_metrics(&self.plans);
+        // Also shows that the store takes writes, before any delivery depends on it.
+        self.plans.store_current(&*self.store).await?;
+        if let Some(settings) = &self.settings.broker {
+            self.broker.get_or_init(|| Broker::start(settings.clone(), self.queues()));
+        }
+        self.resume_deliveries().await?;
+        self.resume_runs().await?;
+        self.start_intake();
+        Ok(())
+    }
+
+    /// Inputs, their dead-letter queues, and outputs.
+    fn queues(&self) -> BTreeSet<String> {
+        let mut queues = BTreeSet::new();
+        for (queue, plan) in self.plans.all_current() {
+            queues.extend([queue.clone(), dead_letter_queue(queue)]);
+            queues.extend(plan.routes.iter().map(|route| match &route.to {
+                Destination::Queue { queue } => queue.clone(),
+            }));
+        }
+        queues
+    }
+
+    /// Resolves when the worker starts to stop, on request or because the store failed.
+    pub async fn until_draining(&self) {
+        self.draining.cancelled().await;
+    }
+
+    /// Lets calls in flight be recorded and outputs be delivered, for up to `drain_timeout`.
+    pub async fn drain(&self) {
+        self.draining.cancel();
+        self.tasks.close();
+        let finished = async {
+            self.tasks.wait().await;
+            self.relay.flush().await;
+        };
+        if tokio::time::timeout(self.settings.drain_timeout, finished).await.is_err() {
+            tracing::warn!(
+                "drain_timeout has passed; what is still in flight resumes on the next start"
+            );
+        }
+        self.halted.cancel();
+        let _ = tokio::time::timeout(HALT_GRACE, self.tasks.wait()).await;
+        if let Some(broker) = self.broker.get() {
+            broker.close().await;
+        }
+    }
+
+    pub async fn close(&self) -> Result<()> {
+        match self.failure.get() {
+            Some(failure) => Err(failure.clone()),
+            None => self.store.close().await,
+        }
+    }
+
+    pub async fn is_alive(&self) -> bool {
+        self.store.ping().await.inspect_err(|error| self.fail(error)).is_ok()
+    }
+
+    /// A store error is no item's fault, and nothing can be recorded after it, so everything stops.
+    pub fn fail(&self, error: &StoreError) {
+        if !self.halted.is_cancelled() && self.failure.set(error.clone()).is_ok() {
+            tracing::error!(%error, "stopping");
+        }
+        self.draining.cancel();
+        self.halted.cancel();
+    }
+
+    fn spawn(
+        self: &Arc<Self>,
+        tasks: &TaskTracker,
+        work: impl Future<Output = Result<()>> + Send + 'static,
+    ) {
+        let worker = self.clone();
+        tasks.spawn(async move { work.await.unwrap_or_else(|error| worker.fail(&error)) });
+    }
+}
+
+fn dead_letter_queue(queue: &str) -> String {
+    format!("{queue}-dlq")
+}

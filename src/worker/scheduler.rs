@@ -1,0 +1,119 @@
+//! Gives runs their queue's slots, oldest first. A waiting run is only an id in a heap.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap, VecDeque};
+use std::panic::AssertUnwindSafe;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use futures_util::FutureExt as _;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::task::JoinSet;
+
+use super::Worker;
+use super::driver::{self, Left};
+use super::journal::Stop;
+use crate::clock::{self, Millis};
+use crate::run::{RunId, Status};
+use crate::store::{Result, RunQuery};
+
+#[derive(Default)]
+pub struct Scheduler {
+    /// Unbounded, because the queue's gate bounds what is admitted.
+    queues: Mutex<HashMap<String, UnboundedSender<Ticket>>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Ticket {
+    pub run: RunId,
+    /// Its last worker stopped, or crashed, before it was done.
+    pub is_resumed: bool,
+}
+
+impl Worker {
+    pub(super) fn schedule(self: &Arc<Self>, queue: &str, run: RunId) {
+        self.submit(queue, Ticket { run, is_resumed: false });
+    }
+
+    pub(super) async fn resume_runs(self: &Arc<Self>) -> Result<()> {
+        let mut unfinished = Vec::new();
+        for status in Status::ACTIVE {
+            let mut query = RunQuery { status: Some(status), limit: 1000, ..RunQuery::default() };
+            loop {
+                let page = self.store.find_runs(query.clone()).await?;
+                unfinished.extend(page.runs.into_iter().map(|run| (run.id, run.queue)));
+                let Some(next) = page.next else { break };
+                query.before = Some(next);
+            }
+        }
+        unfinished.sort();
+        unfinished
+            .into_iter()
+            .for_each(|(run, queue)| self.submit(&queue, Ticket { run, is_resumed: true }));
+        Ok(())
+    }
+
+    /// A queue whose curing is gone has no gate, but its runs still finish.
+    fn submit(self: &Arc<Self>, queue: &str, ticket: Ticket) {
+        self.gates.get(queue).inspect(|gate| gate.count_runs(1));
+        let mut queues = self.scheduler.queues.lock().unwrap_or_else(PoisonError::into_inner);
+        let tickets = queues.entry(queue.to_owned()).or_insert_with(|| {
+            let (tickets, inbox) = unbounded_channel();
+            self.spawn(&self.tasks, self.clone().fill_slots(queue.to_owned(), inbox));
+            tickets
+        });
+        // After the drain has begun, the run waits in the store for the next start.
+        let _ = tickets.send(ticket);
+    }
+
+    async fn fill_slots(
+        self: Arc<Self>,
+        queue: String,
+        mut inbox: UnboundedReceiver<Ticket>,
+    ) -> Result<()> {
+        let slots = self.settings.concurrency(&queue);
+        let (mut ready, mut running) = (VecDeque::new(), JoinSet::new());
+        let mut timers = BinaryHeap::<Reverse<(Millis, RunId)>>::new();
+        while !self.draining.is_cancelled() {
+            while running.len() < slots
+                && let Some(ticket) = ready.pop_front()
+            {
+                running.spawn(self.clone().drive_guarded(ticket));
+            }
+            tokio::select! {
+                Some(ticket) = inbox.recv() => ready.push_back(ticket),
+                Some(Ok((run, left))) = running.join_next() => match left {
+                    Left::Until(wake_at) => timers.push(Reverse((wake_at, run))),
+                    Left::Panicked => ready.push_back(Ticket { run, is_resumed: true }),
+                    Left::ForGood => drop(self.gates.get(&queue).inspect(|gate| gate.count_runs(-1))),
+                },
+                () = clock::sleep_until(timers.peek().map(|Reverse((wake_at, _))| *wake_at)) => {
+                    ready.extend(timers.pop().map(|Reverse((_, run))| Ticket { run, is_resumed: false }));
+                }
+                () = self.draining.cancelled() => {}
+            }
+        }
+        running.join_all().await;
+        Ok(())
+    }
+
+    /// A panic counts as a crash of that run alone.
+    async fn drive_guarded(self: Arc<Self>, ticket: Ticket) -> (RunId, Left) {
+        let left = match AssertUnwindSafe(driver::drive(&self, ticket)).catch_unwind().await {
+            Ok(Ok(left)) => left,
+            Ok(Err(Stop::ClaimLost)) => Left::ForGood,
+            Ok(Err(Stop::Store(error))) => {
+                self.fail(&error);
+                Left::ForGood
+            }
+            Err(_) => {
+                tracing::error!(run = %ticket.run, "the run panicked");
+                // It may panic before it can record anything, and must not spin.
+                self.draining
+                    .run_until_cancelled(tokio::time::sleep(std::time::Duration::from_secs(1)))
+                    .await;
+                Left::Panicked
+            }
+        };
+        (ticket.run, left)
+    }
+}
