@@ -1,0 +1,152 @@
+"""Runs a workload, and prints one JSON line per run and one of medians per peer.
+
+An item is a 4 KiB text, for which the agent makes three model calls and two tool calls.
+"""
+
+import argparse
+import importlib
+import json
+import os
+import pkgutil
+import shutil
+import signal
+import statistics
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import measure
+import peers
+from harness import (
+    HERE,
+    MOCK_PORT,
+    BenchError,
+    Peer,
+    Process,
+    Workload,
+    mock_stats,
+    program,
+    request,
+)
+
+WORKLOADS = {
+    "w1": Workload(items=None, concurrency=64, warm_up=200),
+    "w2": Workload(items=1000, concurrency=1000, model_ms=1000),
+    # At 224 of the 500 calls, the first 64 items are around their fourth.
+    "crash": Workload(items=100, concurrency=64, model_ms=200, tool_ms=200, kill_at_calls=224),
+}
+MEDIANS = (
+    "items_per_s",
+    "worker_rss_mib",
+    "cpu_ms_per_item",
+    "worker_cpu_ms",
+    "wall_s",
+    "recovery_s",
+    "other_cores_busy",
+)
+
+
+def positive(text: str) -> int:
+    if (number := int(text)) < 1:
+        raise argparse.ArgumentTypeError("must be 1 or more")
+    return number
+
+
+def parse_arguments() -> argparse.Namespace:
+    names = [module.name for module in pkgutil.iter_modules(peers.__path__)]
+    parser = argparse.ArgumentParser(prog="benches/run", description=__doc__)
+    parser.add_argument("workload", choices=WORKLOADS)
+    parser.add_argument("--runs", type=positive, default=3, help="runs per peer (default: 3)")
+    parser.add_argument("--peers", nargs="+", choices=names, default=["currier"])
+    parser.add_argument("--items", type=positive, help="items per run")
+    parser.add_argument("--timeout", type=positive, default=60, help="seconds to wait for results")
+    parser.add_argument("--data-dir", type=Path, help="a folder on the disk to measure")
+    parser.add_argument("--keep", action="store_true", help="keep the logs and data")
+    return parser.parse_args()
+
+
+def isolate() -> None:
+    """Restarts in a network namespace with only loopback: no port clashes, and nothing gets out."""
+    if os.environ.get("BENCH_ISOLATED"):
+        return
+    os.environ["BENCH_ISOLATED"] = "1"
+    user = [] if os.geteuid() == 0 else ["--map-current-user", "--keep-caps"]
+    with_loopback = ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    os.execvp("unshare", ["unshare", "--net", *user, *with_loopback, sys.executable, *sys.argv])
+
+
+@contextmanager
+def scratch(parent: Path | None, keep: bool) -> Iterator[Path]:
+    """A fresh folder, which a failed run leaves behind for its logs."""
+    directory = Path(tempfile.mkdtemp(prefix="run-", dir=parent)).absolute()
+    try:
+        yield directory
+        if not keep:
+            shutil.rmtree(directory)
+    finally:
+        if directory.exists():
+            print(f"logs and data kept in {directory}", file=sys.stderr)
+
+
+def run_once(name: str, args: argparse.Namespace) -> tuple[str, measure.Figures]:
+    """Returns the peer's version and the figures of one run on fresh data."""
+    workload = WORKLOADS[args.workload]
+    with scratch(args.data_dir, args.keep) as directory, ExitStack() as cleanup:
+        peer: Peer = importlib.import_module(f"peers.{name}").Driver(directory, workload)
+        cleanup.callback(peer.kill, "server")
+        cleanup.callback(peer.kill, "worker")
+        argv = [program("NODE", "node"), HERE / "mock.mjs", f"--port={MOCK_PORT}"]
+        delays = [f"--model-ms={workload.model_ms}", f"--tool-ms={workload.tool_ms}"]
+        mock = Process("mock", [*argv, *delays], directory)
+        cleanup.callback(mock.kill)
+        mock.wait_port(MOCK_PORT)
+        peer.start_server()
+        peer.start_worker()
+
+        peer.submit([f"warm{n}" for n in range(workload.warm_up)])
+        measure.wait_done(peer, workload.warm_up, 0, args.timeout)
+        request(MOCK_PORT, "POST", "/reset")
+
+        items = [f"i{n}" for n in range(args.items or workload.items or peer.w1_items)]
+        if workload.kill_at_calls is None:
+            figures = measure.timed(peer, mock, items, args.timeout)
+        else:
+            figures = measure.crash(peer, items, workload.kill_at_calls, args.timeout)
+        return peer.version(), {"items": len(items), **figures, **mock_stats()}
+
+
+def emit(labels: Mapping[str, object], figures: measure.Figures) -> None:
+    rounded = {key: round(value, 2) for key, value in figures.items()}
+    print(json.dumps({**labels, **rounded}), flush=True)
+
+
+def main() -> None:
+    args = parse_arguments()
+    isolate()
+    # The children have sessions of their own, so only unwinding ends them.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda received, _: sys.exit(128 + received))
+
+    results: dict[str, list[measure.Figures]] = {name: [] for name in args.peers}
+    # Peers take turns, so that drift in the machine's speed falls on all of them.
+    for run in range(1, args.runs + 1):
+        for name, runs in results.items():
+            version, figures = run_once(name, args)
+            emit({"peer": name, "version": version, "workload": args.workload, "run": run}, figures)
+            runs.append(figures)
+    for name, runs in results.items():
+        medians = {
+            key: statistics.median(figures[key] for figures in runs)
+            for key in MEDIANS
+            if key in runs[0]
+        }
+        emit({"peer": name, "workload": args.workload, "median_of": len(runs)}, medians)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except BenchError as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,196 @@
+"""Process handling, accounting, and the interface that a peer implements."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from http.client import HTTPConnection
+from pathlib import Path
+from typing import Literal, TypeVar
+
+import psutil
+
+HERE = Path(__file__).resolve().parent
+# Fixed ports are safe: each invocation has a network namespace of its own.
+MOCK_PORT = 22000
+MOCK_URL = f"http://127.0.0.1:{MOCK_PORT}"
+MIB = 2**20
+
+Role = Literal["worker", "server", "mock"]
+T = TypeVar("T")
+
+
+class BenchError(Exception):
+    """A run cannot give a valid figure."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    items: int | None  # None leaves it to the peer
+    concurrency: int
+    model_ms: int = 0
+    tool_ms: int = 0
+    warm_up: int = 1
+    kill_at_calls: int | None = None
+
+
+def program(variable: str, *candidates: str) -> Path:
+    """The program that `variable` names, or else the first candidate that exists."""
+    names = [os.environ[variable]] if os.environ.get(variable) else candidates
+    for name in names:
+        if found := shutil.which(name):
+            return Path(found).absolute()
+    raise BenchError(f"{names[-1]} not found: install it, or set {variable} to its path")
+
+
+def item_text(item: str) -> str:
+    return f"item={item} ".ljust(4096, "x")
+
+
+def request(port: int, method: str, path: str) -> bytes:
+    with contextlib.closing(HTTPConnection("127.0.0.1", port, timeout=30)) as connection:
+        connection.request(method, path)
+        response = connection.getresponse()
+        if response.status != 200:
+            raise ConnectionError(f"{method} {path} answered {response.status}")
+        return response.read()
+
+
+def mock_stats() -> dict[str, int]:
+    stats: dict[str, int] = json.loads(request(MOCK_PORT, "GET", "/stats"))
+    return stats
+
+
+class Process:
+    """A child process, measured and ended together with its descendants."""
+
+    def __init__(
+        self,
+        role: Role,
+        argv: Sequence[object],
+        directory: Path,
+        env: Mapping[str, object] | None = None,
+    ) -> None:
+        self.role = role
+        self.name = Path(str(argv[0])).name
+        # The caller's proxy, broker and tuning variables must not shape a measurement.
+        environment = {"PATH": os.environ["PATH"], "HOME": directory, "LANG": "C.UTF-8"}
+        with (directory / f"{self.name}.log").open("ab") as log:
+            self._child = subprocess.Popen(
+                [str(argument) for argument in argv],
+                cwd=directory,
+                env={name: str(value) for name, value in {**environment, **(env or {})}.items()},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def check_alive(self) -> None:
+        if (status := self._child.poll()) is not None:
+            raise BenchError(f"{self.name} exited with status {status}")
+
+    def wait_ready(self, probe: Callable[[], object]) -> None:
+        """Waits until `probe` stops raising `OSError`."""
+        deadline = time.monotonic() + 90
+        while True:
+            self.check_alive()
+            try:
+                probe()
+            except OSError as error:
+                if time.monotonic() > deadline:
+                    raise BenchError(f"{self.name} is not ready: {error}") from error
+                time.sleep(0.05)
+            else:
+                return
+
+    def wait_port(self, port: int) -> None:
+        self.wait_ready(lambda: socket.create_connection(("127.0.0.1", port), 1).close())
+
+    def cpu(self) -> float:
+        """User and system seconds, reaped children included."""
+        return sum(self._each(lambda process: sum(process.cpu_times()[:4])))
+
+    def pss_mib(self) -> float:
+        return sum(self._each(lambda process: process.memory_full_info().pss)) / MIB
+
+    def peak_rss_mib(self) -> float:
+        """The kernel's high-water mark, which misses no spike as sampling would."""
+
+        def high_water(process: psutil.Process) -> int:
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            found = re.search(r"VmHWM:\s*(\d+) kB", status)
+            return int(found[1]) * 1024 if found else 0
+
+        return sum(self._each(high_water)) / MIB
+
+    def kill(self) -> None:
+        for process in self._tree():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        self._child.wait()
+
+    def _tree(self) -> list[psutil.Process]:
+        if self._child.poll() is None:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                root = psutil.Process(self._child.pid)
+                return [root, *root.children(recursive=True)]
+        return []
+
+    def _each(self, read: Callable[[psutil.Process], T]) -> Iterator[T]:
+        for process in self._tree():
+            # A descendant may exit between the listing and the reading.
+            with contextlib.suppress(psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
+                yield read(process)
+
+
+class Peer(ABC):
+    """A system under test, on fresh data in `directory`."""
+
+    w1_items: int  # sized so that W1 takes about ten seconds on two cores
+
+    def __init__(self, directory: Path, workload: Workload) -> None:
+        self.directory = directory
+        self.workload = workload
+        self.processes: list[Process] = []
+
+    def spawn(
+        self, role: Role, argv: Sequence[object], env: Mapping[str, object] | None = None
+    ) -> Process:
+        process = Process(role, argv, self.directory, env)
+        self.processes.append(process)
+        return process
+
+    def with_role(self, role: Role) -> list[Process]:
+        return [process for process in self.processes if process.role == role]
+
+    def kill(self, role: Role) -> None:
+        for process in reversed(self.with_role(role)):
+            process.kill()
+            self.processes.remove(process)
+
+    @abstractmethod
+    def version(self) -> str: ...
+
+    @abstractmethod
+    def start_server(self) -> None:
+        """Starts the broker, database or server, if any, with the role "server"."""
+
+    @abstractmethod
+    def start_worker(self) -> None:
+        """Starts what the crash workload kills, with the role "worker", and waits for it."""
+
+    @abstractmethod
+    def submit(self, items: Sequence[str]) -> None:
+        """Returns when the peer has durably accepted every item."""
+
+    @abstractmethod
+    def done(self) -> int:
+        """How many items have a durable result, those of the warm-up included."""

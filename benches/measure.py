@@ -1,0 +1,106 @@
+"""The two measurements: a timed batch, and recovery from SIGKILL."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+
+from harness import MOCK_PORT, BenchError, Peer, Process, mock_stats, request
+
+Figures = dict[str, float]
+
+
+def wait_until(peer: Peer, condition: Callable[[], bool], deadline: float, poll: float) -> bool:
+    while not condition():
+        for process in peer.processes:
+            process.check_alive()
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(poll)
+    return True
+
+
+def wait_done(peer: Peer, count: int, earlier: int, timeout: float) -> None:
+    """Watches the mock first, since asking the peer would cost it CPU."""
+    deadline = time.monotonic() + timeout
+    if not (
+        wait_until(peer, lambda: mock_stats()["finished"] >= count, deadline, 0.05)
+        and wait_until(peer, lambda: peer.done() - earlier >= count, deadline, 0.01)
+    ):
+        raise BenchError(
+            f"{peer.done() - earlier} of {count} items finished in {timeout:g} s; "
+            f"the mock saw {mock_stats()}"
+        )
+
+
+def cpu_seconds(peer: Peer, mock: Process) -> Figures:
+    machine = psutil.cpu_times()
+    return {
+        "worker": sum(process.cpu() for process in peer.with_role("worker")),
+        "server": sum(process.cpu() for process in peer.with_role("server")),
+        "mock": mock.cpu(),
+        "harness": time.process_time(),
+        "machine": machine.user + machine.nice + machine.system + machine.irq + machine.softirq,
+        "stolen": machine.steal,
+    }
+
+
+def peak_pss_mib(peer: Peer, stop: threading.Event) -> float:
+    peak, last = 0.0, False
+    while not last:
+        last = stop.wait(0.5)
+        peak = max(peak, sum(process.pss_mib() for process in peer.processes))
+    return peak
+
+
+def timed(peer: Peer, mock: Process, items: Sequence[str], timeout: float) -> Figures:
+    """From the first submission until the last result is durable, so intake is included."""
+    stop = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        pss = pool.submit(peak_pss_mib, peer, stop)
+        try:
+            before, start = cpu_seconds(peer, mock), time.monotonic()
+            peer.submit(items)
+            submitted = time.monotonic() - start
+            wait_done(peer, len(items), peer.workload.warm_up, timeout)
+            wall = time.monotonic() - start
+            used = {key: value - before[key] for key, value in cpu_seconds(peer, mock).items()}
+        finally:
+            stop.set()
+    stolen = used.pop("stolen")
+    others = used.pop("machine") - sum(used.values())
+    ms_per_item = 1000 / len(items)
+    return {
+        "wall_s": wall,
+        "submit_s": submitted,
+        "items_per_s": len(items) / wall,
+        "cpu_ms_per_item": (used["worker"] + used["server"]) * ms_per_item,
+        **{f"{role}_cpu_ms": seconds * ms_per_item for role, seconds in used.items()},
+        "worker_rss_mib": sum(process.peak_rss_mib() for process in peer.with_role("worker")),
+        "total_pss_mib": pss.result(),
+        "other_cores_busy": max(others, 0) / wall,
+        "stolen_cores": stolen / wall,
+    }
+
+
+def crash(peer: Peer, items: Sequence[str], kill_at_calls: int, timeout: float) -> Figures:
+    """Kills the worker in mid-batch, and times from its restart to the last result."""
+
+    def calls() -> int:
+        stats = mock_stats()
+        return stats["model_calls"] + stats["tool_calls"]
+
+    # The mock holds its answers, so that every item is accepted before the kill.
+    request(MOCK_PORT, "POST", "/hold")
+    peer.submit(items)
+    time.sleep(2)
+    request(MOCK_PORT, "POST", "/release")
+    if not wait_until(peer, lambda: calls() >= kill_at_calls, time.monotonic() + timeout, 0.005):
+        raise BenchError(f"only {calls()} of {kill_at_calls} calls arrived in {timeout:g} s")
+    peer.kill("worker")
+    calls_at_kill, start = calls(), time.monotonic()
+    peer.start_worker()
+    wait_done(peer, len(items), peer.workload.warm_up, timeout)
+    return {"calls_at_kill": calls_at_kill, "recovery_s": time.monotonic() - start}

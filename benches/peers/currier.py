@@ -1,0 +1,95 @@
+"""`currier serve` on redb and RabbitMQ, with quorum queues and confirmed intake."""
+
+import json
+import subprocess
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+import pika
+from pika.adapters.blocking_connection import BlockingChannel
+
+import rabbitmq
+from harness import HERE, MOCK_PORT, MOCK_URL, Peer, Workload, item_text, program, request
+
+API_PORT = MOCK_PORT + 40
+
+
+class Driver(Peer):
+    w1_items = 6000
+
+    def __init__(self, directory: Path, workload: Workload) -> None:
+        super().__init__(directory, workload)
+        self._binary = program("CURRIER", "currier")
+        self._results: set[str] = set()
+        self._write_definitions()
+        self._write_settings()
+
+    def version(self) -> str:
+        currier = subprocess.check_output([self._binary, "--version"], text=True).strip()
+        return f"{currier}, RabbitMQ {rabbitmq.version()}"
+
+    def start_server(self) -> None:
+        rabbitmq.start(self)
+
+    def start_worker(self) -> None:
+        argv = [self._binary, "serve", "--config", "currier.yaml"]
+        worker = self.spawn("worker", argv, {"RUST_LOG": "warn"})
+        # Ready means that currier has declared the queues too.
+        worker.wait_ready(lambda: request(API_PORT, "GET", "/readyz"))
+
+    def submit(self, items: Sequence[str]) -> None:
+        bodies = (json.dumps({"id": item, "hide": {"text": item_text(item)}}) for item in items)
+        rabbitmq.Producer("items", (body.encode() for body in bodies)).run()
+
+    def done(self) -> int:
+        if self.workload.kill_at_calls is None:
+            return self._channel.queue_declare("results", passive=True).method.message_count or 0
+        # A crash may deliver an output twice, so the queue's depth would hide a loss.
+        while body := self._channel.basic_get("results", auto_ack=True)[2]:
+            self._results.add(json.loads(body)["id"])
+        return len(self._results)
+
+    @cached_property
+    def _channel(self) -> BlockingChannel:
+        return pika.BlockingConnection(rabbitmq.PARAMETERS).channel()
+
+    def _write_definitions(self) -> None:
+        agent = json.loads((HERE / "agent.json").read_text())
+        lookup = agent["tools"][0]["function"] | {
+            "type": "http",
+            "effect": "idempotent",
+            "http": {"method": "POST", "url": f"{MOCK_URL}/tool"},
+        }
+        curing = {
+            "name": "bench",
+            "agent": "bench",
+            "queue": "items",
+            "page_size_bytes": 8192,  # an item must reach the model whole
+            "output": {"queue": "results"},
+        }
+        folder = self.directory / "definitions"
+        folder.mkdir()
+        (folder / "bench.agent.md").write_text(
+            f"---\nname: bench\nskills: [bench]\n---\n{agent['system']}\n"
+        )
+        # JSON is YAML.
+        (folder / "bench.skill.yaml").write_text(json.dumps({"name": "bench", "tools": [lookup]}))
+        (folder / "bench.curing.yaml").write_text(json.dumps(curing))
+
+    def _write_settings(self) -> None:
+        provider = {
+            "kind": "openai",
+            "base_url": f"{MOCK_URL}/v1",
+            "model": "mock",
+            "context_window": 32768,
+        }
+        settings = {
+            "definitions": "definitions",
+            "store": {"path": "state/currier.redb"},
+            "broker": {"url": rabbitmq.URL},
+            "api": {"listen": f"127.0.0.1:{API_PORT}"},
+            "queues": {"items": {"concurrency": self.workload.concurrency}},
+            "providers": {"default": provider},
+        }
+        (self.directory / "currier.yaml").write_text(json.dumps(settings))
