@@ -17,14 +17,12 @@ use crate::json::Object;
 /// Bounds a loop over outside data.
 const FUEL: u64 = 1_000_000;
 
-static GO_VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
+/// Go's variables, whose name follows `opening`, and its other actions. Raw blocks match only to be skipped.
+static GO_SYNTAX: LazyLock<Regex> = LazyLock::new(|| {
     let raw_block = r"(?s:\{%-? *raw *-?%\}.*?endraw)";
-    Regex::new(&[raw_block, r"|(\{\{-? *)\.([A-Za-z_][A-Za-z0-9_.]* *-?\}\})"].concat())
-        .expect("the pattern is valid")
-});
-static GO_ACTION: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"\{\{-? *([.$]|/\*|(if|range|with|define|template|printf|index|len) )[^}]*\}\}")
-        .expect("the pattern is valid")
+    let variable = r"(?<opening>\{\{-? *)\.(?<name>[A-Za-z_][A-Za-z0-9_.]* *-?\}\})";
+    let action = r#"(?<action>\{\{-? *([.$]|/\*|(if|range|with|define|template|printf|index|len) +(\w+ +)?[.$"])[^}]*\}\})"#;
+    Regex::new(&[raw_block, variable, action].join("|")).expect("the pattern is valid")
 });
 
 static FOR_PROMPTS: LazyLock<Environment> =
@@ -74,26 +72,27 @@ fn compile(key: &str, source: &str, written: &At<String>) -> Result<String, Prob
     if is_plain(source) {
         return Ok(source.to_owned());
     }
-    let source = GO_VARIABLE.replace_all(source, |found: &Captures| match found.get(1) {
-        Some(opening) => format!("{}{}", opening.as_str(), &found[2]),
+    let problem = |lines_down: usize, message: String| {
+        written.place.at(written.place.line + lines_down as u64).problem_with(key, message)
+    };
+    if let Some(action) = GO_SYNTAX.captures_iter(source).find_map(|found| found.name("action")) {
+        let message = format!(
+            "`{}` is Go template syntax; only {{{{.name}}}} carries over, so write it in Jinja",
+            action.as_str()
+        );
+        return Err(problem(source[..action.start()].matches('\n').count(), message));
+    }
+    let source = GO_SYNTAX.replace_all(source, |found: &Captures| match found.name("opening") {
+        Some(opening) => format!("{}{}", opening.as_str(), &found["name"]),
         None => found[0].to_owned(),
     });
-    let Err(error) = FOR_PROMPTS.template_from_str(&with_secret_variables(&source)).map(drop)
-    else {
-        return Ok(source.into_owned());
-    };
-    let place =
-        written.place.at(written.place.line + error.line().unwrap_or(1).saturating_sub(1) as u64);
-    Err(match GO_ACTION.find(&source) {
-        Some(action) => place.problem_with(
-            key,
-            format!(
-                "`{}` is Go template syntax; only {{{{.name}}}} carries over, so write it in Jinja",
-                action.as_str()
-            ),
-        ),
-        None => place.problem_with(key, format!("the template is not valid: {}", cause(&error))),
-    })
+    match FOR_PROMPTS.template_from_str(&with_secret_variables(&source)) {
+        Ok(_) => Ok(source.into_owned()),
+        Err(error) => Err(problem(
+            error.line().unwrap_or(1).saturating_sub(1),
+            format!("the template is not valid: {}", cause(&error)),
+        )),
+    }
 }
 
 fn with_secret_variables(source: &str) -> String {

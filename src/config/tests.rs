@@ -1,1 +1,187 @@
+//! Loading whole projects. `project` also builds the plans for the loop's tests.
 
+use super::*;
+
+const SETTINGS: &str = "providers:\n  default: {base_url: 'http://127.0.0.1:1', model: m, prices: {input: 1, output: 2}}\n";
+
+pub fn project(files: &[(&str, &str)]) -> Result<Config, String> {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, text) in [("currier.yaml", SETTINGS)].iter().chain(files) {
+        let path = folder.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, text).unwrap();
+    }
+    let mut findings = Findings::default();
+    load(&folder.path().join("currier.yaml"), &mut findings).ok_or_else(|| {
+        let errors: Vec<_> = findings.errors.iter().map(ToString::to_string).collect();
+        errors.join("\n").replace(&format!("{}/", folder.path().display()), "")
+    })
+}
+
+fn tool(keys: &str) -> String {
+    format!("name: s\ntools:\n  - name: t\n    {keys}\n")
+}
+
+#[test]
+fn each_fault_names_its_file_line_and_key() {
+    let agent = |rest: &str| ("a.agent.md", format!("---\nname: a\n{rest}"));
+    let skill = |keys: &str| ("s.skill.yaml", tool(keys));
+    let cases = [
+        (
+            agent("tool_round: 2\n---\n"),
+            "a.agent.md:3: unknown key `tool_round`; did you mean `tool_rounds`?",
+        ),
+        (agent("tool_rounds: 0\n---\n"), "a.agent.md:3: `tool_rounds`: must be from 1"),
+        (agent("tool_rounds: many\n---\n"), "a.agent.md:3: `tool_rounds`:"),
+        (agent("timeout: 30\n---\n"), "a.agent.md:3: `timeout`: `30` is not a duration"),
+        (agent("skills: [crm]\n---\n"), "a.agent.md:3: `skills`: there is no skill `crm`"),
+        (agent("provider: other\n---\n"), "a.agent.md:3: `provider`: there is no provider `other`"),
+        (agent("prompt: hello\n---\n"), "a.agent.md:3: `prompt`: belongs in a *.lifecycle.yaml"),
+        (
+            agent("output_schema: {type: thing}\n---\n"),
+            "a.agent.md:3: `output_schema`: not a valid JSON Schema",
+        ),
+        (
+            agent("---\nHi\n---\n\nrequire_tool: [x]\nGo\n"),
+            "a.agent.md:7: `require_tool`: `x` is not in this turn's scope",
+        ),
+        (
+            agent("---\nHi\n---\nrequire_tools: [x]\nGo\n"),
+            "a.agent.md:6: unknown turn header `require_tools`",
+        ),
+        (
+            agent("---\nHi\n\n{{ a | }}\n"),
+            "a.agent.md:6: `system prompt`: the template is not valid",
+        ),
+        (agent(""), "a.agent.md:1: an agent file starts with its keys"),
+        (skill("http: {url: 'http://{{host}}/x'}"), "s.skill.yaml:4: `url`: needs a fixed host"),
+        (
+            skill("http: {url: 'http://a.example{{path}}'}"),
+            "s.skill.yaml:4: `url`: needs a fixed host",
+        ),
+        (skill("http: {url: '{{env:HOME}}{{path}}'}"), "s.skill.yaml:4: `url`: needs a fixed host"),
+        (
+            skill("http: {url: '{{env:HOME}}://{{host}}/'}"),
+            "s.skill.yaml:4: `url`: needs a fixed host",
+        ),
+        (skill("http: {url: 'http:///{{host}}'}"), "s.skill.yaml:4: `url`: needs a fixed host"),
+        (
+            skill("command: {program: '{{name}}'}"),
+            "s.skill.yaml:4: `program`: must be a fixed name",
+        ),
+        (skill("mcp: {server: files}"), "s.skill.yaml:4: `server`: there is no MCP server `files`"),
+        (
+            skill("parameters: {properties: {order: {}}}\n    http: {url: 'http://a/{{ordr}}'}"),
+            "s.skill.yaml:4: `parameters`: a template uses `ordr`, which is not declared; did you mean `order`?",
+        ),
+        (
+            ("c.curing.yaml", "name: c\nqueue: q\nagent: a\n".into()),
+            "c.curing.yaml:3: `agent`: there is no agent `a`",
+        ),
+        (
+            ("c.curing.yaml", "name: c\nagent: a\nqueue: q\noutput:\n  - qeue: x\n".into()),
+            "c.curing.yaml:5: unknown key `qeue`",
+        ),
+        (
+            ("currier.yaml", format!("{SETTINGS}api: {{listen: '0.0.0.0:1'}}\n")),
+            "currier.yaml:3: `listen`: listening beyond loopback",
+        ),
+        (
+            ("currier.yaml", format!("{SETTINGS}queues:\n  q: {{concurrency: 0}}\n")),
+            "currier.yaml:4: `queues.q.concurrency`: must be",
+        ),
+    ];
+    let wrong: Vec<_> = cases
+        .iter()
+        .map(|((name, text), expected)| {
+            (project(&[(name, text)]).err().unwrap_or_default(), expected)
+        })
+        .filter(|(error, expected)| !error.starts_with(**expected))
+        .collect();
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn files_as_people_save_them_give_the_same_plan() {
+    let agent =
+        "---\nname: a\nskills: [s]\n---\nYou sort.\n\nWell.\n---\nrequire_tool: [t]\nGo {{x}}.\n";
+    let skill = tool(
+        "description: |\n      Two\n      lines\n    http: {url: 'http://a/', query: {n: 5, on: true}}",
+    );
+    let plan = |change: &dyn Fn(&str) -> String| {
+        serde_json::json!(
+            project(&[("a.agent.md", &change(agent)), ("s.skill.yaml", &change(&skill))])
+                .unwrap()
+                .agents["a"]
+        )
+    };
+    let clean = plan(&str::to_owned);
+    assert_eq!(
+        clean["agent"]["tools"]["t"]["action"]["http"]["query"],
+        serde_json::json!({"n": "5", "on": "true"})
+    );
+    assert_eq!(plan(&|text| format!("\u{feff}{}", text.replace('\n', "\r\n"))), clean);
+    assert_eq!(plan(&|text| format!("\n\n{}\n\n", text.replace("---\n", "--- \n\n"))), clean);
+    assert_eq!(
+        plan(&|text| text.trim_end().replace("require_tool: [t]", "require_tool:\n  - \"t\"")),
+        clean
+    );
+}
+
+#[test]
+fn a_lifecycle_overrides_its_agent_and_its_instances_add_to_lists() {
+    let lifecycle = "agent: a\ntags: [x]\ntool_rounds: 7\nprompt: Go\nparameters: {city: Oslo}\ndisable: [off]\n\
+                     instances:\n  - {name: one, tags: [y], parameters: {city: Rome}}\n  - {name: two, tool_rounds: 9}\n  - {name: 'off'}\n";
+    let config = project(&[
+        ("a.agent.md", "---\nname: a\ntool_rounds: 2\nmodel: big\n---\nHi"),
+        ("a.lifecycle.yaml", lifecycle),
+    ])
+    .unwrap();
+    let gist = |plan: &Plan| {
+        let Agent { name, tool_rounds, variables, turns, model, .. } = &plan.agent;
+        format!(
+            "{name} {tool_rounds} {} {:?} {} {:?}",
+            variables["tags"],
+            variables.get("city").and_then(|city| city.as_str()),
+            turns.len(),
+            model.name
+        )
+    };
+    assert_eq!(
+        config.agents.values().map(gist).collect::<Vec<_>>(),
+        [
+            r#"a 2 "" None 0 Some("big")"#,
+            r#"one 7 "x,y" Some("Rome") 1 Some("big")"#,
+            r#"two 9 "x" Some("Oslo") 1 Some("big")"#
+        ]
+    );
+}
+
+#[test]
+fn nothing_is_loaded_from_where_runs_write() {
+    let agent = "---\nname: planted\n---\nHi";
+    assert!(
+        project(&[("state/work/x.agent.md", agent), ("state/y.agent.md", agent)])
+            .unwrap()
+            .agents
+            .is_empty()
+    );
+}
+
+#[test]
+fn a_stored_plan_reads_back_the_same_and_holds_no_secret() {
+    let skill = tool("http: {url: 'http://a/', headers: {key: '{{env:CARGO_MANIFEST_DIR}}'}}");
+    let config = project(&[
+        (
+            "a.agent.md",
+            "---\nname: a\nskills: [s]\noutput: {queue: q}\nhooks: {pre_run: date}\n---\nHi",
+        ),
+        ("s.skill.yaml", &skill),
+    ]);
+    let stored = serde_json::to_string(&config.unwrap().agents["a"]).unwrap();
+    assert!(!stored.contains(env!("CARGO_MANIFEST_DIR")));
+    assert_eq!(
+        serde_json::to_string(&serde_json::from_str::<Plan>(&stored).unwrap()).unwrap(),
+        stored
+    );
+}

@@ -217,13 +217,16 @@ fn read_fields<'a>(
 fn read_url(written: &At<String>, findings: &mut Findings) -> Result<Field, Problem> {
     let url = Field::read("url", written, findings)?;
     let (start, has_arguments) = url.fixed_start();
-    let after_scheme = ["http://", "https://"].iter().find_map(|scheme| start.strip_prefix(scheme));
-    let from_host = after_scheme.or(written.starts_with("{{").then_some(start.as_str()));
-    let fault = match from_host.map(|rest| rest.find(['/', '?'])) {
-        None => "must start with http://, https:// or a secret",
-        Some(Some(1..)) => return Ok(url),
-        Some(None) if !has_arguments => return Ok(url),
-        Some(_) => {
+    let has_scheme = written.starts_with("{{")
+        || ["http://", "https://"].iter().any(|scheme| start.starts_with(scheme));
+    let from_host = start
+        .split_once(":/")
+        .map_or(start.as_str(), |(_, rest)| rest.trim_start_matches(['/', '\\']));
+    let fault = match from_host.find(['/', '?']) {
+        _ if !has_scheme => "must start with http://, https:// or a secret",
+        Some(1..) => return Ok(url),
+        None if !has_arguments => return Ok(url),
+        _ => {
             "needs a fixed host, and a `/` or `?` before the first argument, so that no argument can change the host"
         }
     };

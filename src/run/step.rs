@@ -141,6 +141,11 @@ fn ask<'a>(plan: &'a Plan, state: &State, turn: &Turn, now: Millis) -> Step<'a> 
 }
 
 fn past_rounds(plan: &Plan, spec: &Spec, turn: &Turn) -> Option<Event> {
+    if spec.cannot_meet_requirement(turn) {
+        let detail =
+            format!("turn {} requires a paging tool, but the input was sent whole", turn.index + 1);
+        return Some(Event::failed(Reason::RequiredToolMissing, detail));
+    }
     if !spec.is_out_of_rounds(turn) {
         return None;
     }

@@ -89,6 +89,14 @@ impl<'a> Spec<'a> {
         required.iter().filter(is_in_scope).map(String::as_str).collect()
     }
 
+    /// `validate` cannot know whether there will be anything for a required paging tool to read.
+    pub fn cannot_meet_requirement(&self, turn: &Turn) -> bool {
+        let required = self.required(turn);
+        !required.is_empty()
+            && required.iter().all(|name| PAGING_TOOLS.contains(name))
+            && self.state.readable.is_empty()
+    }
+
     pub fn is_out_of_rounds(&self, turn: &Turn) -> bool {
         // A reading turn takes two: the call for the page, and the notes.
         turn.rounds >= self.plan.agent.tool_rounds.max(if self.is_reading() { 2 } else { 1 })

@@ -1,1 +1,182 @@
+use proptest::prelude::*;
 
+use super::*;
+use crate::run::Call;
+
+fn user(text: &str, origin: Origin) -> Entry {
+    Entry::User { text: text.into(), origin }
+}
+
+fn asks(ids: &[&str]) -> Entry {
+    let calls = ids
+        .iter()
+        .map(|id| Call { id: (*id).into(), name: "t".into(), ..Call::default() })
+        .collect();
+    Entry::Assistant(Arc::new(Reply { calls, ..Reply::default() }))
+}
+
+fn result(id: &str, text: &str) -> Entry {
+    Entry::Result(CallResult {
+        call_id: id.into(),
+        text: text.into(),
+        failed: false,
+        hide_id: format!("result-{id}"),
+    })
+}
+
+/// A task, and rounds of one call each with a result of the given size.
+fn rounds(sizes: &[usize]) -> Vec<Entry> {
+    let round = |(number, size): (usize, &usize)| {
+        [asks(&[&number.to_string()]), result(&number.to_string(), &"r".repeat(*size))]
+    };
+    [user("Task.", Origin::Task)]
+        .into_iter()
+        .chain(sizes.iter().enumerate().flat_map(round))
+        .collect()
+}
+
+fn view_of(entries: &[Entry], budget: usize) -> Result<View, usize> {
+    view(&entries.iter().collect::<Vec<_>>(), budget, true)
+}
+
+fn results(view: &View) -> Vec<&str> {
+    let texts = view.messages.iter().filter_map(|message| match message {
+        Message::Tool { text, .. } => Some(&**text),
+        _ => None,
+    });
+    texts.collect()
+}
+
+/// Opens with the user, never has two user messages in a row, and answers each call at once.
+fn is_valid(messages: &[Message]) -> bool {
+    let mut unanswered: Vec<&str> = Vec::new();
+    let in_order = messages.iter().all(|message| match message {
+        Message::Tool { call_id, .. } => unanswered.pop() == Some(call_id),
+        _ if !unanswered.is_empty() => false,
+        Message::User(text) => !text.trim().is_empty(),
+        Message::Assistant(reply) => {
+            unanswered = reply.calls.iter().rev().map(|call| call.id.as_str()).collect();
+            !reply.text.is_empty() || !reply.calls.is_empty()
+        }
+    });
+    let has_twin =
+        messages.windows(2).any(|pair| matches!(pair, [Message::User(_), Message::User(_)]));
+    in_order && unanswered.is_empty() && !has_twin && matches!(messages[0], Message::User(_))
+}
+
+#[test]
+fn orphans_go_and_gaps_are_filled() {
+    let entries = [
+        user("Task.", Origin::Task),
+        result("x", "orphan"),
+        asks(&["a", "b"]),
+        result("b", "B"),
+        result("b", "again"),
+        asks(&["b"]),
+        result("b", "later"),
+    ];
+    assert_eq!(results(&view_of(&entries, 1000).unwrap()), [wording::LOST_RESULT, "B", "later"]);
+}
+
+#[test]
+fn a_view_within_budget_is_left_alone() {
+    assert!(!view_of(&rounds(&[900, 900]), 700).unwrap().is_shortened);
+}
+
+#[test]
+fn the_oldest_large_results_go_first_and_short_ones_stay() {
+    let view = view_of(&rounds(&[100, 900, 900, 900, 900]), 1300).unwrap();
+    let is_whole: Vec<_> = results(&view).iter().map(|text| text.starts_with('r')).collect();
+    assert_eq!(is_whole, [true, false, false, true, true]);
+}
+
+#[test]
+fn a_newest_result_that_overflows_by_itself_keeps_its_start() {
+    let entries = rounds(&[9000]);
+    let view = view_of(&entries, 500).unwrap();
+    assert!(
+        results(&view)[0].starts_with(&"r".repeat(1000))
+            && results(&view)[0].contains("hide_id=result-0")
+    );
+    assert!(super::view(&entries.iter().collect::<Vec<_>>(), 500, false).is_err());
+}
+
+#[test]
+fn snipping_keeps_the_task_and_says_that_it_snipped() {
+    let view = view_of(&rounds(&[100; 50]), 500).unwrap();
+    assert_eq!(view.messages[0], Message::User(format!("Task.\n\n{}", wording::SNIPPED).into()));
+}
+
+#[test]
+fn the_prefix_rarely_changes_between_rounds() {
+    let views: Vec<_> = (1..=200)
+        .map(|count| view_of(&rounds(&vec![1500; count]), 20_000).unwrap().messages)
+        .collect();
+    let changes = views.windows(2).filter(|pair| !pair[1].starts_with(&pair[0])).count();
+    assert!((1..=20).contains(&changes), "{changes}");
+}
+
+#[test]
+fn a_failing_step_gives_the_repaired_view() {
+    let entries = [user("Task.", Origin::Task), asks(&["a"])];
+    let view = view_fitted_by(&entries.iter().collect::<Vec<_>>(), |blocks| {
+        blocks[0] = Block::Snipped;
+        panic!("a fault in a step")
+    });
+    let view = view.unwrap();
+    assert!(
+        view.failure.is_some()
+            && is_valid(&view.messages)
+            && view.messages[0] == Message::User("Task.".into())
+    );
+}
+
+fn any_entries() -> impl Strategy<Value = Vec<Entry>> {
+    let text = || {
+        (prop::sample::select(vec!["a", "é", "😀"]), 0..900_usize)
+            .prop_map(|(letter, count)| letter.repeat(count))
+    };
+    let id = || prop::sample::select(vec!["a", "b", "c"]);
+    let origin =
+        prop::sample::select(vec![Origin::Task, Origin::Injected, Origin::Aside, Origin::Aside]);
+    let piece = prop_oneof![
+        2 => (text(), origin).prop_map(|(text, origin)| vec![user(text::head(&text, 200), origin)]),
+        1 => text().prop_map(|text| vec![Entry::Assistant(Arc::new(Reply { text, ..Reply::default() }))]),
+        1 => (id(), text()).prop_map(|(id, text)| vec![result(id, &text)]),
+        5 => (prop::collection::vec(id(), 1..4), prop::collection::vec((id(), text()), 0..5))
+            .prop_map(|(ids, results)| [asks(&ids)].into_iter().chain(results.iter().map(|(id, text)| result(id, text))).collect()),
+    ];
+    prop::collection::vec(piece, 0..25).prop_map(|pieces| pieces.concat())
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(1000))]
+
+    #[test]
+    fn any_transcript_gives_a_valid_view_within_budget_or_says_what_it_needs(entries in any_entries(), budget in 0..4000_usize) {
+        let view = match view_of(&entries, budget) {
+            Ok(view) => view,
+            Err(needed) => {
+                prop_assert!(needed > budget);
+                return Ok(());
+            }
+        };
+        prop_assert!(view.failure.is_none() && is_valid(&view.messages));
+        prop_assert!(view.messages.iter().map(Message::tokens).sum::<usize>() <= budget);
+        let said: String = view.messages.iter().filter_map(|message| match message {
+            Message::User(text) => Some(&**text),
+            _ => None,
+        }).collect();
+        let repaired = repair(&entries.iter().collect::<Vec<_>>());
+        for block in repaired.iter().filter(|block| block.is_pinned()) {
+            let is_kept = matches!(block, Block::User { text, .. } if said.contains(&**text));
+            prop_assert!(is_kept);
+        }
+        let newest = messages(repaired).into_iter().rev().find_map(|message| match message {
+            Message::Tool { text, .. } => Some(text),
+            _ => None,
+        });
+        let start = |text: &str| text.chars().next();
+        prop_assert_eq!(results(&view).last().map(|text| start(text)), newest.map(|text| start(&text)));
+    }
+}
