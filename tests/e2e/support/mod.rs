@@ -1,0 +1,38 @@
+//! What the tests share. Start at [`Project`].
+
+mod api;
+mod daemon;
+mod fake;
+mod model;
+mod project;
+mod proxy;
+mod rabbitmq;
+mod wait;
+
+pub use api::{Api, Response};
+pub use daemon::Daemon;
+pub use fake::{Fake, Reply, Request};
+pub use model::{Chat, Model, answer, call, calls};
+pub use project::{BINARY, Finished, Project, finish, item};
+pub use proxy::Proxy;
+pub use rabbitmq::{Message, Queue, Rabbit};
+pub use wait::{eventually, within_deadline};
+
+/// The string inside a JSON value.
+#[track_caller]
+pub fn text(value: &serde_json::Value) -> &str {
+    let Some(text) = value.as_str() else {
+        panic!("expected a string, got {value}");
+    };
+    text
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, part: &str) {
+    assert!(text.contains(part), "expected {part:?} in:\n{text}");
+}
+
+#[track_caller]
+pub fn assert_lacks(text: &str, part: &str) {
+    assert!(!text.contains(part), "did not expect {part:?} in:\n{text}");
+}

@@ -1,0 +1,128 @@
+//! A fake OpenAI-compatible model. Its reply depends on the request alone, never on how many came
+//! before, so a call that is repeated after a crash gets the same reply.
+
+use serde_json::{Value, json};
+
+use super::fake::Hold;
+use super::{Fake, Reply, Request, text};
+
+/// The body of one chat completion request.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Chat(pub Value);
+
+impl Chat {
+    pub fn of(request: &Request) -> Self {
+        Self(request.json())
+    }
+
+    fn messages(&self, role: &str) -> impl Iterator<Item = &Value> {
+        let messages = self.0["messages"].as_array().unwrap().iter();
+        messages.filter(move |message| message["role"] == role)
+    }
+
+    /// The text of every message with this role.
+    pub fn said_by(&self, role: &str) -> Vec<&str> {
+        let contents = self.messages(role).map(|message| &message["content"]);
+        contents.map(text).collect()
+    }
+
+    /// The first user message, which holds the hide.
+    pub fn input(&self) -> &str {
+        self.said_by("user")[0]
+    }
+
+    /// How many replies the model has already given in this run.
+    pub fn round(&self) -> usize {
+        self.messages("assistant").count()
+    }
+
+    pub fn offered_tools(&self) -> Vec<&str> {
+        let tools = self.0["tools"].as_array().into_iter().flatten();
+        tools.map(|tool| text(&tool["function"]["name"])).collect()
+    }
+}
+
+pub fn answer(text: &str) -> Reply {
+    completion(&json!({"role": "assistant", "content": text}), "stop")
+}
+
+pub fn call(tool: &str, arguments: Value) -> Reply {
+    calls(&[(tool, arguments)])
+}
+
+/// Call ids restart in every reply, as they do on some real servers.
+pub fn calls(calls: &[(&str, Value)]) -> Reply {
+    let calls = calls.iter().enumerate().map(|(index, (tool, arguments))| {
+        let function = json!({"name": tool, "arguments": arguments.to_string()});
+        json!({"id": format!("call_{index}"), "type": "function", "function": function})
+    });
+    let calls: Vec<_> = calls.collect();
+    let message = json!({"role": "assistant", "content": null, "tool_calls": calls});
+    completion(&message, "tool_calls")
+}
+
+fn completion(message: &Value, finish_reason: &str) -> Reply {
+    Reply::json(&json!({
+        "choices": [{"index": 0, "message": message, "finish_reason": finish_reason}],
+        "usage": {"prompt_tokens": 10, "completion_tokens": 3, "total_tokens": 13},
+    }))
+}
+
+pub struct Model {
+    pub server: Fake,
+}
+
+impl Model {
+    /// Until it is given a script, it answers `Re: ` and the input.
+    pub async fn start() -> Self {
+        let model = Self { server: Fake::start().await };
+        model.reply_with(|chat| answer(&format!("Re: {}", chat.input())));
+        model
+    }
+
+    pub fn url(&self) -> String {
+        format!("{}/v1", self.server.url)
+    }
+
+    pub fn reply_with(&self, script: impl Fn(&Chat) -> Reply + Send + 'static) {
+        self.server.reply_with(move |request| script(&Chat::of(request)));
+    }
+
+    /// Gives every run these replies, one a round. The last one repeats.
+    pub fn script<const N: usize>(&self, replies: [Reply; N]) {
+        self.reply_with(move |chat| replies[chat.round().min(N - 1)].clone());
+    }
+
+    /// Gives `first` to the run about `input`, then HTTP 500. Other requests succeed, so the failure
+    /// is the item's own and not an outage.
+    pub fn fail_after(&self, first: Reply, input: &'static str) {
+        self.reply_with(move |chat| match chat.round() {
+            _ if chat.input() != input => answer("Fine."),
+            0 => first.clone(),
+            _ => Reply::new(500, "the model fell over"),
+        });
+    }
+
+    pub fn hold(&self, matches: impl Fn(&Chat) -> bool + Send + 'static) -> Hold {
+        self.server.hold(move |request| matches(&Chat::of(request)))
+    }
+
+    pub fn chats(&self) -> Vec<Chat> {
+        self.server.requests().iter().map(Chat::of).collect()
+    }
+
+    pub fn last_chat(&self) -> Chat {
+        self.chats().pop().expect("the model was never called")
+    }
+
+    /// The round of each call about this input: `[0, 1, 1]` means that the second was repeated.
+    pub fn rounds_about(&self, input: &str) -> Vec<usize> {
+        let chats = self.chats();
+        let about = chats.iter().filter(|chat| chat.input() == input);
+        about.map(Chat::round).collect()
+    }
+
+    pub async fn wait_for_calls(&self, count: usize) {
+        self.server.wait_for_requests(count).await;
+    }
+}

@@ -1,0 +1,111 @@
+//! A TCP proxy that puts network faults between the daemon and one of the test's servers.
+
+use std::sync::{Arc, Mutex};
+
+use reqwest::Url;
+use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio_util::sync::CancellationToken;
+
+#[derive(Default)]
+struct Faults {
+    /// Cancelled for as long as the link is cut.
+    cut: CancellationToken,
+    silent: bool,
+    rewrite: Option<(&'static [u8], &'static [u8])>,
+}
+
+pub struct Proxy {
+    /// The server's URL, with the proxy's port in it.
+    pub url: String,
+    faults: Arc<Mutex<Faults>>,
+}
+
+impl Proxy {
+    pub async fn to(server_url: &str) -> Self {
+        let server_port = Url::parse(server_url).unwrap().port().unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let own_port = listener.local_addr().unwrap().port();
+        let faults = Arc::default();
+        tokio::spawn(accept(listener, server_port, Arc::clone(&faults)));
+        Self {
+            url: server_url.replace(&format!(":{server_port}"), &format!(":{own_port}")),
+            faults,
+        }
+    }
+
+    /// Closes every connection, and each new one at once.
+    pub fn cut(&self) {
+        self.faults.lock().unwrap().cut.cancel();
+    }
+
+    /// Swallows all traffic and closes nothing.
+    pub fn go_silent(&self) {
+        self.faults.lock().unwrap().silent = true;
+    }
+
+    /// Lets new connections through. The old ones have lost bytes, so they are closed.
+    pub fn restore(&self) {
+        let old = std::mem::take(&mut *self.faults.lock().unwrap());
+        old.cut.cancel();
+    }
+
+    /// Overwrites the next occurrence of `from`, in either direction.
+    pub fn rewrite_once(&self, from: &'static [u8], to: &'static [u8]) {
+        assert_eq!(from.len(), to.len());
+        self.faults.lock().unwrap().rewrite = Some((from, to));
+    }
+}
+
+async fn accept(listener: TcpListener, server_port: u16, faults: Arc<Mutex<Faults>>) {
+    while let Ok((client, _)) = listener.accept().await {
+        let cut = faults.lock().unwrap().cut.clone();
+        if !cut.is_cancelled() {
+            tokio::spawn(cut.run_until_cancelled_owned(link(client, server_port, faults.clone())));
+        }
+    }
+}
+
+async fn link(mut client: TcpStream, port: u16, faults: Arc<Mutex<Faults>>) -> io::Result<()> {
+    let mut server = TcpStream::connect(("127.0.0.1", port)).await?;
+    client.set_nodelay(true)?;
+    server.set_nodelay(true)?;
+    let (from_client, to_client) = client.split();
+    let (from_server, to_server) = server.split();
+    tokio::select! {
+        ended = forward(from_client, to_server, &faults) => ended,
+        ended = forward(from_server, to_client, &faults) => ended,
+    }
+}
+
+async fn forward(
+    mut from: impl AsyncRead + Unpin,
+    mut to: impl AsyncWrite + Unpin,
+    faults: &Mutex<Faults>,
+) -> io::Result<()> {
+    let mut buffer = vec![0; 64 * 1024];
+    loop {
+        let length = from.read(&mut buffer).await.unwrap_or(0);
+        let bytes = &mut buffer[..length];
+        if faults.lock().unwrap().silent {
+            // Not even a close gets through.
+            return std::future::pending().await;
+        }
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        faults.lock().unwrap().apply_rewrite(bytes);
+        to.write_all(bytes).await?;
+    }
+}
+
+impl Faults {
+    fn apply_rewrite(&mut self, bytes: &mut [u8]) {
+        if let Some((from, to)) = self.rewrite
+            && let Some(start) = bytes.windows(from.len()).position(|window| window == from)
+        {
+            bytes[start..][..to.len()].copy_from_slice(to);
+            self.rewrite = None;
+        }
+    }
+}

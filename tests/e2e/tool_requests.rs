@@ -1,0 +1,112 @@
+//! What an HTTP tool is sent, and what the model is told about its reply.
+
+use percent_encoding::percent_decode_str;
+use reqwest::Url;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+/// Has the model call `tool` once, and returns the result that it was given.
+async fn result_of(project: &Project, tool: &str, arguments: Value) -> String {
+    project.model.script([call(tool, arguments), answer("Done.")]);
+    let run = project.cli(&["run", "triage", "--text", "Help"]).await;
+    assert_eq!(run.success(), "Done.");
+    project.model.last_chat().said_by("tool")[0].to_owned()
+}
+
+#[tokio::test]
+async fn arguments_are_escaped_for_where_they_land() {
+    let project = Project::embedded().await;
+    project.only_tool(
+        "find",
+        r#"http:
+  method: POST
+  url: "$TOOLS/find/{{.value}}?inline={{value}}"
+  query: {listed: "{{value}}"}
+  headers: {X-Value: "{{value}}"}
+  body: {note: "about {{value}}"}"#,
+    );
+    let value = r#"a/../b?c=d&e#f "g" \ 100% +{{h}}"#;
+
+    let result = result_of(&project, "find", json!({"value": value})).await;
+
+    assert_eq!(result, "find done");
+    let request = &project.tools.requests()[0];
+    let url = Url::parse(&format!("{}{}", project.tools.url, request.uri)).unwrap();
+    let decode = |segment| percent_decode_str(segment).decode_utf8_lossy();
+    let segments: Vec<_> = url.path_segments().unwrap().map(decode).collect();
+    assert_eq!(segments, ["find", value]);
+    let query: Vec<_> = url.query_pairs().collect();
+    assert_eq!(query, [("inline".into(), value.into()), ("listed".into(), value.into())]);
+    assert_eq!(request.header("x-value"), value);
+    assert_eq!(request.json(), json!({"note": format!("about {value}")}));
+}
+
+#[tokio::test]
+async fn an_argument_that_cannot_be_escaped_is_an_error_and_nothing_is_sent() {
+    let project = Project::embedded().await;
+    project.only_tool(
+        "find",
+        r#"http: {url: "$TOOLS/find/{{segment}}/details", headers: {X-Note: "{{note}}"}}"#,
+    );
+
+    for arguments in [
+        json!({"segment": "..", "note": "fine"}),
+        json!({"segment": ".", "note": "fine"}),
+        json!({"segment": "fine", "note": "one\r\nX-Other: two"}),
+    ] {
+        let result = result_of(&project, "find", arguments).await;
+        assert!(result.starts_with("error:"), "{result}");
+    }
+    assert_eq!(project.tools.count(), 0);
+}
+
+#[tokio::test]
+async fn an_argument_cannot_change_the_host() {
+    let project = Project::embedded().await;
+    let other = Fake::start().await;
+    project.only_tool("find", r#"http: {url: "$TOOLS/{{path}}"}"#);
+    let authority = other.url.trim_start_matches("http://");
+
+    for path in [format!("/{authority}/"), format!("@{authority}/"), other.url.clone()] {
+        result_of(&project, "find", json!({"path": path})).await;
+    }
+
+    assert_eq!(project.tools.count(), 3);
+    assert_eq!(other.count(), 0);
+}
+
+#[tokio::test]
+async fn a_redirect_to_another_origin_is_not_followed() {
+    let project = Project::embedded().await;
+    let other = Fake::start().await;
+    let redirect = Reply::new(307, "").header("location", &other.url);
+    project.tools.reply_with(move |_| redirect.clone());
+
+    let result = result_of(&project, "lookup", json!({})).await;
+
+    assert!(result.starts_with("error:"), "{result}");
+    assert_eq!(other.count(), 0);
+}
+
+#[tokio::test]
+async fn a_failed_call_is_reported_to_the_model_and_the_run_goes_on() {
+    let project = Project::embedded().await;
+    project.tools.reply_with(|_| Reply::new(404, "no such order"));
+
+    let result = result_of(&project, "lookup", json!({})).await;
+
+    assert!(result.starts_with("error:"), "{result}");
+    assert_contains(&result, "no such order");
+}
+
+#[tokio::test]
+async fn a_tool_that_was_not_offered_is_not_called() {
+    let project = Project::embedded().await;
+    project.agent("triage", "", "You have no tools.");
+
+    let result = result_of(&project, "refund", json!({})).await;
+
+    assert!(result.starts_with("error:"), "{result}");
+    assert_eq!(project.tools.count(), 0);
+}
