@@ -118,7 +118,8 @@ fn once_calls_are_sent_at_most_once(
     // The start of a call is recorded before it is sent, so the next step may be in doubt too.
     let next = calm.steps.get(progress.finished);
     let in_doubt = next.filter(|step| is_once(scenario, step));
-    let unknown = count_events(crashed, "tool_unknown");
+    let events = crashed.runs.iter().flat_map(|run| &run.events);
+    let unknown = events.filter(|event| event["outcome"] == "unknown").count();
     assert!(unknown <= in_doubt.iter().len(), "G3: a finished call's result was lost");
 
     for step in calm.steps.iter().filter(|step| is_once(scenario, step)) {

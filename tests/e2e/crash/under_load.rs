@@ -60,14 +60,14 @@ fn requests_by_item(project: &Project) -> BTreeMap<String, [Vec<u128>; STEPS]> {
 
 /// Checks one run's journal against what the fakes saw, and returns how many calls it repeated.
 fn check_run(id: &str, events: &[Value], requested: &[Vec<u128>; STEPS]) -> usize {
-    let records = ["awaiting_tools", "tool_finished", "tool_unknown", "final_response"];
+    let records = ["awaiting_tools", "tool_finished", "final_response"];
     let is_record = |event: &&Value| records.contains(&text(&event["type"]));
     let recorded: Vec<_> = events.iter().filter(is_record).collect();
     assert_eq!(recorded.len(), STEPS, "{id}: {events:#?}");
 
     assert!(requested[REFUND].len() <= 1, "{id} was refunded twice");
     for (step, (times, record)) in requested.iter().zip(recorded).enumerate() {
-        if record["type"] == "tool_unknown" {
+        if record["outcome"] == "unknown" {
             assert_eq!(step, REFUND, "{id}: only a once call can be unknown");
             continue;
         }
