@@ -24,9 +24,19 @@ pub fn line(text: &str, bytes: usize) -> String {
 }
 
 /// The candidate that `name` is most likely a misspelling of.
-pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let name = head(name, 128).to_lowercase();
     candidates.into_iter().min_by_key(|candidate| strsim::damerau_levenshtein(&name, candidate))
+}
+
+/// The nearest candidate, if no more than `edits` slips away.
+pub fn near_miss<'a>(
+    name: &str,
+    candidates: impl IntoIterator<Item = &'a str>,
+    edits: usize,
+) -> Option<&'a str> {
+    nearest(name, candidates)
+        .filter(|near| strsim::damerau_levenshtein(&head(name, 128).to_lowercase(), near) <= edits)
 }
 
 /// "; did you mean `x`?", or nothing when there is no candidate.

@@ -33,7 +33,7 @@ pub async fn put(
 async fn store(worker: Shared, id: Option<String>, upload: Upload, body: Body) -> Stored {
     worker.check_hide_size(body.size_hint().lower())?;
     let id = worker
-        .put_hide(id, upload.kind.filter(|kind| !kind.is_empty()), body.into_data_stream())
+        .put_hide(id, upload.kind.filter(|kind| !kind.is_empty()), super::problem::parts(body))
         .await?;
     Ok((StatusCode::CREATED, Json(json!({"hide_id": id}))))
 }

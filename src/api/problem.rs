@@ -1,17 +1,20 @@
 //! Errors as `application/problem+json`, and request bodies within limits.
 
-use axum::body::Body;
+use std::time::Duration;
+
+use axum::body::{Body, Bytes};
 use axum::extract::Request;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use futures_util::StreamExt as _;
+use futures_util::stream::{self, Stream, StreamExt as _};
 use serde::de::DeserializeOwned;
 
 use super::Shared;
 use crate::store::StoreError;
 use crate::worker::{Refusal, Worker};
 
+const LONGEST_STALL: Duration = Duration::from_secs(120);
 const PROBLEM_JSON: &str = "application/problem+json";
 
 pub struct Problem {
@@ -83,6 +86,16 @@ pub async fn finish_errors(worker: Shared, request: Request, next: Next) -> Resp
     Problem::new(status, String::from_utf8_lossy(&detail)).into_response()
 }
 
+/// A body's parts. A client that stalls is cut off.
+pub fn parts(body: Body) -> impl Stream<Item = Result<Bytes, String>> {
+    stream::try_unfold(body.into_data_stream(), async |mut parts| {
+        let part = tokio::time::timeout(LONGEST_STALL, parts.next())
+            .await
+            .map_err(|_| format!("nothing arrived for {LONGEST_STALL:?}"))?;
+        Ok(part.transpose().map_err(|error| error.to_string())?.map(|part| (part, parts)))
+    })
+}
+
 /// A body of up to `limits.item_bytes`.
 pub async fn read_body(worker: &Worker, body: Body) -> Result<Vec<u8>, Problem> {
     let limit = worker.settings.limits.item_bytes;
@@ -92,7 +105,7 @@ pub async fn read_body(worker: &Worker, body: Body) -> Result<Vec<u8>, Problem> 
             format!("the body is over {limit} bytes (limits.item_bytes)"),
         )
     };
-    let (mut parts, mut bytes) = (body.into_data_stream(), Vec::new());
+    let (mut parts, mut bytes) = (std::pin::pin!(parts(body)), Vec::new());
     while let Some(part) = parts.next().await {
         bytes.extend_from_slice(&part.map_err(Problem::bad_request)?);
         if bytes.len() > limit {

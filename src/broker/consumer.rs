@@ -21,6 +21,7 @@ pub struct Delivery {
     pub redelivered: bool,
     /// Set on a dead letter that was moved back.
     pub death: Option<DeathMark>,
+    pub joined_item: Option<String>,
 }
 
 impl Delivery {
@@ -32,6 +33,7 @@ impl Delivery {
             correlation_id: properties.correlation_id().as_ref().map(ToString::to_string),
             redelivered,
             death: DeathMark::of(properties),
+            joined_item: properties::joined_item(properties),
         }
     }
 

@@ -6,6 +6,7 @@ use lapin::types::{AMQPValue, FieldTable, ShortString};
 
 use crate::run::{Failure, RunId};
 
+const JOINED_HEADER: &str = "x-currier-item";
 const PERSISTENT: u8 = 2;
 
 /// All properties share one frame of 128 KiB, and a larger frame ends the connection.
@@ -13,8 +14,17 @@ const LARGEST_KEPT_BYTES: usize = 120 * 1024;
 
 /// What a publication's properties say.
 pub enum Label<'a> {
-    Item { id: &'a str, correlation_id: Option<&'a str> },
-    DeadLetter { received: &'a [u8], queue: &'a str, failure: &'a Failure, mark: DeathMark },
+    Item {
+        id: &'a str,
+        correlation_id: Option<&'a str>,
+    },
+    DeadLetter {
+        received: &'a [u8],
+        joined: Option<&'a str>,
+        queue: &'a str,
+        failure: &'a Failure,
+        mark: DeathMark,
+    },
 }
 
 /// Which death of which run a dead letter reports.
@@ -49,6 +59,11 @@ impl DeathMark {
     }
 }
 
+/// The id of the item in a dead letter, if that item had joined another's run.
+pub(super) fn joined_item(properties: &BasicProperties) -> Option<String> {
+    Some(properties.headers().as_ref()?.inner().get(JOINED_HEADER)?.as_long_string()?.to_string())
+}
+
 pub(super) fn encode(properties: &BasicProperties) -> Vec<u8> {
     gen_properties(properties)(Vec::new().into()).map(|written| written.write).unwrap_or_default()
 }
@@ -68,7 +83,7 @@ impl Label<'_> {
                     properties.with_correlation_id(ShortString::truncated(id))
                 })
             }
-            Self::DeadLetter { received, queue, failure, mark } => {
+            Self::DeadLetter { received, joined, queue, failure, mark } => {
                 let original = decode(received);
                 let mut headers = original
                     .headers()
@@ -89,6 +104,8 @@ impl Label<'_> {
                     ("x-currier-run".into(), text(&mark.run.to_string())),
                     ("x-currier-death".into(), AMQPValue::LongLongInt(mark.death.into())),
                 ]);
+                headers.remove(JOINED_HEADER);
+                headers.extend(joined.map(|id| (JOINED_HEADER.into(), text(id))));
                 without_expiration_or_user(&original).with_headers(FieldTable::from(headers))
             }
         };

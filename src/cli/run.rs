@@ -1,6 +1,7 @@
 //! `currier run`: the same worker, on a throwaway store, for one item.
 
 use std::io::IsTerminal as _;
+use std::os::unix::fs::FileTypeExt as _;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -35,7 +36,11 @@ pub struct Arguments {
 pub async fn main(path: &Path, arguments: Arguments) -> Result {
     let Arguments { agent, file, text, variables, json } = arguments;
     let (mut config, findings) = load(path)?;
-    findings.warnings.iter().for_each(|warning| complain("warning", warning));
+    findings
+        .warnings
+        .iter()
+        .chain(&findings.absent)
+        .for_each(|warning| complain("warning", warning));
     let Some(mut plan) = config.agents.remove(&agent) else {
         let hint = text::suggestion(&agent, config.agents.keys().map(String::as_str));
         return Err(Failure::Usage(format!("there is no agent `{agent}`{hint}")));
@@ -43,7 +48,15 @@ pub async fn main(path: &Path, arguments: Arguments) -> Result {
     let input = match (file, text) {
         (Some(file), _) => Some(input::open(&file).await?),
         (_, Some(text)) => Some(input::of_text(text)),
-        _ if !plan.agent.turns.is_empty() => None,
+        _ if !plan.agent.turns.is_empty() => {
+            // Reading it unasked would hang a caller that leaves the pipe open.
+            if std::fs::metadata("/dev/stdin")
+                .is_ok_and(|stdin| stdin.is_file() || stdin.file_type().is_fifo())
+            {
+                complain("note", "standard input is not read; give `-` as the file to use it");
+            }
+            None
+        }
         _ if !std::io::stdin().is_terminal() => Some(input::open(Path::new("-")).await?),
         _ => {
             return Err(Failure::Usage(format!(

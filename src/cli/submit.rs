@@ -53,10 +53,12 @@ pub async fn main(config: &Path, arguments: Arguments) -> Result {
         let submit = async |hide_id: Option<String>| {
             let mut item =
                 json!({"hide_id": hide_id, "payload": payload, "conversation_id": conversation_id});
-            item["id"] = id
-                .clone()
-                .unwrap_or_else(|| format!("item_{}", &digest::of_json(item.clone())[..32]))
-                .into();
+            // In a conversation, saying "yes" twice is two messages.
+            let derived = || match conversation_id {
+                Some(_) => crate::item::mint_id(),
+                None => format!("item_{}", &digest::of_json(item.clone())[..32]),
+            };
+            item["id"] = id.clone().unwrap_or_else(derived).into();
             let accepted = Client::json(
                 client.request(Method::POST, &["queues", &queue, "items"])?.json(&item),
             )

@@ -40,10 +40,18 @@ impl CommandKeys {
             let message = format!("no program {} on this machine", program.display());
             findings.absent.push(place.problem_with("program", message));
         }
+        // `python3 tool.py` means the author's script, never one that a run wrote to `work_dir`.
+        let mut args = self.args.clone();
+        if let Some(script) =
+            args.iter_mut().find(|arg| !arg.starts_with('-')).filter(|_| self.cwd.is_none())
+            && script.contains(['.', '/'])
+            && place.folder().join(&script.value).is_file()
+        {
+            script.value = place.folder().join(&script.value).display().to_string();
+        }
         Ok(Command {
             program,
-            args: self
-                .args
+            args: args
                 .iter()
                 .map(|arg| Field::read("args", arg, findings))
                 .collect::<Result<_, _>>()?,
@@ -58,7 +66,8 @@ impl CommandKeys {
     }
 }
 
-/// A hook or a goal. A string is its author's shell script; the run reaches it on stdin alone.
+/// A hook or a goal. A string is its author's shell script, run in its file's folder; the run
+/// reaches it on stdin alone.
 pub fn read_script(
     key: &str,
     written: &At<TextOr<CommandKeys>>,
@@ -66,6 +75,12 @@ pub fn read_script(
 ) -> Result<Command, Problem> {
     let command = match &written.value {
         TextOr::Keys(keys) => keys.read(findings)?,
+        TextOr::Text(script) if super::secret::REFERENCE.is_match(script) => {
+            return Err(written.place.problem_with(
+                key,
+                "a script cannot hold a secret; write {program, args, env} instead",
+            ));
+        }
         TextOr::Text(script) => shell(script, &written.place).read(findings)?,
     };
     match command.args.iter().flat_map(Field::variables).next() {
@@ -82,7 +97,7 @@ fn shell(script: &str, place: &Place) -> CommandKeys {
         program: at("/bin/sh".into()),
         args: vec![at("-c".into()), at(format!("{{% raw %}}{script}{{% endraw %}}"))],
         env: BTreeMap::new(),
-        cwd: None,
+        cwd: Some(at(".".into())),
         timeout: None,
     }
 }

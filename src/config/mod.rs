@@ -103,7 +103,8 @@ fn read_settings(path: &Path, findings: &mut Findings) -> Option<(Place, Setting
     let text = findings.check(yaml::read(&place.file, Limits::default().definition_bytes))?;
     let file: SettingsFile = findings.check(yaml::parse(&place.file, &text))?;
     let settings = file.read(&place, findings);
-    Some((place, file, findings.check(settings)?))
+    let settings = findings.check(settings).filter(|_| findings.errors.is_empty())?;
+    Some((place, file, settings))
 }
 
 fn bind_queues(

@@ -31,6 +31,17 @@ impl std::fmt::Debug for SecretText {
 impl SecretText {
     /// Takes a value from a file, and notes any secret that this machine lacks.
     pub(super) fn read(key: &str, written: &At<String>, findings: &mut Findings) -> Self {
+        // A misspelt reference would otherwise be the secret, there for anyone to read.
+        if REFERENCE.replace_all(written, "").contains("{{") {
+            let message =
+                "only {{env:NAME}}, {{file:PATH}} and {{credential:NAME}} can stand in braces here";
+            findings.errors.push(written.place.problem_with(key, message));
+        }
+        Self::read_template(key, written, findings)
+    }
+
+    /// The same, for text that may hold other templates too.
+    pub(super) fn read_template(key: &str, written: &At<String>, findings: &mut Findings) -> Self {
         let text = Self(with_absolute_paths(written, written.place.folder()));
         if let Err(error) = text.reveal(&mut Secrets::default()) {
             findings.absent.push(written.place.problem_with(key, error));
@@ -86,7 +97,17 @@ impl Secrets {
     }
 
     pub fn add(&mut self, value: &str) {
-        if value.len() >= SHORTEST_SCRUBBED_BYTES {
+        // A service's address comes from the environment too, and its links must survive in results.
+        let is_address = |url: reqwest::Url| {
+            url.has_host()
+                && url.username().is_empty()
+                && url.password().is_none()
+                && url.query().is_none()
+                && url.path().len() <= SHORTEST_SCRUBBED_BYTES
+        };
+        if value.len() >= SHORTEST_SCRUBBED_BYTES
+            && !reqwest::Url::parse(value).is_ok_and(is_address)
+        {
             self.0.push(value.into());
         }
     }

@@ -12,7 +12,7 @@ use super::problem::{Findings, Place, Problem};
 use super::provider::{ProviderKeys, ProviderSettings};
 use super::secret::{SecretText, Secrets};
 use super::values::{Bytes, Span, Within};
-use super::yaml::{At, OneOrMany};
+use super::yaml::{At, OneOrMany, not_null};
 use crate::limits::Limits;
 
 const DEFAULT_CONCURRENCY: usize = 4;
@@ -93,6 +93,7 @@ pub struct SettingsFile {
     #[serde(default)]
     store: StoreKeys,
     work_dir: Option<At<String>>,
+    #[serde(default, deserialize_with = "not_null")]
     broker: Option<BrokerKeys>,
     #[serde(default)]
     api: ApiKeys,
@@ -127,6 +128,7 @@ struct BrokerKeys {
 #[serde(deny_unknown_fields)]
 struct ApiKeys {
     listen: Option<At<String>>,
+    #[serde(default, deserialize_with = "not_null")]
     token: Option<At<String>>,
     submit_token: Option<At<String>>,
 }
@@ -223,6 +225,7 @@ impl BrokerKeys {
         let mut revealed = urls.iter().filter_map(|url| url.reveal(&mut Secrets::default()).ok());
         let is_amqp = |url: String| {
             reqwest::Url::parse(&url).is_ok_and(|url| ["amqp", "amqps"].contains(&url.scheme()))
+                && url.parse::<lapin::uri::AMQPUri>().is_ok()
         };
         if urls.is_empty() || !revealed.all(is_amqp) {
             return Err(

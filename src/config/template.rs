@@ -174,7 +174,8 @@ impl Field {
         written: &At<String>,
         findings: &mut Findings,
     ) -> Result<Self, Problem> {
-        compile(key, SecretText::read(key, written, findings).unresolved(), written).map(Self)
+        compile(key, SecretText::read_template(key, written, findings).unresolved(), written)
+            .map(Self)
     }
 
     pub fn variables(&self) -> BTreeSet<String> {

@@ -26,7 +26,24 @@ fn tool(keys: &str) -> String {
 fn each_fault_names_its_file_line_and_key() {
     let agent = |rest: &str| ("a.agent.md", format!("---\nname: a\n{rest}"));
     let skill = |keys: &str| ("s.skill.yaml", tool(keys));
+    let settings = |rest: &str| ("currier.yaml", format!("{SETTINGS}{rest}\n"));
     let cases = [
+        (settings("api: {token: '{{ENV:KEY}}'}"), "currier.yaml:3: `token`: only {{env:NAME}}"),
+        (
+            settings("api:\n  token: {{env:KEY}}"),
+            "currier.yaml:4: `api.token`: must be text; put a value",
+        ),
+        (settings("api:\n  token:"), "currier.yaml:4: `api.token`: has no value"),
+        (settings("broker:"), "currier.yaml:3: `broker`:"),
+        (
+            settings("broker: {url: 'amqp://h/?heartbeat=x'}"),
+            "currier.yaml:3: `url`: must be an amqp://",
+        ),
+        (agent("skills: crm\n---\n"), "a.agent.md:3: `skills`: must be a list"),
+        (
+            agent("hooks: {pre_run: 'echo {{env:KEY}}'}\n---\n"),
+            "a.agent.md:3: `pre_run`: a script cannot hold a secret",
+        ),
         (
             agent("tool_round: 2\n---\n"),
             "a.agent.md:3: unknown key `tool_round`; did you mean `tool_rounds`?",
@@ -184,4 +201,18 @@ fn a_stored_plan_reads_back_the_same_and_holds_no_secret() {
         serde_json::to_string(&serde_json::from_str::<Plan>(&stored).unwrap()).unwrap(),
         stored
     );
+}
+
+#[test]
+fn a_script_beside_its_definition_is_the_one_that_runs() {
+    let skill = tool("command: {program: sh, args: [-e, tool.sh, tool.sh]}");
+    let config = project(&[
+        ("a.agent.md", "---\nname: a\nskills: [s]\n---\nHi"),
+        ("s.skill.yaml", &skill),
+        ("tool.sh", ""),
+    ])
+    .unwrap();
+    let args =
+        serde_json::json!(config.agents["a"].agent.tools["t"].action)["command"]["args"].clone();
+    assert!(args[1].as_str().unwrap().starts_with('/') && args[2] == "tool.sh", "{args}");
 }

@@ -56,6 +56,7 @@ pub fn parse<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T, Problem>
                 let message = error.to_string();
                 let message =
                     message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
+                let message = in_plain_words(message);
                 match key_path(&track.path()) {
                     key if key.is_empty() => place.problem(message),
                     key => place.problem_with(&key, message),
@@ -63,6 +64,28 @@ pub fn parse<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T, Problem>
             }
         }
     })
+}
+
+fn in_plain_words(message: &str) -> &str {
+    let translations = [
+        ("expected string scalar", r#"must be text; put a value that starts with {{ in "quotes""#),
+        ("expected sequence start", "must be a list, such as [a, b]"),
+        ("expected mapping start", "must be a mapping, such as {key: value}"),
+        ("invalid i64", "must be a whole number, without quotes"),
+        ("cannot deserialize null", "has no value"),
+        ("unexpected end of input", "the file is empty, or ends too soon"),
+    ];
+    translations
+        .into_iter()
+        .find(|(jargon, _)| message.contains(jargon))
+        .map_or(message, |(_, plain)| plain)
+}
+
+/// For a key whose absence turns something off: written with no value, it is more likely a slip.
+pub fn not_null<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    T::deserialize(deserializer).map(Some)
 }
 
 /// `a.b`, without list positions or the `value` field that `At` adds.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::calls::{call_id, signature};
 use super::event::{Event, Finished, Flaw, Opening, Stamped};
 use super::message::Reply;
-use super::names::{Status, ToolOutcome};
+use super::names::{Reason, Status, ToolOutcome};
 use super::paging::{Passage, Readable};
 use super::state::{
     Batch, Cache, CallResult, CallState, Crashes, Entry, Origin, Phase, State, ToolEvent, Tries,
@@ -97,6 +97,8 @@ impl State {
     }
 
     fn redrive(&mut self, plan: &str) {
+        let died_of_tool_error =
+            self.failure.as_ref().is_some_and(|failure| failure.reason == Reason::ToolError);
         plan.clone_into(&mut self.plan);
         (self.status, self.stop_reason, self.failure) = (Status::Queued, None, None);
         (self.attempts, self.worked, self.overflows) = (0, 0, 0);
@@ -106,7 +108,10 @@ impl State {
             (turn.rounds, turn.tries, turn.stale_prompts) = (0, Tries::default(), true);
         }
         self.start_over_if_unanswered();
-        self.batch.iter_mut().flat_map(|batch| &mut batch.calls).for_each(CallState::redrive);
+        self.batch
+            .iter_mut()
+            .flat_map(|batch| &mut batch.calls)
+            .for_each(|call| call.redrive(died_of_tool_error));
     }
 
     /// With no reply to stay true to, the input can be paged afresh for a new window.
@@ -232,12 +237,11 @@ impl State {
                 self.readable.remove(&result.hide_id);
             }
         }
-        self.say(wording::notes_heading(read.index + 1).into(), Origin::Aside);
-        let notes = Reply {
-            text: read.answer.as_deref().unwrap_or_default().to_owned(),
-            ..Reply::default()
-        };
-        self.transcript.push(Entry::Assistant(Arc::new(notes)));
+        // As part of the task they are never snipped: an answer from some of the notes would pass for one from all.
+        self.say(
+            wording::notes(read.index + 1, read.answer.as_deref().unwrap_or_default()).into(),
+            Origin::Task,
+        );
     }
 
     /// Moves the pending reply to the transcript, without calls, and returns the answer so far.
@@ -399,15 +403,16 @@ impl CallState {
         }
     }
 
-    /// A failed call is tried again, unless it is a `once` call that may have happened.
-    fn redrive(&mut self) {
+    /// A recorded result stands, unless it is the failure that ended the run. A `once` call that may
+    /// have happened is never sent again without a person's word.
+    fn redrive(&mut self, died_of_tool_error: bool) {
         match (&self.phase, self.effect) {
+            (Phase::Done(outcome, _), _) if !(died_of_tool_error && outcome.is_failure()) => {}
             (Phase::Done(ToolOutcome::Unknown, _), Some(Effect::Once)) => {
                 self.phase = Phase::Unknown("its outcome was unknown when the run died".into());
                 self.needs_person = true;
             }
             (Phase::InFlight | Phase::Unknown(_), Some(Effect::Once)) => self.needs_person = true,
-            (Phase::Done(outcome, _), _) if !outcome.is_failure() => {}
             _ => *self = Self::default(),
         }
     }

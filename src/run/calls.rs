@@ -209,7 +209,15 @@ impl<'a> Vetting<'a, '_> {
             .get(name)
             .filter(|_| spec.tools().iter().any(|offered| offered == name))
         else {
-            let hint = text::suggestion(name, spec.tools().iter().map(String::as_str));
+            let hint = match text::near_miss(
+                name,
+                spec.tools().iter().map(String::as_str),
+                name.len() / 4,
+            ) {
+                Some(near) => format!("; did you mean `{near}`?"),
+                None if spec.tools().is_empty() => String::new(),
+                None => format!("; the tools are: {}", spec.tools().join(", ")),
+            };
             return Err(format!(
                 "the tool `{}` is not available in this turn{hint}",
                 text::head(name, 64)

@@ -83,8 +83,12 @@ fn repair(entries: &[&Entry]) -> Vec<Block> {
             _ => {}
         }
     }
+    let stand_in = Block::User { text: wording::EMPTY_INPUT.into(), pinned: true };
     if !matches!(blocks.first(), Some(Block::User { .. })) {
-        blocks.insert(0, Block::User { text: wording::EMPTY_INPUT.into(), pinned: true });
+        blocks.insert(0, stand_in.clone());
+    }
+    if matches!(blocks.last(), Some(Block::Exchange { results, .. }) if results.is_empty()) {
+        blocks.push(stand_in);
     }
     blocks
 }

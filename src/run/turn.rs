@@ -111,7 +111,7 @@ impl<'a> Spec<'a> {
     }
 
     pub fn open(&self, again: bool) -> Event {
-        match self.prompts() {
+        match self.prompts().and_then(|prompts| self.rehearse_later_turns().map(|()| prompts)) {
             Ok((system, prompt)) => Event::TurnOpened(Opening {
                 turn: self.index,
                 system: (system != *self.state.system).then(|| system.into()),
@@ -122,6 +122,27 @@ impl<'a> Spec<'a> {
             }),
             Err(cause) => Event::failed(Reason::TemplateError, cause),
         }
+    }
+
+    /// An item that lacks a variable should die before any model call, when it can still be corrected.
+    fn rehearse_later_turns(&self) -> Result<(), String> {
+        let agent = &self.plan.agent;
+        let is_extracted = |name: &String| {
+            agent
+                .tools
+                .values()
+                .flat_map(|tool| &tool.extract)
+                .any(|extract| extract.store == *name)
+        };
+        for index in (self.reading_turns.max(1)..=self.last_index()).filter(|_| self.index == 0) {
+            let later = Self { index, ..*self };
+            let mut prompts =
+                later.scope().prompts.iter().chain(later.written().map(|turn| &turn.prompt));
+            if !prompts.any(|prompt| prompt.variables().iter().any(is_extracted)) {
+                later.prompts()?;
+            }
+        }
+        Ok(())
     }
 
     /// The system prompt and the turn's own.

@@ -23,8 +23,8 @@ pub fn read_next_page(page: usize, pages: u64, hide_id: &str) -> String {
     )
 }
 
-pub fn notes_heading(page: usize) -> String {
-    format!("Your notes on page {page} of the input:")
+pub fn notes(page: usize, notes: &str) -> String {
+    format!("Your notes on page {page} of the input:\n{notes}")
 }
 
 pub fn continue_after(fragment: &str) -> String {

@@ -201,6 +201,8 @@ pub enum Target {
     DeadLetter {
         failure: Failure,
         death: u32,
+        /// The item's id, if it joined another item's run.
+        joined: Option<String>,
         #[serde(with = "hex")]
         properties: Vec<u8>,
     },

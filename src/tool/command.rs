@@ -38,9 +38,10 @@ impl Tools {
             Ok(Output { code: Some(0), stdout, .. }) => {
                 Outcome::Done(result_text(&stdout, encoding_rs::UTF_8))
             }
-            Ok(output @ Output { code: Some(code), .. }) => {
-                Outcome::Failed(format!("the program exited with status {code}: {}", said(&output)))
-            }
+            Ok(output @ Output { code: Some(code), .. }) => Outcome::Failed(format!(
+                "the program exited with status {code}: {}",
+                said(&output, secrets)
+            )),
             Ok(Output { code: None, .. }) => Outcome::Unknown("a signal ended the program".into()),
             Err(error @ ProcessError::NotStarted(_)) => Outcome::Failed(error.to_string()),
             Err(error @ ProcessError::TooMuchOutput(_)) if call.effect != Effect::Once => {
@@ -60,7 +61,7 @@ impl Tools {
         let output = Box::pin(invocation.run(script.record, timeout, self.result_limit))
             .await
             .map_err(|error| error.to_string())?;
-        Ok((output.code.ok_or("a signal ended the program")?, secrets.scrub(said(&output))))
+        Ok((output.code.ok_or("a signal ended the program")?, said(&output, &secrets)))
     }
 
     fn invocation(
@@ -76,9 +77,13 @@ impl Tools {
     }
 }
 
-fn said(output: &Output) -> String {
-    let stdout = result_text(&output.stdout, encoding_rs::UTF_8);
-    format!("{}\n{}", text::tail(stdout.trim(), FAILED_OUTPUT_BYTES), output.stderr)
-        .trim()
-        .to_owned()
+fn said(output: &Output, secrets: &Secrets) -> String {
+    let stdout = secrets.scrub(result_text(&output.stdout, encoding_rs::UTF_8));
+    format!(
+        "{}\n{}",
+        text::tail(stdout.trim(), FAILED_OUTPUT_BYTES),
+        secrets.scrub(output.stderr.clone())
+    )
+    .trim()
+    .to_owned()
 }

@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Client, Request, Response, StatusCode, Url, redirect};
+use reqwest::{Client, Request, Response, Url, redirect};
 use serde_json::Value;
 
 use super::{Call, result_text};
@@ -53,7 +53,7 @@ impl Clients {
             Err(cause) => return Outcome::Failed(format!("the request was not sent: {cause}")),
         };
         match client.execute(request).await {
-            Ok(response) => outcome(response, call.effect, limit).await,
+            Ok(response) => outcome(response, call.effect, limit, secrets).await,
             Err(error) if error.is_connect() || error.is_builder() => {
                 Outcome::Failed(format!("the request was not sent: {}", http::describe(error)))
             }
@@ -84,7 +84,7 @@ fn within_origin() -> redirect::Policy {
 
 fn request(http: &Http, call: &Call, secrets: &mut Secrets) -> Result<Request, String> {
     let method = http.method.parse().map_err(|_| "the method is not valid")?;
-    let mut request = Request::new(method, url(http, call.arguments, secrets)?);
+    let mut request = Request::new(method, url(http, call, secrets)?);
     *request.timeout_mut() = Some(call.tool.timeout);
     let body = match &http.body {
         Body::None => None,
@@ -117,17 +117,32 @@ fn set_header(headers: &mut HeaderMap, name: &str, value: &str) -> Result<(), St
     Ok(())
 }
 
-fn url(http: &Http, arguments: &Object, secrets: &mut Secrets) -> Result<Url, String> {
+fn path_segments(url: &str) -> impl Iterator<Item = &str> {
+    url.split(['?', '#']).next().unwrap_or_default().split('/')
+}
+
+fn url(
+    http: &Http,
+    Call { arguments, effect, .. }: &Call,
+    secrets: &mut Secrets,
+) -> Result<Url, String> {
     let rendered = http.url.render_url(arguments, secrets)?;
     // No escaping protects these: URL parsers resolve `%2E%2E` too.
-    if rendered
-        .split(['?', '#'])
-        .next()
-        .unwrap_or_default()
-        .split('/')
-        .any(|segment| [".", ".."].contains(&segment))
-    {
+    if path_segments(&rendered).any(|segment| [".", ".."].contains(&segment)) {
         return Err("`.` and `..` cannot be part of a URL's path".into());
+    }
+    // `DELETE /orders/{{id}}` must not become `DELETE /orders/`.
+    let empty_segments =
+        |url: &str| path_segments(url).filter(|segment| segment.is_empty()).count();
+    if *effect != Effect::ReadOnly && empty_segments(&rendered) > empty_segments("http://host") {
+        let filled = http.url.variables().into_iter().map(|name| (name, "x".into())).collect();
+        if http
+            .url
+            .render_url(&filled, secrets)
+            .is_ok_and(|filled| empty_segments(&filled) < empty_segments(&rendered))
+        {
+            return Err("an argument that is part of the URL's path is empty".into());
+        }
     }
     let mut url =
         Url::parse(&rendered).map_err(|error| format!("the URL is not valid: {error}"))?;
@@ -144,12 +159,22 @@ fn url(http: &Http, arguments: &Object, secrets: &mut Secrets) -> Result<Url, St
     Ok(url)
 }
 
-async fn outcome(response: Response, effect: Effect, limit: usize) -> Outcome {
+async fn outcome(response: Response, effect: Effect, limit: usize, secrets: &Secrets) -> Outcome {
     let status = response.status();
-    if effect == Effect::Once
-        && [StatusCode::BAD_GATEWAY, StatusCode::GATEWAY_TIMEOUT].contains(&status)
-    {
-        return Outcome::Unknown(format!("a gateway answered HTTP {status} in the tool's place"));
+    match (effect, status.as_u16()) {
+        (Effect::Once, 303) => {
+            return Outcome::Done(format!("(The call succeeded with HTTP {status}.)"));
+        }
+        // Servers send this both for "done" and for "log in first".
+        (Effect::Once, 302) => return Outcome::Unknown(format!("the tool answered HTTP {status}")),
+        // The last two are Cloudflare's.
+        (Effect::Once, 502 | 504 | 520 | 524) => {
+            return Outcome::Unknown(format!(
+                "a gateway answered HTTP {} in the tool's place",
+                status.as_u16()
+            ));
+        }
+        _ => {}
     }
     let charset = response
         .headers()
@@ -166,7 +191,7 @@ async fn outcome(response: Response, effect: Effect, limit: usize) -> Outcome {
         (Ok(text), false) => {
             return Outcome::Failed(format!(
                 "HTTP {status}: {}",
-                text::head(text.trim(), ERROR_BODY_BYTES)
+                text::head(secrets.scrub(text).trim(), ERROR_BODY_BYTES)
             ));
         }
         (Err(_), false) => return Outcome::Failed(format!("HTTP {status}")),

@@ -24,6 +24,8 @@ use crate::process::{self, Child, Invocation};
 use crate::run::{Described, Outcome};
 use crate::{http, text};
 
+/// For a connection. It outlasts calls that hang for the default time.
+const LONGEST_WAIT: Duration = Duration::from_secs(240);
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Servers {
@@ -75,7 +77,7 @@ impl Servers {
         if known().is_none() {
             // A fresh connection lists the tools anew, in case the server has gained this one.
             pool.idle.lock().unwrap_or_else(PoisonError::into_inner).clear();
-            let (connection, _permit) = self.check_out(tool).await?;
+            let (connection, _permit) = self.check_out(tool, LONGEST_WAIT).await?;
             pool.check_in(connection);
         }
         known().ok_or_else(|| format!("the MCP server {} has no tool {}", tool.server, tool.tool))
@@ -83,7 +85,10 @@ impl Servers {
 
     pub async fn call(&self, tool: &McpTool, call: &Call<'_>, secrets: &mut Secrets) -> Outcome {
         let (pool, (connection, _permit)) = match async {
-            Ok::<_, String>((self.pool(tool)?, self.check_out(tool).await?))
+            Ok::<_, String>((
+                self.pool(tool)?,
+                self.check_out(tool, LONGEST_WAIT.max(2 * call.tool.timeout)).await?,
+            ))
         }
         .await
         {
@@ -123,9 +128,18 @@ impl Servers {
             .ok_or_else(|| format!("the MCP server {} is no longer defined", tool.server))
     }
 
-    async fn check_out(&self, tool: &McpTool) -> Result<(Connection, SemaphorePermit<'_>), String> {
+    async fn check_out(
+        &self,
+        tool: &McpTool,
+        patience: Duration,
+    ) -> Result<(Connection, SemaphorePermit<'_>), String> {
         let pool = self.pool(tool)?;
-        let permit = pool.in_use.acquire().await.map_err(|error| error.to_string())?;
+        let Ok(Ok(permit)) = tokio::time::timeout(patience, pool.in_use.acquire()).await else {
+            return Err(format!(
+                "every connection to the MCP server {} stayed busy for {patience:?}",
+                tool.server
+            ));
+        };
         let pop = || pool.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
         while let Some(mut connection) = pop() {
             if !connection.service.is_transport_closed()
@@ -189,7 +203,7 @@ impl Servers {
                         drop(child);
                         return Err(format!(
                             "{error}; it said: {}",
-                            text::tail(&stderr.await.unwrap_or_default(), 300)
+                            text::tail(&secrets.scrub(stderr.await.unwrap_or_default()), 300)
                         ));
                     }
                 }

@@ -86,11 +86,9 @@ impl Worker {
             None => None,
         };
         let fallbacks = Fallbacks {
-            id: delivery
-                .message_id
-                .as_deref()
-                .filter(|id| !id.is_empty())
-                .or(dead.as_ref().map(|run| run.item_id.as_str())),
+            id: delivery.message_id.as_deref().filter(|id| !id.is_empty()).or(dead
+                .as_ref()
+                .map(|run| delivery.joined_item.as_deref().unwrap_or(&run.item_id))),
             correlation_id: delivery.correlation_id.as_deref(),
         };
         let (item, inline_hide, fingerprint, refusal) = match item::parse(

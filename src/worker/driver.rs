@@ -124,7 +124,7 @@ impl<'a> Driver<'a> {
                 return Ok(self.journal.state.status == Status::Running);
             }
             _ if self.worker.draining.is_cancelled() => self.journal.record(Event::Released),
-            Step::Read(read) => self.journal.record(self.worker.read_passage(read).await?),
+            Step::Read(read) => self.read(read).await?,
             Step::LookUpCache { last_turn } => self.look_up_cache(last_turn).await?,
             Step::CallModel(request) => self.call_model(&request).await?,
             Step::Dispatch(calls) => self.dispatch(calls).await?,
@@ -221,6 +221,15 @@ impl<'a> Driver<'a> {
         Ok(())
     }
 
+    async fn read(&mut self, read: run::Read) -> Result {
+        // A large hide takes a while to check, and a reply or result must not wait in memory for it.
+        if self.journal.state.model_calls > 0 {
+            self.journal.commit().await?;
+        }
+        self.journal.record(self.worker.read_passage(read).await?);
+        Ok(())
+    }
+
     async fn describe_tools(&mut self) -> Result {
         let (worker, plan) = (self.worker, self.plan);
         let describe = async {
@@ -286,6 +295,11 @@ impl<'a> Driver<'a> {
         });
         if let Some(outcome) = self.perform(crash_point::around(|| "goal".into(), check)).await? {
             self.journal.record(match outcome {
+                // The shell's way of saying that it could not run the command.
+                Ok((code @ (126 | 127), _)) => Event::failed(
+                    Reason::Error,
+                    format!("the goal's command could not be run (status {code})"),
+                ),
                 Ok((code, missing)) => {
                     run::goal_checked(self.plan, if code == 0 { Ok(()) } else { Err(missing) })
                 }

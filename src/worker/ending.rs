@@ -66,6 +66,7 @@ impl Journal<'_> {
             let target = Target::DeadLetter {
                 failure: failure.clone(),
                 death: self.state.deaths + 1,
+                joined: (position > 0).then(|| item_id.clone()),
                 properties: original.properties,
             };
             self.add_entry(&id, target, original.body);

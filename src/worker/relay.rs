@@ -246,8 +246,9 @@ fn take_due(waiting: &mut BinaryHeap<Reverse<Due>>, most: usize) -> Vec<String> 
 
 fn publication((entry, body): &(Entry, Vec<u8>)) -> Publication<'_> {
     let label = match &entry.target {
-        Target::DeadLetter { failure, death, properties } => Label::DeadLetter {
+        Target::DeadLetter { failure, death, joined, properties } => Label::DeadLetter {
             received: properties,
+            joined: joined.as_deref(),
             queue: &entry.queue,
             failure,
             mark: DeathMark { run: entry.run, death: *death },

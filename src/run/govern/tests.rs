@@ -47,7 +47,7 @@ fn results(view: &View) -> Vec<&str> {
     texts.collect()
 }
 
-/// Opens with the user, never has two user messages in a row, and answers each call at once.
+/// Opens with the user, leaves the model the word, never has two user messages in a row, and answers each call at once.
 fn is_valid(messages: &[Message]) -> bool {
     let mut unanswered: Vec<&str> = Vec::new();
     let in_order = messages.iter().all(|message| match message {
@@ -61,7 +61,11 @@ fn is_valid(messages: &[Message]) -> bool {
     });
     let has_twin =
         messages.windows(2).any(|pair| matches!(pair, [Message::User(_), Message::User(_)]));
-    in_order && unanswered.is_empty() && !has_twin && matches!(messages[0], Message::User(_))
+    in_order
+        && unanswered.is_empty()
+        && !has_twin
+        && matches!(messages[0], Message::User(_))
+        && !matches!(messages.last(), Some(Message::Assistant(_)))
 }
 
 #[test]

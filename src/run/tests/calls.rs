@@ -11,7 +11,11 @@ fn unanswered(_: &str) -> Outcome {
 fn a_call_that_fails_vetting_is_answered_and_not_dispatched() {
     for (name, arguments, expected) in [
         ("Read", "{}", "the tool `Read` is not available in this turn; did you mean `read`?"),
-        ("send", "{}", "the tool `send` is not available"),
+        (
+            "send",
+            "{}",
+            "the tool `send` is not available in this turn; the tools are: read, put, pay,",
+        ),
         ("read", "{\"n\":", "they are not JSON"),
         ("read", "null", "they must be a JSON object"),
         ("read", "[1]", "they must be a JSON object"),
@@ -199,4 +203,16 @@ fn a_clean_stop_is_no_crash() {
         run.record(Event::Released);
     }
     assert_eq!(run.state().suspicion(), Suspicion::None);
+}
+
+#[test]
+fn a_redrive_keeps_a_recorded_failure_that_did_not_end_the_run() {
+    let run = Run::with("")
+        .tool(
+            |name| {
+                if name == "pay" { Outcome::Failed("HTTP 500".into()) } else { unanswered(name) }
+            },
+        )
+        .play([calls(&[("pay", "{}"), ("pay_or_fail", "{}")])]);
+    assert_eq!(run.redrive().play([]).dispatched, ["pay", "pay_or_fail"]);
 }

@@ -81,7 +81,7 @@ fn reflection_reads_every_page_and_keeps_only_the_notes() {
         run.last_seen(3).contains("the second page.") && run.last_seen(6).contains("the third")
     );
     let last = run.view(7);
-    assert_eq!([&last[1], &last[3], &last[5]], ["model: n1", "model: n2", "model: n3"]);
+    assert!((1..=3).all(|page| last[0].contains(&format!("page {page} of the input:\nn{page}"))));
     assert!(!last.concat().contains("HIDE") && run.requests[0].system.contains("page by page"));
     assert_eq!((&*run.requests[6].system, run.ending()), ("System.", "completed: A".into()));
 }
@@ -181,4 +181,11 @@ fn what_cannot_fit_ends_with_a_clear_reason() {
     let huge_prompt = Run::new(plan(SMALL_WINDOW, &"s".repeat(12_000)), "Short.").play([]);
     assert_eq!([endless.ending(), huge_prompt.ending()], ["too_large", "too_large"]);
     assert!(huge_prompt.summary()["detail"].as_str().unwrap().contains("context_window"));
+}
+
+#[test]
+fn reflection_fails_rather_than_answer_from_some_of_its_notes() {
+    let notes = || say(&"n".repeat(5000));
+    let run = paged(SMALL_WINDOW, "S.").play([notes(), page("hide_next", "input", "1"), notes()]);
+    assert_eq!(run.ending(), "too_large");
 }

@@ -107,3 +107,9 @@ fn a_later_run_continues_the_transcript_even_of_one_that_died_in_a_batch() {
     );
     assert!(view[3].contains("outcome is unknown"));
 }
+
+#[test]
+fn a_blank_message_still_gives_the_model_the_word() {
+    let run = Run::with("").play([message(" "), say("A"), say("B")]);
+    assert_eq!(run.last_seen(2), "user: (The input is empty.)");
+}

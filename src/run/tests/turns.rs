@@ -106,3 +106,8 @@ fn each_turn_has_its_own_rounds() {
     ]);
     assert_eq!(run.ending(), "completed: 2");
 }
+
+#[test]
+fn a_variable_that_a_later_turn_lacks_is_found_before_any_model_call() {
+    assert_eq!(turns("", "S.\n---\nOne.\n---\n{{who}}").play([]).ending(), "template_error");
+}
