@@ -16,6 +16,11 @@ pub fn reconnect_delay(failures: u32) -> Duration {
     delay_up_to(Duration::from_millis(100), Duration::from_secs(3), failures)
 }
 
+/// The delay before a probe of a provider that is down. Its return must be noticed within 10 s.
+pub fn probe_delay(number: u32) -> Duration {
+    delay_up_to(Duration::from_millis(250), Duration::from_secs(5), number)
+}
+
 fn delay_up_to(first: Duration, longest: Duration, failures: u32) -> Duration {
     let mut backoff = ExponentialBackoffBuilder::new()
         .with_initial_interval(first)

@@ -86,6 +86,11 @@ impl Follower {
                 Ok(Notice { news: News::Committed, .. }) | Err(RecvError::Lagged(_)) => {
                     self.is_behind = true
                 }
+                Ok(Notice { news: News::Delta { call, delta }, .. }) => {
+                    let mut data = serde_json::json!(delta);
+                    (data["type"], data["call"]) = ("delta".into(), call.into());
+                    return Some(vec![Event::default().json_data(data)]);
+                }
                 Err(RecvError::Closed) => return None,
             }
         }

@@ -10,7 +10,7 @@ use tokio::sync::broadcast::error::RecvError;
 use super::input::{self, Variables};
 use super::serve::on_signal;
 use super::{Failure, Result, complain, load, printable, say};
-use crate::config::{LogLevel, LogSettings};
+use crate::config::{LogLevel, LogSettings, Retry};
 use crate::run::{Record, Status};
 use crate::store::{Redb, RunQuery};
 use crate::telemetry::logs;
@@ -65,6 +65,8 @@ pub async fn main(path: &Path, arguments: Arguments) -> Result {
         }
     };
     plan.routes.clear();
+    // Someone is waiting for this command, so it does not sit out an outage.
+    config.settings.providers.values_mut().for_each(|provider| provider.retry = Retry::Standard);
     (config.curings, config.settings.broker) = ([(agent.clone(), plan)].into(), None);
     logs::install(LogSettings { level: LogLevel::Warn, ..config.settings.log });
 

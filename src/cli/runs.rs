@@ -111,6 +111,7 @@ async fn show(client: &Client, run_id: &str) -> Result {
         "stop_reason",
         "reason",
         "detail",
+        "waiting_for_provider",
         "attempts",
     ] {
         if !run[key].is_null() {
@@ -166,7 +167,8 @@ pub fn describe(event: &Value) -> String {
         "turn_opened" => format!("turn {}", event["turn"].as_u64().unwrap_or_default() + 1),
         "tool_started" => fields(&["effect"]),
         "tool_finished" => fields(&["tool", "outcome"]),
-        "tool_unknown" => fields(&["cause"]),
+        "fell_back" => fields(&["to", "cause"]),
+        "tool_unknown" | "model_unavailable" | "provider_awaited" => fields(&["cause"]),
         "reply_discarded" | "reply_returned" => fields(&["flaw"]),
         "attempt_failed" | "dead_lettered" => fields(&["reason", "detail"]),
         _ => String::new(),

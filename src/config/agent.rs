@@ -10,6 +10,7 @@ use super::plan::{
     Agent, Budget, Goal, GoalTest, Model, PAGING_TOOLS, Plan, Scope, Switches, Turn,
 };
 use super::problem::{Findings, Problem};
+use super::provider::Source;
 use super::schema::Schema;
 use super::settings::Settings;
 use super::skills::{ScopeNames, Skills};
@@ -156,13 +157,23 @@ fn read_model(agent: &At<String>, keys: &AgentKeys, settings: &Settings) -> Resu
             place.problem_with("provider", format!("there is no provider `{provider_name}`{hint}"))
         );
     };
-    if keys.model.is_none() && provider.model.is_none() {
-        return Err(agent
-            .place
-            .problem_with("model", format!("set it here, or on the provider `{provider_name}`")));
+    let chain = || {
+        provider.fallback.iter().filter_map(|name| settings.providers.get(name)).chain([provider])
+    };
+    if keys.model.is_none()
+        && chain().any(|provider| {
+            provider.model.is_none() && matches!(provider.source, Source::Server(_))
+        })
+    {
+        return Err(agent.place.problem_with(
+            "model",
+            format!("set it here, or on the provider `{provider_name}` and its fallbacks"),
+        ));
     }
+    let smallest_window =
+        chain().map(|provider| provider.context_window).min().unwrap_or(provider.context_window);
     let written_window = keys.context_window.as_ref().or(keys.max_tokens.as_ref());
-    let context_window = written_window.map_or(provider.context_window, |window| window.0);
+    let context_window = written_window.map_or(smallest_window, |window| window.0);
     let max_output_tokens = match &keys.max_output_tokens {
         Some(tokens) if tokens.0 >= context_window => {
             let message = format!("must be less than the context window of {context_window}");
@@ -193,12 +204,20 @@ fn read_goal(keys: &At<GoalKeys>, findings: &mut Findings) -> Result<Goal, Probl
 
 fn read_budget(keys: &AgentKeys, model: &Model, settings: &Settings) -> Result<Budget, Problem> {
     let Some(budget) = &keys.budget else { return Ok(Budget::default()) };
-    if budget.usd.is_some()
-        && settings.providers.get(&model.provider).is_some_and(|provider| provider.prices.is_none())
+    let fallbacks =
+        settings.providers.get(&model.provider).into_iter().flat_map(|provider| &provider.fallback);
+    let has_no_prices = |name: &&String| {
+        settings.providers.get(*name).is_some_and(|provider| provider.prices.is_none())
+    };
+    if let Some(name) = [&model.provider]
+        .into_iter()
+        .chain(fallbacks)
+        .find(has_no_prices)
+        .filter(|_| budget.usd.is_some())
     {
         return Err(budget
             .place
-            .problem_with("usd", format!("the provider `{}` has no `prices`", model.provider)));
+            .problem_with("usd", format!("the provider `{name}` has no `prices`")));
     }
     Ok(Budget { tokens: budget.tokens, usd: budget.usd.map(|usd| usd.0) })
 }

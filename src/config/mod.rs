@@ -30,7 +30,9 @@ use std::path::{Path, PathBuf};
 pub use self::mcp::{McpServer, McpTransport};
 pub use self::plan::*;
 pub use self::problem::Findings;
-pub use self::provider::*;
+pub use self::provider::{
+    EmptyContent, Prices, Protocol, ProviderSettings, Quirks, Retry, ServerSettings, Source,
+};
 pub use self::schema::Schema;
 pub use self::secret::{SecretText, Secrets};
 pub use self::settings::{

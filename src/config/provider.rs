@@ -1,33 +1,72 @@
 //! The `providers` setting.
 
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::Deserialize;
 
 use super::problem::{Findings, Problem};
 use super::secret::{SecretText, Secrets};
-use super::values::{Amount, Span, Tokens};
+use super::values::{Amount, Span, Tokens, Within};
 use super::yaml::At;
+use crate::json::Object;
+use crate::text;
 
 const DEFAULT_CONTEXT_WINDOW: u32 = 32_768;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
+const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Debug, Clone)]
 pub struct ProviderSettings {
-    pub kind: ProviderKind,
-    pub base_url: SecretText,
+    pub source: Source,
     pub model: Option<SecretText>,
-    pub api_key: Option<SecretText>,
     pub context_window: u32,
     pub timeout: Duration,
+    pub max_concurrency: Option<u32>,
+    pub requests_per_minute: Option<u32>,
+    pub tokens_per_minute: Option<u32>,
+    pub retry: Retry,
+    pub fallback: Vec<String>,
     pub prices: Option<Prices>,
+    /// A file that every reply is added to, for `replay`.
+    pub record: Option<PathBuf>,
 }
 
+#[derive(Debug, Clone)]
+pub enum Source {
+    Server(Box<ServerSettings>),
+    Replay(PathBuf),
+}
+
+#[derive(Debug, Clone)]
+pub struct ServerSettings {
+    pub protocol: Protocol,
+    pub base_url: SecretText,
+    pub api_key: Option<SecretText>,
+    pub api_key_header: Option<String>,
+    pub headers: BTreeMap<String, SecretText>,
+    pub extra_body: Object,
+    pub proxy: Option<SecretText>,
+    pub ca_file: Option<PathBuf>,
+    pub stream: bool,
+    pub idle_timeout: Duration,
+    pub quirks: Quirks,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Protocol {
+    Openai,
+    Anthropic,
+}
+
+/// What a run does while its provider is unavailable.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum ProviderKind {
+pub enum Retry {
     #[default]
-    Openai,
+    Persistent,
+    Standard,
 }
 
 /// US dollars per million tokens.
@@ -36,40 +75,198 @@ pub enum ProviderKind {
 pub struct Prices {
     pub input: Amount,
     pub output: Amount,
+    pub cached_input: Option<Amount>,
+    pub cache_write: Option<Amount>,
+}
+
+/// Where a server departs from the usual form of a request. Each is also learned from its refusals.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Quirks {
+    pub max_completion_tokens: bool,
+    /// How an assistant message with calls says that it has no text.
+    pub empty_content: EmptyContent,
+    pub always_reasoning_content: bool,
+    pub short_call_ids: bool,
+    pub no_user_after_tool: bool,
+    pub sign_foreign_calls: bool,
+    pub no_tool_choice: bool,
+    pub no_stream_options: bool,
+    pub no_temperature: bool,
+    pub no_echo: bool,
+    pub no_cache_control: bool,
+    pub adaptive_thinking: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EmptyContent {
+    #[default]
+    Null,
+    Empty,
+    Omitted,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Kind {
+    #[default]
+    Openai,
+    Anthropic,
+    Replay,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ProviderKeys {
     #[serde(default)]
-    kind: ProviderKind,
-    base_url: At<String>,
+    kind: Kind,
+    base_url: Option<At<String>>,
+    file: Option<At<PathBuf>>,
     model: Option<At<String>>,
     api_key: Option<At<String>>,
+    api_key_header: Option<At<String>>,
+    #[serde(default)]
+    headers: BTreeMap<String, At<String>>,
+    #[serde(default)]
+    extra_body: Object,
+    proxy: Option<At<String>>,
+    ca_file: Option<At<PathBuf>>,
     context_window: Option<Tokens>,
+    #[serde(default)]
+    stream: bool,
     timeout: Option<Span>,
+    idle_timeout: Option<Span>,
+    max_concurrency: Option<Within<1, 1_000_000>>,
+    requests_per_minute: Option<Within<1, 1_000_000_000>>,
+    tokens_per_minute: Option<Within<1, 4_000_000_000>>,
+    #[serde(default)]
+    retry: Retry,
+    #[serde(default)]
+    fallback: Vec<At<String>>,
     prices: Option<Prices>,
+    record: Option<At<PathBuf>>,
+    #[serde(default)]
+    quirks: Quirks,
+}
+
+pub fn read_all(
+    all: &BTreeMap<String, At<ProviderKeys>>,
+    findings: &mut Findings,
+) -> Result<BTreeMap<String, ProviderSettings>, Problem> {
+    let mut providers = BTreeMap::new();
+    for (name, keys) in all {
+        let others = || all.keys().filter(|other| *other != name).map(String::as_str);
+        if let Some(unknown) =
+            keys.fallback.iter().find(|fallback| !others().any(|other| other == fallback.as_str()))
+        {
+            let message = format!(
+                "there is no other provider `{}`{}",
+                unknown.value,
+                text::suggestion(unknown, others())
+            );
+            return Err(unknown.place.problem_with("fallback", message));
+        }
+        providers.insert(name.clone(), read(keys, findings)?);
+    }
+    Ok(providers)
+}
+
+fn read(keys: &At<ProviderKeys>, findings: &mut Findings) -> Result<ProviderSettings, Problem> {
+    let source = match (keys.kind, &keys.base_url, &keys.file) {
+        (Kind::Openai, Some(url), None) => {
+            Source::Server(Box::new(keys.read_server(Protocol::Openai, url, findings)?))
+        }
+        (Kind::Anthropic, Some(url), None) => {
+            Source::Server(Box::new(keys.read_server(Protocol::Anthropic, url, findings)?))
+        }
+        (Kind::Replay, None, Some(file)) => Source::Replay(existing_file("file", file, findings)),
+        (Kind::Replay, ..) => {
+            return Err(keys
+                .place
+                .problem_with("file", "a `replay` provider needs it, and no `base_url`"));
+        }
+        (_, Some(_), Some(file)) => {
+            return Err(file
+                .place
+                .problem_with("file", "is for `kind: replay`; to record, set `record`"));
+        }
+        (_, None, _) => return Err(keys.place.problem_with("base_url", "is required")),
+    };
+    Ok(ProviderSettings {
+        source,
+        model: keys.model.as_ref().map(|model| SecretText::read("model", model, findings)),
+        context_window: keys.context_window.map_or(DEFAULT_CONTEXT_WINDOW, |window| window.0),
+        timeout: keys.timeout.map_or(DEFAULT_TIMEOUT, Span::limit),
+        max_concurrency: keys.max_concurrency.map(|most| most.0),
+        requests_per_minute: keys.requests_per_minute.map(|most| most.0),
+        tokens_per_minute: keys.tokens_per_minute.map(|most| most.0),
+        retry: keys.retry,
+        fallback: keys.fallback.iter().map(|name| name.value.clone()).collect(),
+        prices: keys.prices,
+        record: keys.record.as_ref().map(|file| file.place.folder().join(&file.value)),
+    })
 }
 
 impl ProviderKeys {
-    pub fn read(&self, findings: &mut Findings) -> Result<ProviderSettings, Problem> {
-        let base_url = SecretText::read("base_url", &self.base_url, findings);
-        if let Ok(url) = base_url.reveal(&mut Secrets::default())
-            && !reqwest::Url::parse(&url).is_ok_and(|url| ["http", "https"].contains(&url.scheme()))
+    fn read_server(
+        &self,
+        protocol: Protocol,
+        base_url: &At<String>,
+        findings: &mut Findings,
+    ) -> Result<ServerSettings, Problem> {
+        let names = self.headers.iter().map(|(name, value)| (name, &value.place));
+        for (name, place) in
+            names.chain(self.api_key_header.iter().map(|name| (&name.value, &name.place)))
         {
-            return Err(self
-                .base_url
-                .place
-                .problem_with("base_url", "must be an http:// or https:// URL"));
+            if reqwest::header::HeaderName::try_from(name).is_err() {
+                return Err(place.problem(format!("`{name}` is not a header name")));
+            }
         }
-        Ok(ProviderSettings {
-            kind: self.kind,
-            base_url,
-            model: self.model.as_ref().map(|model| SecretText::read("model", model, findings)),
+        Ok(ServerSettings {
+            protocol,
+            base_url: read_url("base_url", base_url, findings)?,
             api_key: self.api_key.as_ref().map(|key| SecretText::read("api_key", key, findings)),
-            context_window: self.context_window.map_or(DEFAULT_CONTEXT_WINDOW, |window| window.0),
-            timeout: self.timeout.map_or(DEFAULT_TIMEOUT, Span::limit),
-            prices: self.prices,
+            api_key_header: self.api_key_header.as_ref().map(|name| name.value.clone()),
+            headers: self
+                .headers
+                .iter()
+                .map(|(name, value)| (name.clone(), SecretText::read(name, value, findings)))
+                .collect(),
+            extra_body: self.extra_body.clone(),
+            proxy: self
+                .proxy
+                .as_ref()
+                .map(|proxy| read_url("proxy", proxy, findings))
+                .transpose()?,
+            ca_file: self.ca_file.as_ref().map(|file| existing_file("ca_file", file, findings)),
+            stream: self.stream,
+            idle_timeout: self.idle_timeout.map_or(DEFAULT_IDLE_TIMEOUT, Span::limit),
+            quirks: self.quirks,
         })
     }
+}
+
+fn read_url(
+    key: &str,
+    written: &At<String>,
+    findings: &mut Findings,
+) -> Result<SecretText, Problem> {
+    let url = SecretText::read(key, written, findings);
+    match url.reveal(&mut Secrets::default()).map(|url| reqwest::Url::parse(&url)) {
+        Ok(Ok(parsed)) if ["http", "https"].contains(&parsed.scheme()) => Ok(url),
+        Ok(_) => Err(written.place.problem_with(key, "must be an http:// or https:// URL")),
+        // Already noted as absent.
+        Err(_) => Ok(url),
+    }
+}
+
+fn existing_file(key: &str, written: &At<PathBuf>, findings: &mut Findings) -> PathBuf {
+    let path = written.place.folder().join(&written.value);
+    if !path.is_file() {
+        findings
+            .absent
+            .push(written.place.problem_with(key, format!("there is no file {}", path.display())));
+    }
+    path
 }

@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::agent_keys::AgentKeys;
 use super::problem::{Findings, Place, Problem};
-use super::provider::{ProviderKeys, ProviderSettings};
+use super::provider::{self, ProviderKeys, ProviderSettings};
 use super::secret::{SecretText, Secrets};
 use super::values::{Bytes, Span, Within};
 use super::yaml::{At, OneOrMany, not_null};
@@ -100,7 +100,7 @@ pub struct SettingsFile {
     metrics: Option<MetricsKeys>,
     #[serde(default)]
     pub defaults: AgentKeys,
-    providers: BTreeMap<String, ProviderKeys>,
+    providers: BTreeMap<String, At<ProviderKeys>>,
     #[serde(default)]
     pub queues: BTreeMap<String, At<QueueKeys>>,
     drain_timeout: Option<Span>,
@@ -170,13 +170,11 @@ impl SettingsFile {
             });
         let work_dir = read_path("work_dir", self.work_dir.as_ref(), findings)
             .unwrap_or_else(|| store_path.parent().unwrap_or(Path::new("/")).join("work"));
-        let providers =
-            self.providers.iter().map(|(name, keys)| Ok((name.clone(), keys.read(findings)?)));
         let concurrency = |(name, keys): (&String, &At<QueueKeys>)| {
             Some((name.clone(), keys.concurrency?.0 as usize))
         };
         Ok(Settings {
-            providers: providers.collect::<Result<_, _>>()?,
+            providers: provider::read_all(&self.providers, findings)?,
             store_path,
             work_dir,
             broker: self.broker.as_ref().map(|broker| broker.read(findings)).transpose()?,

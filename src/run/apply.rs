@@ -4,7 +4,7 @@ use std::mem::take;
 use std::sync::Arc;
 
 use super::calls::{call_id, signature};
-use super::event::{Event, Finished, Flaw, Opening, Stamped};
+use super::event::{Event, Finished, Flaw, Opening, Refusal, Stamped};
 use super::message::Reply;
 use super::names::{Reason, Status, ToolOutcome};
 use super::paging::{Passage, Readable};
@@ -18,9 +18,12 @@ use crate::config::{Effect, PAGING_TOOLS};
 impl State {
     pub fn apply(&mut self, Stamped { at, event, .. }: &Stamped) {
         self.seq += 1;
-        // Neither of these shows that the last worker was still alive.
+        // The time before these was a dead worker's or a failing provider's, not the run's.
         if self.status == Status::Running
-            && !matches!(event, Event::Started { .. } | Event::MessageReceived(_))
+            && !matches!(
+                event,
+                Event::Started { .. } | Event::MessageReceived(_) | Event::ModelUnavailable { .. }
+            )
         {
             self.worked += at.saturating_sub(self.updated_at);
         }
@@ -52,7 +55,7 @@ impl State {
             }
             Event::Started { owner, alone } => {
                 self.crashes = Crashes { is_alone: *alone, ..self.crashes_so_far() };
-                (self.status, self.wake_at) = (Status::Running, None);
+                (self.status, self.wake_at, self.awaited) = (Status::Running, None, None);
                 self.claim += 1;
                 self.owner.clone_from(owner);
                 self.started_at.get_or_insert(at);
@@ -69,6 +72,15 @@ impl State {
                 (self.worked, self.overflows) = (0, 0);
                 self.failure = None;
             }
+            Event::ModelUnavailable { refusal, .. } => {
+                self.refusals.all += 1;
+                self.refusals.throttled += u32::from(*refusal == Refusal::Throttled);
+                self.refusals.doubtful += u32::from(*refusal == Refusal::Doubtful);
+            }
+            Event::ProviderAwaited { cause } => {
+                (self.status, self.awaited) = (Status::Waiting, Some(cause.clone()))
+            }
+            Event::FellBack(fallback) => self.fallbacks.push(fallback.clone()),
             Event::Parked { .. } => self.status = Status::Parked,
             Event::Redriven { plan } => self.redrive(plan),
             Event::FinalResponse { artifact, stop_reason, deliveries } => {
@@ -92,7 +104,7 @@ impl State {
                 | Event::ToolFinished(_)
                 | Event::AttemptFailed(_)
         ) {
-            self.crashes = Crashes::default();
+            (self.crashes, self.refusals) = Default::default();
         }
     }
 
@@ -153,7 +165,7 @@ impl State {
                 let turn = self.turn_mut();
                 (turn.answer, turn.rounds, turn.tries) = (None, 0, Tries::default());
             }
-            Event::ModelCalled { call } => self.model_calls = *call,
+            Event::ModelCalled { call, .. } => self.model_calls = *call,
             Event::ContextOverflowed(room) => {
                 self.room = Some(*room);
                 self.overflows += 1;
@@ -270,8 +282,11 @@ impl State {
                 });
                 let turn = self.turn_mut();
                 turn.rounds += 1;
-                turn.tries =
-                    Tries { invalid_outputs: turn.tries.invalid_outputs, ..Tries::default() };
+                turn.tries = Tries {
+                    invalid_outputs: turn.tries.invalid_outputs,
+                    doubled_tokens: reply.calls.iter().any(|call| call.is_cut),
+                    ..Tries::default()
+                };
                 turn.fragments.clear();
             }
             Event::ToolStarted { index, effect } => self.update_call(*index, |call| {
@@ -389,6 +404,7 @@ impl Turn {
                 self.tries.continuations += 1;
                 self.tries.doubled_tokens = true;
             }
+            Flaw::MalformedCall => self.tries.malformed_calls += 1,
             Flaw::RequiredTool => self.rounds += 1,
             Flaw::InvalidOutput => self.tries.invalid_outputs += 1,
         }

@@ -19,6 +19,9 @@ use crate::text;
 
 pub const EVENT_VERSION: u32 = 1;
 
+/// In a failure's detail, another program's own words follow this.
+pub const SAID: &str = "; it said: ";
+
 /// Fits in an AMQP header beside the producer's own.
 const DETAIL_BYTES: usize = 600;
 
@@ -71,7 +74,18 @@ pub enum Event {
     /// The journal up to here determines the input of this call.
     ModelCalled {
         call: u32,
+        provider: String,
     },
+    /// The call went unanswered through the provider's fault, so neither it nor its time counts.
+    ModelUnavailable {
+        refusal: Refusal,
+        cause: String,
+    },
+    /// The run waits for its provider to return, or for its turn under the provider's limits.
+    ProviderAwaited {
+        cause: String,
+    },
+    FellBack(Fallback),
     ContextOverflowed(Room),
     /// A reply whose calls will be run.
     AwaitingTools {
@@ -204,6 +218,24 @@ pub struct Opening {
     pub again: bool,
 }
 
+/// How a provider turned a request away.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Refusal {
+    Outage,
+    Throttled,
+    /// The request failed, and the provider was then found to be down.
+    Doubtful,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Fallback {
+    pub call: u32,
+    pub from: String,
+    pub to: String,
+    pub cause: String,
+}
+
 /// Tokens that a request may take: in all, and for its input.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Room {
@@ -220,6 +252,7 @@ pub enum Flaw {
     NoRoom,
     CutText,
     CutCall,
+    MalformedCall,
     RequiredTool,
     InvalidOutput,
 }
@@ -245,12 +278,11 @@ impl Failure {
         Self { reason, detail: text::line(detail.as_ref(), DETAIL_BYTES) }
     }
 
-    /// Schema violations can quote the answer's keys, and logs hold nothing that a model wrote.
+    /// Schema violations can quote the answer's keys, and a server's words the prompt. Logs hold neither.
     pub fn loggable_detail(&self) -> &str {
-        if self.reason == Reason::InvalidOutput {
-            "the answer does not fit output_schema"
-        } else {
-            &self.detail
+        match self.reason {
+            Reason::InvalidOutput => "the answer does not fit output_schema",
+            _ => self.detail.split(SAID).next().unwrap_or_default(),
         }
     }
 }

@@ -39,6 +39,9 @@ pub struct Call {
     pub name: String,
     /// As the model wrote them, which may not be JSON.
     pub arguments: String,
+    /// The token limit was reached in this call, so even arguments that parse may be incomplete.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_cut: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub echo: Object,
 }
@@ -46,6 +49,9 @@ pub struct Call {
 impl Call {
     /// Blank arguments mean none. Broken ones are never repaired.
     pub fn parsed_arguments(&self) -> Result<Object, String> {
+        if self.is_cut {
+            return Err("the token limit cut them off; send the call again".into());
+        }
         if self.arguments.trim().is_empty() {
             return Ok(Object::new());
         }
@@ -67,6 +73,8 @@ pub enum Finish {
     Stop,
     Length,
     Refused,
+    /// The server could not parse its own model's call.
+    Malformed,
     Error,
     Other(String),
 }
@@ -79,6 +87,7 @@ pub struct Usage {
     /// Reasoning tokens included.
     pub output_tokens: u64,
     pub cached_tokens: u64,
+    pub cache_write_tokens: u64,
     pub reasoning_tokens: u64,
     pub cost_usd: f64,
     /// The server gave no counts for at least one reply.
@@ -90,6 +99,7 @@ impl Usage {
         self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
         self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
         self.cached_tokens = self.cached_tokens.saturating_add(other.cached_tokens);
+        self.cache_write_tokens = self.cache_write_tokens.saturating_add(other.cache_write_tokens);
         self.reasoning_tokens = self.reasoning_tokens.saturating_add(other.reasoning_tokens);
         self.cost_usd += other.cost_usd;
         self.estimated |= other.estimated;

@@ -30,5 +30,5 @@ pub use self::names::*;
 pub use self::record::{DeliveryState, Record};
 pub use self::reply::{goal_checked, model_replied, overflowed};
 pub use self::request::{Request, ToolSpec, request};
-pub use self::state::{State, Suspicion};
+pub use self::state::{Refusals, State, Suspicion};
 pub use self::step::{Read, Step, next};

@@ -16,6 +16,7 @@ use crate::{digest, text};
 
 const CONTINUATIONS: u32 = 3;
 const OUTPUT_CORRECTIONS: u32 = 2;
+const MALFORMED_RETRIES: u32 = 2;
 const OVERFLOWS: u32 = 6;
 const CALLS_PER_REPLY: usize = 1024;
 const SMALLEST_INPUT_TOKENS: u32 = 512;
@@ -23,9 +24,6 @@ const SMALLEST_INPUT_TOKENS: u32 = 512;
 /// Records a reply. Calls run only when the model ended the reply itself.
 pub fn model_replied(state: &State, request: &Request, mut reply: Reply) -> Event {
     reply.calls.retain(|call| !call.name.is_empty());
-    if reply.usage.tokens() == 0 {
-        reply.usage = request.estimate_usage(&reply);
-    }
     let runs_calls = reply.finish == Finish::Stop
         && (1..=CALLS_PER_REPLY).contains(&reply.calls.len())
         && !request.is_final;
@@ -54,6 +52,13 @@ pub(super) fn judge(plan: &Plan, state: &State, turn: &Turn, reply: &Reply) -> E
             "the model refused, or a content filter stopped its reply",
         ),
         Finish::Error => Event::failed(Reason::Error, "the model's reply ended in an error"),
+        Finish::Malformed if turn.tries.malformed_calls < MALFORMED_RETRIES => {
+            Event::ReplyDiscarded { flaw: Flaw::MalformedCall }
+        }
+        Finish::Malformed => Event::failed(
+            Reason::Error,
+            "the server keeps rejecting its own model's tool call as malformed",
+        ),
         Finish::Length => judge_cut(plan, state, turn, reply, has_calls),
         Finish::Other(reason) if has_calls => Event::failed(
             Reason::Error,

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use super::event::Room;
 use super::govern::{self, View};
-use super::message::{Message, Reply, Usage, tokens};
+use super::message::{Message, tokens};
 use super::paging;
 use super::state::{Entry, Origin, State, Turn};
 use super::turn::Spec;
+use super::wording;
 use crate::config::{Model, Plan, Schema};
 
 #[derive(Debug)]
@@ -68,12 +69,26 @@ impl ToolSpec {
 }
 
 impl Request {
-    pub(super) fn estimate_usage(&self, reply: &Reply) -> Usage {
-        Usage {
-            input_tokens: self.input_tokens as u64,
-            output_tokens: reply.tokens() as u64,
-            estimated: true,
-            ..reply.usage
+    /// The smallest request that shows whether `provider` works. It has none of the item's text and
+    /// none of the agent's settings.
+    pub fn probe(like: &Self, model: String, provider: &str) -> Self {
+        Self {
+            model: Model {
+                provider: provider.to_owned(),
+                name: Some(model),
+                temperature: None,
+                reasoning_effort: None,
+                thinking: None,
+                ..like.model
+            },
+            system: Arc::default(),
+            messages: vec![Message::User(wording::PROBE.into())],
+            tools: Vec::new(),
+            required_tools: Vec::new(),
+            max_tokens: 16,
+            input_tokens: tokens(wording::PROBE.len()),
+            is_final: true,
+            governance_failure: None,
         }
     }
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::event::{Artifact, Delivery, Described, Earlier, Failure, Incoming, Room, Stamped};
+use super::event::{
+    Artifact, Delivery, Described, Earlier, Failure, Fallback, Incoming, Room, Stamped,
+};
 use super::message::{Reply, Usage};
 use super::names::{Checkpoint, Reason, RunId, Status, ToolOutcome};
 use super::paging::{Passage, Readable};
@@ -40,6 +42,10 @@ pub struct State {
     pub deaths: u32,
     pub model_calls: u32,
     pub usage: Usage,
+    pub refusals: Refusals,
+    pub fallbacks: Vec<Fallback>,
+    /// Why the run waits for its provider, if it does.
+    pub awaited: Option<String>,
     pub messages: Vec<Incoming>,
     pub failure: Option<Failure>,
     pub artifact: Option<Artifact>,
@@ -139,6 +145,7 @@ pub(super) struct Turn {
 pub(super) struct Tries {
     pub blanks: u32,
     pub continuations: u32,
+    pub malformed_calls: u32,
     pub invalid_outputs: u32,
     pub doubled_tokens: bool,
 }
@@ -179,6 +186,14 @@ pub(super) struct ToolEvent {
     pub call_id: String,
     pub tool: String,
     pub outcome: ToolOutcome,
+}
+
+/// How often a provider has turned the current model call away.
+#[derive(Debug, Default, Clone, Copy)]
+pub struct Refusals {
+    pub all: u32,
+    pub throttled: u32,
+    pub doubtful: u32,
 }
 
 /// Crashes since the run last made progress.

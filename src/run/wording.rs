@@ -2,6 +2,7 @@
 
 use crate::text;
 
+pub const PROBE: &str = "Say OK.";
 pub const EMPTY_INPUT: &str = "(The input is empty.)";
 pub const EMPTY_RESULT: &str = "(The tool returned no output.)";
 pub const LOST_RESULT: &str =

@@ -7,6 +7,8 @@ use std::time::Duration;
 use metrics::Label;
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
 
+use crate::run::Usage;
+
 const SECONDS: &[f64] =
     &[0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 900.0, 3600.0];
 const COMMIT_SECONDS: &[f64] =
@@ -36,9 +38,15 @@ catalogue! {
     QUEUE_WAIT_SECONDS: Histogram "queue_wait_seconds" ["queue"] "Time from admission to the first start.",
     RUN_DURATION_SECONDS: Histogram "run_duration_seconds" ["queue"] "Time from the first start to the ending.",
     PROVIDER_CIRCUIT_OPEN: Gauge "provider_circuit_open" ["provider"] "1 while runs are waiting for the provider to return.",
-    MODEL_REQUESTS: Counter "model_requests_total" ["provider", "outcome"] "Requests to a model server.",
+    PROVIDER_UNAVAILABLE: Gauge "provider_unavailable" ["provider", "cause"] "1 for the cause that keeps the circuit open.",
+    PROVIDER_FALLBACKS: Counter "provider_fallbacks_total" ["provider", "fallback"] "Model calls that went to a fallback.",
+    MODEL_REQUESTS: Counter "model_requests_total" ["provider", "outcome"] "Requests to a model server, probes included.",
     MODEL_REQUEST_SECONDS: Histogram "model_request_seconds" ["provider"] "Duration of requests to a model server.",
     MODEL_TOKENS: Counter "model_tokens_total" ["provider", "direction"] "Tokens in recorded replies.",
+    MODEL_CACHED_TOKENS: Counter "model_cached_tokens_total" ["provider"] "Of the input tokens, those read from the provider's cache.",
+    MODEL_REASONING_TOKENS: Counter "model_reasoning_tokens_total" ["provider"] "Of the output tokens, those spent on reasoning.",
+    MODEL_USAGE_ESTIMATED: Counter "model_usage_estimated_total" ["provider"] "Replies whose tokens had to be estimated.",
+    MODEL_COST: Counter "model_cost_microdollars_total" ["provider"] "Cost of recorded replies, by the configured prices.",
     TOOL_CALLS: Counter "tool_calls_total" ["tool", "outcome"] "Tool calls that got a result.",
     CACHE_LOOKUPS: Counter "cache_lookups_total" ["queue", "outcome"] "Lookups in the response cache.",
     OUTBOX_PENDING: Gauge "outbox_pending" [] "Outputs, dead letters and hooks not yet delivered.",
@@ -106,6 +114,15 @@ impl<const LABELS: usize> Histogram<LABELS> {
     pub fn declare(&self, labels: [&str; LABELS]) {
         let _ = metrics::histogram!(self.0.name, self.0.labelled(labels));
     }
+}
+
+pub fn count_usage(provider: &str, usage: &Usage) {
+    MODEL_TOKENS.add([provider, "input"], usage.input_tokens);
+    MODEL_TOKENS.add([provider, "output"], usage.output_tokens);
+    MODEL_CACHED_TOKENS.add([provider], usage.cached_tokens);
+    MODEL_REASONING_TOKENS.add([provider], usage.reasoning_tokens);
+    MODEL_USAGE_ESTIMATED.add([provider], usage.estimated.into());
+    MODEL_COST.add([provider], (usage.cost_usd * 1e6).round() as u64);
 }
 
 static EXPORTER: OnceLock<PrometheusHandle> = OnceLock::new();

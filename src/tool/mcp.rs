@@ -21,7 +21,7 @@ use super::Call;
 use crate::config::{Effect, McpServer, McpTool, McpTransport, Schema, Secrets};
 use crate::json::Object;
 use crate::process::{self, Child, Invocation};
-use crate::run::{Described, Outcome};
+use crate::run::{Described, Outcome, SAID};
 use crate::{http, text};
 
 /// For a connection. It outlasts calls that hang for the default time.
@@ -202,7 +202,7 @@ impl Servers {
                     Err(error) => {
                         drop(child);
                         return Err(format!(
-                            "{error}; it said: {}",
+                            "{error}{SAID}{}",
                             text::tail(&secrets.scrub(stderr.await.unwrap_or_default()), 300)
                         ));
                     }

@@ -14,10 +14,9 @@ use super::journal::{Journal, Stop};
 use super::scheduler::Ticket;
 use crate::clock::{self, Millis};
 use crate::config::{Action, Command, Effect, Hook, Plan};
-use crate::provider::ModelError;
+use crate::provider::Slot;
 use crate::run::{
-    self, Dispatch, Event, Failure, Outcome, Reason, Record, Request, State, Status, Step,
-    Suspicion, Work,
+    self, Dispatch, Event, Failure, Outcome, Reason, Record, State, Status, Step, Suspicion, Work,
 };
 use crate::telemetry::logs::run_log;
 use crate::telemetry::metrics;
@@ -35,12 +34,14 @@ pub enum Left {
     ForGood,
 }
 
-type Result<T = ()> = std::result::Result<T, Stop>;
+pub type Result<T = ()> = std::result::Result<T, Stop>;
 
-struct Driver<'a> {
-    worker: &'a Arc<Worker>,
-    plan: &'a Plan,
-    journal: Journal<'a>,
+pub struct Driver<'a> {
+    pub worker: &'a Arc<Worker>,
+    pub plan: &'a Plan,
+    pub journal: Journal<'a>,
+    /// What the wait for a provider ended in, for the next model call to use.
+    pub reserved: Option<std::result::Result<Slot, String>>,
     alone: Option<RwLockWriteGuard<'a, ()>>,
 }
 
@@ -52,11 +53,22 @@ pub async fn drive(worker: &Arc<Worker>, ticket: Ticket) -> Result<Left> {
     }
     worker.recall_conversation(&mut state).await?;
     let plan = worker.plans.get(&*worker.store, &state.plan).await?;
-    let mut driver =
-        Driver { worker, plan: &plan, journal: Journal::new(worker, state), alone: None };
-    driver.claim(ticket).await?;
-    while driver.step().await? {}
-    Ok(left(&driver.journal.state))
+    let mut driver = Driver {
+        worker,
+        plan: &plan,
+        journal: Journal::new(worker, state),
+        reserved: None,
+        alone: None,
+    };
+    driver.claim(ticket.is_resumed).await?;
+    loop {
+        while driver.step().await? {}
+        driver.alone = None;
+        if !driver.outwait_provider().await {
+            return Ok(left(&driver.journal.state));
+        }
+        driver.claim(false).await?;
+    }
 }
 
 fn left(state: &State) -> Left {
@@ -64,9 +76,9 @@ fn left(state: &State) -> Left {
 }
 
 impl<'a> Driver<'a> {
-    async fn claim(&mut self, ticket: Ticket) -> Result {
+    async fn claim(&mut self, is_resumed: bool) -> Result {
         let state = &self.journal.state;
-        if ticket.is_resumed {
+        if is_resumed {
             metrics::RUNS_RESUMED.add([state.checkpoint.as_str()], 1);
             run_log!(info, state, checkpoint = state.checkpoint.as_str(), "resumed");
         }
@@ -94,7 +106,7 @@ impl<'a> Driver<'a> {
         }
         self.start();
         // A crash in the very first steps must be counted too.
-        if ticket.is_resumed { self.journal.commit().await } else { Ok(()) }
+        if is_resumed { self.journal.commit().await } else { Ok(()) }
     }
 
     fn start(&mut self) {
@@ -154,40 +166,13 @@ impl<'a> Driver<'a> {
     }
 
     /// Commits, and then performs the effect. If the drain's deadline cuts it short, the run is released.
-    async fn perform<T>(&mut self, effect: impl Future<Output = T>) -> Result<Option<T>> {
+    pub async fn perform<T>(&mut self, effect: impl Future<Output = T>) -> Result<Option<T>> {
         self.journal.commit().await?;
         let outcome = self.worker.halted.run_until_cancelled(effect).await;
         if outcome.is_none() {
             self.journal.record(Event::Released);
         }
         Ok(outcome)
-    }
-
-    async fn call_model(&mut self, request: &Request) -> Result {
-        let (worker, plan) = (self.worker, self.plan);
-        if let Some(cause) = &request.governance_failure {
-            run_log!(
-                error,
-                self.journal.state,
-                cause,
-                "context governance failed; sending a minimally repaired view"
-            );
-        }
-        self.journal.record(Event::ModelCalled { call: self.journal.state.model_calls + 1 });
-        let time_left = self.journal.state.time_left(plan, clock::now());
-        let call =
-            async { tokio::time::timeout(time_left, worker.providers.complete(request)).await };
-        let Some(outcome) = self.perform(call).await? else { return Ok(()) };
-        let state = &self.journal.state;
-        self.journal.record(match outcome {
-            Ok(Ok(reply)) => run::model_replied(state, request, reply),
-            Ok(Err(ModelError::Overflow { window })) => {
-                run::overflowed(plan, state, request, window)
-            }
-            Ok(Err(ModelError::Failed(cause))) => Event::failed(Reason::Error, cause),
-            Err(_) => State::timed_out(plan),
-        });
-        Ok(())
     }
 
     /// Each result is committed as it comes, so a crash in a batch loses no finished call.

@@ -52,16 +52,22 @@ impl Worker {
     /// The body of model call number `call`, or of the latest, rebuilt from the journal as it then stood.
     pub async fn context(&self, run: RunId, call: Option<u32>) -> Result<Value> {
         let (journal, _) = self.events(run, 0).await?;
-        let is_wanted = |stamped: &Stamped| matches!(stamped.event, Event::ModelCalled { call: number } if call.is_none_or(|call| call == number));
-        let position = journal
-            .iter()
-            .rposition(is_wanted)
+        let wanted =
+            journal.iter().enumerate().rev().find_map(|(position, stamped)| match &stamped.event {
+                Event::ModelCalled { call: number, provider }
+                    if call.is_none_or(|call| call == *number) =>
+                {
+                    Some((position, provider))
+                }
+                _ => None,
+            });
+        let (position, provider) = wanted
             .ok_or_else(|| Refusal::NotFound(format!("{run} has made no such model call")))?;
         let mut state = State::fold(run, &journal[..position]);
         self.recall_conversation(&mut state).await?;
         let plan = self.plans.get(&*self.store, &state.plan).await?;
         run::request(&plan, &state)
-            .and_then(|request| self.providers.body(&request))
+            .and_then(|request| self.providers.body(provider, &request))
             .map_err(Refusal::Conflict)
     }
 
@@ -91,6 +97,7 @@ impl Worker {
                 );
             }
         }
+        self.providers.update_gauges();
         let broker = self.broker.get();
         metrics::BROKER_CONNECTED.set([], broker.is_none_or(|broker| broker.is_connected()).into());
         metrics::BROKER_BLOCKED.set([], broker.is_some_and(|broker| broker.is_blocked()).into());

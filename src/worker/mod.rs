@@ -11,6 +11,7 @@ mod hides;
 mod inspect;
 mod intake;
 mod journal;
+mod model_call;
 mod observe;
 mod paging;
 mod plans;
@@ -93,6 +94,7 @@ impl Worker {
     /// Takes up unfinished work, and starts intake. It does not wait for the broker.
     pub async fn start(self: &Arc<Self>) -> Result<()> {
         observe::declare_metrics(&self.plans);
+        self.providers.declare_metrics();
         // Also shows that the store takes writes, before any delivery depends on it.
         self.plans.store_current(&*self.store).await?;
         if let Some(settings) = &self.settings.broker {

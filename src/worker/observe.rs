@@ -7,6 +7,7 @@ use tokio::sync::broadcast;
 
 use super::{Plans, Worker};
 use crate::config::PAGING_TOOLS;
+use crate::provider::Delta;
 use crate::run::{Checkpoint, Event, Reason, RunId, Stamped, State, Status, ToolOutcome};
 use crate::telemetry::logs::run_log;
 use crate::telemetry::metrics::{self, *};
@@ -21,6 +22,8 @@ pub struct Notice {
 pub enum News {
     /// The journal has grown.
     Committed,
+    /// Part of a reply that is still streaming. It is never stored.
+    Delta { call: u32, delta: Delta },
 }
 
 impl Worker {
@@ -57,9 +60,9 @@ fn count(state: &State, Stamped { at, event, .. }: &Stamped) {
             QUEUE_WAIT_SECONDS.record([queue], since(state.admitted_at))
         }
         Event::AwaitingTools { reply } | Event::ModelReplied { reply } => {
-            MODEL_TOKENS.add([&reply.provider, "input"], reply.usage.input_tokens);
-            MODEL_TOKENS.add([&reply.provider, "output"], reply.usage.output_tokens);
+            count_usage(&reply.provider, &reply.usage);
         }
+        Event::FellBack(fallback) => PROVIDER_FALLBACKS.add([&fallback.from, &fallback.to], 1),
         // A rejected call's name is the model's own text.
         Event::ToolFinished(call) if call.outcome == ToolOutcome::Rejected => {
             TOOL_CALLS.add(["", call.outcome.as_str()], 1)
@@ -81,6 +84,9 @@ fn log(state: &State, Stamped { at, event, .. }: &Stamped) {
         Event::Admitted { .. } => run_log!(info, state, "admitted"),
         Event::Redriven { .. } => run_log!(info, state, "redriven"),
         Event::Resolved { .. } => run_log!(info, state, "resolved"),
+        Event::FellBack(fallback) => {
+            run_log!(info, state, from = fallback.from, to = fallback.to, "fell back")
+        }
         Event::Parked { .. } => run_log!(warn, state, "parked"),
         Event::HookFinished { hook, error: Some(cause) } => {
             run_log!(warn, state, hook = hook.as_str(), cause, "hook failed")

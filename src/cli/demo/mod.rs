@@ -44,8 +44,10 @@ pub async fn main(arguments: Arguments) -> Result {
 }
 
 async fn demonstrate(Arguments { broker, model_url, model }: Arguments) -> Result {
-    let (services, listener) =
-        (Services::new(model_url.as_deref())?, TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?);
+    let (services, listener) = (
+        Services::new(model_url.as_deref()).map_err(Failure::Usage)?,
+        TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?,
+    );
     let project = Project::unpack(listener.local_addr()?, &model, broker.as_deref())?;
     api::serve(listener, services.routes());
     let client = Client::new(project.api, None)?;
@@ -162,11 +164,14 @@ async fn print_journal(client: &Client, run: &Value) -> Result<usize> {
 }
 
 fn verify(services: &Services, resumes: usize) -> Result {
-    fn has_repeat<T: PartialEq>(all: &[T]) -> bool {
-        all.iter().enumerate().any(|(position, one)| all[..position].contains(one))
-    }
     let seen = services.seen();
-    if resumes == 0 || has_repeat(&seen.model_requests) || has_repeat(&seen.tool_calls) {
+    let (before, after) =
+        seen.model_requests.split_at(seen.answered_before_stall.unwrap_or_default());
+    let distinct_calls: std::collections::HashSet<_> = seen.tool_calls.iter().collect();
+    if resumes == 0
+        || after.iter().any(|request| before.contains(request))
+        || distinct_calls.len() < seen.tool_calls.len()
+    {
         return Err(Failure::Other(
             "the run did not resume, or a request that had been answered was sent again".into(),
         ));

@@ -22,6 +22,9 @@ const FILES: [(&str, &str); 6] = example![
     "shop.skill.yaml"
 ];
 
+/// With a wrong `--model-url`, the demo should say so and not wait for the server.
+const GIVES_UP: &str = "kind: openai\n    retry: standard";
+
 pub struct Project {
     folder: tempfile::TempDir,
     pub api: SocketAddr,
@@ -41,7 +44,11 @@ impl Project {
         for (name, text) in FILES {
             std::fs::write(
                 folder.path().join(name),
-                if name == "currier.yaml" { text.to_owned() + &added } else { text.to_owned() },
+                if name == "currier.yaml" {
+                    text.replace("kind: openai", GIVES_UP) + &added
+                } else {
+                    text.to_owned()
+                },
             )?;
         }
         let environment = vec![

@@ -10,10 +10,10 @@ use axum::{Json, Router};
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 
-use crate::http;
+use crate::{http, provider};
 
 pub struct Services {
-    real_model: Option<(reqwest::Client, String)>,
+    real_model: Option<(reqwest::Client, reqwest::Url)>,
     seen: Mutex<Seen>,
     /// The worker waits on a model call that will never be answered.
     pub is_stuck: Notify,
@@ -25,15 +25,19 @@ pub struct Seen {
     pub model_requests: Vec<Value>,
     pub tool_calls: Vec<String>,
     pub refunds: usize,
-    has_stalled: bool,
+    /// How many model requests had been answered when one was left hanging.
+    pub answered_before_stall: Option<usize>,
 }
 
 type Shared = State<Arc<Services>>;
 
 impl Services {
-    pub fn new(model_url: Option<&str>) -> reqwest::Result<Arc<Self>> {
+    pub fn new(model_url: Option<&str>) -> Result<Arc<Self>, String> {
         let real = |url: &str| {
-            Ok((http::client().build()?, format!("{}/chat/completions", url.trim_end_matches('/'))))
+            Ok::<_, String>((
+                http::client().build().map_err(http::describe)?,
+                provider::openai_url(url)?,
+            ))
         };
         Ok(Arc::new(Self {
             real_model: model_url.map(real).transpose()?,
@@ -84,7 +88,11 @@ async fn model(services: Shared, Json(request): Json<Value>) -> (StatusCode, Jso
         .is_some_and(|system| system.starts_with("You write"));
     let stalls = {
         let mut seen = services.seen();
-        (seen.refunds > 0 || is_second_stage) && !std::mem::replace(&mut seen.has_stalled, true)
+        let stalls = (seen.refunds > 0 || is_second_stage) && seen.answered_before_stall.is_none();
+        if stalls {
+            seen.answered_before_stall = Some(seen.model_requests.len());
+        }
+        stalls
     };
     if stalls {
         services.is_stuck.notify_one();
@@ -96,7 +104,8 @@ async fn model(services: Shared, Json(request): Json<Value>) -> (StatusCode, Jso
             (StatusCode::BAD_GATEWAY, json!({"error": {"message": http::describe(error)}}))
         }),
     };
-    if status.is_success() {
+    // A probe has no system prompt, and belongs to no run.
+    if status.is_success() && request["messages"][0]["role"] == "system" {
         services.seen().model_requests.push(request);
     }
     (status, Json(reply))
@@ -104,12 +113,12 @@ async fn model(services: Shared, Json(request): Json<Value>) -> (StatusCode, Jso
 
 async fn forward(
     client: &reqwest::Client,
-    url: &str,
+    url: &reqwest::Url,
     request: &Value,
 ) -> reqwest::Result<(StatusCode, Value)> {
     let post = std::env::var("OPENAI_API_KEY")
         .into_iter()
-        .fold(client.post(url), reqwest::RequestBuilder::bearer_auth);
+        .fold(client.post(url.clone()), reqwest::RequestBuilder::bearer_auth);
     let response = post.json(request).send().await?;
     Ok((response.status(), response.json().await?))
 }

@@ -6,7 +6,15 @@ use crate::run::*;
 #[test]
 fn each_sequence_of_replies_has_its_ending() {
     let with_call = |finish, text| reply(finish, text, &[("pay", "{}")]);
+    let malformed = || reply(Finish::Malformed, "", &[]);
     let table = [
+        (
+            "a malformed generation is retried",
+            vec![malformed(), malformed(), say("A")],
+            "completed: A",
+            0,
+        ),
+        ("but only twice", vec![malformed(); 3], "error", 0),
         ("calls under a refusal with text", vec![with_call(Finish::Refused, "No.")], "refused", 0),
         ("a blank refusal is not retried", vec![reply(Finish::Refused, "", &[])], "refused", 0),
         ("calls under an error", vec![with_call(Finish::Error, "")], "error", 0),
@@ -132,11 +140,19 @@ fn nameless_calls_never_reach_the_history() {
 }
 
 #[test]
-fn missing_usage_is_estimated_and_marked() {
-    let run =
-        Run::with("").play([Move::Reply(Reply { text: "An answer.".into(), ..Reply::default() })]);
-    let usage = run.state().usage;
-    assert!(usage.estimated && usage.input_tokens > 0 && usage.output_tokens > 0);
+fn a_call_that_reached_the_token_limit_is_not_run_even_if_it_parses() {
+    let cut_call =
+        Call { name: "pay".into(), arguments: "{}".into(), is_cut: true, ..Call::default() };
+    let run = Run::with("")
+        .play([Move::Reply(Reply { calls: vec![cut_call], ..Reply::default() }), say("A")]);
+    assert!(run.dispatched.is_empty() && run.last_seen(2).contains("the token limit cut them off"));
+    assert_eq!(run.requests[1].max_tokens, 2 * run.requests[0].max_tokens);
+}
+
+#[test]
+fn an_unavailable_provider_costs_neither_an_attempt_nor_time() {
+    let run = Run::with("timeout: 10s").play([Move::Delay(600_000), Move::Unavailable, say("A")]);
+    assert_eq!((run.ending(), run.state().attempts), ("completed: A".into(), 0));
 }
 
 #[test]

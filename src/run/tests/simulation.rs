@@ -27,10 +27,12 @@ const OTHER_SKILL: &str = "name: mail\nsystem_prompt_append: Mind your manners.\
 
 /// What the model does when it is next called.
 #[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "scripts are short")]
 pub enum Move {
     Reply(Reply),
     Overflow(Option<u32>),
     Fail,
+    Unavailable,
     /// A message arrives during the call that follows.
     Inject(String),
     /// The call that follows takes this long.
@@ -252,7 +254,7 @@ impl Run {
     }
 
     fn call_model(&mut self, state: &State, request: Request, moves: &mut VecDeque<Move>) {
-        self.record(Event::ModelCalled { call: state.model_calls + 1 });
+        self.record(Event::ModelCalled { call: state.model_calls + 1, provider: "default".into() });
         let event = loop {
             match moves
                 .pop_front()
@@ -262,6 +264,12 @@ impl Run {
                 Move::Delay(millis) => self.now += millis,
                 Move::Reply(reply) => break model_replied(state, &request, reply),
                 Move::Overflow(window) => break overflowed(&self.plan, state, &request, window),
+                Move::Unavailable => {
+                    break Event::ModelUnavailable {
+                        refusal: Refusal::Outage,
+                        cause: "down".into(),
+                    };
+                }
                 Move::Fail => break Event::failed(Reason::Error, "the provider said no"),
             }
         };

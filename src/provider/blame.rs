@@ -1,0 +1,169 @@
+//! Whose fault a failed request is. An item is charged only when the provider is shown to work.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt as _;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::Instant;
+
+use super::fault::{Fault, Kind};
+use super::governor::Permit;
+use super::stream::Listener;
+use super::upstream::Upstream;
+use crate::run::{Refusal, Refusals, Reply, Request};
+use crate::{crash_point, retry};
+
+/// Probes overlap, so that one that hangs does not hide the provider's return.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A request that fails each time the provider has just recovered is what brings it down.
+const SUSPICIOUS_OUTAGES: u32 = 5;
+
+/// A request that is throttled this often in a row, while a probe is not, is too much for the limit.
+const SUSPICIOUS_THROTTLES: u32 = 8;
+
+#[derive(Debug)]
+pub enum ModelError {
+    /// Too long for a window, whose size the server may have given.
+    Overflow { window: Option<u32> },
+    /// The provider's fault. It costs the item nothing.
+    Unavailable { refusal: Refusal, cause: String },
+    /// The run's own time ran out, though the provider works.
+    OutOfTime,
+    /// The item's fault.
+    Failed(String),
+}
+
+/// Leave to send one request to one provider.
+pub struct Slot {
+    upstream: Arc<Upstream>,
+    permit: Permit,
+}
+
+impl Slot {
+    pub(super) fn new(upstream: Arc<Upstream>, permit: Permit) -> Self {
+        Self { upstream, permit }
+    }
+
+    pub fn provider(&self) -> &str {
+        &self.upstream.name
+    }
+
+    pub async fn complete(
+        self,
+        request: &Request,
+        refusals: Refusals,
+        time_left: Duration,
+        listener: Listener<'_>,
+    ) -> Result<Reply, ModelError> {
+        let Self { upstream, permit } = &self;
+        let outcome =
+            crash_point::around(|| "model".into(), upstream.send(request, time_left, listener))
+                .await;
+        upstream.governor.settle(permit, outcome.as_ref().map_or(0, |reply| reply.usage.tokens()));
+        match outcome {
+            Ok(reply) => {
+                upstream.governor.succeeded(permit.sent_at);
+                upstream.record(request, &reply).await;
+                Ok(reply)
+            }
+            Err(fault) => Err(Box::pin(self.blame(fault, request, refusals)).await),
+        }
+    }
+
+    async fn blame(&self, fault: Fault, request: &Request, refusals: Refusals) -> ModelError {
+        let Self { upstream, permit } = self;
+        let probe = Request::probe(
+            request,
+            upstream.own_model().unwrap_or_else(|| upstream.model_for(request)),
+            &upstream.name,
+        );
+        let refusal = match fault.kind {
+            Kind::Overflow(window) => return ModelError::Overflow { window },
+            Kind::Item => None,
+            Kind::Outage(_) => {
+                upstream.open(&fault, &fault.summary, probe);
+                Some(Refusal::Outage)
+            }
+            Kind::Throttled
+                if refusals.throttled >= SUSPICIOUS_THROTTLES
+                    && upstream.probe(&probe).await.is_ok() =>
+            {
+                None
+            }
+            Kind::Throttled => {
+                if upstream.governor.throttled(permit.sent_at, &fault) {
+                    upstream.open(&fault, &fault.summary, probe);
+                }
+                Some(Refusal::Throttled)
+            }
+            _ if permit.is_trial => Some(Refusal::Outage),
+            _ => {
+                let works = upstream.works_around(permit.sent_at, probe).await;
+                (!works && refusals.doubtful < SUSPICIOUS_OUTAGES).then_some(Refusal::Doubtful)
+            }
+        };
+        match refusal {
+            Some(refusal) => ModelError::Unavailable { refusal, cause: fault.summary },
+            None if fault.kind == Kind::OutOfTime => ModelError::OutOfTime,
+            None => ModelError::Failed(format!(
+                "the provider {} gave {}",
+                upstream.name,
+                fault.detail()
+            )),
+        }
+    }
+}
+
+impl Upstream {
+    /// Whether the provider was up all through a request that has just failed, and still answers.
+    async fn works_around(self: &Arc<Self>, sent_at: Instant, probe: Request) -> bool {
+        let failed_at = Instant::now();
+        let _one_at_a_time = self.probing.lock().await;
+        let was_down = || self.governor.is_open() || self.governor.opened_at() >= Some(sent_at);
+        if !was_down()
+            && !self.governor.has_succeeded_since(failed_at)
+            && let Err(fault) = self.probe(&probe).await
+            && !self.governor.has_succeeded_since(failed_at)
+        {
+            // A probe holds no prompt, so what the server said of it can be logged.
+            self.open(&fault, &fault.detail(), probe);
+        }
+        !was_down()
+    }
+
+    async fn probe(&self, probe: &Request) -> Result<(), Fault> {
+        let sent_at = Instant::now();
+        self.send(probe, PROBE_TIMEOUT, &|_| {}).await.map(|_| self.governor.succeeded(sent_at))
+    }
+
+    fn open(self: &Arc<Self>, fault: &Fault, detail: &str, probe: Request) {
+        if self.governor.open(fault, detail) {
+            tokio::spawn(self.clone().probe_until_back(probe, self.governor.opened_at()));
+        }
+    }
+
+    /// Ends when this outage does, even if another has begun.
+    async fn probe_until_back(self: Arc<Self>, probe: Request, outage: Option<Instant>) {
+        let mut in_flight = FuturesUnordered::new();
+        while let Some(number) =
+            self.governor.next_probe().filter(|_| self.governor.opened_at() == outage)
+        {
+            let due = Instant::now() + retry::probe_delay(number);
+            loop {
+                let wake_at = self.governor.paused_until().map_or(due, |end| end.max(due));
+                tokio::select! {
+                    Some(outcome) = in_flight.next() => match outcome {
+                        Ok(()) => return,
+                        Err(fault) => self.governor.probe_failed(&fault),
+                    },
+                    () = tokio::time::sleep_until(wake_at) => break,
+                }
+            }
+            if self.governor.is_open() {
+                in_flight.push(self.probe(&probe));
+            }
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! One HTTP exchange with a model server.
+
+use std::sync::OnceLock;
+
+use futures_util::TryStreamExt as _;
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Client, Response, Url};
+use serde_json::Value;
+
+use super::fault::{self, Cause, Fault, Kind};
+use super::stream::{self, Listener};
+use super::wire;
+use crate::config::{Protocol, Secrets, ServerSettings};
+use crate::http::{self, BodyError};
+use crate::json;
+use crate::limits::Limits;
+use crate::run::Reply;
+
+const ANTHROPIC_VERSION: &str = "2023-06-01";
+const ERROR_BODY_BYTES: usize = 1024 * 1024;
+
+pub struct Endpoint {
+    pub settings: ServerSettings,
+    limits: Limits,
+    /// Built on first use, since it reads the system's certificates.
+    client: OnceLock<Client>,
+}
+
+impl Endpoint {
+    pub fn new(settings: ServerSettings, limits: Limits) -> Self {
+        Self { settings, limits, client: OnceLock::new() }
+    }
+
+    /// Secrets are read for each request, so a key that is replaced in its file takes effect at once.
+    pub async fn exchange(&self, body: &Value, listener: Listener<'_>) -> Result<Reply, Fault> {
+        let mut secrets = Secrets::default();
+        let outcome = self.send(body, &mut secrets, listener).await;
+        outcome.map_err(|fault| Fault {
+            summary: secrets.scrub(fault.summary),
+            said: secrets.scrub(fault.said),
+            ..fault
+        })
+    }
+
+    async fn send(
+        &self,
+        body: &Value,
+        secrets: &mut Secrets,
+        listener: Listener<'_>,
+    ) -> Result<Reply, Fault> {
+        let ServerSettings { protocol, idle_timeout, .. } = self.settings;
+        let unusable = |cause| move |detail| Fault::new(Kind::Outage(cause), detail);
+        let url = self
+            .settings
+            .base_url
+            .reveal(secrets)
+            .and_then(|base| url(&base, protocol))
+            .map_err(unusable(Cause::Unreachable))?;
+        let headers = self.headers(&url, secrets).map_err(unusable(Cause::Unauthorized))?;
+        let sending = self
+            .client(secrets)
+            .map_err(unusable(Cause::Unreachable))?
+            .post(url)
+            .headers(headers)
+            .body(json::to_bytes(body))
+            .send();
+        let response = match body["stream"] == true {
+            true => tokio::time::timeout(idle_timeout, sending)
+                .await
+                .map_err(|_| stream::silent_for(idle_timeout))?,
+            false => sending.await,
+        };
+        let response = response.map_err(|error| match error.is_connect() {
+            true => Fault::new(
+                Kind::Outage(Cause::Unreachable),
+                format!("no connection ({})", http::describe(error)),
+            ),
+            false => Fault::new(Kind::Failed, format!("no answer ({})", http::describe(error))),
+        })?;
+        wire::reply(protocol, &self.read(response, body["stream"] == true, listener).await?)
+    }
+
+    async fn read(
+        &self,
+        response: Response,
+        asked_for_stream: bool,
+        listener: Listener<'_>,
+    ) -> Result<Value, Fault> {
+        if !response.status().is_success() {
+            let (status, headers) = (response.status().as_u16(), response.headers().clone());
+            return Err(fault::of_response(
+                status,
+                &headers,
+                &http::read_body(response, ERROR_BODY_BYTES).await.unwrap_or_default(),
+            ));
+        }
+        // A server may answer whole, or with an error, although it was asked to stream.
+        let kind = response
+            .headers()
+            .get(CONTENT_TYPE)
+            .and_then(|kind| kind.to_str().ok())
+            .unwrap_or_default();
+        if kind.contains("event-stream") || (asked_for_stream && !kind.contains("json")) {
+            let bytes = response.bytes_stream().map_err(http::describe);
+            return stream::read(
+                self.settings.protocol,
+                Box::pin(bytes),
+                self.settings.idle_timeout,
+                &self.limits,
+                listener,
+            )
+            .await;
+        }
+        match http::read_body(response, self.limits.model_reply_bytes).await {
+            Ok(bytes) => wire::parse(&bytes, self.limits.json_depth),
+            Err(BodyError::TooLarge) => Err(stream::too_large(&self.limits)),
+            Err(BodyError::Broken(cause)) => {
+                Err(Fault::new(Kind::Failed, format!("a reply that broke off ({cause})")))
+            }
+        }
+    }
+
+    fn client(&self, secrets: &mut Secrets) -> Result<&Client, String> {
+        if let Some(client) = self.client.get() {
+            return Ok(client);
+        }
+        let mut builder = http::client();
+        if let Some(proxy) = &self.settings.proxy {
+            builder =
+                builder.proxy(reqwest::Proxy::all(proxy.reveal(secrets)?).map_err(http::describe)?);
+        }
+        if let Some(path) = &self.settings.ca_file {
+            let certificates = std::fs::read(path)
+                .ok()
+                .and_then(|pem| reqwest::Certificate::from_pem_bundle(&pem).ok());
+            let certificates = certificates.filter(|all| !all.is_empty());
+            builder = builder
+                .tls_certs_merge(certificates.ok_or_else(|| {
+                    format!("no PEM certificate in {} (ca_file)", path.display())
+                })?);
+        }
+        let client = builder.build().map_err(http::describe)?;
+        Ok(self.client.get_or_init(|| client))
+    }
+
+    fn headers(&self, url: &Url, secrets: &mut Secrets) -> Result<HeaderMap, String> {
+        let mut headers = HeaderMap::new();
+        let mut set = |name: &str, value: &str| {
+            let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
+            header
+                .map(|(name, value)| drop(headers.insert(name, value)))
+                .ok_or_else(|| format!("a control character in the header {name}"))
+        };
+        set("content-type", "application/json")?;
+        if self.settings.protocol == Protocol::Anthropic {
+            set("anthropic-version", ANTHROPIC_VERSION)?;
+        }
+        let key = self.settings.api_key.as_ref().map(|key| key.reveal(secrets)).transpose()?;
+        if let Some(key) = key.as_deref().map(str::trim).filter(|key| !key.is_empty()) {
+            secrets.add(key);
+            match self
+                .settings
+                .api_key_header
+                .as_deref()
+                .unwrap_or_else(|| usual_key_header(url, self.settings.protocol))
+            {
+                name if name.eq_ignore_ascii_case("authorization") => {
+                    set(name, &format!("Bearer {key}"))?
+                }
+                name => set(name, key)?,
+            }
+        }
+        for (name, value) in &self.settings.headers {
+            set(name, &value.reveal(secrets)?)?;
+        }
+        Ok(headers)
+    }
+}
+
+fn is_azure_deployment(url: &Url) -> bool {
+    url.path().contains("/openai/deployments/")
+}
+
+pub fn usual_key_header(url: &Url, protocol: Protocol) -> &'static str {
+    match protocol {
+        Protocol::Anthropic => "x-api-key",
+        Protocol::Openai
+            if is_azure_deployment(url)
+                || url.domain().is_some_and(|host| host.ends_with(".azure.com")) =>
+        {
+            "api-key"
+        }
+        Protocol::Openai => "authorization",
+    }
+}
+
+/// Adds `/v1` unless the path has a version, and the operation unless it is there. A query stays.
+pub fn url(base: &str, protocol: Protocol) -> Result<Url, String> {
+    let mut url = Url::parse(base.trim())
+        .map_err(|error| format!("a base_url that is not valid ({error})"))?;
+    let operation = match protocol {
+        Protocol::Openai => "/chat/completions",
+        Protocol::Anthropic => "/messages",
+    };
+    let path = url.path().trim_end_matches('/');
+    let is_version = |segment: &str| {
+        segment
+            .strip_prefix('v')
+            .is_some_and(|rest| rest.starts_with(|digit: char| digit.is_ascii_digit()))
+    };
+    let path = match () {
+        () if path.ends_with(operation) => path.to_owned(),
+        () if path.split('/').any(is_version) || is_azure_deployment(&url) => {
+            format!("{path}{operation}")
+        }
+        () => format!("{path}/v1{operation}"),
+    };
+    url.set_path(&path);
+    Ok(url)
+}

@@ -1,0 +1,249 @@
+//! One provider's governor, shared by all runs: its limits, its pauses, and its circuit.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::time::Instant;
+
+use super::fault::{Cause, Fault, Kind};
+use super::pace::Pace;
+use crate::config::ProviderSettings;
+use crate::telemetry::metrics;
+
+pub struct Governor {
+    name: String,
+    state: Mutex<State>,
+    in_flight: Arc<Semaphore>,
+    /// Requests wait for the pace in order of arrival.
+    queue: tokio::sync::Mutex<()>,
+    changed: watch::Sender<()>,
+}
+
+struct State {
+    pace: Pace,
+    /// While the circuit is open, only probes go out.
+    outage: Option<Outage>,
+    opened_at: Option<Instant>,
+    /// When the latest request that succeeded was sent.
+    success_sent_at: Option<Instant>,
+    failed_probes: u32,
+    /// Probes since a run's own request last succeeded. They space the next ones out.
+    probe_streak: u32,
+}
+
+struct Outage {
+    cause: Cause,
+    summary: String,
+    /// One run may try its own request.
+    offers_trial: bool,
+}
+
+/// Leave to send one request.
+pub struct Permit {
+    _in_flight: OwnedSemaphorePermit,
+    pub sent_at: Instant,
+    pub estimated_tokens: u64,
+    /// It goes through an open circuit, so its failure says nothing of the item.
+    pub is_trial: bool,
+}
+
+impl Governor {
+    pub fn new(name: &str, settings: &ProviderSettings, changed: watch::Sender<()>) -> Self {
+        let pace =
+            Pace::new(settings.requests_per_minute, settings.tokens_per_minute, Instant::now());
+        Self {
+            name: name.to_owned(),
+            state: Mutex::new(State {
+                pace,
+                outage: None,
+                opened_at: None,
+                success_sent_at: None,
+                failed_probes: 0,
+                probe_streak: 0,
+            }),
+            in_flight: Arc::new(Semaphore::new(
+                settings.max_concurrency.map_or(Semaphore::MAX_PERMITS, |most| most as usize),
+            )),
+            queue: tokio::sync::Mutex::default(),
+            changed,
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Waits for the limits. `None` when the provider is, or becomes, unavailable.
+    pub async fn admit(&self, estimated_tokens: u64) -> Option<Permit> {
+        self.state().is_available(Instant::now()).then_some(())?;
+        let in_flight = self.in_flight.clone().acquire_owned().await.ok()?;
+        // With nothing to wait for, there is no need to queue.
+        let mut turn = None;
+        loop {
+            let ready_at = {
+                let (mut state, now) = (self.state(), Instant::now());
+                state.is_available(now).then_some(())?;
+                if state.pace.ready_at() <= now {
+                    state.pace.send(now, estimated_tokens);
+                    let is_trial = state
+                        .outage
+                        .as_mut()
+                        .is_some_and(|outage| std::mem::take(&mut outage.offers_trial));
+                    return Some(Permit {
+                        _in_flight: in_flight,
+                        sent_at: now,
+                        estimated_tokens,
+                        is_trial,
+                    });
+                }
+                state.pace.ready_at()
+            };
+            match turn {
+                None => turn = Some(self.queue.lock().await),
+                Some(_) => tokio::time::sleep_until(ready_at).await,
+            }
+        }
+    }
+
+    /// The server answered a request that was sent at `sent_at`. One from before an outage proves nothing.
+    pub fn succeeded(&self, sent_at: Instant) {
+        let mut state = self.state();
+        state.success_sent_at = state.success_sent_at.max(Some(sent_at));
+        if Some(sent_at) >= state.opened_at && state.outage.take().is_some() {
+            tracing::info!(provider = self.name, "provider available");
+            self.changed.send_replace(());
+        }
+    }
+
+    /// `used_tokens` is 0 for a request that failed.
+    pub fn settle(&self, permit: &Permit, used_tokens: u64) {
+        let mut state = self.state();
+        state.pace.settle(permit.estimated_tokens, used_tokens);
+        if used_tokens > 0 {
+            state.probe_streak = 0;
+        }
+    }
+
+    /// Pauses every run. Says whether the circuit should open too.
+    pub fn throttled(&self, sent_at: Instant, fault: &Fault) -> bool {
+        let (mut state, now) = (self.state(), Instant::now());
+        if !state.pace.is_adapted(now) && state.outage.is_none() {
+            let pause_ms = fault.retry_after.map(crate::clock::millis);
+            tracing::warn!(
+                provider = self.name,
+                cause = Cause::Throttled.as_str(),
+                pause_ms,
+                "provider throttled"
+            );
+        }
+        state.pace.throttled(now, sent_at, fault.retry_after)
+    }
+
+    /// Opens the circuit, or notes why it stays open. Says whether it was closed until now.
+    pub fn open(&self, fault: &Fault, detail: &str) -> bool {
+        let (mut state, now) = (self.state(), Instant::now());
+        if fault.retry_after.is_some() && fault.kind != Kind::Outage(Cause::NoCredit) {
+            state.pace.pause(now, fault.retry_after);
+        }
+        let outage =
+            Outage { cause: fault.cause(), summary: fault.summary.clone(), offers_trial: false };
+        let was_closed = state.outage.replace(outage).is_none();
+        if was_closed {
+            state.opened_at = Some(now);
+            tracing::warn!(
+                provider = self.name,
+                cause = fault.cause().as_str(),
+                detail,
+                "provider unavailable"
+            );
+        }
+        was_closed
+    }
+
+    /// A server that rejects the probe may still take real requests, so now and then one is let through.
+    pub fn probe_failed(&self, fault: &Fault) {
+        let mut state = self.state();
+        state.failed_probes += 1;
+        let offers_trial = fault.cause() == Cause::Rejecting
+            && (state.probe_streak.is_power_of_two() || state.probe_streak.is_multiple_of(64));
+        if let Some(outage) = &mut state.outage {
+            *outage = Outage { cause: fault.cause(), summary: fault.detail(), offers_trial };
+        }
+        if fault.kind == Kind::Throttled {
+            state.pace.pause(Instant::now(), fault.retry_after);
+        }
+        self.changed.send_replace(());
+    }
+
+    /// The number of the next probe, while the circuit is open.
+    pub fn next_probe(&self) -> Option<u32> {
+        let mut state = self.state();
+        state.outage.as_ref()?;
+        state.probe_streak += 1;
+        Some(state.probe_streak)
+    }
+
+    pub fn opened_at(&self) -> Option<Instant> {
+        self.state().opened_at
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.state().outage.is_some()
+    }
+
+    pub fn has_succeeded_since(&self, moment: Instant) -> bool {
+        self.state().success_sent_at >= Some(moment)
+    }
+
+    pub fn failed_probes(&self) -> u32 {
+        self.state().failed_probes
+    }
+
+    pub fn paused_until(&self) -> Option<Instant> {
+        Some(self.state().pace.paused_until).filter(|end| *end > Instant::now())
+    }
+
+    /// When a run that has just been turned away should look again, if a change is not announced first.
+    pub fn look_again_at(&self) -> Option<Instant> {
+        let state = self.state();
+        state
+            .outage
+            .as_ref()
+            .is_none_or(|outage| outage.offers_trial)
+            .then_some(state.pace.paused_until)
+    }
+
+    pub fn trouble(&self) -> String {
+        let state = self.state();
+        match &state.outage {
+            Some(outage) => format!("{}: {}", outage.cause.as_str(), outage.summary),
+            None if state.pace.is_adapted(Instant::now()) || state.barred_by().is_some() => {
+                Cause::Throttled.as_str().into()
+            }
+            None => "at its configured limit".into(),
+        }
+    }
+
+    pub fn update_gauges(&self) {
+        let barred_by = self.state().barred_by();
+        metrics::PROVIDER_CIRCUIT_OPEN.set([&self.name], barred_by.is_some().into());
+        for cause in Cause::ALL {
+            metrics::PROVIDER_UNAVAILABLE
+                .set([&self.name, cause.as_str()], (barred_by == Some(cause)).into());
+        }
+    }
+}
+
+impl State {
+    fn is_available(&self, now: Instant) -> bool {
+        self.pace.paused_until <= now
+            && self.outage.as_ref().is_none_or(|outage| outage.offers_trial)
+    }
+
+    fn barred_by(&self) -> Option<Cause> {
+        self.outage
+            .as_ref()
+            .map(|outage| outage.cause)
+            .or((self.pace.paused_until > Instant::now()).then_some(Cause::Throttled))
+    }
+}

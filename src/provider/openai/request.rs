@@ -1,0 +1,114 @@
+//! The body of a chat completion request.
+
+use std::collections::HashMap;
+
+use serde_json::{Value, json};
+
+use crate::config::EmptyContent;
+use crate::provider::wire::{Outgoing, valid_arguments};
+use crate::run::{Call, Message, Reply, ToolSpec};
+
+/// Stands between a result and a user message, for servers that refuse the pair.
+const FILLER: &str = "I have the results.";
+
+/// What Gemini takes in place of a signature on a call that it did not make.
+const NO_SIGNATURE: &str = "skip_thought_signature_validator";
+
+pub fn body(outgoing: &Outgoing) -> Value {
+    let Outgoing { request, quirks, .. } = outgoing;
+    let mut body = json!({"model": outgoing.model});
+    body["messages"] = messages(outgoing).into();
+    body[if quirks.max_completion_tokens { "max_completion_tokens" } else { "max_tokens" }] =
+        request.max_tokens.into();
+    if !request.tools.is_empty() {
+        body["tools"] = request.tools.iter().map(tool).collect();
+    }
+    if !request.required_tools.is_empty() && !quirks.no_tool_choice {
+        // Naming one tool would forbid the others that the model may need to call first.
+        body["tool_choice"] = "required".into();
+    }
+    if let Some(temperature) = request.model.temperature.filter(|_| !quirks.no_temperature) {
+        body["temperature"] = temperature.into();
+    }
+    if let Some(effort) = &request.model.reasoning_effort {
+        body["reasoning_effort"] = effort.as_str().into();
+    }
+    if request.model.thinking == Some(false) {
+        body["chat_template_kwargs"] = json!({"enable_thinking": false});
+    }
+    if outgoing.stream {
+        body["stream"] = true.into();
+    }
+    if outgoing.stream && !quirks.no_stream_options {
+        body["stream_options"] = json!({"include_usage": true});
+    }
+    body
+}
+
+fn tool(tool: &ToolSpec) -> Value {
+    json!({"type": "function", "function": {"name": tool.name, "description": tool.description, "parameters": tool.parameters}})
+}
+
+fn messages(outgoing: &Outgoing) -> Vec<Value> {
+    let (request, ids) = (outgoing.request, outgoing.replaced_ids());
+    let mut messages = Vec::new();
+    if !request.system.is_empty() {
+        messages.push(json!({"role": "system", "content": request.system}));
+    }
+    for message in &request.messages {
+        let follows_result = messages.last().is_some_and(|last| last["role"] == "tool");
+        if follows_result
+            && outgoing.quirks.no_user_after_tool
+            && matches!(message, Message::User(_))
+        {
+            messages.push(assistant(
+                outgoing,
+                &Reply { text: FILLER.into(), ..Reply::default() },
+                &ids,
+            ));
+        }
+        messages.push(match message {
+            Message::User(text) => json!({"role": "user", "content": text}),
+            Message::Assistant(reply) => assistant(outgoing, reply, &ids),
+            Message::Tool { call_id, text, .. } => {
+                json!({"role": "tool", "tool_call_id": ids.get(call_id.as_str()).unwrap_or(call_id), "content": text})
+            }
+        });
+    }
+    messages
+}
+
+fn assistant(outgoing: &Outgoing, reply: &Reply, ids: &HashMap<&str, String>) -> Value {
+    let mut message = json!({"role": "assistant"});
+    match outgoing.quirks.empty_content {
+        EmptyContent::Null if reply.text.is_empty() => message["content"] = Value::Null,
+        EmptyContent::Omitted if reply.text.is_empty() => {}
+        _ => message["content"] = reply.text.as_str().into(),
+    }
+    if outgoing.quirks.always_reasoning_content {
+        message["reasoning_content"] = "".into();
+    }
+    if outgoing.made(reply) && !outgoing.quirks.no_echo {
+        reply.echo.iter().for_each(|(name, value)| message[name] = value.clone());
+    }
+    if !reply.calls.is_empty() {
+        message["tool_calls"] =
+            reply.calls.iter().map(|one| call(outgoing, one, outgoing.made(reply), ids)).collect();
+    }
+    message
+}
+
+fn call(outgoing: &Outgoing, call: &Call, is_own: bool, ids: &HashMap<&str, String>) -> Value {
+    let mut wire = match is_own {
+        true => Value::Object(call.echo.clone()),
+        false if outgoing.quirks.sign_foreign_calls => {
+            json!({"extra_content": {"google": {"thought_signature": NO_SIGNATURE}}})
+        }
+        false => json!({}),
+    };
+    wire["id"] = ids.get(call.id.as_str()).unwrap_or(&call.id).as_str().into();
+    wire["type"] = "function".into();
+    wire["function"]["name"] = call.name.as_str().into();
+    wire["function"]["arguments"] = valid_arguments(call).map_or("{}", |_| &call.arguments).into();
+    wire
+}

@@ -1,0 +1,72 @@
+//! Learning a server's quirks from the requests that it rejects.
+
+use serde_json::Value;
+
+use crate::config::{EmptyContent, Quirks};
+
+/// The quirks to try after the server `said` this of `body`, if it named something that they change.
+pub fn after_rejection(quirks: Quirks, body: &Value, said: &str) -> Option<Quirks> {
+    let said = said.to_lowercase();
+    let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| said.contains(phrase));
+    let names = |field: &str| body.get(field).is_some() && said.contains(field);
+    let is_unknown_field = mentions(&[
+        "unsupported",
+        "not supported",
+        "unrecognized",
+        "unknown",
+        "not permitted",
+        "extra_forbidden",
+        "not allowed",
+    ]);
+    let assistants = || {
+        body["messages"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|message| message["role"] == "assistant")
+    };
+    let names_echoed_field = || {
+        let mut fields =
+            assistants().filter_map(Value::as_object).flat_map(|message| message.keys());
+        fields.any(|field| {
+            !["role", "content", "tool_calls"].contains(&field.as_str()) && said.contains(field)
+        })
+    };
+    let mut learned = quirks;
+    match () {
+        () if is_unknown_field && (names("max_tokens") || names("max_completion_tokens")) => {
+            learned.max_completion_tokens ^= true
+        }
+        () if names("tool_choice")
+            || (body.get("tool_choice").is_some() && mentions(&["tool choice"])) =>
+        {
+            learned.no_tool_choice = true
+        }
+        () if names("stream_options") => learned.no_stream_options = true,
+        () if names("temperature")
+            && (is_unknown_field || mentions(&["does not support", "deprecated"])) =>
+        {
+            learned.no_temperature = true
+        }
+        () if mentions(&["cache_control"]) => learned.no_cache_control = true,
+        () if names("thinking") && mentions(&["adaptive"]) => learned.adaptive_thinking = true,
+        () if is_unknown_field && names_echoed_field() => learned.no_echo = true,
+        () if mentions(&["reasoning_content"]) => learned.always_reasoning_content = true,
+        () if mentions(&["thought_signature"]) => learned.sign_foreign_calls = true,
+        () if mentions(&["tool call id", "tool_call_id"]) && mentions(&["length of 9"]) => {
+            learned.short_call_ids = true
+        }
+        () if mentions(&["role 'user' after role 'tool'"]) => learned.no_user_after_tool = true,
+        () if mentions(&["content"]) && mentions(&["<nil>", "null", "nonetype"]) => {
+            learned.empty_content = EmptyContent::Empty
+        }
+        () if mentions(&["content", "text"])
+            && mentions(&["empty"])
+            && quirks.empty_content == EmptyContent::Empty =>
+        {
+            learned.empty_content = EmptyContent::Omitted;
+        }
+        () => {}
+    }
+    (learned != quirks).then_some(learned)
+}

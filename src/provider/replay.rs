@@ -1,0 +1,83 @@
+//! Recording replies, and playing them back without a model.
+//!
+//! A reply is filed under what the model was asked, not under its place in the file. So playback
+//! does not depend on the order of runs, and gives the same reply after a restart.
+
+use std::collections::HashMap;
+use std::io::Write as _;
+use std::os::unix::fs::OpenOptionsExt as _;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::sync::OnceCell;
+
+use super::fault::{Fault, Kind};
+use crate::run::{Message, Reply, Request};
+use crate::{digest, json, text};
+
+#[derive(Serialize, Deserialize)]
+struct Line {
+    request: String,
+    reply: Reply,
+}
+
+/// Leaves out what tools returned, which tends to hold times and ids that differ in every run.
+fn key(request: &Request) -> String {
+    let messages = request.messages.iter().map(|message| match message {
+        Message::User(text) => json!(text),
+        Message::Assistant(reply) => json!([
+            reply.text,
+            reply.calls.iter().map(|call| [&call.name, &call.arguments]).collect::<Vec<_>>()
+        ]),
+        Message::Tool { failed, .. } => json!(failed),
+    });
+    let tools: Vec<_> = request.tools.iter().map(|tool| &tool.name).collect();
+    digest::of_json(json!([request.system, tools, messages.collect::<Vec<_>>()]))
+}
+
+pub async fn record(path: &Path, request: &Request, reply: &Reply) -> std::io::Result<()> {
+    let (path, mut line) =
+        (path.to_owned(), json::to_bytes(&Line { request: key(request), reply: reply.clone() }));
+    line.push(b'\n');
+    // One appending write, so that lines of concurrent runs do not mix.
+    let write = move || {
+        std::fs::File::options().create(true).append(true).mode(0o600).open(path)?.write_all(&line)
+    };
+    tokio::task::spawn_blocking(write).await?
+}
+
+pub struct Recording {
+    pub path: PathBuf,
+    replies: OnceCell<HashMap<String, Reply>>,
+}
+
+impl Recording {
+    pub fn new(path: PathBuf) -> Self {
+        Self { path, replies: OnceCell::new() }
+    }
+
+    pub async fn play(&self, request: &Request) -> Result<Reply, Fault> {
+        let fault =
+            |cause: String| Fault::new(Kind::Item, format!("{cause} in {}", self.path.display()));
+        let replies = self.replies.get_or_try_init(|| self.load()).await.map_err(fault)?;
+        replies
+            .get(&key(request))
+            .cloned()
+            .ok_or_else(|| fault("no reply to these prompts and tools; record them again".into()))
+    }
+
+    /// Of two replies to one request the later counts, since it is the one that let its run go on.
+    async fn load(&self) -> Result<HashMap<String, Reply>, String> {
+        let bytes = tokio::fs::read(&self.path)
+            .await
+            .map_err(|error| format!("a failed read ({error})"))?;
+        let text = text::decode(&bytes).ok_or("bytes that are not text")?;
+        let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty());
+        let parse = |(number, line): (u64, &str)| {
+            serde_json::from_str::<Line>(line)
+                .map_err(|_| format!("line {number} is not a recorded reply"))
+        };
+        lines.map(|line| parse(line).map(|line| (line.request, line.reply))).collect()
+    }
+}

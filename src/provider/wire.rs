@@ -1,0 +1,132 @@
+//! What the two protocols have in common, and the choice between them.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+use super::fault::{self, Fault, Kind};
+use super::{anthropic, openai};
+use crate::config::{Protocol, Quirks};
+use crate::digest;
+use crate::json::{self, Object};
+use crate::run::{Call, Message, Reply, Request};
+
+/// A request, with what shapes it for one provider.
+pub struct Outgoing<'a> {
+    pub request: &'a Request,
+    pub provider: &'a str,
+    pub model: &'a str,
+    pub stream: bool,
+    pub quirks: Quirks,
+}
+
+impl Outgoing<'_> {
+    pub fn body(&self, protocol: Protocol, extra: &Object) -> Value {
+        let mut body = match protocol {
+            Protocol::Openai => openai::body(self),
+            Protocol::Anthropic => anthropic::body(self),
+        };
+        merge(&mut body, extra);
+        body
+    }
+
+    /// Opaque fields go back only to the provider that made them.
+    pub fn made(&self, reply: &Reply) -> bool {
+        reply.provider == self.provider
+    }
+
+    /// Other ids for the calls whose own this server might refuse: nine letters and digits suit all.
+    pub fn replaced_ids(&self) -> HashMap<&str, String> {
+        let is_short =
+            |id: &str| id.len() == 9 && id.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        let replies = self.request.messages.iter().filter_map(|message| match message {
+            Message::Assistant(reply) if self.quirks.short_call_ids || !self.made(reply) => {
+                Some(reply)
+            }
+            _ => None,
+        });
+        let ids = replies.flat_map(|reply| &reply.calls).map(|call| call.id.as_str());
+        ids.filter(|id| !is_short(id))
+            .map(|id| (id, digest::of(id.as_bytes())[..9].to_owned()))
+            .collect()
+    }
+}
+
+/// `null` removes a field.
+fn merge(body: &mut Value, extra: &Object) {
+    let Some(fields) = body.as_object_mut() else { return };
+    for (name, value) in extra {
+        match (fields.get_mut(name), value) {
+            (_, Value::Null) => drop(fields.shift_remove(name)),
+            (Some(own @ Value::Object(_)), Value::Object(more)) => merge(own, more),
+            _ => drop(fields.insert(name.clone(), value.clone())),
+        }
+    }
+}
+
+pub fn parse(bytes: &[u8], depth_limit: usize) -> Result<Value, Fault> {
+    if !json::depth_within(bytes, depth_limit) {
+        return Err(Fault::new(
+            Kind::Item,
+            format!("a reply nested deeper than {depth_limit} (limits.json_depth)"),
+        ));
+    }
+    let body = json::parse_trusted(bytes)
+        .map_err(|_| Fault::new(Kind::Failed, "a reply that is not JSON"))?;
+    fault::inside(&body).map_or(Ok(body), Err)
+}
+
+/// Reads a whole reply, or one that was assembled from a stream.
+pub fn reply(protocol: Protocol, body: &Value) -> Result<Reply, Fault> {
+    match protocol {
+        Protocol::Openai => openai::reply(body),
+        Protocol::Anthropic => anthropic::reply(body),
+    }
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// A count of tokens. Anything unusable is none.
+pub fn count(value: &Value) -> u64 {
+    value
+        .as_f64()
+        .or_else(|| value.as_str()?.parse().ok())
+        .map_or(0, |count: f64| (count as u64).min(1 << 40))
+}
+
+/// Arguments arrive as JSON text, as an object, or not at all.
+pub fn arguments(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
+}
+
+/// The fields of `value` that we do not know.
+pub fn other_fields(value: &Value, known: &[&str]) -> Object {
+    let fields = value.as_object().into_iter().flatten();
+    fields
+        .filter(|(name, value)| !value.is_null() && !known.contains(&name.as_str()))
+        .map(|(name, value)| (name.clone(), value.clone()))
+        .collect()
+}
+
+/// Broken arguments in the history would get every later request rejected.
+pub fn valid_arguments(call: &Call) -> Option<Object> {
+    call.parsed_arguments().ok().filter(|_| !call.arguments.trim().is_empty())
+}
+
+/// Adds a streamed fragment to a text field.
+pub fn append(fields: &mut Object, name: &str, fragment: &str) {
+    match fields.get_mut(name) {
+        Some(Value::String(text)) => text.push_str(fragment),
+        _ => drop(fields.insert(name.to_owned(), fragment.into())),
+    }
+}

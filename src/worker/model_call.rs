@@ -1,0 +1,87 @@
+//! A run's model calls, and its waits for a provider.
+
+use futures_util::FutureExt as _;
+
+use super::News;
+use super::driver::{Driver, Result};
+use crate::clock;
+use crate::provider::{ModelError, Slot};
+use crate::run::{self, Event, Fallback, Reason, Request, State};
+use crate::telemetry::logs::run_log;
+
+impl Driver<'_> {
+    /// If no provider can take the call at once, the run is set to wait, which is not working time.
+    pub async fn call_model(&mut self, request: &Request) -> Result {
+        let providers = &self.worker.providers;
+        // Unconstrained, so that only a real wait counts as one, never the scheduler's wish to yield.
+        let at_once = || {
+            tokio::task::unconstrained(providers.reserve(request, &self.journal.state.refusals))
+                .now_or_never()
+        };
+        match self.reserved.take().or_else(at_once) {
+            Some(Ok(slot)) => return self.call_with(slot, request).await,
+            Some(Err(cause)) => self.journal.record(Event::failed(Reason::Error, cause)),
+            None => self.journal.record(Event::ProviderAwaited {
+                cause: providers.trouble(&request.model.provider),
+            }),
+        }
+        Ok(())
+    }
+
+    /// Says whether the run waited for a provider and can now go on. It keeps its queue's slot, so
+    /// that the runs behind it do not start only to wait too.
+    pub async fn outwait_provider(&mut self) -> bool {
+        let (worker, state) = (self.worker, &self.journal.state);
+        if state.awaited.is_none() {
+            return false;
+        }
+        let Ok(request) = run::request(self.plan, state) else { return true };
+        self.reserved = worker
+            .draining
+            .run_until_cancelled(worker.providers.reserve(&request, &state.refusals))
+            .await;
+        self.reserved.is_some()
+    }
+
+    async fn call_with(&mut self, slot: Slot, request: &Request) -> Result {
+        let (worker, plan, state) = (self.worker, self.plan, &self.journal.state);
+        if let Some(cause) = &request.governance_failure {
+            run_log!(
+                error,
+                state,
+                cause,
+                "context governance failed; sending a minimally repaired view"
+            );
+        }
+        let (run, call, refusals, time_left) =
+            (state.id, state.model_calls + 1, state.refusals, state.time_left(plan, clock::now()));
+        let (asked, provider) = (&request.model.provider, slot.provider().to_owned());
+        if provider != *asked {
+            let cause = worker.providers.trouble(asked);
+            self.journal.record(Event::FellBack(Fallback {
+                call,
+                from: asked.clone(),
+                to: provider.clone(),
+                cause,
+            }));
+        }
+        self.journal.record(Event::ModelCalled { call, provider });
+        let listener = |delta| worker.announce(run, || News::Delta { call, delta });
+        let Some(outcome) =
+            self.perform(slot.complete(request, refusals, time_left, &listener)).await?
+        else {
+            return Ok(());
+        };
+        let state = &self.journal.state;
+        self.journal.record(match outcome {
+            Ok(reply) => run::model_replied(state, request, reply),
+            Err(ModelError::Overflow { window }) => run::overflowed(plan, state, request, window),
+            Err(ModelError::Unavailable { refusal, cause }) => {
+                Event::ModelUnavailable { refusal, cause }
+            }
+            Err(ModelError::OutOfTime) => State::timed_out(plan),
+            Err(ModelError::Failed(cause)) => Event::failed(Reason::Error, cause),
+        });
+        Ok(())
+    }
+}
