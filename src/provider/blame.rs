@@ -50,6 +50,10 @@ impl Slot {
         &self.upstream.name
     }
 
+    pub fn model(&self, request: &Request) -> String {
+        self.upstream.model_for(request)
+    }
+
     pub async fn complete(
         self,
         request: &Request,

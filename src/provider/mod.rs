@@ -99,8 +99,8 @@ impl Providers {
     }
 
     /// The request as it goes to `provider`.
-    pub fn body(&self, provider: &str, request: &Request) -> Result<Value, String> {
-        Ok(self.get(provider)?.body(request))
+    pub fn body(&self, provider: &str, model: &str, request: &Request) -> Result<Value, String> {
+        Ok(self.get(provider)?.body(model, request))
     }
 
     pub fn declare_metrics(&self) {

@@ -89,9 +89,8 @@ impl Upstream {
         .unwrap_or_default()
     }
 
-    pub fn body(&self, request: &Request) -> Value {
-        let model = self.model_for(request);
-        self.body_with(request, &model, self.quirks(&model))
+    pub fn body(&self, model: &str, request: &Request) -> Value {
+        self.body_with(request, model, self.quirks(model))
     }
 
     fn body_with(&self, request: &Request, model: &str, quirks: Quirks) -> Value {

@@ -75,6 +75,7 @@ pub enum Event {
     ModelCalled {
         call: u32,
         provider: String,
+        model: String,
     },
     /// The call went unanswered through the provider's fault, so neither it nor its time counts.
     ModelUnavailable {

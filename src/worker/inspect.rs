@@ -54,20 +54,20 @@ impl Worker {
         let (journal, _) = self.events(run, 0).await?;
         let wanted =
             journal.iter().enumerate().rev().find_map(|(position, stamped)| match &stamped.event {
-                Event::ModelCalled { call: number, provider }
+                Event::ModelCalled { call: number, provider, model }
                     if call.is_none_or(|call| call == *number) =>
                 {
-                    Some((position, provider))
+                    Some((position, provider, model))
                 }
                 _ => None,
             });
-        let (position, provider) = wanted
+        let (position, provider, model) = wanted
             .ok_or_else(|| Refusal::NotFound(format!("{run} has made no such model call")))?;
         let mut state = State::fold(run, &journal[..position]);
         self.recall_conversation(&mut state).await?;
         let plan = self.plans.get(&*self.store, &state.plan).await?;
         run::request(&plan, &state)
-            .and_then(|request| self.providers.body(provider, &request))
+            .and_then(|request| self.providers.body(provider, model, &request))
             .map_err(Refusal::Conflict)
     }
 

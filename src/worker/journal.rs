@@ -66,13 +66,15 @@ impl<'a> Journal<'a> {
     }
 
     /// For the run's driver. If a message has arrived meanwhile, the pending events go in behind it,
-    /// except for an ending: that is dropped, to be decided again.
+    /// except for an ending or a model call: that is dropped, to be decided again.
     pub async fn commit(&mut self) -> std::result::Result<(), Stop> {
         while !self.pending.is_empty() && !self.try_commit().await? {
             if self.state.status.has_ended() {
                 self.pending.pop();
                 (self.with.outbox, self.with.cached) = (Vec::new(), None);
             }
+            self.pending.pop_if(|last| matches!(last.event, Event::ModelCalled { .. }));
+            self.pending.pop_if(|last| matches!(last.event, Event::FellBack(_)));
             self.state = self.worker.load(self.state.id).await?;
             if self.state.claim != self.fence.claim {
                 return Err(Stop::ClaimLost);

@@ -65,7 +65,13 @@ impl Driver<'_> {
                 cause,
             }));
         }
-        self.journal.record(Event::ModelCalled { call, provider });
+        self.journal.record(Event::ModelCalled { call, provider, model: slot.model(request) });
+        self.journal.commit().await?;
+        if self.journal.state.model_calls < call {
+            // A message has arrived, and the request lacks it.
+            self.reserved = Some(Ok(slot));
+            return Ok(());
+        }
         let listener = |delta| worker.announce(run, || News::Delta { call, delta });
         let Some(outcome) =
             self.perform(slot.complete(request, refusals, time_left, &listener)).await?

@@ -254,7 +254,11 @@ impl Run {
     }
 
     fn call_model(&mut self, state: &State, request: Request, moves: &mut VecDeque<Move>) {
-        self.record(Event::ModelCalled { call: state.model_calls + 1, provider: "default".into() });
+        self.record(Event::ModelCalled {
+            call: state.model_calls + 1,
+            provider: "default".into(),
+            model: "m".into(),
+        });
         let event = loop {
             match moves
                 .pop_front()
