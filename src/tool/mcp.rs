@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use rmcp::model::{CallToolRequestParams, CallToolResult, ProtocolVersion};
+use rmcp::model::{
+    CallToolRequestParams, CallToolResult, ClientRequest, ErrorCode, PingRequest, ProtocolVersion,
+};
 use rmcp::service::{ClientLifecycleMode, RunningService, serve_client_with_lifecycle};
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::async_rw::AsyncRwTransport;
@@ -26,6 +28,7 @@ use crate::{http, text};
 
 /// For a connection. It outlasts calls that hang for the default time.
 const LONGEST_WAIT: Duration = Duration::from_secs(240);
+const PING_TIMEOUT: Duration = Duration::from_secs(2);
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Servers {
@@ -142,10 +145,12 @@ impl Servers {
         };
         let pop = || pool.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
         while let Some(mut connection) = pop() {
-            if !connection.service.is_transport_closed()
-                && !connection.process.as_mut().is_some_and(Child::has_exited)
-            {
+            if connection.is_alive().await {
                 return Ok((connection, permit));
+            }
+            // Sessions over HTTP end together, and each would take its time to say so.
+            if connection.process.is_none() {
+                pool.idle.lock().unwrap_or_else(PoisonError::into_inner).clear();
             }
         }
         let mut secrets = Secrets::default();
@@ -232,6 +237,26 @@ impl Servers {
             }
         };
         Ok(Connection { service, process, secrets: secrets.clone() })
+    }
+}
+
+impl Connection {
+    /// A restarted HTTP server has forgotten the session, and many refuse its requests in a form
+    /// that never reaches the caller. A ping finds that out before a call is put in doubt.
+    async fn is_alive(&mut self) -> bool {
+        if self.service.is_transport_closed() {
+            return false;
+        }
+        if let Some(process) = &mut self.process {
+            return !process.has_exited();
+        }
+        let ping = self.service.send_request(ClientRequest::PingRequest(PingRequest::default()));
+        match tokio::time::timeout(PING_TIMEOUT, ping).await {
+            Ok(Ok(_)) => true,
+            // The newer protocol has no ping, and no session to lose.
+            Ok(Err(ServiceError::McpError(error))) => error.code == ErrorCode::METHOD_NOT_FOUND,
+            _ => false,
+        }
     }
 }
 
