@@ -4,13 +4,23 @@
 mod support;
 
 mod api;
+mod batches;
+mod cache;
 mod cli;
+mod command_tools;
 mod config;
 mod crash;
 mod dead_letters;
 mod demo;
+mod finishing;
 mod hides;
+mod hooks;
+mod injection;
+mod inspection;
 mod intake;
+mod mcp;
+mod overflow;
+mod paging;
 mod producer;
 mod reconnect;
 mod redrive;
@@ -21,3 +31,4 @@ mod systemd;
 mod telemetry;
 mod tool_effects;
 mod tool_requests;
+mod turns;

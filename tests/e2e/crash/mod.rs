@@ -2,8 +2,11 @@
 
 mod crash_loop;
 mod guarantees;
+mod loop_scenarios;
 mod scenarios;
 mod steps;
+mod stories;
+mod story;
 mod supervisor;
 mod sweep;
 mod under_load;

@@ -4,18 +4,24 @@ mod api;
 mod daemon;
 mod fake;
 mod model;
+mod pages;
+mod processes;
 mod project;
 mod proxy;
 mod rabbitmq;
+mod shortcuts;
 mod wait;
 
 pub use api::{Api, Response};
 pub use daemon::Daemon;
 pub use fake::{Fake, Reply, Request};
 pub use model::{Chat, Model, answer, call, calls};
+pub use pages::{Page, pages_of, take_notes};
+pub use processes::{is_alive, wait_for_deaths};
 pub use project::{BINARY, Finished, Project, finish, item};
 pub use proxy::Proxy;
 pub use rabbitmq::{Message, Queue, Rabbit};
+pub use shortcuts::{follow_up, run_path, tool_events};
 pub use wait::{eventually, within_deadline};
 
 /// The string inside a JSON value.
