@@ -1,6 +1,7 @@
 """Runs a workload, and prints one JSON line per run and one of medians per peer.
 
 An item is a 4 KiB text, for which the agent makes three model calls and two tool calls.
+The workloads `rounds` and `hide` measure currier alone, on one very long run and one large hide.
 """
 
 import argparse
@@ -17,6 +18,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import large_hide
+import long_run
 import measure
 import peers
 from harness import (
@@ -37,6 +40,7 @@ WORKLOADS = {
     # At 224 of the 500 calls, the first 64 items are around their fourth.
     "crash": Workload(items=100, concurrency=64, model_ms=200, tool_ms=200, kill_at_calls=224),
 }
+SOLO_WORKLOADS = {"rounds": long_run.measure, "hide": large_hide.measure}
 MEDIANS = (
     "items_per_s",
     "worker_rss_mib",
@@ -57,7 +61,7 @@ def positive(text: str) -> int:
 def parse_arguments() -> argparse.Namespace:
     names = [module.name for module in pkgutil.iter_modules(peers.__path__)]
     parser = argparse.ArgumentParser(prog="benches/run", description=__doc__)
-    parser.add_argument("workload", choices=WORKLOADS)
+    parser.add_argument("workload", choices=[*WORKLOADS, *SOLO_WORKLOADS])
     parser.add_argument("--runs", type=positive, default=3, help="runs per peer (default: 3)")
     parser.add_argument("--peers", nargs="+", choices=names, default=["currier"])
     parser.add_argument("--items", type=positive, help="items per run")
@@ -122,13 +126,18 @@ def emit(labels: Mapping[str, object], figures: measure.Figures) -> None:
     print(json.dumps({**labels, **rounded}), flush=True)
 
 
-def main() -> None:
-    args = parse_arguments()
-    isolate()
-    # The children have sessions of their own, so only unwinding ends them.
-    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda received, _: sys.exit(128 + received))
+def measure_alone(args: argparse.Namespace) -> None:
+    labels = {"peer": "currier", "workload": args.workload}
+    runs = []
+    for run in range(1, args.runs + 1):
+        with scratch(args.data_dir, args.keep) as directory:
+            runs.append(SOLO_WORKLOADS[args.workload](directory, args.timeout))
+        emit({**labels, "run": run}, runs[-1])
+    medians = {key: statistics.median(figures[key] for figures in runs) for key in runs[0]}
+    emit({**labels, "median_of": len(runs)}, medians)
 
+
+def compare_peers(args: argparse.Namespace) -> None:
     results: dict[str, list[measure.Figures]] = {name: [] for name in args.peers}
     # Peers take turns, so that drift in the machine's speed falls on all of them.
     for run in range(1, args.runs + 1):
@@ -143,6 +152,19 @@ def main() -> None:
             if key in runs[0]
         }
         emit({"peer": name, "workload": args.workload, "median_of": len(runs)}, medians)
+
+
+def main() -> None:
+    args = parse_arguments()
+    isolate()
+    # The children have sessions of their own, so only unwinding ends them.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda received, _: sys.exit(128 + received))
+
+    if args.workload in SOLO_WORKLOADS:
+        measure_alone(args)
+    else:
+        compare_peers(args)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,40 @@
+"""The memory that it takes to store a 200 MiB hide, and to search it to its end."""
+
+import itertools
+import re
+import time
+from pathlib import Path
+
+import solo
+from harness import MIB, BenchError
+from measure import Figures
+
+SIZE_MIB = 200
+NEEDLE = "the needle"
+
+
+def script(messages: list[solo.Message]) -> solo.Message:
+    newest = messages[-1]
+    if newest["role"] == "tool":
+        return solo.answer(newest["content"])
+    hide_id = re.findall(r"\[HIDE id=(\S+)", newest["content"])[0]
+    return solo.call("call_1", "hide_search", {"hide_id": hide_id, "query": NEEDLE.upper()})
+
+
+def measure(directory: Path, timeout: float) -> Figures:
+    hay = itertools.repeat(b"hay hay hay hay\n" * (MIB // 16), SIZE_MIB)
+    with solo.serve(directory, "reflection: false", script) as worker:
+        idle, start = worker.peak_rss_mib(), time.monotonic()
+        solo.send("PUT", "/v1/hides/haystack", itertools.chain(hay, [NEEDLE.encode()]), timeout)
+        after_storing, stored = worker.peak_rss_mib(), time.monotonic()
+        run = solo.complete(worker, {"hide_id": "haystack"}, timeout)
+        if NEEDLE not in run["output"]:
+            raise BenchError("the search did not find the end of the hide")
+        return {
+            "idle_rss_mib": idle,
+            "storing_rss_mib": after_storing,
+            "worker_rss_mib": worker.peak_rss_mib(),
+            "storing_s": stored - start,
+            "searching_s": time.monotonic() - stored,
+            "store_mib": solo.store_mib(directory),
+        }
