@@ -79,7 +79,7 @@ impl ServerKeys {
     fn read(&self, findings: &mut Findings) -> Result<McpServer, Problem> {
         let (transport, usual_connections) = match (self.transport, &self.command, &self.url) {
             (None | Some(Transport::Stdio), Some(command), None) => {
-                (McpTransport::Stdio(self.command(command).read(findings)?), 4)
+                (McpTransport::Stdio(self.command(command).read(findings)?), 8)
             }
             (None | Some(Transport::Http), None, Some(url)) => (
                 McpTransport::Http {

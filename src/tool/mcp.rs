@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
 use rmcp::model::{
@@ -23,7 +23,7 @@ use super::Call;
 use crate::config::{Effect, McpServer, McpTool, McpTransport, Schema, Secrets};
 use crate::json::Object;
 use crate::process::{self, Child, Invocation};
-use crate::run::{Described, Outcome, SAID};
+use crate::run::{Described, Outcome, RunId, SAID};
 use crate::{http, text};
 
 /// For a connection. It outlasts calls that hang for the default time.
@@ -41,6 +41,7 @@ struct Pool {
     server: McpServer,
     idle: Mutex<Vec<Connection>>,
     in_use: Semaphore,
+    shares: Mutex<HashMap<RunId, Weak<Semaphore>>>,
     /// As of the newest connection.
     tools: Mutex<Option<HashMap<String, Described>>>,
 }
@@ -61,6 +62,7 @@ impl Servers {
             server: server.clone(),
             idle: Mutex::default(),
             in_use: Semaphore::new(server.connections),
+            shares: Mutex::default(),
             tools: Mutex::default(),
         };
         let pools = servers.iter().map(|(name, server)| (name.clone(), pool(server))).collect();
@@ -87,17 +89,17 @@ impl Servers {
     }
 
     pub async fn call(&self, tool: &McpTool, call: &Call<'_>, secrets: &mut Secrets) -> Outcome {
-        let (pool, (connection, _permit)) = match async {
-            Ok::<_, String>((
-                self.pool(tool)?,
-                self.check_out(tool, LONGEST_WAIT.max(2 * call.tool.timeout)).await?,
-            ))
-        }
-        .await
-        {
-            Ok(ready) => ready,
-            Err(cause) => return Outcome::Failed(format!("the call was not sent: {cause}")),
+        let not_sent = |cause| Outcome::Failed(format!("the call was not sent: {cause}"));
+        let pool = match self.pool(tool) {
+            Ok(pool) => pool,
+            Err(cause) => return not_sent(cause),
         };
+        let _within_share = pool.share_of(call.run).acquire_owned().await;
+        let (connection, _permit) =
+            match self.check_out(tool, LONGEST_WAIT.max(2 * call.tool.timeout)).await {
+                Ok(ready) => ready,
+                Err(cause) => return not_sent(cause),
+            };
         secrets.clone_from(&connection.secrets);
         let mut request =
             CallToolRequestParams::new(tool.tool.clone()).with_arguments(call.arguments.clone());
@@ -261,6 +263,18 @@ impl Connection {
 }
 
 impl Pool {
+    /// One run may hold half of the connections, so that its hanging calls leave some for the rest.
+    fn share_of(&self, run: RunId) -> Arc<Semaphore> {
+        let mut shares = self.shares.lock().unwrap_or_else(PoisonError::into_inner);
+        shares.retain(|_, share| share.strong_count() > 0);
+        let share = shares
+            .get(&run)
+            .and_then(Weak::upgrade)
+            .unwrap_or_else(|| Arc::new(Semaphore::new(self.server.connections.div_ceil(2))));
+        shares.insert(run, Arc::downgrade(&share));
+        share
+    }
+
     fn check_in(&self, connection: Connection) {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner).push(connection);
     }
