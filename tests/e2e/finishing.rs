@@ -114,3 +114,13 @@ async fn time_spent_parked_does_not_count() {
 
     assert_eq!(daemon.api.wait_for_run("t-1", "completed").await["attempts"], 0);
 }
+
+#[tokio::test]
+async fn a_goal_whose_program_is_missing_is_not_an_open_goal() {
+    let project = with_agent("goal: {command: ./no-such-check}").await;
+
+    let run = project.run_until(&project.serve().await, &item("t-1", "Help"), "dead").await;
+
+    assert_contains(text(&run["detail"]), "could not be run");
+    assert_eq!((&run["reason"], &run["model_calls"]), (&json!("error"), &json!(1)));
+}

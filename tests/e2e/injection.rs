@@ -173,3 +173,23 @@ async fn a_message_that_races_the_end_of_a_run_is_answered_once_or_refused() {
         }
     }
 }
+
+#[tokio::test]
+async fn the_dead_letter_of_a_follow_up_without_an_id_redrives_its_run() {
+    let project = Project::on_rabbitmq().await;
+    project.agent("triage", "skills: [crm]\ntool_rounds: 1", "You sort tickets.");
+    project.model.script([call("lookup", json!({})), call("lookup", json!({})), answer("Done.")]);
+    let tool = project.tools.hold(|_| true);
+    let daemon = project.serve().await;
+    project.tickets().send(&follow_up("c", "t-1", "One")).await;
+    project.tools.wait_for_requests(1).await;
+    project.tickets().send(&json!({"conversation_id": "c", "hide": {"text": "Two"}})).await;
+    daemon.wait_for_log("joined").await;
+    tool.release();
+    project.dead_letters().take().await;
+
+    project.tickets().publish(&project.dead_letters().take().await).await;
+
+    assert_eq!(project.replies().take().await.answer(), "Done.");
+    assert_eq!(daemon.api.runs("").await.len(), 1);
+}

@@ -110,3 +110,27 @@ async fn a_tool_that_was_not_offered_is_not_called() {
     assert!(result.starts_with("error:"), "{result}");
     assert_eq!(project.tools.count(), 0);
 }
+
+#[tokio::test]
+async fn an_empty_argument_cannot_turn_a_write_into_one_on_the_collection() {
+    let project = Project::embedded().await;
+    project.only_tool("remove", r#"http: {method: DELETE, url: "$TOOLS/orders/{{id}}"}"#);
+
+    for arguments in [json!({"id": ""}), json!({})] {
+        assert_contains(&result_of(&project, "remove", arguments).await, "path is empty");
+    }
+
+    assert_eq!(project.tools.count(), 0);
+}
+
+#[tokio::test]
+async fn a_redirect_after_a_once_call_is_never_called_a_failure() {
+    for (status, told) in [(303, "succeeded"), (302, "unknown"), (524, "unknown")] {
+        let project = Project::embedded().await;
+        project.tools.reply_with(move |_| Reply::new(status, "").header("location", "/refund/1"));
+
+        assert_contains(&result_of(&project, "refund", json!({})).await, told);
+
+        assert_eq!(project.tools.count(), 1);
+    }
+}
