@@ -85,11 +85,7 @@ fn execute(Arguments { config, verb }: Arguments) -> Result {
     )]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let path = || config_path(config.as_deref());
-    // Store reads are short, so more threads would only cost memory.
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .max_blocking_threads(16)
-        .enable_all()
-        .build()?;
+    let runtime = tokio::runtime::Runtime::new()?;
     let outcome = runtime.block_on(async {
         match verb {
             Verb::Serve => serve::main(&path()?).await,

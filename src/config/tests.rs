@@ -28,6 +28,13 @@ fn each_fault_names_its_file_line_and_key() {
     let skill = |keys: &str| ("s.skill.yaml", tool(keys));
     let settings = |rest: &str| ("currier.yaml", format!("{SETTINGS}{rest}\n"));
     let cases = [
+        (settings("store:\n  pth: x"), "currier.yaml:4: unknown key `pth`; did you mean `path`?"),
+        (
+            settings("log:\n  level: info\n  fromat: json"),
+            "currier.yaml:5: unknown key `fromat`; did you mean `format`?",
+        ),
+        (settings("log: {level: info}\nlog: {}"), "currier.yaml:4: "),
+        (settings("\nlog: [\n  a: }"), "currier.yaml:4: "),
         (settings("api: {token: '{{ENV:KEY}}'}"), "currier.yaml:3: `token`: only {{env:NAME}}"),
         (
             settings("api:\n  token: {{env:KEY}}"),

@@ -19,11 +19,13 @@ pub struct RunHead {
     pub queue: String,
     pub item_id: String,
     pub status: Status,
+    /// Changes with every append, so a back end keeps it apart from the rest.
+    #[serde(skip)]
     pub seq: u32,
     pub claim: u32,
     pub owner: String,
     pub admitted_at: Millis,
-    pub updated_at: Millis,
+    pub ended_at: Option<Millis>,
     pub deaths: u32,
     pub reason: Option<Reason>,
     pub called_model: bool,
@@ -40,7 +42,7 @@ impl RunHead {
             claim: state.claim,
             owner: state.owner.clone(),
             admitted_at: state.admitted_at,
-            updated_at: state.updated_at,
+            ended_at: state.status.has_ended().then_some(state.updated_at),
             deaths: state.deaths,
             reason: state.failure.as_ref().map(|failure| failure.reason),
             called_model: state.model_calls > 0,

@@ -46,7 +46,10 @@ pub struct Driver<'a> {
 }
 
 pub async fn drive(worker: &Arc<Worker>, ticket: Ticket) -> Result<Left> {
-    let mut state = worker.load(ticket.run).await?;
+    let mut state = match ticket.state {
+        Some(state) => *state,
+        None => worker.load(ticket.run).await?,
+    };
     let is_due = state.wake_at.is_none_or(|wake_at| wake_at <= clock::now());
     if !Status::ACTIVE.contains(&state.status) || !is_due {
         return Ok(left(&state));

@@ -60,7 +60,7 @@ impl<'a> Journal<'a> {
     pub async fn commit_and_schedule(mut self) -> Result<bool> {
         let committed = self.try_commit().await?;
         if committed && self.state.status == Status::Queued {
-            self.worker.schedule(&self.state.queue, self.state.id);
+            self.worker.schedule(self.state);
         }
         Ok(committed)
     }

@@ -13,7 +13,7 @@ use super::Worker;
 use super::driver::{self, Left};
 use super::journal::Stop;
 use crate::clock::{self, Millis};
-use crate::run::{RunId, Status};
+use crate::run::{RunId, State, Status};
 use crate::store::{Result, RunQuery};
 
 #[derive(Default)]
@@ -22,16 +22,26 @@ pub struct Scheduler {
     queues: Mutex<HashMap<String, UnboundedSender<Ticket>>>,
 }
 
-#[derive(Clone, Copy)]
 pub struct Ticket {
     pub run: RunId,
     /// Its last worker stopped, or crashed, before it was done.
     pub is_resumed: bool,
+    /// Spares a run that has just been admitted the reading of its journal.
+    pub state: Option<Box<State>>,
+}
+
+impl Ticket {
+    fn new(run: RunId, is_resumed: bool) -> Self {
+        Self { run, is_resumed, state: None }
+    }
 }
 
 impl Worker {
-    pub(super) fn schedule(self: &Arc<Self>, queue: &str, run: RunId) {
-        self.submit(queue, Ticket { run, is_resumed: false });
+    pub(super) fn schedule(self: &Arc<Self>, state: State) {
+        let (queue, run) = (state.queue.clone(), state.id);
+        // The gate bounds how many new runs wait. Redriven ones have no such bound, so they hold no memory.
+        let state = (state.seq == 1).then(|| Box::new(state));
+        self.submit(&queue, Ticket { run, is_resumed: false, state });
     }
 
     pub(super) async fn resume_runs(self: &Arc<Self>) -> Result<()> {
@@ -46,9 +56,7 @@ impl Worker {
             }
         }
         unfinished.sort();
-        unfinished
-            .into_iter()
-            .for_each(|(run, queue)| self.submit(&queue, Ticket { run, is_resumed: true }));
+        unfinished.into_iter().for_each(|(run, queue)| self.submit(&queue, Ticket::new(run, true)));
         Ok(())
     }
 
@@ -83,11 +91,11 @@ impl Worker {
                 Some(ticket) = inbox.recv() => ready.push_back(ticket),
                 Some(Ok((run, left))) = running.join_next() => match left {
                     Left::Until(wake_at) => timers.push(Reverse((wake_at, run))),
-                    Left::Panicked => ready.push_back(Ticket { run, is_resumed: true }),
+                    Left::Panicked => ready.push_back(Ticket::new(run, true)),
                     Left::ForGood => drop(self.gates.get(&queue).inspect(|gate| gate.count_runs(-1))),
                 },
                 () = clock::sleep_until(timers.peek().map(|Reverse((wake_at, _))| *wake_at)) => {
-                    ready.extend(timers.pop().map(|Reverse((_, run))| Ticket { run, is_resumed: false }));
+                    ready.extend(timers.pop().map(|Reverse((_, run))| Ticket::new(run, false)));
                 }
                 () = self.draining.cancelled() => {}
             }
@@ -98,6 +106,7 @@ impl Worker {
 
     /// A panic counts as a crash of that run alone.
     async fn drive_guarded(self: Arc<Self>, ticket: Ticket) -> (RunId, Left) {
+        let run = ticket.run;
         let left = match AssertUnwindSafe(driver::drive(&self, ticket)).catch_unwind().await {
             Ok(Ok(left)) => left,
             Ok(Err(Stop::ClaimLost)) => Left::ForGood,
@@ -106,7 +115,7 @@ impl Worker {
                 Left::ForGood
             }
             Err(_) => {
-                tracing::error!(run = %ticket.run, "the run panicked");
+                tracing::error!(%run, "the run panicked");
                 // It may panic before it can record anything, and must not spin.
                 self.draining
                     .run_until_cancelled(tokio::time::sleep(std::time::Duration::from_secs(1)))
@@ -114,6 +123,6 @@ impl Worker {
                 Left::Panicked
             }
         };
-        (ticket.run, left)
+        (run, left)
     }
 }

@@ -1,7 +1,9 @@
 //! The store in one local redb file.
 
 mod hides;
+mod journal;
 mod open;
+mod readers;
 mod runs;
 mod tables;
 mod writer;
@@ -14,6 +16,7 @@ use ::redb::{Database, ReadTransaction, ReadableDatabase as _, ReadableTable as 
 use async_trait::async_trait;
 
 pub use self::open::OpenError;
+use self::readers::Readers;
 use self::tables::*;
 use self::writer::Writer;
 use super::*;
@@ -23,6 +26,7 @@ pub struct Redb {
     path: PathBuf,
     /// `None` once closed.
     database: Mutex<Option<Arc<Database>>>,
+    readers: Readers,
     writer: Writer,
 }
 
@@ -32,6 +36,7 @@ impl Redb {
         let database = Arc::new(blocking(move || open::database(&owned)).await??);
         Ok(Self {
             path: path.to_owned(),
+            readers: Readers::start()?,
             writer: Writer::start(database.clone())?,
             database: Mutex::new(Some(database)),
         })
@@ -43,7 +48,7 @@ impl Redb {
     ) -> Result<T> {
         let database = self.database.lock().unwrap_or_else(PoisonError::into_inner).clone();
         let database = database.ok_or_else(|| StoreError("it is closed".into()))?;
-        blocking(move || read(&database.begin_read()?)).await?
+        self.readers.read(move || read(&database.begin_read()?)).await
     }
 
     async fn write<T: Send + 'static>(
@@ -62,31 +67,23 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) 
 #[async_trait]
 impl Store for Redb {
     async fn append(&self, Append { run, advance, events, with }: Append) -> Result<bool> {
-        let encoded: Vec<_> = events.iter().map(json::to_bytes).collect();
+        let encoded = runs::Encoded::new(run, advance, &events, with);
         let name = || {
             format!(
                 "commit:{}",
                 events.iter().map(|stamped| stamped.event.name()).collect::<Vec<_>>().join("+")
             )
         };
-        crash_point::around(
-            name,
-            self.writer.write(move |tables| runs::append(tables, run, advance, &encoded, with)),
-        )
-        .await
+        crash_point::around(name, self.writer.write(move |tables| runs::append(tables, encoded)))
+            .await
     }
 
     async fn run(&self, run: RunId) -> Result<Option<RunHead>> {
-        self.read(move |read| decode_found(read.open_table(RUNS)?.get(run.0)?)).await
+        self.read(move |read| runs::head(read, run)).await
     }
 
     async fn journal(&self, run: RunId, skip: u32) -> Result<Vec<Stamped>> {
-        self.read(move |read| {
-            let journal = read.open_table(JOURNAL)?;
-            let rows = journal.range((run.0, skip.saturating_add(1))..=(run.0, u32::MAX))?;
-            rows.map(|row| decode(row?.1.value())).collect()
-        })
-        .await
+        self.read(move |read| journal::read(read, run, skip)).await
     }
 
     async fn find_runs(&self, query: RunQuery) -> Result<RunPage> {

@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use redb::{ReadTransaction, ReadableTable};
 
 use super::hides;
-use super::tables::{BY_STATUS, COUNTS, ITEMS, RUNS, Tables, decode, decode_found};
+use super::journal::{self, Lines};
+use super::tables::{BY_STATUS, COUNTS, ITEMS, RUNS, TAILS, Tables, decode, decode_found};
 use crate::json;
-use crate::run::{RunId, Status};
+use crate::run::{RunId, Stamped, Status};
 use crate::store::{
-    Advance, Attachments, Fence, ItemKey, KnownItem, Result, RunCount, RunHead, RunPage, RunQuery,
+    Advance, Attachments, ItemKey, KnownItem, Result, RunCount, RunHead, RunPage, RunQuery,
 };
 
 /// Bounds the time that one page of a rare match takes.
@@ -19,37 +20,59 @@ pub fn item_key(key: &ItemKey) -> (&str, &str, &str) {
     (&key.id, &key.queue, &key.variant)
 }
 
+/// An append, encoded before it reaches the one writing thread.
+pub struct Encoded {
+    run: RunId,
+    advance: Advance,
+    head: Vec<u8>,
+    lines: Lines,
+    with: Attachments,
+}
+
+impl Encoded {
+    pub fn new(run: RunId, advance: Advance, events: &[Stamped], with: Attachments) -> Self {
+        let head = match &advance {
+            Advance::To { head, .. } => json::to_bytes(head),
+            Advance::WhileUnfinished => Vec::new(),
+        };
+        Self { run, advance, head, lines: Lines::of(events), with }
+    }
+}
+
 /// Checks everything before it writes anything, since the transaction is shared with other writes.
 pub fn append(
     tables: &mut Tables,
-    run: RunId,
-    advance: Advance,
-    events: &[Vec<u8>],
-    with: Attachments,
+    Encoded { run, advance, head: encoded_head, lines, with }: Encoded,
 ) -> Result<bool> {
-    let before: Option<RunHead> = decode_found(tables.runs.get(run.0)?)?;
-    let fence = before
-        .as_ref()
-        .map_or_else(Fence::default, |head| Fence { claim: head.claim, seq: head.seq });
-    let head = match (advance, &before) {
-        (Advance::To { from, head }, _) if from == fence => head,
-        (Advance::WhileUnfinished, Some(head)) if !head.status.has_ended() => {
-            RunHead { seq: head.seq + events.len() as u32, ..head.clone() }
+    let tail = journal::tail(&tables.tails, run)?;
+    let stored_head = |tables: &Tables| decode_found::<RunHead>(tables.runs.get(run.0)?);
+    let (is_allowed, claim) = match &advance {
+        Advance::To { from, head } => (*from == tail.fence, head.claim),
+        Advance::WhileUnfinished => {
+            (stored_head(tables)?.is_some_and(|head| !head.status.has_ended()), tail.fence.claim)
         }
-        _ => return Ok(false),
     };
-    if !can_attach(tables, &with)? {
+    if !is_allowed || !can_attach(tables, &with)? {
         return Ok(false);
     }
-    for (seq, event) in (fence.seq + 1..).zip(events) {
-        tables.journal.insert((run.0, seq), event.as_slice())?;
-    }
-    tables.runs.insert(run.0, json::to_bytes(&head).as_slice())?;
-    if before.as_ref().map(|before| before.status) != Some(head.status) {
-        move_status(tables, before.as_ref(), &head)?;
+    journal::append(tables, run, &tail, claim, &lines)?;
+    // Most appends change nothing but the tail.
+    if let Advance::To { head, .. } = advance
+        && tables.runs.get(run.0)?.is_none_or(|stored| stored.value() != encoded_head)
+    {
+        let before = stored_head(tables)?;
+        tables.runs.insert(run.0, &*encoded_head)?;
+        if before.as_ref().map(|before| before.status) != Some(head.status) {
+            move_status(tables, before.as_ref(), &head)?;
+        }
     }
     attach(tables, run, with)?;
     Ok(true)
+}
+
+pub fn head(transaction: &ReadTransaction, run: RunId) -> Result<Option<RunHead>> {
+    let seq = journal::tail(&transaction.open_table(TAILS)?, run)?.fence.seq;
+    Ok(decode_found(transaction.open_table(RUNS)?.get(run.0)?)?.map(|head| RunHead { seq, ..head }))
 }
 
 fn can_attach(tables: &Tables, with: &Attachments) -> Result<bool> {
@@ -136,7 +159,7 @@ pub fn find(transaction: &ReadTransaction, query: &RunQuery) -> Result<RunPage> 
             query.queue.as_ref().is_none_or(|queue| *queue == head.queue)
                 && query.status.is_none_or(|status| status == head.status)
         };
-        page.runs.extend(decode_found(runs.get(run)?)?.filter(matches));
+        page.runs.extend(head(transaction, RunId(run))?.filter(matches));
     }
     Ok(page)
 }

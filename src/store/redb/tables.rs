@@ -32,8 +32,10 @@ macro_rules! tables {
 tables! {
     META meta: Str => u64,
     RUNS runs: u128 => Bytes,
-    /// By run and sequence number, from 1.
-    JOURNAL journal: (u128, u32) => Bytes,
+    /// Run, to the position of its last append, its claim number, and how many events it has.
+    TAILS tails: u128 => (u64, u32, u32),
+    /// Position from 1, to the run's previous position, its events so far, and the new ones.
+    JOURNAL journal: u64 => (u64, u32, Bytes),
     /// Status and run, to queue and time of admission. Completed runs are left out.
     BY_STATUS by_status: (Str, u128) => (Str, u64),
     /// By queue and status.

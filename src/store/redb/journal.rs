@@ -1,0 +1,108 @@
+//! Journals in redb: one log shared by all runs, in which each append points to the run's last.
+//!
+//! Keyed by run, a group commit would rewrite a page for every run in it. In a log, it fills a few.
+
+use redb::{ReadTransaction, ReadableTable};
+
+use super::tables::{JOURNAL, TAILS, Tables, decode};
+use crate::json;
+use crate::run::{RunId, Stamped};
+use crate::store::{Fence, Result, StoreError};
+
+/// Where a run's journal ends. All zero for a run that does not exist.
+#[derive(Default)]
+pub struct Tail {
+    position: u64,
+    pub fence: Fence,
+}
+
+/// The events of one append, as JSON Lines.
+pub struct Lines {
+    bytes: Vec<u8>,
+    count: u32,
+}
+
+impl Lines {
+    pub fn of(events: &[Stamped]) -> Self {
+        Self {
+            bytes: events.iter().map(json::to_bytes).collect::<Vec<_>>().join(&b'\n'),
+            count: events.len() as u32,
+        }
+    }
+}
+
+pub fn tail(tails: &impl ReadableTable<u128, (u64, u32, u32)>, run: RunId) -> Result<Tail> {
+    let tail = |(position, claim, seq)| Tail { position, fence: Fence { claim, seq } };
+    Ok(tails.get(run.0)?.map(|found| tail(found.value())).unwrap_or_default())
+}
+
+pub fn append(
+    tables: &mut Tables,
+    run: RunId,
+    after: &Tail,
+    claim: u32,
+    lines: &Lines,
+) -> Result<()> {
+    let position = tables.journal.last()?.map_or(0, |(last, _)| last.value()) + 1;
+    tables.journal.insert(position, (after.position, after.fence.seq, &*lines.bytes))?;
+    tables.tails.insert(run.0, (position, claim, after.fence.seq + lines.count))?;
+    Ok(())
+}
+
+/// The events after the first `skip`.
+pub fn read(transaction: &ReadTransaction, run: RunId, skip: u32) -> Result<Vec<Stamped>> {
+    let (journal, tail) =
+        (transaction.open_table(JOURNAL)?, tail(&transaction.open_table(TAILS)?, run)?);
+    let (mut position, mut unread, mut newest_first) = (tail.position, tail.fence.seq, Vec::new());
+    while unread > skip {
+        let row = journal
+            .get(position)?
+            .ok_or_else(|| StoreError(format!("the journal of {run} has a gap")))?;
+        let (previous, events_before, lines) = row.value();
+        for line in lines
+            .rsplit(|byte| *byte == b'\n')
+            .take(unread.saturating_sub(events_before.max(skip)) as usize)
+        {
+            newest_first.push(decode(line)?);
+        }
+        (position, unread) = (previous, events_before);
+    }
+    newest_first.reverse();
+    Ok(newest_first)
+}
+
+#[cfg(test)]
+mod tests {
+    use redb::ReadableDatabase as _;
+
+    use super::*;
+    use crate::run::Event;
+
+    #[test]
+    fn interleaved_runs_read_back_in_order_from_any_point() {
+        let folder = tempfile::tempdir().unwrap();
+        let database = super::super::open::database(&folder.path().join("store.redb")).unwrap();
+        let transaction = database.begin_write().unwrap();
+        let mut tables = Tables::open(&transaction).unwrap();
+        for (run, times) in [(1, 0..3), (2, 10..11), (1, 3..3), (1, 3..4), (2, 11..13), (1, 4..6)] {
+            let events: Vec<_> =
+                times.map(|at| Event::GoalOpen { message: "a\nb".into() }.at(at)).collect();
+            let after = tail(&tables.tails, RunId(run)).unwrap();
+            append(&mut tables, RunId(run), &after, 0, &Lines::of(&events)).unwrap();
+        }
+        drop(tables);
+        transaction.commit().unwrap();
+
+        let times = |run, skip| -> Vec<u64> {
+            read(&database.begin_read().unwrap(), RunId(run), skip)
+                .unwrap()
+                .iter()
+                .map(|event| event.at)
+                .collect()
+        };
+        for skip in 0..8 {
+            assert_eq!(times(1, skip), (u64::from(skip)..6).collect::<Vec<_>>());
+        }
+        assert_eq!((times(2, 0), times(3, 0)), (vec![10, 11, 12], vec![]));
+    }
+}
