@@ -120,10 +120,20 @@ pub fn inside(body: &Value) -> Option<Fault> {
     ))
 }
 
+/// A stream's event named `error`, whatever the shape of its data.
+pub fn of_event(data: &[u8]) -> Fault {
+    let error = json_or_text(data);
+    let wrapped = || inside(&serde_json::json!({"error": error}));
+    inside(&error).or_else(wrapped).unwrap_or_else(|| classify(None, &HeaderMap::new(), &error))
+}
+
+fn json_or_text(body: &[u8]) -> Value {
+    serde_json::from_slice(body).unwrap_or_else(|_| Value::from(String::from_utf8_lossy(body)))
+}
+
 /// A response whose status is not a success.
 pub fn of_response(status: u16, headers: &HeaderMap, body: &[u8]) -> Fault {
-    let body =
-        serde_json::from_slice(body).unwrap_or_else(|_| Value::from(String::from_utf8_lossy(body)));
+    let body = json_or_text(body);
     let body = body.get(0).unwrap_or(&body);
     classify(
         Some(status),

@@ -12,6 +12,7 @@ mod openai;
 mod pace;
 mod quirks;
 mod replay;
+mod sse;
 mod stream;
 #[cfg(test)]
 mod tests;

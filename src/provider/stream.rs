@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use axum::body::Bytes;
-use futures_util::stream::{self, Stream, StreamExt as _};
+use futures_util::{Stream, StreamExt as _};
 use serde::Serialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
-use sse_stream::SseStream;
 
-use super::fault::{Fault, Kind};
+use super::fault::{self, Fault, Kind};
+use super::sse::{Decoder, Event};
 use super::{anthropic, openai, wire};
 use crate::config::Protocol;
 use crate::limits::Limits;
@@ -34,10 +35,6 @@ pub trait Assembly: Send {
     fn into_body(self: Box<Self>) -> Value;
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("{}", .0.summary)]
-struct Cut(Fault);
-
 pub fn too_large(limits: &Limits) -> Fault {
     Fault::new(
         Kind::Item,
@@ -51,7 +48,7 @@ pub fn silent_for(idle_timeout: Duration) -> Fault {
 
 pub async fn read(
     protocol: Protocol,
-    bytes: impl Stream<Item = Result<Bytes, String>> + Unpin + Send,
+    mut bytes: impl Stream<Item = Result<Bytes, String>> + Unpin + Send,
     idle_timeout: Duration,
     limits: &Limits,
     listener: Listener<'_>,
@@ -60,26 +57,30 @@ pub async fn read(
         Protocol::Openai => Box::new(openai::Chunks::default()),
         Protocol::Anthropic => Box::new(anthropic::Blocks::default()),
     };
-    // Some servers leave out the blank line after their last event.
-    let bytes = bounded(bytes, idle_timeout, *limits)
-        .chain(stream::iter([Ok(Bytes::from_static(b"\n\n"))]));
-    let mut events = std::pin::pin!(SseStream::from_bytes_stream(bytes));
-    loop {
-        let data = match events.next().await {
-            Some(Ok(event)) => event.data.unwrap_or_default(),
-            _ if assembly.has_finish() => break,
-            Some(Err(error)) => return Err(fault_of(&error)),
-            None => {
-                return Err(Fault::new(Kind::Failed, "a stream that ended before the reply did"));
-            }
+    let (mut decoder, mut total, mut has_ended) = (Decoder::default(), 0, false);
+    'stream: loop {
+        let part = match has_ended {
+            true => Err(Fault::new(Kind::Failed, "a stream that ended before the reply did")),
+            false => next_part(&mut bytes, idle_timeout).await,
         };
-        match data.trim() {
-            "[DONE]" => break,
-            keep_alive if keep_alive.is_empty() || keep_alive.starts_with(':') => {}
-            data if assembly.add(&wire::parse(data.as_bytes(), limits.json_depth)?, listener) => {
-                break;
+        let part = match part {
+            Ok(Some(part)) => part,
+            // Some servers leave out the blank line after their last event.
+            Ok(None) => {
+                has_ended = true;
+                Bytes::from_static(b"\n\n")
             }
-            _ => {}
+            Err(_) if assembly.has_finish() => break,
+            Err(fault) => return Err(fault),
+        };
+        total += part.len();
+        if total > limits.model_reply_bytes.saturating_mul(FRAMING_ALLOWANCE) {
+            return Err(too_large(limits));
+        }
+        for event in decoder.feed(&part) {
+            if is_last(&mut *assembly, &event, limits, listener)? {
+                break 'stream;
+            }
         }
     }
     let body = assembly.into_body();
@@ -90,33 +91,38 @@ pub async fn read(
     }
 }
 
-fn fault_of(error: &sse_stream::Error) -> Fault {
-    match std::error::Error::source(error).and_then(|cause| cause.downcast_ref()) {
-        Some(Cut(fault)) => fault.clone(),
-        None => {
-            Fault::new(Kind::Failed, format!("a stream that is not server-sent events ({error})"))
-        }
-    }
+async fn next_part(
+    bytes: &mut (impl Stream<Item = Result<Bytes, String>> + Unpin),
+    idle_timeout: Duration,
+) -> Result<Option<Bytes>, Fault> {
+    let next = tokio::time::timeout(idle_timeout, bytes.next()).await;
+    next.map_err(|_| silent_for(idle_timeout))?
+        .transpose()
+        .map_err(|cause| Fault::new(Kind::Failed, format!("a stream that broke off ({cause})")))
 }
 
-fn bounded(
-    bytes: impl Stream<Item = Result<Bytes, String>> + Unpin,
-    idle_timeout: Duration,
-    limits: Limits,
-) -> impl Stream<Item = Result<Bytes, Cut>> {
-    stream::try_unfold((bytes, 0), move |(mut bytes, total)| async move {
-        let next = tokio::time::timeout(idle_timeout, bytes.next())
-            .await
-            .map_err(|_| Cut(silent_for(idle_timeout)))?;
-        let Some(part) = next else { return Ok(None) };
-        let part = part.map_err(|cause| {
-            Cut(Fault::new(Kind::Failed, format!("a stream that broke off ({cause})")))
-        })?;
-        match total + part.len() {
-            total if total > FRAMING_ALLOWANCE * limits.model_reply_bytes => {
-                Err(Cut(too_large(&limits)))
-            }
-            total => Ok(Some((part, (bytes, total)))),
+/// Adds the event to the assembly, and says whether it ends the reply.
+fn is_last(
+    assembly: &mut dyn Assembly,
+    event: &Event,
+    limits: &Limits,
+    listener: Listener,
+) -> Result<bool, Fault> {
+    if event.is_error {
+        return Err(fault::of_event(&event.data));
+    }
+    if event.data == b"[DONE]" {
+        return Ok(true);
+    }
+    match wire::parse(&event.data, limits.json_depth) {
+        Ok(chunk) => Ok(assembly.add(&chunk, listener)),
+        // Only usage was still to come, and a reply is not paid for twice over that.
+        Err(_)
+            if assembly.has_finish()
+                && serde_json::from_slice::<IgnoredAny>(&event.data).is_err() =>
+        {
+            Ok(true)
         }
-    })
+        Err(fault) => Err(fault),
+    }
 }
