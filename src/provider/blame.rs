@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::fault::{Fault, Kind};
 use super::governor::Permit;
+use super::pace::PAUSE_WITHOUT_HINT;
 use super::stream::Listener;
 use super::upstream::Upstream;
 use crate::run::{Refusal, Refusals, Reply, Request};
@@ -20,8 +21,15 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 /// A request that fails each time the provider has just recovered is what brings it down.
 const SUSPICIOUS_OUTAGES: u32 = 5;
 
-/// A request that is throttled this often in a row, while a probe is not, is too much for the limit.
+/// A request that is throttled this often in a row and for this long, while a probe is not, is too
+/// much for the limit. A probe fits into what is left of a minute's tokens, so the count alone is no proof.
 const SUSPICIOUS_THROTTLES: u32 = 8;
+const SUSPICIOUS_THROTTLING: Duration = Duration::from_secs(300);
+
+pub(super) fn is_always_throttled(times: u32, pause: Option<Duration>) -> bool {
+    times >= SUSPICIOUS_THROTTLES
+        && pause.unwrap_or(PAUSE_WITHOUT_HINT).saturating_mul(times) >= SUSPICIOUS_THROTTLING
+}
 
 #[derive(Debug)]
 pub enum ModelError {
@@ -91,7 +99,7 @@ impl Slot {
                 Some(Refusal::Outage)
             }
             Kind::Throttled
-                if refusals.throttled >= SUSPICIOUS_THROTTLES
+                if is_always_throttled(refusals.throttled, fault.retry_after)
                     && upstream.probe(&probe).await.is_ok() =>
             {
                 None

@@ -218,6 +218,13 @@ fn kind(status: Option<u16>, codes: &str, prose: &str, everything: &str) -> Kind
                     .and_then(|found| found.iter().skip(1).flatten().next()?.as_str().parse().ok()),
             )
         }
+        // It comes and goes, so a probe that gets through says nothing against the item.
+        _ if status == Some(529)
+            || has(codes, &["overloaded"])
+            || (status == Some(503) && prose.contains("overloaded")) =>
+        {
+            Kind::Outage(Cause::Failing)
+        }
         Some(408 | 409 | 500..) => Kind::Failed,
         Some(_) => Kind::Rejected,
         None if has(codes, &["invalid_request"]) => Kind::Rejected,

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-const PAUSE_WITHOUT_HINT: Duration = Duration::from_secs(1);
+pub const PAUSE_WITHOUT_HINT: Duration = Duration::from_secs(1);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 const MEASURED_OVER: Duration = Duration::from_secs(3);
 const SENDS_REMEMBERED: usize = 20_000;
