@@ -93,6 +93,8 @@ pub struct Quirks {
     pub no_tool_choice: bool,
     pub no_stream_options: bool,
     pub no_temperature: bool,
+    pub no_reasoning_effort: bool,
+    pub no_template_kwargs: bool,
     pub no_echo: bool,
     pub no_cache_control: bool,
     pub adaptive_thinking: bool,

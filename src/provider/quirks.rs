@@ -48,6 +48,15 @@ pub fn after_rejection(quirks: Quirks, body: &Value, said: &str) -> Option<Quirk
         {
             learned.no_temperature = true
         }
+        () if names("chat_template_kwargs") => learned.no_template_kwargs = true,
+        // A value that the server does not know is a mistake in the agent, and must show.
+        () if (body.get("reasoning_effort").is_some() || body.get("output_config").is_some())
+            && mentions(&["effort", "output_config"])
+            && (is_unknown_field || mentions(&["does not support"]))
+            && !mentions(&["value"]) =>
+        {
+            learned.no_reasoning_effort = true
+        }
         () if mentions(&["cache_control"]) => learned.no_cache_control = true,
         () if names("thinking") && mentions(&["adaptive"]) => learned.adaptive_thinking = true,
         () if is_unknown_field && names_echoed_field() => learned.no_echo = true,

@@ -123,6 +123,14 @@ pub fn valid_arguments(call: &Call) -> Option<Object> {
     call.parsed_arguments().ok().filter(|_| !call.arguments.trim().is_empty())
 }
 
+/// A name that a model made up must not get the whole history rejected.
+pub fn valid_name(name: &str) -> String {
+    name.chars()
+        .take(64)
+        .map(|letter| if letter.is_ascii_alphanumeric() || letter == '-' { letter } else { '_' })
+        .collect()
+}
+
 /// Adds a streamed fragment to a text field.
 pub fn append(fields: &mut Object, name: &str, fragment: &str) {
     match fields.get_mut(name) {

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde_json::{Value, json};
 
-use crate::provider::wire::{Outgoing, list, text, valid_arguments};
+use crate::provider::wire::{Outgoing, list, text, valid_arguments, valid_name};
 use crate::run::{Call, Message, Reply, ToolSpec};
 
 const SMALLEST_THINKING_BUDGET: u32 = 1024;
@@ -24,7 +24,9 @@ pub fn body(outgoing: &Outgoing) -> Value {
         (None, Some(temperature)) => body["temperature"] = temperature.into(),
         (None, None) => {}
     }
-    if let Some(effort) = &request.model.reasoning_effort {
+    if let Some(effort) =
+        request.model.reasoning_effort.as_ref().filter(|_| !quirks.no_reasoning_effort)
+    {
         body["output_config"] = json!({"effort": effort});
     }
     if outgoing.stream {
@@ -140,13 +142,5 @@ fn assistant(outgoing: &Outgoing, reply: &Reply, ids: &HashMap<&str, String>) ->
     blocks
         .into_iter()
         .filter(|block| block["type"] != "text" || !text(&block["text"]).trim().is_empty())
-        .collect()
-}
-
-/// A name that another model made up must not get the whole history rejected.
-fn valid_name(name: &str) -> String {
-    name.chars()
-        .take(64)
-        .map(|letter| if letter.is_ascii_alphanumeric() || letter == '-' { letter } else { '_' })
         .collect()
 }

@@ -114,7 +114,10 @@ impl Chunks {
         ) {
             (_, true) => false,
             (false, _) if call.id != id => true,
-            _ => call.is_complete() && !arguments(&fragment["function"]["arguments"]).is_empty(),
+            _ => {
+                (call.name != name || !arguments(&fragment["function"]["arguments"]).is_empty())
+                    && call.is_complete()
+            }
         };
         let continued =
             latest(&|call| !id.is_empty() && call.id == id).or_else(|| latest(&|_| true));

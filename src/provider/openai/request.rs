@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::{Value, json};
 
 use crate::config::EmptyContent;
-use crate::provider::wire::{Outgoing, valid_arguments};
+use crate::provider::wire::{Outgoing, valid_arguments, valid_name};
 use crate::run::{Call, Message, Reply, ToolSpec};
 
 /// Stands between a result and a user message, for servers that refuse the pair.
@@ -30,10 +30,12 @@ pub fn body(outgoing: &Outgoing) -> Value {
     if let Some(temperature) = request.model.temperature.filter(|_| !quirks.no_temperature) {
         body["temperature"] = temperature.into();
     }
-    if let Some(effort) = &request.model.reasoning_effort {
+    if let Some(effort) =
+        request.model.reasoning_effort.as_ref().filter(|_| !quirks.no_reasoning_effort)
+    {
         body["reasoning_effort"] = effort.as_str().into();
     }
-    if request.model.thinking == Some(false) {
+    if request.model.thinking == Some(false) && !quirks.no_template_kwargs {
         body["chat_template_kwargs"] = json!({"enable_thinking": false});
     }
     if outgoing.stream {
@@ -108,7 +110,7 @@ fn call(outgoing: &Outgoing, call: &Call, is_own: bool, ids: &HashMap<&str, Stri
     };
     wire["id"] = ids.get(call.id.as_str()).unwrap_or(&call.id).as_str().into();
     wire["type"] = "function".into();
-    wire["function"]["name"] = call.name.as_str().into();
+    wire["function"]["name"] = valid_name(&call.name).into();
     wire["function"]["arguments"] = valid_arguments(call).map_or("{}", |_| &call.arguments).into();
     wire
 }
