@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt as _;
+use futures_util::future::Either;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::Instant;
 
@@ -18,7 +19,8 @@ use crate::{crash_point, retry};
 /// Probes overlap, so that one that hangs does not hide the provider's return.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A request that fails each time the provider has just recovered is what brings it down.
+/// A request that fails each time the provider has just recovered may be what brings it down.
+/// After this many times it is sent alone, which tells it from those that were only in flight too.
 const SUSPICIOUS_OUTAGES: u32 = 5;
 
 /// A request that is throttled this often in a row and for this long, while a probe is not, is too
@@ -70,6 +72,17 @@ impl Slot {
         listener: Listener<'_>,
     ) -> Result<Reply, ModelError> {
         let Self { upstream, permit } = &self;
+        let _turn = match refusals.doubtful >= SUSPICIOUS_OUTAGES {
+            true => Either::Left(upstream.isolation.write().await),
+            false => Either::Right(upstream.isolation.read().await),
+        };
+        if upstream.governor.opened_at() > Some(permit.sent_at) {
+            upstream.governor.settle(permit, 0);
+            return Err(ModelError::Unavailable {
+                refusal: Refusal::Outage,
+                cause: upstream.governor.trouble(),
+            });
+        }
         let outcome =
             crash_point::around(|| "model".into(), upstream.send(request, time_left, listener))
                 .await;
@@ -112,8 +125,13 @@ impl Slot {
             }
             _ if permit.is_trial => Some(Refusal::Outage),
             _ => {
-                let works = upstream.works_around(permit.sent_at, probe).await;
-                (!works && refusals.doubtful < SUSPICIOUS_OUTAGES).then_some(Refusal::Doubtful)
+                let had_worked = upstream.governor.has_ever_succeeded();
+                match upstream.works_around(permit.sent_at, probe).await {
+                    true => None,
+                    // Each restart finds the same outage anew.
+                    false if !had_worked => Some(Refusal::Outage),
+                    false => (refusals.doubtful < SUSPICIOUS_OUTAGES).then_some(Refusal::Doubtful),
+                }
             }
         };
         match refusal {

@@ -191,6 +191,10 @@ impl Governor {
         self.state().outage.is_some()
     }
 
+    pub fn has_ever_succeeded(&self) -> bool {
+        self.state().success_sent_at.is_some()
+    }
+
     pub fn has_succeeded_since(&self, moment: Instant) -> bool {
         self.state().success_sent_at >= Some(moment)
     }

@@ -30,6 +30,8 @@ pub struct Upstream {
     pub governor: Governor,
     /// One probe answers for all the runs that failed together.
     pub probing: tokio::sync::Mutex<()>,
+    /// Held for writing by a request that is suspected of bringing the server down.
+    pub isolation: tokio::sync::RwLock<()>,
     backend: Backend,
     /// By model.
     learned: Mutex<HashMap<String, Quirks>>,
@@ -51,6 +53,7 @@ impl Upstream {
             name: name.to_owned(),
             governor: Governor::new(name, settings, changed),
             probing: tokio::sync::Mutex::default(),
+            isolation: tokio::sync::RwLock::default(),
             backend: match &settings.source {
                 Source::Server(server) => {
                     Backend::Server(Box::new(Endpoint::new((**server).clone(), limits)))
