@@ -100,7 +100,8 @@ impl Chunks {
             text(&fragment["function"]["name"]),
         );
         let latest = |matches: &dyn Fn(&PartialCall) -> bool| {
-            let at_index = |call: &PartialCall| index.is_none() || call.index == index;
+            let at_index =
+                |call: &PartialCall| index.zip(call.index).is_none_or(|(new, own)| new == own);
             self.calls
                 .iter()
                 .enumerate()
