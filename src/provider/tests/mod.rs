@@ -1,0 +1,105 @@
+//! What parsing and body building show alone. The daemon's part is in `tests/e2e/providers`.
+
+mod anthropic;
+mod errors;
+mod properties;
+mod replies;
+mod requests;
+mod streams;
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use axum::body::Bytes;
+use serde_json::{Value, json};
+
+use super::fault::Fault;
+use super::wire::{self, Outgoing};
+use super::{Delta, stream};
+use crate::config::{Model, Protocol, Quirks, Schema};
+use crate::limits::Limits;
+use crate::run::{Message, Reply, Request, ToolSpec};
+
+fn whole(protocol: Protocol, body: &Value) -> Result<Reply, Fault> {
+    wire::reply(protocol, &wire::parse(body.to_string().as_bytes(), 128)?)
+}
+
+fn completion(message: Value, finish_reason: &str) -> Reply {
+    let body = json!({"choices": [{"message": message, "finish_reason": finish_reason}]});
+    whole(Protocol::Openai, &body).unwrap()
+}
+
+fn streamed_in(protocol: Protocol, parts: &[&[u8]]) -> (Result<Reply, Fault>, Vec<Delta>) {
+    let (deltas, limits) = (Mutex::new(Vec::new()), Limits::default());
+    let parts: Vec<_> = parts.iter().map(|part| Ok(Bytes::copy_from_slice(part))).collect();
+    let listener = |delta| deltas.lock().unwrap().push(delta);
+    let read = stream::read(
+        protocol,
+        futures_util::stream::iter(parts),
+        Duration::from_secs(60),
+        &limits,
+        &listener,
+    );
+    let body =
+        tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap().block_on(read);
+    (body.and_then(|body| wire::reply(protocol, &body)), deltas.into_inner().unwrap())
+}
+
+fn streamed(protocol: Protocol, text: &str) -> Result<Reply, Fault> {
+    streamed_in(protocol, &[text.as_bytes()]).0
+}
+
+fn events(events: &[Value]) -> String {
+    events.iter().map(|event| format!("data: {event}\n\n")).collect()
+}
+
+fn delta(delta: Value) -> Value {
+    json!({"choices": [{"delta": delta}]})
+}
+
+fn finish(reason: &str) -> Value {
+    json!({"choices": [{"delta": {}, "finish_reason": reason}]})
+}
+
+/// The next request after `reply`, which the provider `maker` gave, and its calls' results.
+fn after(reply: Reply) -> Request {
+    let reply = Arc::new(Reply { provider: "maker".into(), ..reply });
+    let results = reply.calls.iter().map(|call| Message::Tool {
+        call_id: call.id.clone(),
+        text: "done".into(),
+        failed: false,
+    });
+    let messages = [Message::User("Help".into()), Message::Assistant(reply.clone())];
+    Request {
+        model: Model {
+            provider: "maker".into(),
+            name: None,
+            context_window: 32_768,
+            max_output_tokens: 4096,
+            temperature: None,
+            reasoning_effort: None,
+            thinking: None,
+        },
+        system: "You sort tickets.".into(),
+        messages: messages.into_iter().chain(results).collect(),
+        tools: vec![ToolSpec {
+            name: "ping".into(),
+            description: "Pings.".into(),
+            parameters: Schema::unchecked(json!({})),
+        }],
+        required_tools: Vec::new(),
+        max_tokens: 4096,
+        input_tokens: 100,
+        is_final: false,
+        governance_failure: None,
+    }
+}
+
+fn body(protocol: Protocol, provider: &str, request: &Request, quirks: Quirks) -> Value {
+    Outgoing { request, provider, model: "m", stream: false, quirks }
+        .body(protocol, &Default::default())
+}
+
+fn calling(name: &str, arguments: Value) -> Value {
+    json!({"tool_calls": [{"id": "call_1", "function": {"name": name, "arguments": arguments}}]})
+}
