@@ -22,6 +22,7 @@ mod mcp;
 mod overflow;
 mod paging;
 mod producer;
+mod providers;
 mod reconnect;
 mod redrive;
 mod retries;
