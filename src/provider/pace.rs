@@ -13,8 +13,11 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 const MEASURED_OVER: Duration = Duration::from_secs(3);
 const SENDS_REMEMBERED: usize = 20_000;
 
-/// How far under the measured rate the pace restarts.
-const MARGIN: f64 = 0.07;
+/// The share of the measured rate that the pace lingers at. Requests arrive unevenly, so the rate
+/// itself would soon earn another pause.
+const HEADROOM: f64 = 0.97;
+/// How far under that the pace restarts.
+const MARGIN: f64 = 0.04;
 const LONGEST_LINGER_SECONDS: f64 = 15.0;
 const BURST_LINGER_SECONDS: f64 = 1.0;
 
@@ -121,13 +124,19 @@ impl Pace {
             // The limit's window is at least as long as the burst that hit it, and as the pause it asks for.
             let window = throttled_at.saturating_duration_since(*first).max(pause);
             let count = self.accepted.len() as f64;
-            let per_second =
-                (count / window.as_secs_f64()).min(self.rate(throttled_at).unwrap_or(f64::MAX));
+            // A stall or a climb drags the average below what the last moments showed to be allowed.
+            let lately = pause.max(PAUSE_WITHOUT_HINT);
+            let is_late = |sent: &&Instant| throttled_at.saturating_duration_since(**sent) < lately;
+            let late_rate =
+                self.accepted.iter().filter(is_late).count() as f64 / lately.as_secs_f64();
+            let per_second = (count / window.as_secs_f64())
+                .max(late_rate)
+                .min(self.rate(throttled_at).unwrap_or(f64::MAX));
             // A rate measured on a few requests, or on one burst, is soon left behind.
             let longest =
                 if window > pause { LONGEST_LINGER_SECONDS } else { BURST_LINGER_SECONDS };
             self.learned = Some(Learned {
-                per_second,
+                per_second: per_second * HEADROOM,
                 since: now,
                 linger_seconds: (count / 3.0).clamp(1.0, longest),
             });
