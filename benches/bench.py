@@ -2,6 +2,7 @@
 
 An item is a 4 KiB text, for which the agent makes three model calls and two tool calls.
 The workloads `rounds` and `hide` measure currier alone, on one very long run and one large hide.
+`throttle` measures it against a model with a rate limit.
 """
 
 import argparse
@@ -22,6 +23,7 @@ import large_hide
 import long_run
 import measure
 import peers
+import throttle
 from harness import (
     HERE,
     MOCK_PORT,
@@ -40,7 +42,11 @@ WORKLOADS = {
     # At 224 of the 500 calls, the first 64 items are around their fourth.
     "crash": Workload(items=100, concurrency=64, model_ms=200, tool_ms=200, kill_at_calls=224),
 }
-SOLO_WORKLOADS = {"rounds": long_run.measure, "hide": large_hide.measure}
+SOLO_WORKLOADS = {
+    "rounds": long_run.measure,
+    "hide": large_hide.measure,
+    "throttle": throttle.measure,
+}
 MEDIANS = (
     "items_per_s",
     "worker_rss_mib",

@@ -19,6 +19,10 @@ Message = dict[str, Any]
 Script = Callable[[list[Message]], Message]
 
 
+class Throttled(Exception):
+    """Raised by a script to answer 429."""
+
+
 def answer(text: str) -> Message:
     return {"role": "assistant", "content": text}
 
@@ -41,14 +45,24 @@ def mock(script: Script) -> Iterator[None]:
             body = json.loads(self.rfile.read(int(self.headers["content-length"])))
             reply = TOOL_RESULT
             if self.path != "/tool":
-                choice = {"message": script(body["messages"]), "finish_reason": "stop"}
+                try:
+                    choice = {"message": script(body["messages"]), "finish_reason": "stop"}
+                except Throttled:
+                    self.send_response_only(429)
+                    self.send_header("retry-after", "1")
+                    self.send_header("content-length", "0")
+                    self.end_headers()
+                    return
                 reply = json.dumps({"choices": [choice]}).encode()
             self.send_response_only(200)
             self.send_header("content-length", str(len(reply)))
             self.end_headers()
             self.wfile.write(reply)
 
-    with ThreadingHTTPServer(("127.0.0.1", MOCK_PORT), Handler) as server:
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 128
+
+    with Server(("127.0.0.1", MOCK_PORT), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
             yield
@@ -68,14 +82,18 @@ def get(path: str) -> bytes:
     return request(API_PORT, "GET", path)
 
 
-def write_project(directory: Path, agent_keys: str) -> None:
+def write_project(directory: Path, agent_keys: str, concurrency: int) -> None:
     provider = {
         "kind": "openai",
         "base_url": f"{MOCK_URL}/v1",
         "model": "mock",
         "context_window": 32768,
     }
-    settings = {"api": {"listen": f"127.0.0.1:{API_PORT}"}, "providers": {"default": provider}}
+    settings = {
+        "api": {"listen": f"127.0.0.1:{API_PORT}"},
+        "providers": {"default": provider},
+        "queues": {"items": {"concurrency": concurrency}},
+    }
     lookup = {
         "name": "lookup",
         "effect": "idempotent",
@@ -95,8 +113,10 @@ def write_project(directory: Path, agent_keys: str) -> None:
 
 
 @contextlib.contextmanager
-def serve(directory: Path, agent_keys: str, script: Script) -> Iterator[Process]:
-    write_project(directory, agent_keys)
+def serve(
+    directory: Path, agent_keys: str, script: Script, concurrency: int = 4
+) -> Iterator[Process]:
+    write_project(directory, agent_keys, concurrency)
     with mock(script):
         argv = [program("CURRIER", "currier"), "serve"]
         worker = Process("worker", argv, directory, {"RUST_LOG": "warn"})
