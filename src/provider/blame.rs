@@ -127,6 +127,17 @@ impl Slot {
             _ => {
                 let had_worked = upstream.governor.has_ever_succeeded();
                 match upstream.works_around(permit.sent_at, probe).await {
+                    // Overload comes and goes, so it takes more than one probe to speak against the item.
+                    true if fault.kind == Kind::Overloaded
+                        && refusals.doubtful < SUSPICIOUS_OUTAGES =>
+                    {
+                        upstream.governor.pause(
+                            fault
+                                .retry_after
+                                .unwrap_or_else(|| retry::probe_delay(refusals.doubtful)),
+                        );
+                        Some(Refusal::Doubtful)
+                    }
                     true => None,
                     // Each restart finds the same outage anew.
                     false if !had_worked => Some(Refusal::Outage),

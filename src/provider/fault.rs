@@ -32,6 +32,7 @@ pub enum Kind {
     /// The server rejected what its own model wrote.
     BadGeneration,
     Throttled,
+    Overloaded,
     /// Surely the provider's.
     Outage(Cause),
     /// The server would not take the request: it may be wrong, or the provider's settings may be.
@@ -86,7 +87,7 @@ impl Fault {
         match self.kind {
             Kind::Outage(cause) => cause,
             Kind::Throttled => Cause::Throttled,
-            Kind::Failed | Kind::OutOfTime => Cause::Failing,
+            Kind::Failed | Kind::Overloaded | Kind::OutOfTime => Cause::Failing,
             _ => Cause::Rejecting,
         }
     }
@@ -218,12 +219,11 @@ fn kind(status: Option<u16>, codes: &str, prose: &str, everything: &str) -> Kind
                     .and_then(|found| found.iter().skip(1).flatten().next()?.as_str().parse().ok()),
             )
         }
-        // It comes and goes, so a probe that gets through says nothing against the item.
         _ if status == Some(529)
             || has(codes, &["overloaded"])
             || (status == Some(503) && prose.contains("overloaded")) =>
         {
-            Kind::Outage(Cause::Failing)
+            Kind::Overloaded
         }
         Some(408 | 409 | 500..) => Kind::Failed,
         Some(_) => Kind::Rejected,

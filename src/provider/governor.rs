@@ -139,6 +139,10 @@ impl Governor {
         state.pace.throttled(now, sent_at, fault.retry_after)
     }
 
+    pub fn pause(&self, duration: std::time::Duration) {
+        self.state().pace.pause(Instant::now(), Some(duration));
+    }
+
     /// Opens the circuit, or notes why it stays open. Says whether it was closed until now.
     pub fn open(&self, fault: &Fault, detail: &str) -> bool {
         let (mut state, now) = (self.state(), Instant::now());

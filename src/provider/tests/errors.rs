@@ -32,7 +32,7 @@ fn failure_inside_http_200() {
         assert_eq!(whole(Protocol::Openai, &body).unwrap_err().kind, kind, "{body}");
     }
     for (data, kind) in [
-        (r#"{"error":{"type":"overloaded_error"}}"#, Kind::Outage(Cause::Failing)),
+        (r#"{"error":{"type":"overloaded_error"}}"#, Kind::Overloaded),
         (r#"{"code":429,"message":"busy"}"#, Kind::Throttled),
         ("upstream went away", Kind::Failed),
     ] {
@@ -99,9 +99,9 @@ fn the_pause_comes_from_a_header_or_the_body_and_has_a_ceiling() {
 }
 
 #[test]
-fn an_overloaded_server_is_never_the_items_fault() {
+fn overload_is_told_from_other_failures() {
     for fault in [saying(529, "Overloaded"), saying(503, "The model is overloaded.")] {
-        assert_eq!(fault.kind, Kind::Outage(Cause::Failing));
+        assert_eq!(fault.kind, Kind::Overloaded);
     }
     assert_eq!(saying(503, "No.").kind, Kind::Failed);
 }

@@ -46,6 +46,19 @@ async fn an_overloaded_server_costs_no_attempt_though_it_answers_probes() {
 }
 
 #[tokio::test]
+async fn an_item_that_alone_is_always_told_of_overload_dies() {
+    let project = with_one_attempt().await;
+    project.model.reply_with(move |chat| match is_probe(chat) {
+        true => answer("OK"),
+        false => error(529, json!({"type": "overloaded_error"})).header("retry-after-ms", "10"),
+    });
+
+    let run = project.run_until(&project.serve().await, &item("t-1", "Help"), "dead").await;
+
+    assert_eq!((&run["reason"], &run["model_calls"]), (&json!("error"), &json!(6)));
+}
+
+#[tokio::test]
 async fn a_server_that_rejects_probes_is_still_found_to_be_back() {
     let project = with_one_attempt().await;
     let once = Mutex::new(Some(Reply::new(503, "")));
