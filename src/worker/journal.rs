@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Worker;
 use crate::clock;
 use crate::config::Plan;
-use crate::run::{self, Event, Incoming, Outcome, RunId, Stamped, State, Status};
+use crate::run::{self, Event, Incoming, Outcome, Reason, RunId, Stamped, State, Status};
 use crate::store::{
     Advance, Append, Attachments, Fence, NewHide, NewItem, Result, RunHead, StoreError,
 };
@@ -71,6 +71,10 @@ impl<'a> Journal<'a> {
         while !self.pending.is_empty() && !self.try_commit().await? {
             if self.state.status.has_ended() {
                 self.pending.pop();
+                // A message grants fresh rounds, so running out of them is decided again too.
+                self.pending.pop_if(|last| {
+                    matches!(&last.event, Event::AttemptFailed(failure) if matches!(failure.reason, Reason::MaxIterations | Reason::RequiredToolMissing))
+                });
                 (self.with.outbox, self.with.cached) = (Vec::new(), None);
             }
             self.pending.pop_if(|last| matches!(last.event, Event::ModelCalled { .. }));
