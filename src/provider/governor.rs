@@ -108,6 +108,7 @@ impl Governor {
     /// The server answered a request that was sent at `sent_at`. One from before an outage proves nothing.
     pub fn succeeded(&self, sent_at: Instant) {
         let mut state = self.state();
+        state.pace.answered(Instant::now());
         state.success_sent_at = state.success_sent_at.max(Some(sent_at));
         if Some(sent_at) >= state.opened_at && state.outage.take().is_some() {
             tracing::info!(provider = self.name, "provider available");

@@ -32,6 +32,8 @@ pub struct Pace {
     pub paused_until: Instant,
     /// Requests since the last pause, less those that were throttled.
     accepted: VecDeque<Instant>,
+    /// When the latest replies came. A server may count a request well after it was sent.
+    answered: VecDeque<Instant>,
     resumed_at: Instant,
     /// The 429 that began the current pause.
     throttled_at: Option<Instant>,
@@ -60,6 +62,7 @@ impl Pace {
             next_tokens: now,
             paused_until: now,
             accepted: VecDeque::new(),
+            answered: VecDeque::new(),
             resumed_at: now,
             throttled_at: None,
             barren_rounds: 0,
@@ -85,6 +88,19 @@ impl Pace {
             self.accepted.pop_front();
         }
         self.accepted.push_back(now);
+    }
+
+    pub fn answered(&mut self, now: Instant) {
+        // While a pause lasts, the replies around its start are kept for `learn`.
+        while self.throttled_at.is_none()
+            && self
+                .answered
+                .front()
+                .is_some_and(|at| now.saturating_duration_since(*at) > PAUSE_WITHOUT_HINT)
+        {
+            self.answered.pop_front();
+        }
+        self.answered.push_back(now);
     }
 
     /// Corrects a request's estimate, once its usage is known.
@@ -129,12 +145,20 @@ impl Pace {
             let is_late = |sent: &&Instant| throttled_at.saturating_duration_since(**sent) < lately;
             let late_rate =
                 self.accepted.iter().filter(is_late).count() as f64 / lately.as_secs_f64();
+            let is_near =
+                |at: &&Instant| (**at).max(throttled_at) - (**at).min(throttled_at) < lately / 2;
+            let answer_rate =
+                self.answered.iter().filter(is_near).count() as f64 / lately.as_secs_f64();
             let per_second = (count / window.as_secs_f64())
                 .max(late_rate)
+                .max(answer_rate)
                 .min(self.rate(throttled_at).unwrap_or(f64::MAX));
-            // A rate measured on a few requests, or on one burst, is soon left behind.
-            let longest =
-                if window > pause { LONGEST_LINGER_SECONDS } else { BURST_LINGER_SECONDS };
+            // A rate measured on a few requests, on one burst, or before any pacing, is soon left behind.
+            let longest = if window > pause && self.learned.is_some() {
+                LONGEST_LINGER_SECONDS
+            } else {
+                BURST_LINGER_SECONDS
+            };
             self.learned = Some(Learned {
                 per_second: per_second * HEADROOM,
                 since: now,
@@ -227,6 +251,20 @@ mod tests {
                 hint(0.5)
             );
         }
+    }
+
+    #[test]
+    fn requests_that_the_server_counts_late_do_not_make_the_limit_look_low() {
+        let start = Instant::now();
+        let mut pace = Pace::new(None, None, start);
+        (0..64).for_each(|number| pace.send(start + SECOND * number / 64, 1));
+        let counted = start + 5 * SECOND / 2;
+        (0..50).for_each(|_| pace.answered(counted));
+        for _ in 0..14 {
+            pace.throttled(counted, start, None);
+        }
+        pace.send(counted + SECOND, 1);
+        assert!(pace.rate(counted + SECOND).unwrap() > 45.0);
     }
 
     #[test]
