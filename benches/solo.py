@@ -10,9 +10,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
+from currier_settings import API_PORT, base_settings
 from harness import MIB, MOCK_PORT, MOCK_URL, BenchError, Process, program, request
 
-API_PORT = MOCK_PORT + 40
 TOOL_RESULT = b"r" * 1024
 
 Message = dict[str, Any]
@@ -83,17 +83,6 @@ def get(path: str) -> bytes:
 
 
 def write_project(directory: Path, agent_keys: str, concurrency: int) -> None:
-    provider = {
-        "kind": "openai",
-        "base_url": f"{MOCK_URL}/v1",
-        "model": "mock",
-        "context_window": 32768,
-    }
-    settings = {
-        "api": {"listen": f"127.0.0.1:{API_PORT}"},
-        "providers": {"default": provider},
-        "queues": {"items": {"concurrency": concurrency}},
-    }
     lookup = {
         "name": "lookup",
         "effect": "idempotent",
@@ -102,7 +91,7 @@ def write_project(directory: Path, agent_keys: str, concurrency: int) -> None:
     agent = f"---\nname: bench\nskills: [bench]\n{agent_keys}\n---\nYou are a benchmark agent.\n"
     # JSON is YAML.
     files = {
-        "currier.yaml": json.dumps(settings),
+        "currier.yaml": json.dumps(base_settings(concurrency)),
         "bench.agent.md": agent,
         "bench.skill.yaml": json.dumps({"name": "bench", "tools": [lookup]}),
         "bench.curing.yaml": json.dumps({"name": "bench", "agent": "bench", "queue": "items"}),

@@ -38,6 +38,13 @@ mod tests {
     use super::*;
 
     #[test]
+    fn probes_are_never_more_than_five_seconds_apart() {
+        assert!(
+            (1..100).chain([u32::MAX]).all(|number| probe_delay(number) <= Duration::from_secs(5))
+        );
+    }
+
+    #[test]
     fn delays_double_and_level_off() {
         let seconds = |failures| delay(Duration::from_secs(1), failures).as_secs_f64();
         assert!((0.79..=1.21).contains(&seconds(1)));

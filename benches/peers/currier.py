@@ -10,9 +10,8 @@ import pika
 from pika.adapters.blocking_connection import BlockingChannel
 
 import rabbitmq
-from harness import HERE, MOCK_PORT, MOCK_URL, Peer, Workload, item_text, program, request
-
-API_PORT = MOCK_PORT + 40
+from currier_settings import API_PORT, base_settings
+from harness import HERE, MOCK_URL, Peer, Workload, item_text, program, request
 
 
 class Driver(Peer):
@@ -78,18 +77,9 @@ class Driver(Peer):
         (folder / "bench.curing.yaml").write_text(json.dumps(curing))
 
     def _write_settings(self) -> None:
-        provider = {
-            "kind": "openai",
-            "base_url": f"{MOCK_URL}/v1",
-            "model": "mock",
-            "context_window": 32768,
-        }
-        settings = {
+        settings = base_settings(self.workload.concurrency) | {
             "definitions": "definitions",
             "store": {"path": "state/currier.redb"},
             "broker": {"url": rabbitmq.URL},
-            "api": {"listen": f"127.0.0.1:{API_PORT}"},
-            "queues": {"items": {"concurrency": self.workload.concurrency}},
-            "providers": {"default": provider},
         }
         (self.directory / "currier.yaml").write_text(json.dumps(settings))

@@ -7,7 +7,6 @@ use serde_json::Value;
 use super::fault::{self, Fault, Kind};
 use super::{anthropic, openai};
 use crate::config::{Protocol, Quirks};
-use crate::digest;
 use crate::json::{self, Object};
 use crate::run::{Call, Message, Reply, Request};
 
@@ -35,7 +34,7 @@ impl Outgoing<'_> {
         reply.provider == self.provider
     }
 
-    /// Other ids for the calls whose own this server might refuse: nine letters and digits suit all.
+    /// Other ids for the calls whose own this server might refuse.
     pub fn replaced_ids(&self) -> HashMap<&str, String> {
         let is_short =
             |id: &str| id.len() == 9 && id.bytes().all(|byte| byte.is_ascii_alphanumeric());
@@ -46,9 +45,7 @@ impl Outgoing<'_> {
             _ => None,
         });
         let ids = replies.flat_map(|reply| &reply.calls).map(|call| call.id.as_str());
-        ids.filter(|id| !is_short(id))
-            .map(|id| (id, digest::of(id.as_bytes())[..9].to_owned()))
-            .collect()
+        ids.filter(|id| !is_short(id)).map(|id| (id, Call::portable_id(id))).collect()
     }
 }
 

@@ -47,6 +47,11 @@ pub struct Call {
 }
 
 impl Call {
+    /// A wire id of nine letters and digits, the one form that every server takes.
+    pub fn portable_id(seed: &str) -> String {
+        crate::digest::of(seed.as_bytes())[..9].to_owned()
+    }
+
     /// Blank arguments mean none. Broken ones are never repaired.
     pub fn parsed_arguments(&self) -> Result<Object, String> {
         if self.is_cut {

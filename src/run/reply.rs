@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use super::calls::call_id_in_round;
 use super::event::{Event, Flaw, Room};
-use super::message::{Finish, Reply};
+use super::message::{Call, Finish, Reply};
 use super::names::Reason;
 use super::request::{self, Request};
 use super::state::{State, Turn};
 use super::turn::{BLANKS_BEFORE_FINALIZING, Spec};
 use super::wording;
 use crate::config::{Plan, Schema};
-use crate::{digest, text};
+use crate::text;
 
 const CONTINUATIONS: u32 = 3;
 const OUTPUT_CORRECTIONS: u32 = 2;
@@ -33,10 +33,7 @@ pub fn model_replied(state: &State, request: &Request, mut reply: Reply) -> Even
     let mut ids = HashSet::new();
     for (index, call) in reply.calls.iter_mut().enumerate() {
         if call.id.is_empty() || state.wire_ids.contains(&call.id) || !ids.insert(call.id.clone()) {
-            // Nine letters and digits is the one form that every server takes.
-            call.id = digest::of(call_id_in_round(state.id, state.round + 1, index).as_bytes())
-                [..9]
-                .to_owned();
+            call.id = Call::portable_id(&call_id_in_round(state.id, state.round + 1, index));
         }
     }
     Event::AwaitingTools { reply: Arc::new(reply) }

@@ -68,25 +68,16 @@ impl Worker {
         item_id: Option<String>,
     ) -> Result<usize> {
         self.check_queue(queue)?;
-        let mut query = RunQuery {
+        let query = RunQuery {
             queue: Some(queue.to_owned()),
             item_id,
             status: Some(Status::Dead),
             before: None,
             limit: 100,
         };
-        let mut dead = Vec::new();
-        loop {
-            let page = self.store.find_runs(query.clone()).await?;
-            dead.extend(
-                page.runs
-                    .iter()
-                    .filter(|run| reason.is_none() || run.reason == reason)
-                    .map(|run| run.id),
-            );
-            let Some(next) = page.next else { break };
-            query.before = Some(next);
-        }
+        let dead = self
+            .pick_runs(query, |run| (reason.is_none() || run.reason == reason).then_some(run.id))
+            .await?;
         let mut redriven = 0;
         for run in dead.into_iter().rev() {
             let state = self.load(run).await?;

@@ -8,7 +8,7 @@ use super::control::no_run;
 use super::{Refusal, Worker};
 use crate::clock;
 use crate::run::{self, DeliveryState, Event, Record, RunId, Stamped, State, Status};
-use crate::store::{self, RunQuery};
+use crate::store::{self, RunHead, RunQuery};
 use crate::telemetry::metrics;
 
 type Result<T> = std::result::Result<T, Refusal>;
@@ -41,6 +41,21 @@ impl Worker {
             );
         }
         Ok((records, page.next))
+    }
+
+    /// What `pick` takes from the runs on every page of `query`, newest first.
+    pub(super) async fn pick_runs<T>(
+        &self,
+        mut query: RunQuery,
+        pick: impl Fn(RunHead) -> Option<T>,
+    ) -> store::Result<Vec<T>> {
+        let mut picked = Vec::new();
+        loop {
+            let page = self.store.find_runs(query.clone()).await?;
+            picked.extend(page.runs.into_iter().filter_map(&pick));
+            let Some(next) = page.next else { return Ok(picked) };
+            query.before = Some(next);
+        }
     }
 
     /// The events after the first `skip`, and whether they are the last.

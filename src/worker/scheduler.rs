@@ -47,13 +47,8 @@ impl Worker {
     pub(super) async fn resume_runs(self: &Arc<Self>) -> Result<()> {
         let mut unfinished = Vec::new();
         for status in Status::ACTIVE {
-            let mut query = RunQuery { status: Some(status), limit: 1000, ..RunQuery::default() };
-            loop {
-                let page = self.store.find_runs(query.clone()).await?;
-                unfinished.extend(page.runs.into_iter().map(|run| (run.id, run.queue)));
-                let Some(next) = page.next else { break };
-                query.before = Some(next);
-            }
+            let query = RunQuery { status: Some(status), limit: 1000, ..RunQuery::default() };
+            unfinished.extend(self.pick_runs(query, |run| Some((run.id, run.queue))).await?);
         }
         unfinished.sort();
         unfinished.into_iter().for_each(|(run, queue)| self.submit(&queue, Ticket::new(run, true)));
