@@ -36,6 +36,11 @@ WORKLOADS = {
     # At 224 of the 500 calls, the first 64 items are around their fourth.
     "crash": Workload(items=100, concurrency=64, model_ms=200, tool_ms=200, kill_at_calls=224),
 }
+RATIOS = {
+    "w1": ("items_per_s", "cpu_ms_per_item"),
+    "w2": ("wall_s", "worker_rss_mib"),
+    "crash": ("recovery_s",),
+}
 SOLO_WORKLOADS = {
     "rounds": long_run.measure,
     "hide": large_hide.measure,
@@ -51,7 +56,10 @@ MEDIANS = (
     "database_cpu_ms",
     "wal_bytes_per_item",
     "stored_bytes_per_item",
+    "mock_cpu_ms",
+    "harness_cpu_ms",
     "wall_s",
+    "wall_to_floor",
     "recovery_s",
     "other_cores_busy",
 )
@@ -81,10 +89,13 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
+def driver(name: str) -> type[Peer]:
+    found: type[Peer] = importlib.import_module(f"peers.{name}").Driver
+    return found
+
+
 def isolate() -> None:
     """Restarts in a network namespace with only loopback: no port clashes, and nothing gets out."""
-    if os.environ.get("BENCH_ISOLATED"):
-        return
     os.environ["BENCH_ISOLATED"] = "1"
     user = [] if os.geteuid() == 0 else ["--map-current-user", "--keep-caps"]
     with_loopback = ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
@@ -108,7 +119,7 @@ def run_once(name: str, args: argparse.Namespace) -> tuple[str, measure.Figures]
     """Returns the peer's version and the figures of one run on fresh data."""
     workload = dataclasses.replace(WORKLOADS[args.workload], store=args.store or "redb")
     with scratch(args.data_dir, args.keep) as directory, ExitStack() as cleanup:
-        peer: Peer = importlib.import_module(f"peers.{name}").Driver(directory, workload)
+        peer = driver(name)(directory, workload)
         cleanup.callback(peer.kill_all)
         mock = start_mock(directory, workload, cleanup)
         peer.start_server()
@@ -119,6 +130,8 @@ def run_once(name: str, args: argparse.Namespace) -> tuple[str, measure.Figures]
         items = [f"i{n}" for n in range(args.items or workload.items or peer.w1_items)]
         if workload.kill_at_calls is None:
             figures = measure.timed(peer, mock, items, args.timeout)
+            if workload.floor_s:
+                figures["wall_to_floor"] = figures["wall_s"] / workload.floor_s
         else:
             figures = measure.crash(peer, items, workload.kill_at_calls, args.timeout)
         return peer.version(), {"items": len(items), **figures, **mock_stats()}
@@ -151,18 +164,30 @@ def compare_peers(args: argparse.Namespace) -> None:
             version, figures = run_once(name, args)
             emit({"peer": name, "version": version, "workload": args.workload, "run": run}, figures)
             runs.append(figures)
+    medians = {}
     for name, runs in results.items():
-        medians = {
+        medians[name] = {
             key: statistics.median(figures[key] for figures in runs)
             for key in MEDIANS
             if key in runs[0]
         }
-        emit({"peer": name, "workload": args.workload, "median_of": len(runs)}, medians)
+        emit({"peer": name, "workload": args.workload, "median_of": len(runs)}, medians[name])
+    if (ours := medians.pop("currier", None)) and medians:
+        ratios = {
+            f"{key}_to_{name}": ours[key] / theirs[key]
+            for name, theirs in medians.items()
+            for key in RATIOS[args.workload]
+        }
+        floor = {key: ours[key] for key in ours.keys() & {"wall_to_floor"}}
+        emit({"ratios_of": "currier", "workload": args.workload}, floor | ratios)
 
 
 def main() -> None:
     args = parse_arguments()
-    isolate()
+    if not os.environ.get("BENCH_ISOLATED"):
+        for name in args.peers:
+            driver(name).install()
+        isolate()
     # The children have sessions of their own, so only unwinding ends them.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda received, _: sys.exit(128 + received))

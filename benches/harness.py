@@ -24,6 +24,8 @@ HERE = Path(__file__).resolve().parent
 MOCK_PORT = 22000
 MOCK_URL = f"http://127.0.0.1:{MOCK_PORT}"
 MIB = 2**20
+# Every producer keeps this many submissions waiting for their confirms.
+MAX_UNCONFIRMED = 64
 
 Role = Literal["worker", "server", "database", "mock"]
 T = TypeVar("T")
@@ -43,6 +45,11 @@ class Workload:
     kill_at_calls: int | None = None
     store: Literal["redb", "postgres"] = "redb"
 
+    @property
+    def floor_s(self) -> float:
+        """The time that one item spends waiting for the mock."""
+        return (3 * self.model_ms + 2 * self.tool_ms) / 1000
+
 
 def program(variable: str, *candidates: str) -> Path:
     """The program that `variable` names, or else the first candidate that exists."""
@@ -57,17 +64,19 @@ def item_text(item: str) -> str:
     return f"item={item} ".ljust(4096, "x")
 
 
-def request(port: int, method: str, path: str) -> bytes:
+def request(port: int, method: str, path: str, body: object = None) -> bytes:
+    headers = {"content-type": "application/json", "accept": "application/json"}
     with contextlib.closing(HTTPConnection("127.0.0.1", port, timeout=30)) as connection:
-        connection.request(method, path)
+        connection.request(method, path, None if body is None else json.dumps(body), headers)
         response = connection.getresponse()
-        if response.status != 200:
+        if response.status >= 300:
             raise ConnectionError(f"{method} {path} answered {response.status}")
         return response.read()
 
 
-def mock_stats() -> dict[str, int]:
-    stats: dict[str, int] = json.loads(request(MOCK_PORT, "GET", "/stats"))
+def mock_stats(once_finished: int = 0) -> dict[str, int]:
+    """The mock answers when that many items have finished, or else after a second."""
+    stats: dict[str, int] = json.loads(request(MOCK_PORT, "POST", "/stats", once_finished))
     return stats
 
 
@@ -193,6 +202,16 @@ class Peer(ABC):
         self.processes.append(process)
         return process
 
+    def spawn_worker(self, argv: Sequence[object], env: Mapping[str, object]) -> Process:
+        """Starts a program from `workers/`, with the variables that they all read."""
+        common = {
+            "AGENT_FILE": HERE / "agent.json",
+            "CONCURRENCY": self.workload.concurrency,
+            "MOCK_URL": MOCK_URL,
+            "PYTHONPATH": HERE / "workers",
+        }
+        return self.spawn("worker", argv, {**common, **env})
+
     def with_role(self, role: Role) -> list[Process]:
         return [process for process in self.processes if process.role == role]
 
@@ -209,6 +228,10 @@ class Peer(ABC):
         """Running totals of the peer's own, whose growth is reported for each item."""
         return {}
 
+    @staticmethod
+    def install() -> None:
+        """Fetches what the peer needs, before the network is shut off."""
+
     @abstractmethod
     def version(self) -> str: ...
 
@@ -218,7 +241,7 @@ class Peer(ABC):
 
     @abstractmethod
     def start_worker(self) -> None:
-        """Starts what the crash workload kills, with the role "worker", and waits for it."""
+        """Starts what the crash workload kills, with the role "worker"."""
 
     @abstractmethod
     def submit(self, items: Sequence[str]) -> None:

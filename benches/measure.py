@@ -1,5 +1,6 @@
 """The two measurements: a timed batch, and recovery from SIGKILL."""
 
+import os
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -26,7 +27,7 @@ def wait_done(peer: Peer, count: int, earlier: int, timeout: float) -> None:
     """Watches the mock first, since asking the peer would cost it CPU."""
     deadline = time.monotonic() + timeout
     if not (
-        wait_until(peer, lambda: mock_stats()["finished"] >= count, deadline, 0.05)
+        wait_until(peer, lambda: mock_stats(count)["finished"] >= count, deadline, 0)
         and wait_until(peer, lambda: peer.done() - earlier >= count, deadline, 0.01)
     ):
         raise BenchError(
@@ -50,7 +51,7 @@ def cpu_seconds(peer: Peer, mock: Process) -> Figures:
         "server": sum(process.cpu() for process in peer.with_role("server")),
         "database": sum(process.cpu() for process in peer.with_role("database")),
         "mock": mock.cpu(),
-        "harness": time.process_time(),
+        "harness": sum(os.times()[:4]),
         "machine": machine.user + machine.nice + machine.system + machine.irq + machine.softirq,
         "stolen": machine.steal,
     }
@@ -59,7 +60,7 @@ def cpu_seconds(peer: Peer, mock: Process) -> Figures:
 def peak_pss_mib(peer: Peer, stop: threading.Event) -> float:
     peak, last = 0.0, False
     while not last:
-        last = stop.wait(0.5)
+        last = stop.wait(1)
         peak = max(peak, sum(process.pss_mib() for process in peer.processes))
     return peak
 

@@ -13,7 +13,7 @@ const { values: flags } = parseArgs({ options: {
 } });
 const TOOL_RESULT = JSON.stringify({ data: 'r'.repeat(1013) }); // 1024 bytes
 
-let items, totals, held = null;
+let items, totals, held = null, watcher = null;
 function reset() {
   items = new Map();
   totals = { started: 0, finished: 0, peak_in_flight: 0, model_calls: 0, tool_calls: 0,
@@ -61,7 +61,7 @@ function model({ messages }, socket) {
       function: { name: 'lookup', arguments: JSON.stringify({ item: id, round: String(round) }) } }],
   };
   after(+flags['model-ms'], () => {
-    if (round === 2 && first) totals.finished++;
+    if (round === 2 && first && ++totals.finished === watcher?.finished) watcher.answer();
     send(socket, JSON.stringify({ id: 'chatcmpl-mock', object: 'chat.completion', created: 0, model: 'mock',
       choices: [{ index: 0, message, finish_reason: round === 2 ? 'stop' : 'tool_calls' }],
       usage: { prompt_tokens: 1100, completion_tokens: 20, total_tokens: 1120 } }));
@@ -74,11 +74,19 @@ function tool({ item, round }, socket) {
   after(+flags['tool-ms'], () => send(socket, TOOL_RESULT));
 }
 
+// Answers once that many items have finished, or after a second, so that nobody need poll.
+function stats(finished, socket) {
+  if (totals.finished >= finished) return send(socket, JSON.stringify(totals));
+  const answer = () => { clearTimeout(timer); watcher = null; stats(0, socket); };
+  const timer = setTimeout(answer, 1000);
+  watcher = { finished, answer };
+}
+
 function route(target, body, socket) {
   switch (target) {
     case 'POST /v1/chat/completions': return model(JSON.parse(body), socket);
     case 'POST /tool': return tool(JSON.parse(body), socket);
-    case 'GET /stats': return send(socket, JSON.stringify(totals));
+    case 'POST /stats': return stats(+body, socket);
     case 'POST /reset': reset(); break;
     case 'POST /hold': held ??= []; break; // answer nothing until /release
     case 'POST /release': { const waiting = held ?? []; held = null; waiting.forEach((fn) => fn()); break; }

@@ -10,13 +10,12 @@ from pika.exceptions import ConnectionClosedByClient
 from pika.frame import Method
 from pika.spec import Basic
 
-from harness import MOCK_PORT, BenchError, Peer, program
+from harness import MAX_UNCONFIRMED, MOCK_PORT, BenchError, Peer, program
 
 AMQP_PORT, DIST_PORT, EPMD_PORT = (MOCK_PORT + n for n in (50, 51, 52))
 URL = f"amqp://guest:guest@127.0.0.1:{AMQP_PORT}/%2f"
 # A blocking connection sends no heartbeats while the harness is waiting.
 PARAMETERS = pika.URLParameters(f"{URL}?heartbeat=0")
-MAX_UNCONFIRMED = 64
 CONFIRM_TIMEOUT_S = 120
 
 
