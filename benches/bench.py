@@ -1,68 +1,69 @@
-"""Runs a workload, and prints one JSON line per run and one of medians per peer.
+"""Runs a workload, and prints one JSON line for each run and one of medians for each peer.
 
 An item is a 4 KiB text, for which the agent makes three model calls and two tool calls.
-The workloads `rounds` and `hide` measure currier alone, on one very long run and one large hide.
-`throttle` measures it against a model with a rate limit, and `fleet` one daemon against four.
-`parked` measures the memory of runs that wait for approval.
+
+These take --peers, and then end with a line of currier's ratios to the others:
+  w1         throughput, 64 at a time, against a mock that answers at once
+  w2         1,000 runs in flight, against a model that takes a second
+  crash      from a restart after SIGKILL until every item is done
+
+These measure currier alone:
 """
 
 import argparse
-import dataclasses
-import importlib
-import json
 import os
 import pkgutil
-import shutil
+import resource
 import signal
-import statistics
 import sys
-import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
-import fleet
-import large_hide
-import long_run
-import measure
-import parked
+import comparison
 import peers
-import throttle
-from harness import BenchError, Peer, Workload, mock_stats, start_mock
-
-WORKLOADS = {
-    "w1": Workload(items=None, concurrency=64, warm_up=200),
-    "w2": Workload(items=1000, concurrency=1000, model_ms=1000),
-    # At 224 of the 500 calls, the first 64 items are around their fourth.
-    "crash": Workload(items=100, concurrency=64, model_ms=200, tool_ms=200, kill_at_calls=224),
-}
-RATIOS = {
-    "w1": ("items_per_s", "cpu_ms_per_item"),
-    "w2": ("wall_s", "worker_rss_mib"),
-    "crash": ("recovery_s",),
-}
-SOLO_WORKLOADS = {
-    "rounds": long_run.measure,
-    "hide": large_hide.measure,
-    "parked": parked.measure,
-    "throttle": throttle.measure,
-}
-MEDIANS = (
-    "items_per_s",
-    "worker_rss_mib",
-    "cpu_ms_per_item",
-    "worker_cpu_ms",
-    "server_cpu_ms",
-    "database_cpu_ms",
-    "wal_bytes_per_item",
-    "stored_bytes_per_item",
-    "mock_cpu_ms",
-    "harness_cpu_ms",
-    "wall_s",
-    "wall_to_floor",
-    "recovery_s",
-    "other_cores_busy",
+from harness import BenchError, Trial, scratch
+from report import Figures, emit, medians
+from workloads import (
+    backlog,
+    fill,
+    fleet,
+    idle,
+    in_flight,
+    large_hide,
+    long_run,
+    overhead,
+    parked,
+    soak,
+    stored,
+    throttle,
 )
+
+# What systemd/currier.service allows.
+DESCRIPTORS = 65536
+
+
+class Alone(NamedTuple):
+    measure: Callable[[Trial], Figures]
+    summary: str
+    runs: int = 3
+
+
+ALONE = {
+    "overhead": Alone(overhead.measure, "an item's time at concurrency 1"),
+    "in-flight": Alone(in_flight.measure, "the memory of 10,000 runs in flight"),
+    "backlog": Alone(backlog.measure, "w1 on a backlog of --items, and on ten times that"),
+    "fill": Alone(fill.measure, "tops the --stored store up to --items runs, or a million", 1),
+    "stored": Alone(stored.throughput, "w1 on that store, and on a fresh one"),
+    "restart": Alone(stored.restart, "that store's time to ready, after SIGKILL and after a stop"),
+    "idle": Alone(idle.measure, "memory and CPU with nothing to do"),
+    "soak": Alone(soak.measure, "200,000 items under kills; fails if a guarantee breaks", 1),
+    "fleet": Alone(fleet.measure, "one daemon against four, with --items for each", 1),
+    "throttle": Alone(throttle.measure, "a model with an unknown rate limit"),
+    "rounds": Alone(long_run.measure, "one very long run"),
+    "hide": Alone(large_hide.measure, "one large hide"),
+    "parked": Alone(parked.measure, "the memory of runs that wait for approval"),
+}
 
 
 def positive(text: str) -> int:
@@ -73,25 +74,31 @@ def positive(text: str) -> int:
 
 def parse_arguments() -> argparse.Namespace:
     names = [module.name for module in pkgutil.iter_modules(peers.__path__)]
-    parser = argparse.ArgumentParser(prog="benches/run", description=__doc__)
-    parser.add_argument("workload", choices=[*WORKLOADS, "fleet", *SOLO_WORKLOADS])
-    parser.add_argument("--runs", type=positive, help="runs per peer (default: 3; fleet: 1)")
-    parser.add_argument("--store", choices=["redb", "postgres"], help="for w1, w2 and crash")
-    parser.add_argument("--peers", nargs="+", choices=names, default=["currier"])
-    parser.add_argument("--items", type=positive, help="items per run; fleet: per daemon")
-    parser.add_argument("--timeout", type=positive, default=60, help="seconds to wait for results")
-    parser.add_argument("--data-dir", type=Path, help="a folder on the disk to measure")
-    parser.add_argument("--keep", action="store_true", help="keep the logs and data")
+    summaries = "".join(f"  {name:11}{alone.summary}\n" for name, alone in ALONE.items())
+    parser = argparse.ArgumentParser(
+        prog="benches/run",
+        description=f"{__doc__}{summaries}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("workload", choices=[*comparison.WORKLOADS, *ALONE], metavar="WORKLOAD")
+    add("--runs", type=positive, help="runs per peer (default: 3; fill, soak and fleet: 1)")
+    add("--store", choices=["redb", "postgres"], help="currier's, for w1, w2 and crash")
+    add("--peers", nargs="+", choices=names, default=["currier"])
+    add("--items", type=positive, help="items per run")
+    add("--stored", type=Path, help="the kept store's folder (default: stored, in --data-dir)")
+    add("--seconds", type=positive, default=60, help="how long idle watches (default: 60)")
+    add("--rate", type=positive, default=400, help="the soak's items a second (default: 400)")
+    add("--seed", type=int, default=1, help="picks the instants of the soak's kills")
+    add("--timeout", type=positive, default=60, help="seconds to wait with no progress")
+    add("--data-dir", type=Path, required=True, help="a folder on the disk to measure")
+    add("--keep", action="store_true", help="keep the logs and data")
     args = parser.parse_args()
-    if args.store and args.workload not in WORKLOADS:
-        parser.error(f"{args.workload} takes no --store")
-    args.runs = args.runs or (1 if args.workload == "fleet" else 3)
+    alone = ALONE.get(args.workload)
+    if alone and (args.store or args.peers != ["currier"]):
+        parser.error(f"{args.workload} takes neither --store nor --peers")
+    args.runs = args.runs or (alone.runs if alone else 3)
     return args
-
-
-def driver(name: str) -> type[Peer]:
-    found: type[Peer] = importlib.import_module(f"peers.{name}").Driver
-    return found
 
 
 def isolate() -> None:
@@ -102,100 +109,37 @@ def isolate() -> None:
     os.execvp("unshare", ["unshare", "--net", *user, *with_loopback, sys.executable, *sys.argv])
 
 
-@contextmanager
-def scratch(parent: Path | None, keep: bool) -> Iterator[Path]:
-    """A fresh folder, which a failed run leaves behind for its logs."""
-    directory = Path(tempfile.mkdtemp(prefix="run-", dir=parent)).absolute()
-    try:
-        yield directory
-        if not keep:
-            shutil.rmtree(directory)
-    finally:
-        if directory.exists():
-            print(f"logs and data kept in {directory}", file=sys.stderr)
-
-
-def run_once(name: str, args: argparse.Namespace) -> tuple[str, measure.Figures]:
-    """Returns the peer's version and the figures of one run on fresh data."""
-    workload = dataclasses.replace(WORKLOADS[args.workload], store=args.store or "redb")
-    with scratch(args.data_dir, args.keep) as directory, ExitStack() as cleanup:
-        peer = driver(name)(directory, workload)
-        cleanup.callback(peer.kill_all)
-        mock = start_mock(directory, workload, cleanup)
-        peer.start_server()
-        peer.start_worker()
-
-        measure.warm_up(peer, [f"warm{n}" for n in range(workload.warm_up)], args.timeout)
-
-        items = [f"i{n}" for n in range(args.items or workload.items or peer.w1_items)]
-        if workload.kill_at_calls is None:
-            figures = measure.timed(peer, mock, items, args.timeout)
-            if workload.floor_s:
-                figures["wall_to_floor"] = figures["wall_s"] / workload.floor_s
-        else:
-            figures = measure.crash(peer, items, workload.kill_at_calls, args.timeout)
-        return peer.version(), {"items": len(items), **figures, **mock_stats()}
-
-
-def emit(labels: Mapping[str, object], figures: measure.Figures) -> None:
-    rounded = {key: round(value, 2) for key, value in figures.items()}
-    print(json.dumps({**labels, **rounded}), flush=True)
-
-
 def measure_alone(args: argparse.Namespace) -> None:
     labels = {"peer": "currier", "workload": args.workload}
+    kept = (args.stored or args.data_dir / "stored").absolute()
     runs = []
     for run in range(1, args.runs + 1):
         with scratch(args.data_dir, args.keep) as directory:
-            if args.workload == "fleet":
-                runs.append(fleet.compare(directory, args.timeout, args.items))
-            else:
-                runs.append(SOLO_WORKLOADS[args.workload](directory, args.timeout))
+            seed = args.seed + run - 1
+            trial = Trial(directory, args.timeout, args.items, kept, args.seconds, args.rate, seed)
+            runs.append(ALONE[args.workload].measure(trial))
         emit({**labels, "run": run}, runs[-1])
-    medians = {key: statistics.median(figures[key] for figures in runs) for key in runs[0]}
-    emit({**labels, "median_of": len(runs)}, medians)
-
-
-def compare_peers(args: argparse.Namespace) -> None:
-    results: dict[str, list[measure.Figures]] = {name: [] for name in args.peers}
-    # Peers take turns, so that drift in the machine's speed falls on all of them.
-    for run in range(1, args.runs + 1):
-        for name, runs in results.items():
-            version, figures = run_once(name, args)
-            emit({"peer": name, "version": version, "workload": args.workload, "run": run}, figures)
-            runs.append(figures)
-    medians = {}
-    for name, runs in results.items():
-        medians[name] = {
-            key: statistics.median(figures[key] for figures in runs)
-            for key in MEDIANS
-            if key in runs[0]
-        }
-        emit({"peer": name, "workload": args.workload, "median_of": len(runs)}, medians[name])
-    if (ours := medians.pop("currier", None)) and medians:
-        ratios = {
-            f"{key}_to_{name}": ours[key] / theirs[key]
-            for name, theirs in medians.items()
-            for key in RATIOS[args.workload]
-        }
-        floor = {key: ours[key] for key in ours.keys() & {"wall_to_floor"}}
-        emit({"ratios_of": "currier", "workload": args.workload}, floor | ratios)
+    if len(runs) > 1:
+        emit({**labels, "median_of": len(runs)}, medians(runs))
 
 
 def main() -> None:
     args = parse_arguments()
     if not os.environ.get("BENCH_ISOLATED"):
         for name in args.peers:
-            driver(name).install()
+            comparison.driver(name).install()
         isolate()
+    # Every call in flight holds a socket, and the usual soft limit is 1,024.
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, DESCRIPTORS), hard))
     # The children have sessions of their own, so only unwinding ends them.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda received, _: sys.exit(128 + received))
 
-    if args.workload in WORKLOADS:
-        compare_peers(args)
-    else:
+    if args.workload in ALONE:
         measure_alone(args)
+    else:
+        comparison.compare(args)
 
 
 if __name__ == "__main__":

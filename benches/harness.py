@@ -9,6 +9,8 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
+import tempfile
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -26,6 +28,7 @@ MOCK_URL = f"http://127.0.0.1:{MOCK_PORT}"
 MIB = 2**20
 # Every producer keeps this many submissions waiting for their confirms.
 MAX_UNCONFIRMED = 64
+READY_TIMEOUT_S = 300
 
 Role = Literal["worker", "server", "database", "mock"]
 T = TypeVar("T")
@@ -44,11 +47,38 @@ class Workload:
     warm_up: int = 1
     kill_at_calls: int | None = None
     store: Literal["redb", "postgres"] = "redb"
+    once: bool = False  # whether the second tool call has that effect
 
     @property
     def floor_s(self) -> float:
         """The time that one item spends waiting for the mock."""
         return (3 * self.model_ms + 2 * self.tool_ms) / 1000
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One run of a workload that measures currier alone, with the command's options."""
+
+    directory: Path
+    timeout: float
+    items: int | None  # None leaves it to the workload
+    stored: Path
+    seconds: int
+    rate: int
+    seed: int
+
+
+@contextlib.contextmanager
+def scratch(parent: Path, keep: bool) -> Iterator[Path]:
+    """A fresh folder, which a failed run leaves behind for its logs."""
+    directory = Path(tempfile.mkdtemp(prefix="run-", dir=parent)).absolute()
+    try:
+        yield directory
+        if not keep:
+            shutil.rmtree(directory)
+    finally:
+        if directory.exists():
+            print(f"logs and data kept in {directory}", file=sys.stderr)
 
 
 def program(variable: str, *candidates: str) -> Path:
@@ -60,8 +90,8 @@ def program(variable: str, *candidates: str) -> Path:
     raise BenchError(f"{names[-1]} not found: install it, or set {variable} to its path")
 
 
-def item_text(item: str) -> str:
-    return f"item={item} ".ljust(4096, "x")
+def item_text(item: str, size: int = 4096) -> str:
+    return f"item={item} ".ljust(size, "x")
 
 
 def request(port: int, method: str, path: str, body: object = None) -> bytes:
@@ -115,15 +145,16 @@ class Process:
 
     def wait_ready(self, probe: Callable[[], object]) -> None:
         """Waits until `probe` stops raising `OSError`."""
-        deadline = time.monotonic() + 90
+        start = time.monotonic()
         while True:
             self.check_alive()
             try:
                 probe()
             except OSError as error:
-                if time.monotonic() > deadline:
+                if (waited := time.monotonic() - start) > READY_TIMEOUT_S:
                     raise BenchError(f"{self.name} is not ready: {error}") from error
-                time.sleep(0.05)
+                # Starts are timed, so the pause is a small part of the time so far.
+                time.sleep(min(0.005 + waited / 50, 0.1))
             else:
                 return
 
@@ -138,6 +169,21 @@ class Process:
         """User and system seconds, reaped children included."""
         return sum(self._each(lambda process: sum(process.cpu_times()[:4])))
 
+    def exact_cpu(self) -> float:
+        """Seconds for the process alone, to the nanosecond, threads that have ended included."""
+        # The id that clock_getcpuclockid(3) gives, for which Python has no wrapper.
+        return time.clock_gettime(~self._child.pid << 3 | 2)
+
+    def descriptors(self) -> int:
+        return sum(self._each(psutil.Process.num_fds))
+
+    def rss_mib(self) -> float:
+        return sum(self._each(lambda process: process.memory_info().rss)) / MIB
+
+    def file_backed_mib(self) -> float:
+        """The part of the resident set that is mostly the program's own code."""
+        return sum(self._each(lambda process: process.memory_info().shared)) / MIB
+
     def pss_mib(self) -> float:
         return sum(self._each(lambda process: process.memory_full_info().pss)) / MIB
 
@@ -150,6 +196,10 @@ class Process:
             return int(found[1]) * 1024 if found else 0
 
         return sum(self._each(high_water)) / MIB
+
+    def stop(self) -> None:
+        self._child.terminate()
+        self.wait_success()
 
     def kill(self) -> None:
         if self.role == "database":
@@ -179,7 +229,8 @@ class Process:
 def start_mock(directory: Path, workload: Workload, cleanup: contextlib.ExitStack) -> Process:
     argv = [program("NODE", "node"), HERE / "mock.mjs", f"--port={MOCK_PORT}"]
     delays = [f"--model-ms={workload.model_ms}", f"--tool-ms={workload.tool_ms}"]
-    mock = Process("mock", [*argv, *delays], directory)
+    once = ["--once"] if workload.once else []
+    mock = Process("mock", [*argv, *delays, *once], directory)
     cleanup.callback(mock.kill)
     mock.wait_port(MOCK_PORT)
     return mock

@@ -19,18 +19,25 @@ def python(peer: str) -> Path:
 
 
 def python_packages(peer: str) -> None:
-    wanted = WORKERS / peer / "requirements.txt"
+    wanted = WORKERS / f"{peer}-requirements.txt"
     pip = [python(peer), "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
-    _once(wanted, [sys.executable, "-m", "venv", "--clear", HOME / peer], [*pip, "-r", wanted])
+    _once(
+        peer, wanted, [sys.executable, "-m", "venv", "--clear", HOME / peer], [*pip, "-r", wanted]
+    )
+
+
+def python_version(peer: str) -> str:
+    """The version of the package that the peer is named after."""
+    found = next((HOME / peer).glob(f"lib/*/site-packages/{peer}-*.dist-info"))
+    return found.stem.replace("-", " ")
 
 
 def node_packages(peer: str) -> None:
     """Copies the worker too, since node looks for packages beside the file that imports them."""
-    ignored = shutil.ignore_patterns("node_modules")
-    shutil.copytree(WORKERS / peer, HOME / peer, ignore=ignored, dirs_exist_ok=True)
+    shutil.copytree(WORKERS / peer, HOME / peer, dirs_exist_ok=True)
     quietly = ["--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"]
     npm = [program("NPM", "npm"), "ci", "--prefix", HOME / peer, *quietly]
-    _once(WORKERS / peer / "package-lock.json", npm)
+    _once(peer, WORKERS / peer / "package-lock.json", npm)
 
 
 def node(major: int) -> Path:
@@ -46,8 +53,8 @@ def node(major: int) -> Path:
     return prefix / "bin/node"
 
 
-def _once(wanted: Path, *commands: Sequence[object]) -> None:
-    installed = HOME / wanted.parent.name / "installed"
+def _once(peer: str, wanted: Path, *commands: Sequence[object]) -> None:
+    installed = HOME / peer / "installed"
     if not (installed.exists() and filecmp.cmp(wanted, installed, shallow=False)):
         for command in commands:
             _run(command)

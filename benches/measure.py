@@ -8,9 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
-from harness import MOCK_PORT, BenchError, Peer, Process, mock_stats, request
+from harness import MOCK_PORT, BenchError, Peer, Process, Workload, mock_stats, request
+from report import Figures
 
-Figures = dict[str, float]
+W1 = Workload(items=None, concurrency=64, warm_up=200)
 
 
 def wait_until(peer: Peer, condition: Callable[[], bool], deadline: float, poll: float) -> bool:
@@ -25,13 +26,21 @@ def wait_until(peer: Peer, condition: Callable[[], bool], deadline: float, poll:
 
 def wait_done(peer: Peer, count: int, earlier: int, timeout: float) -> None:
     """Watches the mock first, since asking the peer would cost it CPU."""
+    finished = 0
+
+    def progressed() -> bool:
+        nonlocal finished
+        before, finished = finished, mock_stats(once_finished=count)["finished"]
+        return finished > before
+
+    while finished < count and wait_until(peer, progressed, time.monotonic() + timeout, 0):
+        pass
     deadline = time.monotonic() + timeout
-    if not (
-        wait_until(peer, lambda: mock_stats(count)["finished"] >= count, deadline, 0)
-        and wait_until(peer, lambda: peer.done() - earlier >= count, deadline, 0.01)
+    if finished < count or not wait_until(
+        peer, lambda: peer.done() - earlier >= count, deadline, 0.01
     ):
         raise BenchError(
-            f"{peer.done() - earlier} of {count} items finished in {timeout:g} s; "
+            f"{peer.done() - earlier} of {count} items finished, and then none for {timeout:g} s; "
             f"the mock saw {mock_stats()}"
         )
 
@@ -57,22 +66,29 @@ def cpu_seconds(peer: Peer, mock: Process) -> Figures:
     }
 
 
-def peak_pss_mib(peer: Peer, stop: threading.Event) -> float:
-    peak, last = 0.0, False
+def sample_peaks(peer: Peer, stop: threading.Event) -> Figures:
+    pss, descriptors, last = 0.0, 0, False
     while not last:
         last = stop.wait(1)
-        peak = max(peak, sum(process.pss_mib() for process in peer.processes))
-    return peak
+        pss = max(pss, sum(process.pss_mib() for process in peer.processes))
+        descriptors = max(descriptors, *(each.descriptors() for each in peer.with_role("worker")))
+    return {"total_pss_mib": pss, "worker_descriptors": descriptors}
 
 
-def timed(peer: Peer, mock: Process, items: Sequence[str], timeout: float) -> Figures:
-    """From the first submission until the last result is durable, so intake is included."""
+def timed(
+    peer: Peer,
+    mock: Process,
+    items: Sequence[str],
+    timeout: float,
+    begin: Callable[[Sequence[str]], None] | None = None,
+) -> Figures:
+    """From `begin` until the last result is durable. By default it submits, so intake counts."""
     stop, earlier, counted = threading.Event(), peer.done(), peer.counters()
     with ThreadPoolExecutor(1) as pool:
-        pss = pool.submit(peak_pss_mib, peer, stop)
+        peaks = pool.submit(sample_peaks, peer, stop)
         try:
             before, start = cpu_seconds(peer, mock), time.monotonic()
-            peer.submit(items)
+            (begin or peer.submit)(items)
             submitted = time.monotonic() - start
             wait_done(peer, len(items), earlier, timeout)
             wall = time.monotonic() - start
@@ -93,7 +109,7 @@ def timed(peer: Peer, mock: Process, items: Sequence[str], timeout: float) -> Fi
             for name, total in peer.counters().items()
         },
         "worker_rss_mib": sum(process.peak_rss_mib() for process in peer.with_role("worker")),
-        "total_pss_mib": pss.result(),
+        **peaks.result(),
         "other_cores_busy": max(others, 0) / wall,
         "stolen_cores": stolen / wall,
     }

@@ -1,8 +1,10 @@
 // Mock model and tool. No dependencies; binds 127.0.0.1.
-//   node mock.mjs [--port 22000] [--model-ms 0] [--tool-ms 0]
+//   node mock.mjs [--port 22000] [--model-ms 0] [--tool-ms 0] [--once]
 // An item's text starts with "item=<id> ". Its five steps are model, tool, model, tool, model.
+// An item whose id ends in "-fill" may be short, and gets its answer from the first call.
+// With --once, the second tool is "record", whose outcome may be unknown, and each answer differs.
 // It parses HTTP/1.1 itself, for speed: keep-alive, Content-Length bodies, no pipelining.
-// Replies depend on the request alone; the counters are only for /stats.
+// Otherwise replies depend on the request alone; the counters are only for /stats.
 import net from 'node:net';
 import { parseArgs } from 'node:util';
 
@@ -10,6 +12,7 @@ const { values: flags } = parseArgs({ options: {
   port: { type: 'string', default: '22000' },
   'model-ms': { type: 'string', default: '0' },
   'tool-ms': { type: 'string', default: '0' },
+  once: { type: 'boolean', default: false },
 } });
 const TOOL_RESULT = JSON.stringify({ data: 'r'.repeat(1013) }); // 1024 bytes
 
@@ -17,7 +20,8 @@ let items, totals, held = null, watcher = null;
 function reset() {
   items = new Map();
   totals = { started: 0, finished: 0, peak_in_flight: 0, model_calls: 0, tool_calls: 0,
-    repeated_model: 0, repeated_tool: 0, redone: 0, bad_requests: 0 };
+    repeated_model: 0, repeated_tool: 0, redone: 0, bad_requests: 0,
+    ...(flags.once && { repeated_once: 0, unknown_outcomes: 0 }) };
 }
 reset();
 
@@ -32,7 +36,8 @@ function count(id, step) {
   totals[`${kind}_calls`]++;
   if (seen[step]++ === 0) return true;
   totals[`repeated_${kind}`]++;
-  if (seen[step + 1] > 0) totals.redone++; // the item had already moved past this step
+  if (flags.once && step === 3) totals.repeated_once++;
+  if (seen.slice(step + 1).some(Boolean)) totals.redone++; // the item had moved past this step
   return false;
 }
 
@@ -50,15 +55,21 @@ function model({ messages }, socket) {
   const text = textOf(messages.find((m) => m.role === 'user'));
   const id = /item=([\w-]+) /.exec(text)[1];
   const results = messages.filter((m) => m.role === 'tool');
-  const round = results.length;
-  if (text.length < 4096 || round > 2 || results.some((m) => textOf(m).length < 1013)) {
+  const fill = id.endsWith('-fill');
+  const round = fill ? 2 : results.length;
+  const short = results.findIndex((m) => textOf(m).length < 1013);
+  const unknown = flags.once && short === 1 && textOf(results[1]).includes('may or may not');
+  if ((text.length < 4096 && !fill) || round > 2 || (short >= 0 && !unknown)) {
     throw new Error('not the standard workload');
   }
   const first = count(id, 2 * round);
-  const message = round === 2 ? { role: 'assistant', content: `done ${id}` } : {
+  if (unknown && first) totals.unknown_outcomes++;
+  const answer = flags.once ? `done ${id} at call ${totals.model_calls}` : `done ${id}`;
+  const name = flags.once && round === 1 ? 'record' : 'lookup';
+  const message = round === 2 ? { role: 'assistant', content: answer } : {
     role: 'assistant', content: null,
     tool_calls: [{ id: `call_${id}_${round}`, type: 'function',
-      function: { name: 'lookup', arguments: JSON.stringify({ item: id, round: String(round) }) } }],
+      function: { name, arguments: JSON.stringify({ item: id, round: String(round) }) } }],
   };
   after(+flags['model-ms'], () => {
     if (round === 2 && first && ++totals.finished === watcher?.finished) watcher.answer();

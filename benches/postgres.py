@@ -9,7 +9,7 @@ from pathlib import Path
 from harness import MOCK_PORT, BenchError, Peer, Process
 
 PORT = MOCK_PORT + 60
-URL = f"postgres://bench@127.0.0.1:{PORT}/postgres"
+URL = f"postgresql://bench@127.0.0.1:{PORT}/postgres"
 
 
 def start(peer: Peer) -> None:
@@ -32,12 +32,12 @@ def start(peer: Peer) -> None:
 
 
 def version() -> str:
-    return _ask("show server_version").split()[0]
+    return ask("show server_version").split()[0]
 
 
 def counters() -> dict[str, int]:
     sql = "select pg_current_wal_insert_lsn() - '0/0', pg_database_size(current_database())"
-    wal, stored = _ask(sql).split("|")
+    wal, stored = ask(sql).split("|")
     return {"wal_bytes": int(wal), "stored_bytes": int(stored)}
 
 
@@ -52,9 +52,11 @@ def _programs() -> Path:
     raise BenchError("PostgreSQL not found: install it, or name its folder in POSTGRES_BIN")
 
 
-def _ask(sql: str) -> str:
-    argv = [str(_programs() / "psql"), "--no-psqlrc", "--no-align", "--tuples-only", "-c", sql, URL]
-    psql = subprocess.run(argv, env={}, capture_output=True, text=True, check=False)
+def ask(sql: str) -> str:
+    """Each statement is a transaction of its own."""
+    plain = ["--no-psqlrc", "--no-align", "--tuples-only", "--set=ON_ERROR_STOP=1"]
+    argv = [str(_programs() / "psql"), *plain, URL]
+    psql = subprocess.run(argv, input=sql, env={}, capture_output=True, text=True, check=False)
     if psql.returncode:
         raise ConnectionError(psql.stderr.strip())
     return psql.stdout.strip()

@@ -1,22 +1,21 @@
-"""A private RabbitMQ node, and a producer that waits for confirms."""
+"""A private RabbitMQ node, and what reads its queues."""
 
 import os
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Hashable
+from contextlib import closing
+from functools import partial
+from typing import NamedTuple
 
 import pika
-from pika.channel import Channel
-from pika.connection import Connection
-from pika.exceptions import ConnectionClosedByClient
-from pika.frame import Method
-from pika.spec import Basic
 
-from harness import MAX_UNCONFIRMED, MOCK_PORT, BenchError, Peer, program
+from amqp_producer import Producer
+from harness import MOCK_PORT, Peer, program
 
 AMQP_PORT, DIST_PORT, EPMD_PORT = (MOCK_PORT + n for n in (50, 51, 52))
 URL = f"amqp://guest:guest@127.0.0.1:{AMQP_PORT}/%2f"
 # A blocking connection sends no heartbeats while the harness is waiting.
 PARAMETERS = pika.URLParameters(f"{URL}?heartbeat=0")
-CONFIRM_TIMEOUT_S = 120
 
 
 def start(peer: Peer) -> None:
@@ -48,74 +47,59 @@ def start(peer: Peer) -> None:
 
 
 def version() -> str:
-    found: list[str] = []
-
-    def opened(connection: Connection) -> None:
-        found.append(str((connection.server_properties or {})["version"]))
-        connection.close()
-
-    connection = pika.SelectConnection(
-        PARAMETERS, opened, on_close_callback=lambda *_: connection.ioloop.stop()
-    )
-    connection.ioloop.start()
-    return found[0]
+    with closing(Producer(AMQP_PORT)) as producer:
+        return producer.broker_version
 
 
-class Producer:
-    """Publishes persistent messages with a window of confirms, which a blocking channel lacks."""
+class Queues:
+    def __init__(self) -> None:
+        self._channel = pika.BlockingConnection(PARAMETERS).channel()
+        self._seen: set[Hashable] = set()
 
-    _channel: Channel
+    def declare(self, queue: str) -> None:
+        self._channel.queue_declare(queue, durable=True, arguments={"x-queue-type": "quorum"})
 
-    def __init__(self, queue: str, bodies: Iterable[bytes]) -> None:
-        self._queue = queue
-        self._bodies = enumerate(bodies, start=1)  # numbered as the broker numbers confirms
-        self._unconfirmed: set[int] = set()
-        self._error: object = None
-        self._connection = pika.SelectConnection(
-            PARAMETERS,
-            on_open_callback=self._connected,
-            on_open_error_callback=lambda _, error: self._stop(error),
-            on_close_callback=lambda _, error: self._stop(error),
-        )
+    def depth(self, queue: str) -> int:
+        return self._channel.queue_declare(queue, passive=True).method.message_count or 0
 
-    def run(self) -> None:
-        """Returns when every message is confirmed."""
-        loop = self._connection.ioloop
-        loop.call_later(CONFIRM_TIMEOUT_S, lambda: self._stop("the confirms timed out"))
-        loop.start()
-        loop.close()
-        if not isinstance(self._error, ConnectionClosedByClient):
-            raise BenchError(f"cannot publish to {self._queue}: {self._error!r}")
+    def purge(self, queue: str) -> None:
+        self._channel.queue_purge(queue)
 
-    def _connected(self, connection: Connection) -> None:
-        connection.channel(on_open_callback=self._opened)
+    def count_distinct(self, queue: str, key: Callable[[bytes], Hashable]) -> int:
+        """Empties the queue. A crash may deliver an output twice, so depth would hide a loss."""
+        while body := self._channel.basic_get(queue, auto_ack=True)[2]:
+            self._seen.add(key(body))
+        return len(self._seen)
 
-    def _opened(self, channel: Channel) -> None:
-        self._channel = channel
-        channel.add_on_return_callback(lambda *_: self._stop("no such queue"))
-        channel.confirm_delivery(self._confirmed, callback=lambda _: self._fill())
 
-    def _fill(self) -> None:
-        properties = pika.BasicProperties(delivery_mode=pika.DeliveryMode.Persistent)
-        for tag, body in self._bodies:
-            self._channel.basic_publish("", self._queue, body, properties, mandatory=True)
-            self._unconfirmed.add(tag)
-            if len(self._unconfirmed) >= MAX_UNCONFIRMED:
-                return
-        if not self._unconfirmed:
-            self._connection.close()
+class Delivery(NamedTuple):
+    queue: str
+    message_id: str | bytes | None
+    body: bytes
 
-    def _confirmed(self, frame: "Method[Basic.Ack | Basic.Nack]") -> None:
-        ack = frame.method
-        if not isinstance(ack, Basic.Ack):
-            self._stop("the broker refused a message")
-            return
-        if ack.multiple:
-            self._unconfirmed = {tag for tag in self._unconfirmed if tag > ack.delivery_tag}
-        else:
-            self._unconfirmed.discard(ack.delivery_tag)
-        self._fill()
 
-    def _stop(self, error: object) -> None:
-        self._error = self._error or error
-        self._connection.ioloop.stop()
+class Consumer:
+    def __init__(self, *queues: str) -> None:
+        self._connection = pika.BlockingConnection(PARAMETERS)
+        self._arrived: list[Delivery] = []
+        channel = self._connection.channel()
+        for queue in queues:
+            channel.basic_consume(queue, partial(self._note, queue), auto_ack=True)
+
+    def take(self, timeout: float) -> list[Delivery]:
+        """Returns as soon as anything has arrived, or with nothing at the timeout."""
+        deadline = time.monotonic() + timeout
+        while not self._arrived and (left := deadline - time.monotonic()) > 0:
+            self._connection.process_data_events(left)
+        taken, self._arrived = self._arrived, []
+        return taken
+
+    def _note(
+        self,
+        queue: str,
+        _channel: object,
+        _method: object,
+        properties: pika.BasicProperties,
+        body: bytes,
+    ) -> None:
+        self._arrived.append(Delivery(queue, properties.message_id, body))

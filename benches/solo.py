@@ -10,8 +10,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
-from currier_settings import API_PORT, base_settings
-from harness import MIB, MOCK_PORT, MOCK_URL, BenchError, Process, program, request
+from currier_settings import API_PORT, base_settings, write_definitions
+from harness import MOCK_PORT, MOCK_URL, BenchError, Process, program, request
 
 TOOL_RESULT = b"r" * 1024
 
@@ -89,17 +89,8 @@ def write_project(directory: Path, agent_keys: str, concurrency: int, needs_appr
         "approval": needs_approval,
         "http": {"method": "POST", "url": f"{MOCK_URL}/tool"},
     }
-    agent = f"---\nname: bench\nskills: [bench]\n{agent_keys}\n---\nYou are a benchmark agent.\n"
-    # JSON is YAML.
-    files = {
-        "currier.yaml": json.dumps(base_settings(concurrency)),
-        "bench.agent.md": agent,
-        "bench.skill.yaml": json.dumps({"name": "bench", "tools": [lookup]}),
-        "bench.curing.yaml": json.dumps({"name": "bench", "agent": "bench", "queue": "items"}),
-    }
-    directory.mkdir(exist_ok=True)
-    for name, text in files.items():
-        (directory / name).write_text(text)
+    write_definitions(directory, "You are a benchmark agent.", [lookup], {}, agent_keys)
+    (directory / "currier.yaml").write_text(json.dumps(base_settings(concurrency)))
 
 
 @contextlib.contextmanager
@@ -134,8 +125,3 @@ def complete(worker: Process, item: Mapping[str, object], timeout: float) -> dic
             return dict(run)
         time.sleep(0.05)
     raise BenchError(f"the run did not end in {timeout:g} s")
-
-
-def store_mib(directory: Path) -> float:
-    """Space allocated on disk. The file's length grows in large steps, which stay sparse."""
-    return (directory / "state/currier.redb").stat().st_blocks * 512 / MIB

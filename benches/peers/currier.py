@@ -2,28 +2,50 @@
 
 import json
 import subprocess
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-
-import pika
-from pika.adapters.blocking_connection import BlockingChannel
 
 import postgres
 import rabbitmq
-from currier_settings import API_PORT, base_settings
-from harness import HERE, MOCK_URL, Peer, Workload, item_text, program, request
+from amqp_producer import Message, Producer
+from currier_settings import API_PORT, base_settings, write_definitions
+from harness import (
+    HERE,
+    MOCK_URL,
+    Peer,
+    Process,
+    Workload,
+    item_text,
+    program,
+    request,
+    start_mock,
+)
+
+
+def body(item: str, text: str) -> bytes:
+    return json.dumps({"id": item, "hide": {"text": text}}).encode()
+
+
+def message(item: str) -> Message:
+    return Message(body(item, item_text(item)))
 
 
 class Driver(Peer):
     w1_items = 6000
 
-    def __init__(self, directory: Path, workload: Workload) -> None:
+    def __init__(
+        self, directory: Path, workload: Workload, settings: Mapping[str, object] | None = None
+    ) -> None:
         super().__init__(directory, workload)
         self._binary = program("CURRIER", "currier")
-        self._results: set[str] = set()
+        self._settings = dict(settings or {})
         self._on_postgres = workload.store == "postgres"
         self._write_definitions()
+
+    @property
+    def worker(self) -> Process:
+        return self.with_role("worker")[0]
 
     def version(self) -> str:
         currier = subprocess.check_output([self._binary, "--version"], text=True).strip()
@@ -35,32 +57,34 @@ class Driver(Peer):
 
     def start_server(self) -> None:
         rabbitmq.start(self)
+        self.queues = rabbitmq.Queues()
         if self._on_postgres:
             postgres.start(self)
 
     def start_worker(self) -> None:
-        """Starts one more daemon."""
+        """Starts one more daemon, and waits for it."""
         port = API_PORT + len(self.with_role("worker"))
         argv = [self._binary, "serve", "--config", self._write_settings(port)]
         worker = self.spawn("worker", argv, {"RUST_LOG": "warn"})
         # Ready means that currier has declared the queues too.
         worker.wait_ready(lambda: request(port, "GET", "/readyz"))
 
+    def settings_file(self, api_port: int = API_PORT) -> Path:
+        return self.directory / f"currier-{api_port}.yaml"
+
+    def stop_worker(self) -> None:
+        worker = self.worker
+        worker.stop()
+        self.processes.remove(worker)
+
     def submit(self, items: Sequence[str]) -> None:
-        bodies = (json.dumps({"id": item, "hide": {"text": item_text(item)}}) for item in items)
-        rabbitmq.Producer("items", (body.encode() for body in bodies)).run()
+        with closing(Producer(rabbitmq.AMQP_PORT)) as producer:
+            producer.publish("items", map(message, items))
 
     def done(self) -> int:
         if self.workload.kill_at_calls is None:
-            return self._channel.queue_declare("results", passive=True).method.message_count or 0
-        # A crash may deliver an output twice, so the queue's depth would hide a loss.
-        while body := self._channel.basic_get("results", auto_ack=True)[2]:
-            self._results.add(json.loads(body)["id"])
-        return len(self._results)
-
-    @cached_property
-    def _channel(self) -> BlockingChannel:
-        return pika.BlockingConnection(rabbitmq.PARAMETERS).channel()
+            return self.queues.depth("results")
+        return self.queues.count_distinct("results", lambda output: json.loads(output)["id"])
 
     def _write_definitions(self) -> None:
         agent = json.loads((HERE / "agent.json").read_text())
@@ -69,21 +93,12 @@ class Driver(Peer):
             "effect": "idempotent",
             "http": {"method": "POST", "url": f"{MOCK_URL}/tool"},
         }
+        once = [lookup | {"name": "record", "effect": "once"}] if self.workload.once else []
         curing = {
-            "name": "bench",
-            "agent": "bench",
-            "queue": "items",
             "page_size_bytes": 8192,  # an item must reach the model whole
             "output": {"queue": "results"},
         }
-        folder = self.directory / "definitions"
-        folder.mkdir()
-        (folder / "bench.agent.md").write_text(
-            f"---\nname: bench\nskills: [bench]\n---\n{agent['system']}\n"
-        )
-        # JSON is YAML.
-        (folder / "bench.skill.yaml").write_text(json.dumps({"name": "bench", "tools": [lookup]}))
-        (folder / "bench.curing.yaml").write_text(json.dumps(curing))
+        write_definitions(self.directory / "definitions", agent["system"], [lookup, *once], curing)
 
     def _write_settings(self, api_port: int) -> Path:
         store = {"url": postgres.URL} if self._on_postgres else {"path": "state/currier.redb"}
@@ -92,6 +107,21 @@ class Driver(Peer):
             "store": store,
             "broker": {"url": rabbitmq.URL},
         }
-        path = self.directory / f"currier-{api_port}.yaml"
-        path.write_text(json.dumps(settings))
+        path = self.settings_file(api_port)
+        path.write_text(json.dumps(settings | self._settings))
         return path
+
+
+@contextmanager
+def running(
+    directory: Path, workload: Workload, settings: Mapping[str, object] | None = None
+) -> Iterator[tuple[Driver, Process]]:
+    """A daemon that is ready, with its broker, and the mock."""
+    directory.mkdir(exist_ok=True)
+    with ExitStack() as cleanup:
+        peer = Driver(directory, workload, settings)
+        cleanup.callback(peer.kill_all)
+        mock = start_mock(directory, workload, cleanup)
+        peer.start_server()
+        peer.start_worker()
+        yield peer, mock

@@ -4,13 +4,10 @@ The model is slow and each daemon has few slots, so that slots are the limit and
 Four daemons get four times the items, so start-up and the tail weigh the same on both sides.
 """
 
-from contextlib import ExitStack
-from pathlib import Path
-
-import measure
-from harness import Process, Workload, mock_stats, start_mock
-from measure import Figures
-from peers.currier import Driver
+from harness import Process, Trial, Workload, mock_stats
+from measure import timed, warm_up
+from peers.currier import Driver, running
+from report import Figures
 
 WORKLOAD = Workload(items=None, concurrency=4, model_ms=200, store="postgres")
 # Thirty for each slot, one after another: about 20 s.
@@ -21,19 +18,15 @@ def _with_daemons(count: int, peer: Driver, mock: Process, items: int, timeout: 
     while len(peer.with_role("worker")) < count:
         peer.start_worker()
     slots = count * WORKLOAD.concurrency
-    measure.warm_up(peer, [f"warm{count}-{n}" for n in range(slots)], timeout)
-    figures = measure.timed(peer, mock, [f"i{count}-{n}" for n in range(count * items)], timeout)
+    warm_up(peer, [f"warm{count}-{n}" for n in range(slots)], timeout)
+    figures = timed(peer, mock, [f"i{count}-{n}" for n in range(count * items)], timeout)
     return figures | mock_stats()
 
 
-def compare(directory: Path, timeout: float, items_per_daemon: int | None) -> Figures:
-    items = items_per_daemon or ITEMS_PER_DAEMON
-    with ExitStack() as cleanup:
-        peer = Driver(directory, WORKLOAD)
-        cleanup.callback(peer.kill_all)
-        mock = start_mock(directory, WORKLOAD, cleanup)
-        peer.start_server()
-        one, four = (_with_daemons(count, peer, mock, items, timeout) for count in (1, 4))
+def measure(trial: Trial) -> Figures:
+    items = trial.items or ITEMS_PER_DAEMON
+    with running(trial.directory, WORKLOAD) as (peer, mock):
+        one, four = (_with_daemons(count, peer, mock, items, trial.timeout) for count in (1, 4))
     cpu_ms = four["cpu_ms_per_item"] + four["mock_cpu_ms"] + four["harness_cpu_ms"]
     return {
         "items_per_daemon": items,

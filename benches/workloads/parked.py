@@ -7,11 +7,10 @@ figure is what the parked ones add to that.
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import solo
-from harness import BenchError
-from measure import Figures
+from harness import BenchError, Trial
+from report import Figures
 
 RUNS = 10_000
 PRODUCERS = 16
@@ -37,12 +36,12 @@ def fill(text: str, status: str, timeout: float) -> None:
         time.sleep(0.2)
 
 
-def measure(directory: Path, timeout: float) -> Figures:
-    with solo.serve(directory, "", script, needs_approval=True) as worker:
+def measure(trial: Trial) -> Figures:
+    with solo.serve(trial.directory, "", script, needs_approval=True) as worker:
         idle = worker.pss_mib()
-        fill("Answer.", "completed", timeout)
+        fill("Answer.", "completed", trial.timeout)
         before = worker.pss_mib()
-        fill("Park.", "parked", timeout)
+        fill("Park.", "parked", trial.timeout)
         after = worker.pss_mib()
         return {
             "idle_mib": idle,

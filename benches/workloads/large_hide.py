@@ -3,11 +3,11 @@
 import itertools
 import re
 import time
-from pathlib import Path
 
 import solo
-from harness import MIB, BenchError
-from measure import Figures
+from currier_settings import store_mib
+from harness import MIB, BenchError, Trial
+from report import Figures
 
 SIZE_MIB = 200
 NEEDLE = "the needle"
@@ -21,13 +21,15 @@ def script(messages: list[solo.Message]) -> solo.Message:
     return solo.call("call_1", "hide_search", {"hide_id": hide_id, "query": NEEDLE.upper()})
 
 
-def measure(directory: Path, timeout: float) -> Figures:
+def measure(trial: Trial) -> Figures:
     hay = itertools.repeat(b"hay hay hay hay\n" * (MIB // 16), SIZE_MIB)
-    with solo.serve(directory, "reflection: false", script) as worker:
+    with solo.serve(trial.directory, "reflection: false", script) as worker:
         idle, start = worker.peak_rss_mib(), time.monotonic()
-        solo.send("PUT", "/v1/hides/haystack", itertools.chain(hay, [NEEDLE.encode()]), timeout)
+        solo.send(
+            "PUT", "/v1/hides/haystack", itertools.chain(hay, [NEEDLE.encode()]), trial.timeout
+        )
         after_storing, stored = worker.peak_rss_mib(), time.monotonic()
-        run = solo.complete(worker, {"hide_id": "haystack"}, timeout)
+        run = solo.complete(worker, {"hide_id": "haystack"}, trial.timeout)
         if NEEDLE not in run["output"]:
             raise BenchError("the search did not find the end of the hide")
         return {
@@ -36,5 +38,5 @@ def measure(directory: Path, timeout: float) -> Figures:
             "worker_rss_mib": worker.peak_rss_mib(),
             "storing_s": stored - start,
             "searching_s": time.monotonic() - stored,
-            "store_mib": solo.store_mib(directory),
+            "store_mib": store_mib(trial.directory),
         }

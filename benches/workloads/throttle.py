@@ -7,11 +7,10 @@ import json
 import threading
 import time
 from collections import deque
-from pathlib import Path
 
 import solo
-from harness import BenchError
-from measure import Figures
+from harness import BenchError, Trial
+from report import Figures
 
 PER_SECOND = 50
 SECONDS = 30
@@ -37,17 +36,19 @@ class Limit:
         return solo.answer("Done.")
 
 
-def measure(directory: Path, timeout: float) -> Figures:
+def measure(trial: Trial) -> Figures:
     limit, filled = Limit(), threading.Event()
 
     def script(messages: list[solo.Message]) -> solo.Message:
         filled.wait()
         return limit.reply(messages)
 
-    with solo.serve(directory, "", script, CONCURRENCY) as worker:
+    with solo.serve(trial.directory, "", script, CONCURRENCY) as worker:
         try:
             for _ in range(ITEMS):
-                solo.send("POST", "/v1/queues/items/items", [b'{"hide":{"text":"Go."}}'], timeout)
+                solo.send(
+                    "POST", "/v1/queues/items/items", [b'{"hide":{"text":"Go."}}'], trial.timeout
+                )
         finally:
             end = time.monotonic() + SECONDS
             filled.set()

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import solo
-from harness import MIB, BenchError
-from measure import Figures
+from currier_settings import store_mib
+from harness import MIB, BenchError, Trial
+from report import Figures
 
 SHORT, LONG = 200, 2000
 SAMPLE_ROUNDS = 100
@@ -56,15 +57,15 @@ def run_of(rounds: int, directory: Path, timeout: float) -> Figures:
             raise BenchError(f"the run did not make {rounds} successful calls")
         return {
             "journal_mib": len(solo.get(f"/v1/runs/{run['run_id']}/events")) / MIB,
-            "store_mib": solo.store_mib(directory),
+            "store_mib": store_mib(directory),
             **between("early", marks[0], marks[SAMPLE_ROUNDS]),
             **between("late", marks[rounds - SAMPLE_ROUNDS], marks[rounds]),
         }
 
 
-def measure(directory: Path, timeout: float) -> Figures:
-    short = run_of(SHORT, directory / "short", timeout)
-    long = run_of(LONG, directory / "long", timeout)
+def measure(trial: Trial) -> Figures:
+    short = run_of(SHORT, trial.directory / "short", trial.timeout)
+    long = run_of(LONG, trial.directory / "long", trial.timeout)
     return {
         **{f"{key}_{SHORT}": value for key, value in short.items()},
         **{f"{key}_{LONG}": value for key, value in long.items()},

@@ -1,0 +1,1 @@
+"""The workloads that measure currier alone, one in each module."""
