@@ -6,6 +6,10 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 pub type Millis = u64;
 
 pub fn now() -> Millis {
+    #[cfg(test)]
+    if let Some(now) = crate::simulation::now() {
+        return now;
+    }
     millis(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
 }
 

@@ -11,6 +11,11 @@ pub const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
 /// A client that follows no redirect and repeats nothing on its own.
 pub fn client() -> reqwest::ClientBuilder {
+    #[cfg(test)]
+    if crate::simulation::now().is_some() {
+        // Reading the system's certificates takes longer than a whole simulation.
+        return reqwest::Client::builder().tls_certs_only([]);
+    }
     reqwest::Client::builder()
         .user_agent(concat!("currier/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(Duration::from_secs(10))
@@ -18,6 +23,30 @@ pub fn client() -> reqwest::ClientBuilder {
         .pool_idle_timeout(Duration::from_secs(4))
         .redirect(reqwest::redirect::Policy::none())
         .retry(reqwest::retry::never())
+}
+
+/// Why there is no response, with the cause in words.
+#[derive(Debug)]
+pub enum SendError {
+    /// The server cannot have seen the request.
+    NotSent(String),
+    TimedOut(String),
+    Broken(String),
+}
+
+pub async fn send(
+    client: &reqwest::Client,
+    request: reqwest::Request,
+) -> Result<reqwest::Response, SendError> {
+    #[cfg(test)]
+    if crate::simulation::now().is_some() {
+        return crate::simulation::serve(request).await;
+    }
+    client.execute(request).await.map_err(|error| match () {
+        () if error.is_connect() || error.is_builder() => SendError::NotSent(describe(error)),
+        () if error.is_timeout() => SendError::TimedOut(describe(error)),
+        () => SendError::Broken(describe(error)),
+    })
 }
 
 #[derive(Debug)]

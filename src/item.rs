@@ -99,7 +99,7 @@ impl Invalid {
 }
 
 pub fn mint_id() -> String {
-    format!("item_{}", uuid::Uuid::now_v7().simple())
+    format!("item_{}", crate::id::fresh().simple())
 }
 
 pub fn parse(body: &[u8], fallbacks: Fallbacks, limits: &Limits) -> Result<Parsed, Invalid> {

@@ -13,6 +13,7 @@ mod file;
 mod harness;
 mod hide;
 mod http;
+mod id;
 mod item;
 mod json;
 mod limits;
@@ -22,6 +23,8 @@ mod provider;
 mod retry;
 mod route;
 mod run;
+#[cfg(test)]
+mod simulation;
 mod store;
 mod telemetry;
 mod text;

@@ -22,10 +22,14 @@ pub fn probe_delay(number: u32) -> Duration {
 }
 
 fn delay_up_to(first: Duration, longest: Duration, failures: u32) -> Duration {
+    let jitter = 0.2;
+    // The crate's randomness takes no seed.
+    #[cfg(test)]
+    let jitter = if crate::simulation::now().is_some() { 0.0 } else { jitter };
     let mut backoff = ExponentialBackoffBuilder::new()
         .with_initial_interval(first)
         .with_multiplier(2.0)
-        .with_randomization_factor(0.2)
+        .with_randomization_factor(jitter)
         .with_max_interval(longest)
         .with_max_elapsed_time(None)
         .build();

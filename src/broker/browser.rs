@@ -5,7 +5,7 @@ use lapin::types::ShortString;
 use lapin::{Acker, Channel};
 
 use super::topology::short;
-use super::{Broker, BrokerError, DeathMark, call};
+use super::{BrokerError, DeathMark, call};
 
 pub struct Browser {
     channel: Channel,
@@ -15,19 +15,11 @@ pub struct Browser {
     last: Option<Acker>,
 }
 
-impl Broker {
-    pub async fn browse(&self, queue: &str) -> Result<Browser, BrokerError> {
-        let left = self.look_at(queue).await?.map_or(0, |queue| queue.message_count());
-        Ok(Browser {
-            channel: self.consuming.channel().await?,
-            queue: short(queue)?,
-            left,
-            last: None,
-        })
-    }
-}
-
 impl Browser {
+    pub(super) fn on(channel: Channel, queue: &str, ready: u32) -> Result<Self, BrokerError> {
+        Ok(Self { channel, queue: short(queue)?, left: ready, last: None })
+    }
+
     /// The next message's mark, if it has one.
     pub async fn next(&mut self) -> Result<Option<Option<DeathMark>>, BrokerError> {
         let Some(left) = self.left.checked_sub(1) else { return Ok(None) };

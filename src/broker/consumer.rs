@@ -1,7 +1,6 @@
 //! Consuming one queue, with pauses.
 
-use std::sync::Arc;
-
+use async_trait::async_trait;
 use futures_util::{FutureExt as _, StreamExt as _};
 use lapin::options::{BasicAckOptions, BasicCancelOptions, BasicConsumeOptions, BasicQosOptions};
 use lapin::types::FieldTable;
@@ -9,7 +8,7 @@ use lapin::{Acker, BasicProperties, Channel};
 
 use super::properties::{self, DeathMark};
 use super::topology::short;
-use super::{Broker, BrokerError, call};
+use super::{BrokerError, Consumer, call};
 use crate::crash_point;
 use crate::traceparent::TraceParent;
 
@@ -52,8 +51,8 @@ impl Delivery {
     }
 }
 
-/// Lives as long as its channel. Dropping it returns whatever it has not acknowledged.
-pub struct Consumer {
+/// Lives as long as its channel.
+pub struct ChannelConsumer {
     queue: String,
     channel: Channel,
     subscription: Option<lapin::Consumer>,
@@ -61,29 +60,17 @@ pub struct Consumer {
     newest: Option<Acker>,
 }
 
-impl Broker {
-    /// Waits for a connection. The consumer starts out paused.
-    pub async fn consumer(
-        self: &Arc<Self>,
-        queue: &str,
-        prefetch: u16,
-    ) -> Result<Consumer, BrokerError> {
-        self.consuming.until_connected().await;
-        self.declare(queue).await?;
-        let channel = self.consuming.channel().await?;
+impl ChannelConsumer {
+    pub async fn on(channel: Channel, queue: &str, prefetch: u16) -> Result<Self, BrokerError> {
         call(channel.basic_qos(prefetch, BasicQosOptions::default())).await?;
-        Ok(Consumer {
-            queue: queue.to_owned(),
-            channel,
-            subscription: None,
-            is_pausing: false,
-            newest: None,
-        })
+        let queue = queue.to_owned();
+        Ok(Self { queue, channel, subscription: None, is_pausing: false, newest: None })
     }
 }
 
-impl Consumer {
-    pub async fn resume(&mut self) -> Result<(), BrokerError> {
+#[async_trait]
+impl Consumer for ChannelConsumer {
+    async fn resume(&mut self) -> Result<(), BrokerError> {
         let subscribe = self.channel.basic_consume(
             short(&self.queue)?,
             "".into(),
@@ -94,23 +81,20 @@ impl Consumer {
         Ok(())
     }
 
-    /// Stops new deliveries. Those already on their way still come out of `receive`.
-    pub async fn pause(&mut self) -> Result<(), BrokerError> {
+    async fn pause(&mut self) -> Result<(), BrokerError> {
         if let Some(subscription) = self.subscription.as_ref().filter(|_| !self.is_pausing) {
             call(self.channel.basic_cancel(subscription.tag(), BasicCancelOptions::default()))
                 .await?;
-            self.is_pausing = true;
         }
+        self.is_pausing = true;
         Ok(())
     }
 
-    pub fn is_pausing(&self) -> bool {
+    fn is_pausing(&self) -> bool {
         self.is_pausing
     }
 
-    /// All that has arrived, waiting for the first. Empty once a pause has taken effect.
-    /// Nothing is lost if the future is dropped.
-    pub async fn receive(&mut self) -> Result<Vec<Delivery>, BrokerError> {
+    async fn receive(&mut self) -> Result<Vec<Delivery>, BrokerError> {
         let mut deliveries = Vec::new();
         while let Some(subscription) = &mut self.subscription {
             let next = match deliveries.is_empty() {
@@ -138,8 +122,7 @@ impl Consumer {
         Ok(deliveries)
     }
 
-    /// Acknowledges everything received so far.
-    pub async fn acknowledge(&mut self) -> Result<(), BrokerError> {
+    async fn acknowledge(&mut self) -> Result<(), BrokerError> {
         let Some(newest) = self.newest.take() else { return Ok(()) };
         match crash_point::around(
             || "ack".into(),

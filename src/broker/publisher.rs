@@ -8,7 +8,7 @@ use tokio::sync::Semaphore;
 
 use super::properties::Label;
 use super::topology::short;
-use super::{Broker, BrokerError, CALL_TIMEOUT, call};
+use super::{Broker as _, BrokerError, CALL_TIMEOUT, RabbitMq, call};
 use crate::crash_point;
 use crate::lock::lock;
 
@@ -80,13 +80,8 @@ enum Confirms {
     Returned,
 }
 
-impl Broker {
-    pub async fn until_publishable(&self) {
-        self.publishing.until_connected().await;
-    }
-
-    /// Publishes in order, and gives one outcome for each.
-    pub async fn publish(
+impl RabbitMq {
+    pub(super) async fn publish_batch(
         &self,
         address: &Address,
         batch: &[Publication<'_>],
@@ -109,7 +104,7 @@ impl Broker {
             Err(PublishError::Rejected(_)) if batch.len() > 1 => {
                 let mut outcomes = Vec::new();
                 for one in batch.chunks(1) {
-                    outcomes.extend(Box::pin(self.publish(address, one)).await);
+                    outcomes.extend(Box::pin(self.publish_batch(address, one)).await);
                 }
                 outcomes
             }

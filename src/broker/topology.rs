@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use lapin::options::QueueDeclareOptions;
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 
-use super::{Broker, BrokerError, call};
+use super::{BrokerError, RabbitMq, call};
 use crate::config::QueueType;
 use crate::retry;
 
@@ -25,7 +25,7 @@ impl BrokerError {
     }
 }
 
-impl Broker {
+impl RabbitMq {
     /// Marks the queues as missing at once, and returns the work of declaring them.
     pub(super) fn declare_all(&self) -> impl Future<Output = ()> {
         self.queues_exist.store(false, Ordering::Relaxed);

@@ -9,7 +9,7 @@ use futures_util::future::{LocalBoxFuture, join_all};
 use serde::Serialize;
 
 use super::{Failure, Result, load, say};
-use crate::broker::Broker;
+use crate::broker::RabbitMq;
 use crate::config::{self, Action, Config, Plan, Secrets, Settings, Tool};
 use crate::harness::Harnesses;
 use crate::provider::Providers;
@@ -81,7 +81,7 @@ pub async fn main(path: &Path, Arguments { json }: Arguments) -> Result {
         checks.push(check(
             format!("broker {}", number + 1),
             "start RabbitMQ, and check the host, vhost, user and password of `broker.url`",
-            Broker::reach(broker, number),
+            RabbitMq::reach(broker, number),
         ));
     }
     for ((name, _), model) in models(&config) {

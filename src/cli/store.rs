@@ -113,6 +113,11 @@ async fn restore(store: &Path, backup: &Path) -> Result {
     crate::file::create_folder(store.parent().unwrap_or(store))?;
     let mut draft = draft_beside(store)?;
     std::io::copy(&mut File::open(existing(backup)?)?, &mut draft)?;
+    // The files of a store that was killed are a backup too.
+    let draft_wal = tempfile::TempPath::try_from_path(store::wal_path(draft.path()))?;
+    if store::wal_path(backup).exists() {
+        std::fs::copy(store::wal_path(backup), &draft_wal)?;
+    }
     let unusable = |cause: &dyn std::fmt::Display| {
         Failure::Other(format!("{} is not a sound backup: {cause}", backup.display()))
     };
@@ -136,11 +141,15 @@ async fn restore(store: &Path, backup: &Path) -> Result {
     if let Ok(old) = store.metadata() {
         let aside = store.with_extension(format!("before-restore-{}", crate::clock::now()));
         std::fs::hard_link(store, &aside)?;
+        if store::wal_path(store).exists() {
+            std::fs::hard_link(store::wal_path(store), store::wal_path(&aside))?;
+        }
         // Root may be restoring a service's store.
         std::os::unix::fs::fchown(draft.as_file(), Some(old.uid()), Some(old.gid()))?;
         say(format_args!("the old store is now {}", aside.display()));
     }
     name(draft, store)?;
+    let _ = std::fs::remove_file(store::wal_path(store));
     say(format_args!(
         "restored {} run(s) and {} hide(s); what was done after the backup can happen again",
         checked.runs, checked.hides

@@ -71,6 +71,7 @@ use self::settings::SettingsFile;
 use crate::limits::Limits;
 use crate::text;
 
+#[derive(Clone)]
 pub struct Config {
     pub settings: Settings,
     /// By the queue that each reads.

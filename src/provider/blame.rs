@@ -194,6 +194,7 @@ impl Upstream {
             loop {
                 let wake_at = self.governor.paused_until().map_or(due, |end| end.max(due));
                 tokio::select! {
+                    biased;
                     Some(outcome) = in_flight.next() => match outcome {
                         Ok(()) => return,
                         Err(fault) => self.governor.probe_failed(&fault),

@@ -11,7 +11,7 @@ use super::fault::{self, Cause, Fault, Kind};
 use super::stream::{self, Listener};
 use super::wire;
 use crate::config::{Protocol, Secrets, ServerSettings};
-use crate::http::{self, BodyError};
+use crate::http::{self, BodyError, SendError};
 use crate::json;
 use crate::limits::Limits;
 use crate::run::Reply;
@@ -36,7 +36,7 @@ impl Endpoint {
     /// Secrets are read for each request, so a key that is replaced in its file takes effect at once.
     pub async fn exchange(
         &self,
-        body: &Value,
+        body: Value,
         tokens: usize,
         listener: Listener<'_>,
     ) -> Result<Reply, Fault> {
@@ -51,7 +51,7 @@ impl Endpoint {
 
     async fn send(
         &self,
-        body: &Value,
+        body: Value,
         tokens: usize,
         secrets: &mut Secrets,
         listener: Listener<'_>,
@@ -66,28 +66,29 @@ impl Endpoint {
             .map_err(unusable(Cause::Unreachable))?;
         let headers = self.headers(&url, secrets).map_err(unusable(Cause::Unauthorized))?;
         let mut bytes = Vec::with_capacity(1024 + 4 * tokens);
-        json::write(&mut bytes, body);
-        let sending = self
-            .client(secrets)
-            .map_err(unusable(Cause::Unreachable))?
-            .post(url)
-            .headers(headers)
-            .body(bytes)
-            .send();
-        let response = match body["stream"] == true {
+        json::write(&mut bytes, &body);
+        let is_streamed = body["stream"] == true;
+        // Thousands of calls can be in flight, and the tree is larger than its text.
+        drop(body);
+        let client = self.client(secrets).map_err(unusable(Cause::Unreachable))?;
+        let request = client.post(url).headers(headers).body(bytes).build();
+        let request = request.map_err(http::describe).map_err(unusable(Cause::Unreachable))?;
+        let sending = http::send(client, request);
+        let response = match is_streamed {
             true => tokio::time::timeout(idle_timeout, sending)
                 .await
                 .map_err(|_| stream::silent_for(idle_timeout))?,
             false => sending.await,
         };
-        let response = response.map_err(|error| match error.is_connect() {
-            true => Fault::new(
-                Kind::Outage(Cause::Unreachable),
-                format!("no connection ({})", http::describe(error)),
-            ),
-            false => Fault::new(Kind::Failed, format!("no answer ({})", http::describe(error))),
+        let response = response.map_err(|error| match error {
+            SendError::NotSent(cause) => {
+                Fault::new(Kind::Outage(Cause::Unreachable), format!("no connection ({cause})"))
+            }
+            SendError::TimedOut(cause) | SendError::Broken(cause) => {
+                Fault::new(Kind::Failed, format!("no answer ({cause})"))
+            }
         })?;
-        wire::reply(protocol, &self.read(response, body["stream"] == true, listener).await?)
+        wire::reply(protocol, &self.read(response, is_streamed, listener).await?)
     }
 
     async fn read(

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
 use super::fault::{Cause, Fault, Kind};
@@ -17,7 +17,7 @@ pub struct Governor {
     in_flight: Arc<Semaphore>,
     /// Requests wait for the pace in order of arrival.
     queue: tokio::sync::Mutex<()>,
-    changed: watch::Sender<()>,
+    changed: Arc<Notify>,
 }
 
 struct State {
@@ -49,7 +49,7 @@ pub struct Permit {
 }
 
 impl Governor {
-    pub fn new(name: &str, settings: &ProviderSettings, changed: watch::Sender<()>) -> Self {
+    pub fn new(name: &str, settings: &ProviderSettings, changed: Arc<Notify>) -> Self {
         let pace =
             Pace::new(settings.requests_per_minute, settings.tokens_per_minute, Instant::now());
         Self {
@@ -113,7 +113,7 @@ impl Governor {
         state.success_sent_at = state.success_sent_at.max(Some(sent_at));
         if Some(sent_at) >= state.opened_at && state.outage.take().is_some() {
             tracing::info!(provider = self.name, "provider available");
-            self.changed.send_replace(());
+            self.changed.notify_waiters();
         }
     }
 
@@ -178,7 +178,7 @@ impl Governor {
         if fault.kind == Kind::Throttled {
             state.pace.pause(Instant::now(), fault.retry_after);
         }
-        self.changed.send_replace(());
+        self.changed.notify_waiters();
     }
 
     /// The number of the next probe, while the circuit is open.

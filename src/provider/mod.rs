@@ -23,7 +23,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde_json::Value;
-use tokio::sync::watch;
+use tokio::sync::Notify;
 
 pub use self::blame::{ModelError, Slot};
 pub use self::stream::Delta;
@@ -37,12 +37,12 @@ const STANDARD_TRIES: u32 = 4;
 pub struct Providers {
     all: BTreeMap<String, Arc<Upstream>>,
     /// Some provider has become available, or has failed a probe.
-    changed: watch::Sender<()>,
+    changed: Arc<Notify>,
 }
 
 impl Providers {
     pub fn new(settings: &Settings) -> Self {
-        let changed = watch::Sender::new(());
+        let changed = Arc::new(Notify::new());
         let upstream = |(name, provider): (&String, _)| {
             (
                 name.clone(),
@@ -65,9 +65,9 @@ impl Providers {
                 .into_iter()
                 .chain(primary.settings.fallback.iter().filter_map(|name| self.all.get(name)))
         };
-        let (mut changed, probes_before) =
-            (self.changed.subscribe(), primary.governor.failed_probes());
+        let probes_before = primary.governor.failed_probes();
         loop {
+            let changed = self.changed.notified();
             let tries = refusals.all / chain().count() as u32
                 + (primary.governor.failed_probes() - probes_before);
             if primary.settings.retry == Retry::Standard && tries >= STANDARD_TRIES {
@@ -83,8 +83,8 @@ impl Providers {
                 }
             }
             match chain().filter_map(|upstream| upstream.governor.look_again_at()).min() {
-                Some(end) => drop(tokio::time::timeout_at(end, changed.changed()).await),
-                None => drop(changed.changed().await),
+                Some(end) => drop(tokio::time::timeout_at(end, changed).await),
+                None => changed.await,
             }
         }
     }

@@ -1,11 +1,11 @@
 //! One configured provider: turns a request into a priced reply, or into a fault.
 
 use std::collections::HashMap;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use tokio::sync::watch;
+use tokio::sync::Notify;
 
 use super::endpoint::Endpoint;
 use super::fault::{Fault, Kind};
@@ -48,7 +48,7 @@ impl Upstream {
         name: &str,
         settings: &ProviderSettings,
         limits: Limits,
-        changed: watch::Sender<()>,
+        changed: Arc<Notify>,
     ) -> Self {
         Self {
             name: name.to_owned(),
@@ -171,11 +171,11 @@ impl Upstream {
         let mut tried = vec![self.quirks(model)];
         loop {
             let quirks = tried[tried.len() - 1];
-            let body = self.body_with(request, model, quirks);
-            let outcome = server.exchange(&body, request.input_tokens, listener).await;
+            let body = || self.body_with(request, model, quirks);
+            let outcome = server.exchange(body(), request.input_tokens, listener).await;
             let next = match &outcome {
                 Err(Fault { kind: Kind::Rejected, said, .. }) if tried.len() <= ADAPTATIONS => {
-                    quirks::after_rejection(quirks, &body, said)
+                    quirks::after_rejection(quirks, &body(), said)
                 }
                 _ => None,
             };

@@ -22,7 +22,9 @@ pub use self::check::{Checked, check};
 pub use self::fleet::{Duties, Fleet, Offer, Presence, Survey};
 pub use self::model::*;
 pub use self::postgres::Postgres;
-pub use self::redb::{OpenError, Redb, Scrutiny};
+#[cfg(test)]
+pub use self::redb::Disk;
+pub use self::redb::{OpenError, Redb, Scrutiny, wal_path};
 pub use self::rows::{Row, Table, Walk};
 pub use self::transfer::{copy, count_rows, sums};
 use crate::clock::Millis;

@@ -218,7 +218,7 @@ impl NewHide {
 
     pub fn of_bytes(bytes: Vec<u8>, kind: Option<String>) -> Self {
         let digest = digest::of(&bytes);
-        let blob = uuid::Uuid::now_v7().as_u128();
+        let blob = crate::id::fresh().as_u128();
         let id = hide::id_for(&digest);
         Self {
             id,

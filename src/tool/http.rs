@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{Call, result_text};
 use crate::config::{Body, Effect, Http, Secrets};
-use crate::http::{self, BodyError, path_segments, set_header};
+use crate::http::{self, BodyError, SendError, path_segments, set_header};
 use crate::json::{self, Object};
 use crate::run::Outcome;
 use crate::text;
@@ -52,18 +52,17 @@ impl Clients {
             Ok(ready) => ready,
             Err(cause) => return Outcome::Failed(format!("the request was not sent: {cause}")),
         };
-        match client.execute(request).await {
+        match http::send(client, request).await {
             Ok(response) => outcome(response, call.effect, limit, secrets).await,
-            Err(error) if error.is_connect() || error.is_builder() => {
-                Outcome::Failed(format!("the request was not sent: {}", http::describe(error)))
+            Err(SendError::NotSent(cause)) => {
+                Outcome::Failed(format!("the request was not sent: {cause}"))
             }
-            Err(error) if error.is_timeout() => {
+            Err(SendError::TimedOut(_)) => {
                 Outcome::Unknown(format!("the tool did not answer within {:?}", call.tool.timeout))
             }
-            Err(error) => Outcome::Unknown(format!(
-                "the connection failed before an answer came ({})",
-                http::describe(error)
-            )),
+            Err(SendError::Broken(cause)) => {
+                Outcome::Unknown(format!("the connection failed before an answer came ({cause})"))
+            }
         }
     }
 }

@@ -70,7 +70,7 @@ impl Tools {
     pub async fn write_file(&self, relative: &Path, text: String) -> std::io::Result<()> {
         let path = self.work_dir.join(relative);
         let write =
-            move || crate::file::replace(&path, text.as_bytes(), &uuid::Uuid::now_v7().to_string());
+            move || crate::file::replace(&path, text.as_bytes(), &crate::id::fresh().to_string());
         tokio::task::spawn_blocking(write).await?
     }
 }

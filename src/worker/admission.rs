@@ -297,7 +297,7 @@ impl Worker {
 }
 
 pub(super) fn new_run_id() -> RunId {
-    RunId(uuid::Uuid::now_v7().as_u128())
+    RunId(crate::id::fresh().as_u128())
 }
 
 impl Arrival {

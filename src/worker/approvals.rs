@@ -90,6 +90,7 @@ impl Worker {
             try_join_all(due.iter().map(|(_, run)| self.deny_if_overdue(*run))).await?;
             let next = self.store.timers(Timer::Approval, clock::Millis::MAX, 1).await?.pop();
             tokio::select! {
+                biased;
                 () = clock::sleep_until(next.map(|(at, _)| at.min(clock::now() + clock::millis(LONGEST_SLEEP)))) => {}
                 () = self.timer_set.approvals.notified() => {}
                 () = self.draining.cancelled() => {}

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 
 use crate::config::Settings;
 use crate::lock::lock;
@@ -36,8 +36,10 @@ impl Gates {
 pub struct Gate {
     concurrency: usize,
     outbox_limit: usize,
-    load: watch::Sender<Load>,
-    bars: watch::Sender<Bars>,
+    load: Mutex<Load>,
+    bars: Mutex<Bars>,
+    room_made: Notify,
+    bars_changed: Notify,
     /// The broker's consumer is subscribed, or paused on purpose.
     pub is_consuming: AtomicBool,
     /// When the consumer last paused, in Unix milliseconds. The maximum while it is subscribed.
@@ -83,8 +85,10 @@ impl Gate {
         Self {
             concurrency: settings.concurrency(queue),
             outbox_limit: settings.limits.outbox_bytes,
-            load: watch::Sender::default(),
-            bars: watch::Sender::default(),
+            load: Mutex::default(),
+            bars: Mutex::default(),
+            room_made: Notify::new(),
+            bars_changed: Notify::new(),
             is_consuming: AtomicBool::new(false),
             subscribed_until: AtomicU64::new(0),
             has_rivals: AtomicBool::new(false),
@@ -94,7 +98,7 @@ impl Gate {
     }
 
     pub fn take_place(self: &Arc<Self>) -> Place {
-        let without_slot = self.load.borrow().runs.saturating_sub(self.concurrency);
+        let without_slot = lock(&self.load).runs.saturating_sub(self.concurrency);
         Place {
             gate: self.clone(),
             ahead: self.arriving.fetch_add(1, Ordering::Relaxed) + without_slot as u64,
@@ -106,44 +110,51 @@ impl Gate {
     }
 
     pub fn runs(&self) -> usize {
-        self.load.borrow().runs
+        lock(&self.load).runs
     }
 
     pub fn is_full(&self) -> bool {
-        !self.has_room(&self.load.borrow()) || *self.bars.borrow() != Bars::default()
+        self.is_barred() || !self.has_room(&lock(&self.load))
     }
 
-    pub async fn until_room(&self) {
-        while self.is_full() {
-            let _ = self.bars.subscribe().wait_for(|bars| *bars == Bars::default()).await;
-            let _ = self.load.subscribe().wait_for(|load| self.has_room(load)).await;
-        }
-    }
-
-    pub async fn until_barred(&self) {
-        let _ = self.bars.subscribe().wait_for(|bars| *bars != Bars::default()).await;
+    fn is_barred(&self) -> bool {
+        *lock(&self.bars) != Bars::default()
     }
 
     pub fn is_paused(&self) -> bool {
-        self.bars.borrow().is_paused
+        lock(&self.bars).is_paused
+    }
+
+    pub async fn until_room(&self) {
+        until(&self.room_made, || !self.is_full()).await;
+    }
+
+    pub async fn until_barred(&self) {
+        until(&self.bars_changed, || self.is_barred()).await;
     }
 
     pub async fn until_resumed(&self) {
-        let _ = self.bars.subscribe().wait_for(|bars| !bars.is_paused).await;
+        until(&self.bars_changed, || !self.is_paused()).await;
     }
 
     /// Says whether that is a change.
     pub fn set_paused(&self, is_paused: bool) -> bool {
-        self.bars
-            .send_if_modified(|bars| std::mem::replace(&mut bars.is_paused, is_paused) != is_paused)
+        self.set_bar(|bars| &mut bars.is_paused, is_paused)
     }
 
     pub fn set_retired(&self, is_retired: bool) {
-        self.bars.send_modify(|bars| bars.is_retired = is_retired);
+        self.set_bar(|bars| &mut bars.is_retired, is_retired);
     }
 
     pub fn set_short_of_disk(&self, is_short: bool) {
-        self.bars.send_modify(|bars| bars.is_short_of_disk = is_short);
+        self.set_bar(|bars| &mut bars.is_short_of_disk, is_short);
+    }
+
+    fn set_bar(&self, bar: fn(&mut Bars) -> &mut bool, is_set: bool) -> bool {
+        let was_set = std::mem::replace(bar(&mut lock(&self.bars)), is_set);
+        self.bars_changed.notify_waiters();
+        self.room_made.notify_waiters();
+        was_set != is_set
     }
 
     fn has_room(&self, load: &Load) -> bool {
@@ -151,12 +162,29 @@ impl Gate {
     }
 
     pub fn count_runs(&self, change: isize) {
-        self.load.send_modify(|load| load.runs = load.runs.saturating_add_signed(change));
+        self.count(|load| &mut load.runs, change);
     }
 
     pub fn count_outbox_bytes(&self, change: isize) {
-        self.load.send_modify(|load| {
-            load.outbox_bytes = load.outbox_bytes.saturating_add_signed(change)
-        });
+        self.count(|load| &mut load.outbox_bytes, change);
+    }
+
+    fn count(&self, counter: fn(&mut Load) -> &mut usize, change: isize) {
+        let mut load = lock(&self.load);
+        *counter(&mut load) = counter(&mut load).saturating_add_signed(change);
+        if self.has_room(&load) {
+            self.room_made.notify_waiters();
+        }
+    }
+}
+
+async fn until(changes: &Notify, holds: impl Fn() -> bool) {
+    loop {
+        // Made before the look, so that no change slips between the two.
+        let changed = changes.notified();
+        if holds() {
+            return;
+        }
+        changed.await;
     }
 }

@@ -24,7 +24,7 @@ impl Worker {
             .into_iter()
             .try_for_each(|(what, id)| self.check_id(what, id.as_deref()))?;
         let mut staged =
-            Staged { worker: self.clone(), blob: uuid::Uuid::now_v7().as_u128(), bytes: 0 };
+            Staged { worker: self.clone(), blob: crate::id::fresh().as_u128(), bytes: 0 };
         let (mut body, mut hasher, mut tail) = (std::pin::pin!(body), Hasher::new(), Vec::new());
         while let Some(part) = body.next().await {
             let part = part.map_err(|error| {

@@ -36,7 +36,7 @@ impl Worker {
 
     async fn take_from_broker(
         self: Arc<Self>,
-        broker: Arc<Broker>,
+        broker: Arc<dyn Broker>,
         queue: String,
         gate: Arc<Gate>,
     ) -> Result<()> {
@@ -71,7 +71,7 @@ impl Worker {
     /// Returns `Ok` only to drain.
     async fn consume(
         self: &Arc<Self>,
-        mut consumer: Consumer,
+        mut consumer: Box<dyn Consumer>,
         queue: &str,
         gate: &Gate,
     ) -> std::result::Result<(), Interruption> {
@@ -85,7 +85,8 @@ impl Worker {
             }
             loop {
                 let deliveries = tokio::select! {
-                    deliveries = consumer.receive() => deliveries?,
+                    biased;
+                    () = self.halted.cancelled() => return Ok(()),
                     () = self.draining.cancelled(), if !consumer.is_pausing() => {
                         consumer.pause().await?;
                         continue;
@@ -94,7 +95,7 @@ impl Worker {
                         consumer.pause().await?;
                         continue;
                     }
-                    () = self.halted.cancelled() => return Ok(()),
+                    deliveries = consumer.receive() => deliveries?,
                 };
                 if deliveries.is_empty() {
                     gate.subscribed_until.store(clock::now(), Ordering::Relaxed);
@@ -144,7 +145,7 @@ impl Worker {
         let Some(gate) = self.gates.get(queue) else { return Ok(None) };
         let (place, limit) = (gate.take_place(), self.settings.max_depth(queue));
         let in_broker = match self.broker.get().filter(|_| limit.is_some()) {
-            Some(broker) => broker.ready_messages(queue).await.unwrap_or_default(),
+            Some(broker) => broker.counts(queue).await.unwrap_or_default().ready,
             None => 0,
         };
         let limit = limit.unwrap_or(USUAL_MAX_DEPTH);

@@ -62,7 +62,7 @@ use self::{
     cancel::Interrupts, gate::Gates, overview::Endings, plans::Plans, relay::Relay,
     scheduler::Scheduler,
 };
-use crate::broker::Broker;
+use crate::broker::{Broker, RabbitMq};
 use crate::config::{Config, Destination, Schedule, Settings, Webhook};
 use crate::harness::Harnesses;
 use crate::provider::Providers;
@@ -89,7 +89,7 @@ pub struct Worker {
     harnesses: Harnesses,
     couriers: Couriers,
     /// Set by `start`, unless the queues are embedded.
-    broker: OnceLock<Arc<Broker>>,
+    broker: OnceLock<Arc<dyn Broker>>,
     gates: Gates,
     interrupts: Interrupts,
     endings: Endings,
@@ -146,7 +146,7 @@ impl Worker {
             rendering: Default::default(),
             timer_set: TimerSet::default(),
             owner: store.fleet().map_or_else(
-                || uuid::Uuid::now_v7().simple().to_string(),
+                || crate::id::fresh().simple().to_string(),
                 |fleet| fleet.owner().to_owned(),
             ),
             store,
@@ -178,7 +178,7 @@ impl Worker {
         // Also shows that the store takes writes, before any delivery depends on it.
         self.store_plans().await?;
         if let Some(settings) = &self.settings.broker {
-            self.broker.get_or_init(|| Broker::start(settings.clone(), self.queues()));
+            self.broker.get_or_init(|| RabbitMq::start(settings.clone(), self.queues()));
         }
         let schedules = crate::lock::lock(&self.schedules).0.clone();
         let new_queues = self.open_gates().await?;
@@ -199,6 +199,11 @@ impl Worker {
         self.spawn(&self.tasks, self.clone().watch_approvals());
         self.spawn(&self.tasks, self.clone().keep_retention());
         Ok(())
+    }
+
+    #[cfg(test)]
+    pub fn use_broker(&self, broker: Arc<dyn Broker>) {
+        self.broker.get_or_init(|| broker);
     }
 
     /// Must come before any run is given today's definitions.

@@ -108,7 +108,7 @@ impl Worker {
         // One that cannot be addressed has already failed visibly, the first time.
         outbox.retain(|(entry, _)| entry.due_at.is_some());
         for (entry, _) in &mut outbox {
-            entry.id += &format!("+{}", uuid::Uuid::now_v7().simple());
+            entry.id += &format!("+{}", crate::id::fresh().simple());
         }
         let entries: Vec<_> = outbox.iter().map(|(entry, _)| entry.clone()).collect();
         if !entries.is_empty() {

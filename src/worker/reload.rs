@@ -41,7 +41,7 @@ impl Worker {
         self.plans.replace(&*self.store, config.curings).await?;
         self.tools.replace_mcp_servers(&config.mcp_servers);
         observe::declare_metrics(&self.plans);
-        self.broker.get().inspect(|broker| broker.set_queues(self.queues()));
+        self.broker.get().inspect(|&broker| broker.clone().set_queues(self.queues()));
         self.start_sources(&self.open_gates().await?, config.schedules);
         warnings.iter().for_each(|warning| tracing::warn!(warning, "definitions"));
         tracing::info!(queues = self.plans.queues().len(), "reloaded");

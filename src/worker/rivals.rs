@@ -39,7 +39,7 @@ impl Worker {
             return true;
         }
         let lately = clock::now().saturating_sub(clock::millis(COUNT_LAG));
-        let consumers = broker.consumers(queue).await.unwrap_or_default();
+        let consumers = broker.counts(queue).await.unwrap_or_default().consumers;
         // Read after the answer, since the consumer can resume and pause again during the question.
         let may_be_counted = gate.subscribed_until.load(Ordering::Relaxed) >= lately;
         let has_rivals = consumers > u32::from(may_be_counted);

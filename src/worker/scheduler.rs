@@ -115,6 +115,7 @@ impl Worker {
         while !self.draining.is_cancelled() {
             let gate = self.gates.get(&queue);
             tokio::select! {
+                biased;
                 Ok(slot) = next_slot(&slots, gate.as_deref()), if !ready.is_empty() => {
                     let paused = gate.as_ref().is_some_and(|gate| gate.is_paused());
                     if !paused && let Some(ticket) = ready.pop_front() {

@@ -47,7 +47,7 @@ impl Worker {
         };
         let routes: Vec<_> = webhook.routes.iter().filter(takes).collect();
         let Some(first) = routes.first() else { return Ok(None) };
-        let delivery_id = posted.delivery_id.unwrap_or_else(|| uuid::Uuid::now_v7().to_string());
+        let delivery_id = posted.delivery_id.unwrap_or_else(|| crate::id::fresh().to_string());
         self.check_id("the delivery id", Some(&delivery_id))?;
         self.check_id(
             "the event type",

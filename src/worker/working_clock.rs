@@ -4,9 +4,10 @@
 //! It is kept in the store, and ticks only while some group has a deadline.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use tokio::time::Instant;
 
 use super::Worker;
 use crate::clock::{self, Millis};

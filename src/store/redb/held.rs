@@ -3,12 +3,12 @@
 //! Opening a database marks its file, and repairs it after a kill. That must not reach a file that
 //! turns out to be a newer version's, or one that is only being checked.
 
-use std::fs::File;
 use std::ops::Bound;
 use std::sync::{Arc, PoisonError, RwLock};
 
-use redb::backends::FileBackend;
 use redb::{BackendError, StorageBackend};
+
+use super::disk::DiskFile;
 
 type Result<T = ()> = std::result::Result<T, BackendError>;
 
@@ -24,14 +24,14 @@ pub struct HeldFile(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
-    file: FileBackend,
+    file: DiskFile,
     /// `None` once they are let through.
     changes: RwLock<Option<Vec<Change>>>,
 }
 
 impl HeldFile {
-    pub fn new(file: File) -> Self {
-        Self(Arc::new(Shared { file: FileBackend::new(file), changes: Some(Vec::new()).into() }))
+    pub fn new(file: DiskFile) -> Self {
+        Self(Arc::new(Shared { file, changes: Some(Vec::new()).into() }))
     }
 
     /// Keeps the changes' order and syncs, so a crash here is no worse than one during an open.

@@ -60,7 +60,7 @@ pub fn remove(tables: &mut Tables, id: &str, blob: u128) -> Result<()> {
 }
 
 fn remove_chunks(tables: &mut Tables, blob: u128) -> Result<()> {
-    Ok(tables.chunks.retain_in((blob, 0)..=(blob, u64::MAX), |_, _| false)?)
+    tables.chunks.remove_range((blob, 0)..=(blob, u64::MAX))
 }
 
 pub fn read(transaction: &ReadTransaction, blob: u128, range: Range<u64>) -> Result<Vec<u8>> {

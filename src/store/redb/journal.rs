@@ -73,13 +73,13 @@ mod tests {
     #[test]
     fn interleaved_runs_read_back_in_order_from_any_point() {
         let folder = tempfile::tempdir().unwrap();
-        let database = super::super::open::database(&folder.path().join("store.redb")).unwrap();
-        let transaction = database.begin_write().unwrap();
-        let mut tables = Tables::open(&transaction).unwrap();
+        let database = redb::Database::create(folder.path().join("store.redb")).unwrap();
+        let (transaction, changes) = (database.begin_write().unwrap(), Default::default());
+        let mut tables = Tables::open(&transaction, &changes).unwrap();
         for (run, times) in [(1, 0..3), (2, 10..11), (1, 3..3), (1, 3..4), (2, 11..13), (1, 4..6)] {
             let events: Vec<_> =
                 times.map(|at| Event::GoalOpen { message: "a\nb".into() }.at(at)).collect();
-            let after = tail(&tables.tails, RunId(run)).unwrap();
+            let after = tail(&*tables.tails, RunId(run)).unwrap();
             append(&mut tables, RunId(run), &after, 0, &Lines::of(&events)).unwrap();
         }
         drop(tables);

@@ -1,6 +1,8 @@
-//! The store in one local redb file.
+//! The store in a local redb file.
 
 mod backlog;
+mod changes;
+mod disk;
 mod held;
 mod hides;
 mod journal;
@@ -11,6 +13,7 @@ mod rows;
 mod runs;
 mod tables;
 mod upkeep;
+mod wal;
 mod writer;
 
 use std::ops::Range;
@@ -20,9 +23,12 @@ use std::sync::{Arc, Mutex};
 use ::redb::{Database, ReadTransaction, ReadableDatabase as _, ReadableTable};
 use async_trait::async_trait;
 
+use self::disk::LocalDisk;
+pub use self::disk::{Disk, wal_path};
 pub use self::open::{OpenError, Scrutiny, Untouched};
 use self::readers::Readers;
 use self::tables::*;
+use self::wal::Wal;
 use self::writer::Writer;
 use super::*;
 use crate::crash_point;
@@ -38,12 +44,33 @@ pub struct Redb {
 
 impl Redb {
     pub async fn open(path: &Path) -> std::result::Result<Self, OpenError> {
-        let owned = path.to_owned();
-        let database = Arc::new(blocking(move || open::database(&owned)).await??);
+        let disk = Arc::new(LocalDisk::creating(path)?);
+        let opening = disk.clone();
+        Self::start(&*disk, blocking(|| open::writable(opening)).await??, path)
+    }
+
+    #[cfg(test)]
+    pub fn open_on(
+        disk: Arc<dyn Disk>,
+        scrutiny: Scrutiny,
+    ) -> std::result::Result<Self, OpenError> {
+        Self::start(
+            &*disk,
+            Untouched::open(disk.clone(), scrutiny)?.into_writable()?,
+            Path::new(""),
+        )
+    }
+
+    fn start(
+        disk: &dyn Disk,
+        (database, wal): (Database, Wal),
+        path: &Path,
+    ) -> std::result::Result<Self, OpenError> {
+        let database = Arc::new(database);
         Ok(Self {
             path: path.to_owned(),
-            readers: Readers::start()?,
-            writer: Writer::start(database.clone())?,
+            readers: Readers::start(disk)?,
+            writer: Writer::start(disk, database.clone(), wal)?,
             database: Mutex::new(Some(database)),
         })
     }
@@ -54,7 +81,7 @@ impl Redb {
         scrutiny: Scrutiny,
     ) -> std::result::Result<Untouched, OpenError> {
         let path = path.to_owned();
-        blocking(move || Untouched::open(&path, scrutiny)).await?
+        blocking(move || Untouched::open(Arc::new(LocalDisk::existing(&path)), scrutiny)).await?
     }
 
     pub fn compact(path: &Path) -> std::result::Result<(), OpenError> {
@@ -198,7 +225,7 @@ impl Store for Redb {
     async fn put(&self, batch: Batch) -> Result<bool> {
         self.write(batch.name(), move |tables| {
             if let Some(MarkMove { name, from, to }) = &batch.mark {
-                if read_mark(&tables.marks, name)? != *from {
+                if read_mark(&*tables.marks, name)? != *from {
                     return Ok(false);
                 }
                 tables.marks.insert(&**name, (to.value, to.at))?;
@@ -247,9 +274,9 @@ impl Store for Redb {
     async fn dequeue(&self, queue: &str, positions: Vec<u64>) -> Result<()> {
         let queue = queue.to_owned();
         self.write("dequeue", move |tables| {
-            Ok(positions
+            positions
                 .into_iter()
-                .try_for_each(|position| tables.backlog.remove((&*queue, position)).map(drop))?)
+                .try_for_each(|position| tables.backlog.remove((&*queue, position)).map(drop))
         })
         .await
     }
@@ -297,7 +324,8 @@ impl Store for Redb {
         self.writer.stop().await?;
         let database = lock(&self.database).take();
         // If a read still holds the database, it closes when that read ends.
-        blocking(|| Ok(database.and_then(Arc::into_inner).map_or(Ok(()), Database::close)?)).await?
+        let close = || Ok(database.and_then(Arc::into_inner).map_or(Ok(()), Database::close)?);
+        self.readers.read(close).await
     }
 }
 

@@ -1,18 +1,19 @@
-//! Opening the redb file.
+//! Opening the store, and recovering it after an unclean stop.
 
-use std::fs::{DirBuilder, File};
-use std::os::unix::fs::{DirBuilderExt as _, OpenOptionsExt as _};
-use std::path::Path;
+use std::io::ErrorKind;
+use std::sync::Arc;
 
-use redb::{Database, DatabaseError, ReadableDatabase, ReadableTable as _, TableError};
+use redb::{Database, DatabaseError, ReadableDatabase as _, ReadableTable as _, TableError};
 
+use super::disk::Disk;
 use super::held::HeldFile;
 use super::hides;
-use super::tables::{FORMAT, META, Tables};
+use super::tables::{FORMAT, META};
+use super::wal::{LAP, Leftover, Wal};
 use crate::store::StoreError;
 
 /// The operating system caches the file too.
-const CACHE_BYTES: usize = 16 * 1024 * 1024;
+const CACHE_BYTES: usize = 4 * 1024 * 1024;
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -20,6 +21,8 @@ pub enum OpenError {
     InUse,
     #[error("it has format {0}, and this version of currier reads up to format {FORMAT}")]
     Newer(u64),
+    #[error("it was not closed properly, and the file with its last commits is missing: {0}")]
+    NoWal(std::io::Error),
     #[error("{0}")]
     Io(#[from] std::io::Error),
     #[error("{}", .0.0)]
@@ -29,23 +32,25 @@ pub enum OpenError {
 /// How much of the file an open reads.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scrutiny {
-    /// It trusts a file that was closed properly.
+    /// It trusts redb's last durable commit.
     Format,
     /// It checks every page's checksum.
     Pages,
 }
 
-/// A database that is locked against others, and whose file is still as it was.
+/// A database that is locked against others, and whose files are still as they were.
 pub struct Untouched {
+    disk: Arc<dyn Disk>,
     database: Database,
     file: HeldFile,
+    leftover: Option<Leftover>,
     /// Otherwise it is new, or not ours.
     pub has_format: bool,
 }
 
 impl Untouched {
-    pub fn open(path: &Path, scrutiny: Scrutiny) -> Result<Self, OpenError> {
-        let file = HeldFile::new(File::options().read(true).write(true).open(path)?);
+    pub fn open(disk: Arc<dyn Disk>, scrutiny: Scrutiny) -> Result<Self, OpenError> {
+        let file = HeldFile::new(disk.database()?);
         let database = Database::builder()
             .set_cache_size(CACHE_BYTES)
             .set_check_integrity_on_open(scrutiny == Scrutiny::Pages)
@@ -60,83 +65,73 @@ impl Untouched {
                 DatabaseError::DatabaseAlreadyOpen => OpenError::InUse,
                 error => OpenError::Store(error.into()),
             })?;
-        match format(&database)? {
-            Some(format) if format > FORMAT => Err(OpenError::Newer(format)),
-            format => Ok(Self { database, file, has_format: format.is_some() }),
+        let format = meta(&database, "format")?;
+        if let Some(newer) = format.filter(|format| *format > FORMAT) {
+            return Err(OpenError::Newer(newer));
         }
+        let leftover = meta(&database, LAP)?.map(|lap| match disk.wal() {
+            Ok(file) => Ok(Leftover { file, lap }),
+            Err(error) if error.kind() == ErrorKind::NotFound => Err(OpenError::NoWal(error)),
+            Err(error) => Err(error.into()),
+        });
+        let leftover = leftover.transpose()?;
+        Ok(Self { disk, database, file, leftover, has_format: format.is_some() })
     }
 
-    pub(super) fn into_writable(self) -> Result<Database, OpenError> {
+    pub(super) fn into_writable(self) -> Result<(Database, Wal), OpenError> {
         self.file.release().map_err(std::io::Error::from)?;
-        prepare(&self.database)?;
-        Ok(self.database)
+        let wal = Wal::start(self.disk, &self.database, self.leftover, |tables| {
+            tables.meta.insert("format", FORMAT)?;
+            hides::discard_all_staged(tables)
+        })?;
+        Ok((self.database, wal))
     }
 }
 
-pub fn database(path: &Path) -> Result<Database, OpenError> {
-    create_file(path)?;
-    Untouched::open(path, Scrutiny::Format)?.into_writable()
+pub fn writable(disk: Arc<dyn Disk>) -> Result<(Database, Wal), OpenError> {
+    Untouched::open(disk, Scrutiny::Format)?.into_writable()
 }
 
-/// The store holds prompts and answers, so only its owner may read it.
-fn create_file(path: &Path) -> std::io::Result<()> {
-    let folder = path.parent().unwrap_or(Path::new("/"));
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    File::options().append(true).create(true).mode(0o600).open(path)?;
-    // A commit is only durable if the file's name is.
-    File::open(folder)?.sync_all()
-}
-
-fn format(database: &impl ReadableDatabase) -> Result<Option<u64>, StoreError> {
+fn meta(database: &Database, key: &str) -> Result<Option<u64>, StoreError> {
     match database.begin_read()?.open_table(META) {
         Err(TableError::TableDoesNotExist(_)) => Ok(None),
-        meta => Ok(meta?.get("format")?.map(|format| format.value())),
+        meta => Ok(meta?.get(key)?.map(|value| value.value())),
     }
-}
-
-fn prepare(database: &Database) -> Result<(), StoreError> {
-    let transaction = database.begin_write()?;
-    let mut tables = Tables::open(&transaction)?;
-    tables.meta.insert("format", FORMAT)?;
-    hides::discard_all_staged(&mut tables)?;
-    drop(tables);
-    Ok(transaction.commit()?)
 }
 
 #[cfg(test)]
 mod tests {
     use redb::ReadableTableMetadata as _;
 
-    use super::super::tables::CHUNKS;
+    use super::super::disk::LocalDisk;
+    use super::super::tables::{CHUNKS, Tables};
     use super::*;
 
     fn reopened_after(
-        change: impl FnOnce(&mut Tables),
-    ) -> (Result<Database, OpenError>, tempfile::TempDir) {
+        change: impl FnOnce(&mut Tables) -> Result<(), StoreError>,
+    ) -> (Result<(Database, Wal), OpenError>, tempfile::TempDir) {
         let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("store.redb");
-        let first = database(&path).unwrap();
-        let transaction = first.begin_write().unwrap();
-        change(&mut Tables::open(&transaction).unwrap());
-        transaction.commit().unwrap();
+        let disk = Arc::new(LocalDisk::creating(&folder.path().join("store.redb")).unwrap());
+        let (first, mut wal) = writable(disk.clone()).unwrap();
+        wal.commit(&first, change).unwrap();
         drop(first);
-        (database(&path), folder)
+        (writable(disk), folder)
     }
 
     #[test]
     fn a_newer_format_is_refused() {
         let (reopened, _folder) =
-            reopened_after(|tables| drop(tables.meta.insert("format", FORMAT + 1).unwrap()));
+            reopened_after(|tables| tables.meta.insert("format", FORMAT + 1).map(drop));
         assert!(matches!(reopened, Err(OpenError::Newer(format)) if format == FORMAT + 1));
     }
 
     #[test]
     fn an_unfinished_upload_leaves_no_chunks() {
         let (reopened, _folder) = reopened_after(|tables| {
-            tables.staged.insert(7, ()).unwrap();
-            hides::write_chunks(tables, 7, 0, b"half").unwrap();
+            tables.staged.insert(7, ())?;
+            hides::write_chunks(tables, 7, 0, b"half")
         });
-        let database = reopened.unwrap();
+        let (database, _) = reopened.unwrap();
         assert!(database.begin_read().unwrap().open_table(CHUNKS).unwrap().is_empty().unwrap());
     }
 }

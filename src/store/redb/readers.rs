@@ -1,32 +1,33 @@
-//! Threads for reads. They are the store's own, so that a hanging name lookup or file write on
-//! tokio's blocking pool cannot hold up a run's journal.
+//! Threads for reads.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::mpsc::{self, Sender};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use tokio::sync::oneshot;
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::sync::{Mutex, oneshot};
 
-use crate::lock::lock;
+use super::disk::Disk;
 use crate::store::{Result, StoreError};
 
 const THREADS: usize = 3;
 
 type Read = Box<dyn FnOnce() + Send>;
 
-pub struct Readers(Sender<Read>);
+pub struct Readers(UnboundedSender<Read>);
 
 impl Readers {
-    pub fn start() -> std::io::Result<Self> {
-        let (reads, inbox) = mpsc::channel::<Read>();
+    pub fn start(disk: &dyn Disk) -> std::io::Result<Self> {
+        let (reads, inbox) = unbounded_channel::<Read>();
         let inbox = Arc::new(Mutex::new(inbox));
         for _ in 0..THREADS {
             let inbox = inbox.clone();
-            let next = move || lock(&inbox).recv().ok();
-            let serve = move || {
-                std::iter::from_fn(next).for_each(|read| drop(catch_unwind(AssertUnwindSafe(read))))
+            let serve = async move {
+                // The block lets go of the inbox before the read begins.
+                while let Some(read) = async { inbox.lock().await.recv().await }.await {
+                    let _ = catch_unwind(AssertUnwindSafe(read));
+                }
             };
-            std::thread::Builder::new().name("store-reader".into()).spawn(serve)?;
+            disk.spawn("store-reader", Box::pin(serve))?;
         }
         Ok(Self(reads))
     }

@@ -134,7 +134,7 @@ pub fn put(tables: &mut Tables, row: &Row) -> Result<()> {
 
 pub fn remove_if_unchanged(tables: &mut Tables, row: &Row) -> Result<()> {
     match row {
-        Row::Run(head) if journal::tail(&tables.tails, head.id)?.fence.seq == head.seq => {
+        Row::Run(head) if journal::tail(&*tables.tails, head.id)?.fence.seq == head.seq => {
             runs::remove(tables, head)?
         }
         Row::Hide { id, info }

@@ -44,7 +44,7 @@ pub fn append(
     tables: &mut Tables,
     Encoded { run, advance, head: encoded_head, lines, with }: Encoded,
 ) -> Result<bool> {
-    let tail = journal::tail(&tables.tails, run)?;
+    let tail = journal::tail(&*tables.tails, run)?;
     let Some(claim) = found(tables, run, tail.fence, &advance, &with)?.admits(&advance, &with)
     else {
         return Ok(false);
@@ -104,7 +104,7 @@ pub fn remove(tables: &mut Tables, head: &RunHead) -> Result<()> {
 }
 
 fn remove_originals(tables: &mut Tables, RunId(run): RunId) -> Result<()> {
-    Ok(tables.originals.retain_in((run, "")..(run + 1, ""), |_, _| false)?)
+    tables.originals.remove_range((run, "")..(run + 1, ""))
 }
 
 fn count(tables: &mut Tables, head: &RunHead, change: i64) -> Result<()> {

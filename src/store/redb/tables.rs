@@ -1,14 +1,17 @@
 //! The tables of the redb file. Records are JSON, so that redb's own encodings hardly matter.
 
-use redb::{ReadTransaction, ReadableTable as _, Table, TableDefinition, WriteTransaction};
+use std::cell::RefCell;
+
+use redb::{ReadTransaction, ReadableTable as _, TableDefinition, WriteTransaction};
 use serde::de::DeserializeOwned;
 
+use super::changes::{Change, Changes, Noted};
 use crate::store::rules::decode;
 use crate::store::{Result, StoreError};
 
 /// Raised when an older version could misread the file. Format 1 lacks some tables, which opening
-/// it adds.
-pub const FORMAT: u64 = 2;
+/// it adds. Format 2 has no write-ahead log.
+pub const FORMAT: u64 = 3;
 
 type Str = &'static str;
 type Bytes = &'static [u8];
@@ -19,12 +22,19 @@ macro_rules! tables {
 
         /// Every table, opened once for a whole group of writes.
         pub struct Tables<'a> {
-            $(pub $field: Table<'a, $key, $value>,)*
+            $(pub $field: Noted<'a, $key, $value>,)*
         }
 
         impl<'a> Tables<'a> {
-            pub fn open(transaction: &'a WriteTransaction) -> Result<Self> {
-                Ok(Self { $($field: transaction.open_table($constant)?,)* })
+            pub fn open(transaction: &'a WriteTransaction, changes: &'a RefCell<Changes>) -> Result<Self> {
+                Ok(Self { $($field: Noted::new(transaction.open_table($constant)?, stringify!($field), changes),)* })
+            }
+
+            pub fn redo(&mut self, change: &Change) -> Result<()> {
+                match str::from_utf8(change.table) {
+                    $(Ok(stringify!($field)) => self.$field.redo(change),)*
+                    _ => Err(StoreError("the write-ahead log names an unknown table".into())),
+                }
             }
 
             pub fn copy_from(&mut self, read: &ReadTransaction) -> Result<()> {
@@ -93,5 +103,8 @@ store_errors!(
     redb::TableError,
     redb::TransactionError,
     redb::CommitError,
-    redb::DatabaseError
+    redb::DatabaseError,
+    redb::SetDurabilityError,
+    redb::BackendError,
+    std::io::Error
 );

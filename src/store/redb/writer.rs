@@ -1,13 +1,17 @@
 //! Group commit: one thread owns the write transaction, and commits all that is waiting at once.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Instant;
 
+use futures_util::FutureExt as _;
 use redb::Database;
-use tokio::sync::oneshot;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::{SetOnce, oneshot};
 
+use super::disk::Disk;
 use super::tables::Tables;
+use super::wal::Wal;
 use crate::store::{Result, StoreError};
 use crate::telemetry::metrics;
 
@@ -25,19 +29,28 @@ enum Order {
 }
 
 pub struct Writer {
-    orders: Sender<Order>,
+    orders: UnboundedSender<Order>,
     /// Why the thread ended. After one failed write there are no more.
-    failure: Arc<std::sync::OnceLock<StoreError>>,
+    failure: Arc<SetOnce<StoreError>>,
 }
 
 impl Writer {
-    pub fn start(database: Arc<Database>) -> std::io::Result<Self> {
-        let (orders, inbox) = mpsc::channel();
-        let failure = Arc::new(std::sync::OnceLock::new());
+    pub fn start(disk: &dyn Disk, database: Arc<Database>, wal: Wal) -> std::io::Result<Self> {
+        let (orders, inbox) = unbounded_channel();
+        let failure = Arc::new(SetOnce::new());
         let noted = failure.clone();
-        std::thread::Builder::new()
-            .name("store-writer".into())
-            .spawn(move || serve(database, &inbox, &noted))?;
+        let serve = async move {
+            let commits = AssertUnwindSafe(commit_until_stopped(database, wal, inbox));
+            let _ = noted.set(match commits.catch_unwind().await {
+                Ok(Ok(stopped)) => {
+                    let _ = stopped.map(|reply| reply.send(()));
+                    StoreError("it is closed".into())
+                }
+                Ok(Err(error)) => error,
+                Err(_) => StoreError("its writer panicked".into()),
+            });
+        };
+        disk.spawn("store-writer", serve.boxed())?;
         Ok(Self { orders, failure })
     }
 
@@ -58,7 +71,7 @@ impl Writer {
         self.order(Order::Ping).await
     }
 
-    /// Returns once the thread has let go of the database.
+    /// Returns once the log is gone, and the thread has let go of the database.
     pub async fn stop(&self) -> Result<()> {
         self.order(Order::Stop).await
     }
@@ -68,42 +81,20 @@ impl Writer {
         let _ = self.orders.send(order(reply));
         match answer.await {
             Ok(outcome) => Ok(outcome),
-            Err(_) => {
-                // The failed write's reply is dropped a moment before its cause is noted.
-                let failure = self.failure.clone();
-                let cause = tokio::task::spawn_blocking(move || failure.wait().clone()).await;
-                Err(cause.unwrap_or_else(|error| StoreError(error.to_string())))
-            }
+            Err(_) => Err(self.failure.wait().await.clone()),
         }
     }
 }
 
-fn serve(
+async fn commit_until_stopped(
     database: Arc<Database>,
-    inbox: &Receiver<Order>,
-    failure: &std::sync::OnceLock<StoreError>,
-) {
-    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-        commit_until_stopped(&database, inbox)
-    }));
-    drop(database);
-    let _ = failure.set(match outcome {
-        Ok(Ok(stopped)) => {
-            let _ = stopped.map(|reply| reply.send(()));
-            StoreError("it is closed".into())
-        }
-        Ok(Err(error)) => error,
-        Err(_) => StoreError("its writer panicked".into()),
-    });
-}
-
-fn commit_until_stopped(
-    database: &Database,
-    inbox: &Receiver<Order>,
+    mut wal: Wal,
+    mut inbox: UnboundedReceiver<Order>,
 ) -> Result<Option<oneshot::Sender<()>>> {
-    while let Ok(first) = inbox.recv() {
-        let (mut writes, mut stop) = (Vec::new(), None);
-        for order in std::iter::once(first).chain(inbox.try_iter()).take(WRITES_PER_COMMIT) {
+    let (mut orders, mut stop) = (Vec::new(), None);
+    while stop.is_none() && inbox.recv_many(&mut orders, WRITES_PER_COMMIT).await > 0 {
+        let mut writes = Vec::new();
+        for order in orders.drain(..) {
             match order {
                 Order::Write(write) => writes.push(write),
                 Order::Ping(reply) => reply.send(()).unwrap_or_default(),
@@ -111,23 +102,14 @@ fn commit_until_stopped(
             }
         }
         if !writes.is_empty() {
-            commit(database, writes)?.into_iter().for_each(|acknowledge| acknowledge());
-        }
-        if stop.is_some() {
-            return Ok(stop);
+            let start = Instant::now();
+            let acknowledgements: Vec<_> = wal.commit(&database, |tables| {
+                writes.into_iter().map(|write| write(tables)).collect()
+            })?;
+            metrics::STORE_COMMIT_SECONDS.record([], start.elapsed());
+            acknowledgements.into_iter().for_each(|acknowledge| acknowledge());
         }
     }
-    Ok(None)
-}
-
-fn commit(database: &Database, writes: Vec<Write>) -> Result<Vec<Acknowledge>> {
-    let start = Instant::now();
-    let transaction = database.begin_write()?;
-    let mut tables = Tables::open(&transaction)?;
-    let acknowledgements =
-        writes.into_iter().map(|write| write(&mut tables)).collect::<Result<_>>()?;
-    drop(tables);
-    transaction.commit()?;
-    metrics::STORE_COMMIT_SECONDS.record([], start.elapsed());
-    Ok(acknowledgements)
+    wal.finish(&database)?;
+    Ok(stop)
 }

@@ -1,0 +1,134 @@
+//! RabbitMQ, on two connections, because a broker alarm blocks one that publishes, acks included.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio_util::sync::CancellationToken;
+
+use super::consumer::ChannelConsumer;
+use super::link::Link;
+use super::publisher::Channels;
+use super::{
+    Address, Broker, BrokerError, Browser, Consumer, Counts, Publication, PublishError, call,
+};
+use crate::config::BrokerSettings;
+
+/// For a scrape or a shutdown, which must not wait on a broker that hangs.
+const BRIEF_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub struct RabbitMq {
+    pub(super) settings: BrokerSettings,
+    /// Inputs, outputs and dead-letter queues.
+    pub(super) queues: std::sync::Mutex<BTreeSet<String>>,
+    pub(super) consuming: Link,
+    pub(super) publishing: Link,
+    pub(super) queues_exist: AtomicBool,
+    /// One declaration at a time: the broker handles two at once for the same queue badly.
+    pub(super) declaring: tokio::sync::Mutex<()>,
+    pub(super) channels: Channels,
+    closed: CancellationToken,
+}
+
+impl RabbitMq {
+    /// Returns at once. The connections are made, and made again, in the background.
+    pub fn start(settings: BrokerSettings, queues: BTreeSet<String>) -> Arc<Self> {
+        let broker = Arc::new(Self {
+            settings,
+            queues: queues.into(),
+            consuming: Link::new("consume"),
+            publishing: Link::new("publish"),
+            queues_exist: AtomicBool::new(false),
+            declaring: tokio::sync::Mutex::default(),
+            channels: Channels::default(),
+            closed: CancellationToken::new(),
+        });
+        let this = broker.clone();
+        tokio::spawn(broker.closed.clone().run_until_cancelled_owned(async move {
+            tokio::join!(
+                this.consuming.maintain(&this.settings, || this.declare_all()),
+                this.publishing.maintain(&this.settings, || async {}),
+            )
+        }));
+        broker
+    }
+
+    /// Connects once to one of the URLs, for `doctor`.
+    pub async fn reach(settings: &BrokerSettings, number: usize) -> Result<String, String> {
+        let (connection, host) = Link::new("doctor")
+            .connect(&settings.urls[number], settings.ca_file.as_deref())
+            .await
+            .map_err(|error| error.to_string())?;
+        let _ = call(connection.close(200, "done".into())).await;
+        Ok(format!("{host} lets us in"))
+    }
+}
+
+#[async_trait]
+impl Broker for RabbitMq {
+    fn set_queues(self: Arc<Self>, queues: BTreeSet<String>) {
+        let earlier = std::mem::replace(&mut *crate::lock::lock(&self.queues), queues.clone());
+        tokio::spawn(async move {
+            for queue in queues.difference(&earlier) {
+                let _ = self.declare(queue).await;
+            }
+        });
+    }
+
+    async fn consumer(&self, queue: &str, prefetch: u16) -> Result<Box<dyn Consumer>, BrokerError> {
+        self.consuming.until_connected().await;
+        self.declare(queue).await?;
+        Ok(Box::new(ChannelConsumer::on(self.consuming.channel().await?, queue, prefetch).await?))
+    }
+
+    async fn publish(
+        &self,
+        address: &Address,
+        batch: &[Publication<'_>],
+    ) -> Vec<Result<(), PublishError>> {
+        self.publish_batch(address, batch).await
+    }
+
+    async fn until_publishable(&self) {
+        self.publishing.until_connected().await;
+    }
+
+    async fn browse(&self, queue: &str) -> Result<Browser, BrokerError> {
+        let ready = self.look_at(queue).await?.map_or(0, |queue| queue.message_count());
+        Browser::on(self.consuming.channel().await?, queue, ready)
+    }
+
+    async fn counts(&self, queue: &str) -> Option<Counts> {
+        let queue = tokio::time::timeout(BRIEF_TIMEOUT, self.look_at(queue)).await.ok()?.ok()??;
+        Some(Counts { ready: queue.message_count(), consumers: queue.consumer_count() })
+    }
+
+    fn is_connected(&self) -> bool {
+        self.consuming.current().is_some() && self.publishing.current().is_some()
+    }
+
+    fn is_blocked(&self) -> bool {
+        self.publishing.current().is_some_and(|connection| connection.status().blocked())
+    }
+
+    fn trouble(&self) -> Option<&'static str> {
+        match () {
+            () if !self.is_connected() => Some("the broker is not connected"),
+            () if self.is_blocked() => Some("a broker alarm blocks publishing"),
+            () if !self.queues_exist.load(Ordering::Relaxed) => {
+                Some("the queues are not declared yet")
+            }
+            () => None,
+        }
+    }
+
+    async fn close(&self) {
+        self.closed.cancel();
+        let _ = tokio::time::timeout(BRIEF_TIMEOUT, async {
+            tokio::join!(self.consuming.close(), self.publishing.close())
+        })
+        .await;
+    }
+}

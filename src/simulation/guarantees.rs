@@ -1,0 +1,185 @@
+//! G1 to G6, judged by comparing what the world saw with what the journals hold in the end.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::broker::INPUTS;
+use super::services::{Exchange, mark, marks_in};
+use super::story::{Ending, Run};
+use crate::run::{Event, Reason, Status, ToolOutcome};
+
+const ONCE_TOOLS: [&str; 2] = ["charge", "ship"];
+
+pub fn check(ending: &Ending) {
+    each_item_is_in_one_run_that_ended(ending);
+    nothing_recorded_is_asked_for_again(ending);
+    nothing_is_acted_on_unless_recorded(ending);
+    once_calls_are_sent_at_most_once_and_told_truly(ending);
+    outputs_arrive_and_copies_are_identical(ending);
+    only_an_items_own_failures_cost_it(ending);
+    each_input_reaches_the_model_once(ending);
+}
+
+impl Run {
+    pub fn events(&self) -> impl Iterator<Item = &Event> {
+        self.journal.iter().map(|stamped| &stamped.event)
+    }
+}
+
+impl Ending {
+    pub fn events(&self) -> impl Iterator<Item = &Event> {
+        self.runs.iter().flat_map(Run::events)
+    }
+
+    /// The exchanges whose answers the journals hold.
+    fn recorded(&self) -> Vec<usize> {
+        let answers = self.events().filter_map(|event| match event {
+            Event::AwaitingTools { reply } | Event::ModelReplied { reply } => Some(&*reply.text),
+            Event::ToolFinished(finished) => Some(&*finished.result.text),
+            _ => None,
+        });
+        answers.filter_map(|answer| marks_in(answer).next()).collect()
+    }
+}
+
+/// G1 and G2.
+fn each_item_is_in_one_run_that_ended(Ending { world, runs, .. }: &Ending) {
+    let messages = world.queues.sent.iter().chain(&world.queues.published);
+    let inputs = messages.filter(|message| INPUTS.contains(&&*message.queue));
+    let sent: BTreeSet<_> = inputs.map(|message| (&message.queue, &message.id)).collect();
+    let mut held = Vec::new();
+    for Run { state, .. } in runs {
+        assert!(state.status.has_ended(), "G1: {} is {:?}", state.id, state.status);
+        held.extend(state.items().map(|item| (&state.queue, &item.id)));
+    }
+    held.sort();
+    assert_eq!(held, Vec::from_iter(sent), "G1 and G2: the runs' items, and those sent");
+}
+
+/// G3.
+fn nothing_recorded_is_asked_for_again(ending: &Ending) {
+    let exchanges = &ending.world.exchanges;
+    for number in ending.recorded() {
+        let again =
+            exchanges[number + 1..].iter().find(|later| later.body == exchanges[number].body);
+        assert!(again.is_none(), "G3: {} was recorded, and then came {again:?}", mark(number));
+    }
+}
+
+/// G3 again: a daemon that moved on without a commit would repeat the step after a crash.
+fn nothing_is_acted_on_unless_recorded(ending: &Ending) {
+    let (recorded, world) = (ending.recorded(), &ending.world);
+    let requests = world.exchanges.iter().map(|exchange| exchange.body.to_string());
+    let outputs = world.queues.published.iter();
+    for text in requests.chain(outputs.map(|output| String::from_utf8_lossy(&output.body).into())) {
+        for number in marks_in(&text) {
+            assert!(recorded.contains(&number), "G3: {} is lost, but in {text}", mark(number));
+        }
+    }
+}
+
+/// G4.
+fn once_calls_are_sent_at_most_once_and_told_truly(Ending { world, runs, .. }: &Ending) {
+    let mut sendings = BTreeMap::<String, Vec<&Exchange>>::new();
+    for exchange in world.exchanges.iter().filter(|exchange| exchange.tool.is_some()) {
+        sendings.entry(exchange.body.to_string()).or_default().push(exchange);
+    }
+    for copies in sendings.values() {
+        let is_once = ONCE_TOOLS.contains(&copies[0].tool.as_deref().unwrap());
+        assert!(!is_once || copies.len() == 1, "G4: {copies:?}");
+        assert!(copies.iter().all(|copy| copy == &copies[0]), "G4: the keys differ: {copies:?}");
+    }
+    for run in runs {
+        let mut calls = &[][..];
+        for event in run.events() {
+            match event {
+                Event::AwaitingTools { reply } => calls = &reply.calls,
+                Event::ToolFinished(finished) if ONCE_TOOLS.contains(&&*finished.tool) => {
+                    let was_sent = sendings.contains_key(&calls[finished.index].arguments);
+                    let has_answer = finished.result.text.contains("result <");
+                    assert!(
+                        finished.outcome == ToolOutcome::Unknown || was_sent == has_answer,
+                        "G4: the call was sent: {was_sent}, and the model was told {finished:?}"
+                    );
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+/// G5.
+fn outputs_arrive_and_copies_are_identical(Ending { world, runs, .. }: &Ending) {
+    let mut first_copies = BTreeMap::new();
+    for copy in &world.queues.published {
+        assert_eq!(*first_copies.entry(copy.id.clone()).or_insert(copy), copy, "G5: copies differ");
+    }
+    for Run { state, .. } in runs {
+        if let Some(artifact) = &state.artifact {
+            assert_eq!(state.deliveries.len(), if state.queue == "orders" { 2 } else { 1 });
+            for delivery in &state.deliveries {
+                let output = first_copies.remove(&delivery.id).expect("G5: an output is lost");
+                assert!(String::from_utf8_lossy(&output.body).contains(&*artifact.text));
+            }
+        }
+        if state.status == Status::Dead {
+            for (position, item) in state.items().enumerate() {
+                let joined = if position > 0 { &*item.id } else { "" };
+                let letter = format!("{} {} {joined}", state.id, state.deaths);
+                assert!(first_copies.remove(&letter).is_some(), "G5: no dead letter {letter}");
+            }
+        }
+        // An item that died before any model call starts afresh when it is sent again.
+        for death in 1..=state.deaths {
+            first_copies.retain(|id, _| !id.starts_with(&format!("{} {death} ", state.id)));
+        }
+    }
+    assert!(first_copies.is_empty(), "G5: no run owns {first_copies:?}");
+}
+
+/// G6.
+fn only_an_items_own_failures_cost_it(ending: &Ending) {
+    let suspects = ending.world.exchanges.iter().filter(|exchange| exchange.is_suspect).count();
+    let is_attempt =
+        |event: &&Event| matches!(event, Event::AttemptFailed(it) if it.reason.is_retried());
+    let attempts = ending.events().filter(is_attempt).count();
+    assert!(attempts <= suspects, "G6: {attempts} attempts went on {suspects} failures");
+    for run in &ending.runs {
+        let Some(failure) = run.state.failure.as_ref().filter(|_| run.state.status == Status::Dead)
+        else {
+            continue;
+        };
+        let is_earned = match failure.reason {
+            Reason::Error => run.events().filter(is_attempt).count() >= 3,
+            Reason::Malformed => run.state.item.id == "cut",
+            Reason::HideUnresolved => run.state.item.id == "lost",
+            Reason::OutcomeUnknown => {
+                run.events().any(|it| matches!(it, Event::ToolUnknown { .. }))
+            }
+            Reason::CrashLoop => ending.lives.len() >= 5,
+            Reason::CollectTimeout => run.state.queue == "notes",
+            _ => false,
+        };
+        assert!(is_earned, "G6: {} died of {failure:?}", run.state.id);
+    }
+}
+
+/// A follow-up and a group's member are neither lost nor doubled.
+fn each_input_reaches_the_model_once(Ending { world, runs, .. }: &Ending) {
+    for Run { state, .. } in runs {
+        let Some(artifact) = &state.artifact else { continue };
+        let request = &world.exchanges[marks_in(&artifact.text).next().unwrap()].body["messages"];
+        let messages = request.as_array().unwrap().iter();
+        let asked: String = (messages.filter(|message| message["role"] == "user"))
+            .map(|message| message["content"].as_str().unwrap())
+            .collect();
+        for item in state.items() {
+            let source = runs.iter().find(|run| item.id.starts_with(&run.state.id.to_string()));
+            let input = match source {
+                Some(leg) => leg.state.artifact.as_ref().unwrap().text.to_string(),
+                None => format!("[{}]", item.id),
+            };
+            assert_eq!(asked.matches(&input).count(), 1, "{input} in {request}");
+        }
+        assert!(state.queue != "notes" || state.items().count() == 2, "a group is not whole");
+    }
+}

@@ -1,0 +1,15 @@
+//! The real worker on real redb, in a simulated world on paused time. A seed decides everything.
+//!
+//! The broker, the model, the tools and the disk are simulated, and so are the clock and fresh ids.
+//! One thread runs it all. A kill is the dropping of the runtime, with every task in it.
+
+mod broker;
+mod disk;
+mod guarantees;
+mod services;
+mod story;
+mod tests;
+mod world;
+
+pub use self::services::serve;
+pub use self::world::{fresh_id, now};

@@ -1,0 +1,4 @@
+name: chats
+agent: clerk
+queue: chats
+output: {queue: done}

@@ -1,0 +1,4 @@
+name: orders
+agent: clerk
+queue: orders
+output: [{queue: done}, {queue: notes}]

@@ -1,0 +1,115 @@
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::panic::catch_unwind;
+use std::time::Duration;
+
+use super::disk::{Loss, Mishap};
+use super::guarantees;
+use super::story::{Ending, Life, Story};
+use super::world::Fault;
+use crate::json;
+use crate::run::Status;
+
+/// `CURRIER_TEST_SEEDS=FROM..TO` picks others.
+fn seeds() -> Range<u64> {
+    let Ok(seeds) = std::env::var("CURRIER_TEST_SEEDS") else { return 0..1000 };
+    let (from, to) = seeds.split_once("..").expect("CURRIER_TEST_SEEDS must be FROM..TO");
+    from.parse().unwrap()..to.parse().unwrap()
+}
+
+fn journals(ending: &Ending) -> String {
+    let events = ending.runs.iter().flat_map(|run| run.journal.iter().map(|it| (run.state.id, it)));
+    events.map(|event| String::from_utf8(json::to_bytes(&event)).unwrap() + "\n").collect()
+}
+
+/// `None` after a panic, whose message is then in the test's output.
+fn judged(story: impl FnOnce() -> Story + std::panic::UnwindSafe) -> Option<Ending> {
+    let ending = catch_unwind(|| story().play()).ok()?;
+    if catch_unwind(std::panic::AssertUnwindSafe(|| guarantees::check(&ending))).is_err() {
+        println!("{:?}\n{:?}\n{}", ending.lives, ending.world.struck, journals(&ending));
+        return None;
+    }
+    Some(ending)
+}
+
+#[test]
+fn the_guarantees_hold_for_every_seed() {
+    let (seeds, cores) = (seeds(), std::thread::available_parallelism().unwrap().get());
+    std::thread::scope(|scope| {
+        for first in 0..cores {
+            let share = seeds.clone().skip(first).step_by(cores);
+            scope.spawn(move || {
+                for seed in share {
+                    let holds = judged(|| Story::of_seed(seed)).is_some();
+                    assert!(holds, "repeat this with CURRIER_TEST_SEEDS={seed}..{}", seed + 1);
+                }
+            });
+        }
+    });
+}
+
+#[test]
+fn a_seed_always_tells_the_same_story_and_the_stories_have_every_fault() {
+    let (mut struck, mut events) = (Vec::new(), BTreeSet::new());
+    for seed in 0..60 {
+        let [first, second] = [seed; 2].map(|seed| Story::of_seed(seed).play());
+        assert_eq!(journals(&first), journals(&second), "seed {seed}");
+        assert_eq!(first.world.exchanges, second.world.exchanges, "seed {seed}");
+        assert_eq!(first.world.queues.published, second.world.queues.published, "seed {seed}");
+        events.extend(first.events().map(|event| event.name()));
+        struck.extend(first.world.struck);
+    }
+    assert!(Fault::ALL.iter().all(|fault| struck.contains(fault)));
+    for event in [
+        "message_injected",
+        "group_assembled",
+        "tool_unknown",
+        "retry_scheduled",
+        "provider_awaited",
+        "released",
+        "dead_lettered",
+    ] {
+        assert!(events.contains(event), "no story has {event}");
+    }
+}
+
+/// The lives make the store, are killed, recover it, fill its log several times, and close it.
+fn at_every_write_and_sync(mishap: Mishap, power_loss: Option<Loss>) {
+    let life = |millis, is_drained| Life {
+        lasts: Duration::from_millis(millis),
+        is_drained,
+        mishap: None,
+        power_loss: None,
+    };
+    let calm = [life(500, false), life(5000, true)];
+    for struck in 0..calm.len() {
+        let operations = (1..).take_while(|&number| {
+            let mut lives = calm[..=struck].to_vec();
+            lives[struck] = Life { mishap: Some((number, mishap)), power_loss, ..calm[struck] };
+            let ending = judged(|| Story::of_lives(lives));
+            let ending = ending.unwrap_or_else(|| panic!("operation {number} of life {struck}"));
+            for run in &ending.runs {
+                let is_unknown = run.events().any(|event| event.name() == "tool_unknown");
+                let has_lost_a_leg = run.state.queue == "notes" && run.state.items().count() < 2;
+                assert!(run.state.status == Status::Completed || is_unknown || has_lost_a_leg);
+            }
+            ending.world.platter.mishaps > 0
+        });
+        assert!(operations.count() > 30);
+    }
+}
+
+#[test]
+fn report_15_a_failed_write_or_sync_loses_nothing_and_blames_no_item() {
+    at_every_write_and_sync(Mishap::Error, None);
+}
+
+#[test]
+fn a_power_loss_that_drops_what_was_not_synced_loses_nothing() {
+    at_every_write_and_sync(Mishap::Death, Some(Loss::Dropped));
+}
+
+#[test]
+fn a_power_loss_that_tears_what_was_not_synced_loses_nothing() {
+    at_every_write_and_sync(Mishap::Death, Some(Loss::Torn));
+}

@@ -1,0 +1,124 @@
+//! All that outlives the daemon, the clock, and which faults a seed has.
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::time::Duration;
+
+use fastrand::Rng;
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use super::broker::Queues;
+use super::disk::Platter;
+use super::services::Exchange;
+use crate::clock::{self, Millis};
+
+const EPOCH: Millis = 1_800_000_000_000;
+
+thread_local! {
+    static WORLD: RefCell<Option<World>> = const { RefCell::new(None) };
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Fault {
+    DuplicateDelivery,
+    LostAcknowledgement,
+    LostConfirm,
+    LostPublication,
+    BrokerOutage,
+    /// Refused connections and throttling, which can never be an item's fault.
+    ProviderOutage,
+    ModelFailure,
+    ToolFailure,
+    BadItem,
+}
+
+impl Fault {
+    pub const ALL: [Self; 9] = [
+        Self::DuplicateDelivery,
+        Self::LostAcknowledgement,
+        Self::LostConfirm,
+        Self::LostPublication,
+        Self::BrokerOutage,
+        Self::ProviderOutage,
+        Self::ModelFailure,
+        Self::ToolFailure,
+        Self::BadItem,
+    ];
+}
+
+pub struct World {
+    pub rng: Rng,
+    pub faults: Vec<Fault>,
+    pub struck: Vec<Fault>,
+    pub queues: Queues,
+    pub platter: Platter,
+    pub exchanges: Vec<Exchange>,
+    pub provider_down_until: Millis,
+    /// Each life of the daemon has a runtime, and so a clock, of its own.
+    life_began: Option<Instant>,
+    before_this_life: Millis,
+    ids: u64,
+}
+
+impl World {
+    pub fn begin(seed: u64) {
+        let mut rng = Rng::with_seed(seed);
+        WORLD.set(Some(Self {
+            platter: Platter::new(rng.fork()),
+            rng,
+            faults: Vec::new(),
+            struck: Vec::new(),
+            queues: Queues::default(),
+            exchanges: Vec::new(),
+            provider_down_until: 0,
+            life_began: None,
+            before_this_life: EPOCH,
+            ids: 0,
+        }));
+    }
+
+    pub fn end() -> Self {
+        WORLD.take().unwrap()
+    }
+
+    pub fn now(&self) -> Millis {
+        self.before_this_life + self.life_began.map_or(0, |start| clock::millis(start.elapsed()))
+    }
+
+    pub fn start_clock(&mut self) {
+        self.life_began = Some(Instant::now());
+    }
+
+    pub fn stop_clock(&mut self) {
+        (self.before_this_life, self.life_began) = (self.now() + self.rng.u64(1..500), None);
+    }
+
+    pub fn strikes(&mut self, fault: Fault, one_in: u32) -> bool {
+        let strikes = self.faults.contains(&fault) && self.rng.u32(..one_in) == 0;
+        self.struck.extend(strikes.then_some(fault));
+        strikes
+    }
+}
+
+pub fn world<T>(act: impl FnOnce(&mut World) -> T) -> T {
+    WORLD.with_borrow_mut(|world| act(world.as_mut().unwrap()))
+}
+
+/// `None` outside a simulation.
+pub fn now() -> Option<Millis> {
+    WORLD.with_borrow(|world| world.as_ref().map(World::now))
+}
+
+/// `None` outside a simulation.
+pub fn fresh_id() -> Option<Uuid> {
+    WORLD.with_borrow_mut(|world| {
+        let world = world.as_mut()?;
+        world.ids += 1;
+        Some(Uuid::from_u64_pair(world.now() << 16, world.ids))
+    })
+}
+
+pub async fn delay(millis: Range<u64>) {
+    tokio::time::sleep(Duration::from_millis(world(|world| world.rng.u64(millis)))).await;
+}

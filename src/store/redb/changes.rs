@@ -1,0 +1,128 @@
+//! Tables that note each change to them, in the form that the write-ahead log keeps.
+//!
+//! A change is a table's name, a key, and a value unless it is a removal. Each has its length first.
+
+use std::borrow::Borrow;
+use std::cell::RefCell;
+use std::ops::Deref;
+
+use redb::{AccessGuard, Key, KeyRange, Table, Value};
+
+use crate::store::{Result, StoreError};
+
+/// Stands for the length of a removal's value.
+const REMOVED: u32 = u32::MAX;
+
+/// However small a change is, replaying it rewrites a page.
+const LEAST_WEIGHT: usize = 512;
+
+#[derive(Default)]
+pub struct Changes {
+    /// Incomplete if they do not fit.
+    pub bytes: Vec<u8>,
+    pub weight: usize,
+    room: usize,
+}
+
+pub struct Change<'a> {
+    pub table: &'a [u8],
+    pub key: &'a [u8],
+    pub value: Option<&'a [u8]>,
+}
+
+impl Changes {
+    pub fn within(room: usize) -> Self {
+        Self { room, ..Self::default() }
+    }
+
+    pub fn fit(&self) -> bool {
+        self.weight <= self.room
+    }
+
+    fn note(&mut self, table: &str, key: &[u8], value: Option<&[u8]>) {
+        let fields = [Some(table.as_bytes()), Some(key), value];
+        let length: usize = fields.iter().map(|field| 4 + field.map_or(0, <[u8]>::len)).sum();
+        self.weight += length.max(LEAST_WEIGHT);
+        if self.fit() {
+            for field in fields {
+                self.bytes.extend(field.map_or(REMOVED, |bytes| bytes.len() as u32).to_le_bytes());
+                self.bytes.extend_from_slice(field.unwrap_or_default());
+            }
+        }
+    }
+}
+
+impl<'a> Change<'a> {
+    /// Takes the first change off `bytes`.
+    pub fn take(bytes: &mut &'a [u8]) -> Result<Self> {
+        let mut field = || {
+            let (length, rest) = bytes.split_first_chunk()?;
+            *bytes = rest;
+            match u32::from_le_bytes(*length) {
+                REMOVED => Some(None),
+                length => bytes.split_off(..length as usize).map(Some),
+            }
+        };
+        let mut change = || Some(Self { table: field()??, key: field()??, value: field()? });
+        change().ok_or_else(|| StoreError("a record of the write-ahead log is unreadable".into()))
+    }
+}
+
+/// Reads go straight to the table. There is no way to write to it unnoted.
+pub struct Noted<'a, K: Key + 'static, V: Value + 'static> {
+    table: Table<'a, K, V>,
+    name: &'static str,
+    changes: &'a RefCell<Changes>,
+}
+
+impl<'a, K: Key + 'static, V: Value + 'static> Deref for Noted<'a, K, V> {
+    type Target = Table<'a, K, V>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.table
+    }
+}
+
+impl<'a, K: Key + 'static, V: Value + 'static> Noted<'a, K, V> {
+    pub fn new(table: Table<'a, K, V>, name: &'static str, changes: &'a RefCell<Changes>) -> Self {
+        Self { table, name, changes }
+    }
+
+    pub fn insert<'k, 'v>(
+        &mut self,
+        key: impl Borrow<K::SelfType<'k>>,
+        value: impl Borrow<V::SelfType<'v>>,
+    ) -> Result<Option<AccessGuard<'_, V>>> {
+        self.changes.borrow_mut().note(
+            self.name,
+            K::as_bytes(key.borrow()).as_ref(),
+            Some(V::as_bytes(value.borrow()).as_ref()),
+        );
+        Ok(self.table.insert(key, value)?)
+    }
+
+    pub fn remove<'k>(
+        &mut self,
+        key: impl Borrow<K::SelfType<'k>>,
+    ) -> Result<Option<AccessGuard<'_, V>>> {
+        let removed = self.table.remove(key.borrow())?;
+        if removed.is_some() {
+            self.changes.borrow_mut().note(self.name, K::as_bytes(key.borrow()).as_ref(), None);
+        }
+        Ok(removed)
+    }
+
+    pub fn remove_range(&mut self, range: impl KeyRange<K>) -> Result<()> {
+        Ok(self.table.retain_in(range, |key, _| {
+            self.changes.borrow_mut().note(self.name, K::as_bytes(&key).as_ref(), None);
+            false
+        })?)
+    }
+
+    pub fn redo(&mut self, Change { key, value, .. }: &Change) -> Result<()> {
+        match value {
+            Some(value) => self.insert(K::from_bytes(key), V::from_bytes(value)).map(drop),
+            None => self.remove(K::from_bytes(key)).map(drop),
+        }
+    }
+}
