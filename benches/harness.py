@@ -177,6 +177,9 @@ class Process:
     def descriptors(self) -> int:
         return sum(self._each(psutil.Process.num_fds))
 
+    def limit_descriptors(self, limit: int) -> None:
+        psutil.Process(self._child.pid).rlimit(psutil.RLIMIT_NOFILE, (limit, limit))
+
     def rss_mib(self) -> float:
         return sum(self._each(lambda process: process.memory_info().rss)) / MIB
 

@@ -15,12 +15,14 @@ SPARE_DESCRIPTORS = 100
 
 def measure(trial: Trial) -> Figures:
     count = trial.items or RUNS
-    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    # The daemon gets fewer than the mock, which holds the other end of each socket.
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - SPARE_DESCRIPTORS
     if limit < count + SPARE_DESCRIPTORS:
         raise BenchError(f"{count} runs need more than {limit} descriptors: raise `ulimit -Hn`")
     workload = Workload(items=count, concurrency=count, model_ms=1000)
     held: Figures = {}
     with running(trial.directory, workload) as (peer, mock):
+        peer.worker.limit_descriptors(limit)
 
         def gather(items: Sequence[str]) -> None:
             request(MOCK_PORT, "POST", "/hold")
