@@ -106,8 +106,10 @@ impl World {
         let rounds = turn.filter(|message| message["role"] == "assistant").count();
         let has_tools = request.get("tools").is_some();
         let calls = if has_tools && rounds < 2 { self.rng.usize(..4 - rounds) } else { 0 };
+        // An unknown outcome of `ship` is a dead letter, which stories without faults must not have.
+        let last = if self.faults.is_empty() { "charge" } else { "ship" };
         let call = |position| {
-            let name = self.rng.choice(["look", "look", "reserve", "charge", "charge", "ship"]);
+            let name = self.rng.choice(["look", "look", "reserve", "charge", "charge", last]);
             let arguments = json!({"call": format!("{mark} {position}")}).to_string();
             let id = format!("call_{position}");
             json!({"id": id, "type": "function", "function": {"name": name, "arguments": arguments}})

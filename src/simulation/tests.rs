@@ -88,11 +88,7 @@ fn at_every_write_and_sync(mishap: Mishap, power_loss: Option<Loss>) {
             lives[struck] = Life { mishap: Some((number, mishap)), power_loss, ..calm[struck] };
             let ending = judged(|| Story::of_lives(lives));
             let ending = ending.unwrap_or_else(|| panic!("operation {number} of life {struck}"));
-            for run in &ending.runs {
-                let is_unknown = run.events().any(|event| event.name() == "tool_unknown");
-                let has_lost_a_leg = run.state.queue == "notes" && run.state.items().count() < 2;
-                assert!(run.state.status == Status::Completed || is_unknown || has_lost_a_leg);
-            }
+            assert!(ending.runs.iter().all(|run| run.state.status == Status::Completed));
             ending.world.platter.mishaps > 0
         });
         assert!(operations.count() > 30);

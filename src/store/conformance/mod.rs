@@ -22,6 +22,7 @@ macro_rules! on_each_back_end {
 
 mod back_ends;
 mod fleet;
+mod growth;
 mod hides;
 mod queues;
 mod rows;

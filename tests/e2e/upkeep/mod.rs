@@ -4,6 +4,7 @@ mod backup;
 mod damage;
 mod disk;
 mod retention;
+mod unclean;
 
 use serde_json::{Value, json};
 
