@@ -38,8 +38,7 @@ pub(super) fn launch<'a>(
     now: Millis,
 ) -> Launch<'a> {
     let (known, budget) = (state.delegation.conversation.as_ref(), plan.agent.budget);
-    let history = if state.cleared { &[][..] } else { &state.history };
-    let task = as_text(state, history.iter().chain(&state.transcript));
+    let task = as_text(state, state.entries());
     let answer_file = harness.answer_file.as_ref().filter(|_| spec.is_last());
     let mut prompt = vec![wording::FIRST_LINE.to_owned()];
     prompt.extend(known.filter(|known| known.was_cut_short).map(|_| wording::CARRY_ON.to_owned()));

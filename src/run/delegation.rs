@@ -22,7 +22,7 @@ pub struct Delegation {
     /// The runner that has the run now.
     pub current: Runner,
     /// The last runner failed, with nowhere to land.
-    pub is_stranded: bool,
+    pub(super) is_stranded: bool,
     pub model: Option<String>,
     pub launches: u32,
     /// The runners whose quota this run has used.

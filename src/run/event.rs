@@ -19,7 +19,7 @@ use crate::item::Item;
 use crate::json::{Object, is_default};
 use crate::text;
 
-pub const EVENT_VERSION: u32 = 1;
+const EVENT_VERSION: u32 = 1;
 
 /// In a failure's detail, another program's own words follow this.
 pub const SAID: &str = "; it said: ";

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::event::Event;
 use super::names::Status;
 use super::state::State;
 use crate::clock::Millis;
@@ -17,10 +18,10 @@ pub struct Group {
     pub deadline: Option<Millis>,
     /// Those after the run's own item.
     #[serde(skip)]
-    pub(super) joined: Vec<Item>,
+    joined: Vec<Item>,
     /// The hide that holds every member's input.
     #[serde(skip)]
-    pub(super) assembled: Option<String>,
+    assembled: Option<String>,
 }
 
 impl State {
@@ -69,6 +70,26 @@ impl State {
             text::head(&group.key, 100),
             arrived.join(", ")
         ))
+    }
+
+    pub(super) fn apply_to_group(&mut self, event: &Event) {
+        match event {
+            Event::GroupOpened { key, size, deadline } => {
+                let group = self.group.get_or_insert_default();
+                (group.key, group.size, group.deadline) = (key.clone(), *size, *deadline);
+            }
+            Event::MemberJoined { item, deliveries } => {
+                self.group.get_or_insert_default().joined.push(item.clone());
+                self.deliveries.extend_from_slice(deliveries);
+            }
+            Event::GroupAssembled { hide_id } => {
+                return self.group.get_or_insert_default().assembled = Some(hide_id.clone());
+            }
+            _ => return,
+        }
+        if !self.status.has_ended() {
+            self.status = if self.lacks_members() { Status::Waiting } else { Status::Queued };
+        }
     }
 }
 

@@ -152,7 +152,7 @@ vocabulary! {
 }
 
 impl Reason {
-    pub fn is_retried(self) -> bool {
+    pub(super) fn is_retried(self) -> bool {
         matches!(self, Self::Error | Self::Timeout)
     }
 

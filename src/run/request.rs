@@ -116,8 +116,7 @@ pub fn request(plan: &Plan, state: &State) -> Result<Request, String> {
     let required = if offers_tools { spec.required(turn) } else { Vec::new() };
 
     let closing = finalization.map(|text| Entry::User { text: text.into(), origin: Origin::Aside });
-    let history = if state.cleared { &[][..] } else { &state.history };
-    let entries: Vec<&Entry> = history.iter().chain(&state.transcript).chain(&closing).collect();
+    let entries: Vec<&Entry> = state.entries().chain(&closing).collect();
     let fit = |tools: &[ToolSpec]| -> Result<(View, usize), String> {
         let fixed = tokens(state.system.len()) + tools.iter().map(ToolSpec::tokens).sum::<usize>();
         let budget = room(plan, state).input as usize;

@@ -1,4 +1,4 @@
-//! What a journal adds up to. `apply.rs` has the fold.
+//! What a journal adds up to. `apply/` has the fold.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -267,6 +267,12 @@ impl State {
         self.continues.filter(|_| !self.cleared)
     }
 
+    /// All that the model may be shown: the conversation so far, and this run.
+    pub(super) fn entries(&self) -> impl Iterator<Item = &Entry> {
+        let history = if self.cleared { &[][..] } else { &self.history };
+        history.iter().chain(&self.transcript)
+    }
+
     /// The run's own item, and those that joined it.
     pub fn items(&self) -> impl Iterator<Item = &Item> {
         self.members().chain(self.messages.iter().filter_map(|message| message.item.as_ref()))
@@ -334,6 +340,15 @@ impl State {
             self.readable.entry(id).or_insert(readable);
         }
         tokens
+    }
+}
+
+impl CallState {
+    pub fn result(&self) -> Option<CallResult> {
+        match &self.phase {
+            Phase::Done(_, result) => Some(result.clone()),
+            _ => None,
+        }
     }
 }
 

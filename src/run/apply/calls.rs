@@ -1,0 +1,146 @@
+//! How events change the progress of a reply's tool calls.
+
+use std::mem::take;
+
+use crate::config::{Effect, PAGING_TOOLS};
+use crate::run::approval::Consent;
+use crate::run::calls::{call_id, signature};
+use crate::run::event::{Event, Finished};
+use crate::run::names::ToolOutcome;
+use crate::run::paging::Readable;
+use crate::run::state::{Batch, CallResult, CallState, Entry, Phase, State, ToolEvent, Tries};
+use crate::run::wording;
+
+impl State {
+    pub(super) fn apply_to_calls(&mut self, event: &Event) {
+        match event {
+            Event::AwaitingTools { reply } => {
+                self.count(reply);
+                self.round += 1;
+                self.wire_ids.extend(reply.calls.iter().map(|call| call.id.clone()));
+                self.transcript.push(Entry::Assistant(reply.clone()));
+                self.batch = Some(Batch {
+                    reply: reply.clone(),
+                    calls: vec![CallState::default(); reply.calls.len()],
+                });
+                let turn = self.turn_mut();
+                turn.rounds += 1;
+                turn.tries = Tries {
+                    invalid_outputs: turn.tries.invalid_outputs,
+                    doubled_tokens: reply.calls.iter().any(|call| call.is_cut),
+                    ..Tries::default()
+                };
+                turn.fragments.clear();
+            }
+            Event::ToolStarted { index, effect } => self.update_call(*index, |call| {
+                (call.phase, call.effect) = (Phase::InFlight, Some(*effect));
+            }),
+            Event::ToolUnknown { index, cause, interrupted } => self.update_call(*index, |call| {
+                call.phase = Phase::Unknown(cause.clone());
+                call.unanswered += u32::from(!interrupted);
+            }),
+            Event::ToolFinished(finished) => self.finish_call(finished),
+            Event::ApprovalAsked { index, deadline } => self
+                .update_call(*index, |call| call.consent = Consent::Asked { deadline: *deadline }),
+            Event::ApprovalGranted { index } => {
+                self.update_call(*index, |call| call.consent = Consent::Granted)
+            }
+            Event::ApprovalDenied { index, reason, timed_out } => {
+                self.update_call(*index, |call| {
+                    call.consent = Consent::Denied(wording::denied(reason.as_deref(), *timed_out))
+                })
+            }
+            Event::Resolved { index } => {
+                self.update_call(*index, |call| {
+                    *call = CallState {
+                        effect: call.effect,
+                        consent: take(&mut call.consent),
+                        ..CallState::default()
+                    }
+                });
+                let call = self.batch.as_ref().and_then(|batch| batch.reply.calls.get(*index));
+                if let Some(past) = call.and_then(|call| self.past_calls.get_mut(&signature(call)))
+                {
+                    past.unknown = false;
+                }
+            }
+            Event::ToolsCompleted => {
+                let Some(Batch { reply, calls }) = self.batch.take() else { return };
+                let brought_page = reply.calls.iter().zip(&calls).any(|(call, progress)| {
+                    PAGING_TOOLS.contains(&call.name.as_str())
+                        && matches!(progress.phase, Phase::Done(ToolOutcome::Ok, _))
+                });
+                self.turn_mut().saw_page |= brought_page;
+                self.turn_mut().page_awaits_text |= brought_page;
+                self.transcript
+                    .extend(calls.iter().filter_map(CallState::result).map(Entry::Result));
+            }
+            _ => {}
+        }
+    }
+
+    fn finish_call(&mut self, finished: &Finished) {
+        let Finished { index, tool, outcome, result, variables } = finished;
+        let Some(batch) = &mut self.batch else { return };
+        let (Some(call), Some(progress)) =
+            (batch.reply.calls.get(*index), batch.calls.get_mut(*index))
+        else {
+            return;
+        };
+        let hide_id = result
+            .hide
+            .as_ref()
+            .map_or_else(|| format!("result-{}", call.id), |hide| hide.id.clone());
+        self.readable.entry(hide_id.clone()).or_insert_with(|| Readable::Text(result.text.clone()));
+        let entry = CallResult {
+            call_id: call.id.clone(),
+            text: result.text.clone(),
+            failed: outcome.is_failure(),
+            hide_id,
+        };
+        progress.phase = Phase::Done(*outcome, entry);
+        match (progress.effect, outcome) {
+            (Some(Effect::Idempotent | Effect::Once), ToolOutcome::Ok) => {
+                let past = self.past_calls.entry(signature(call)).or_default();
+                past.successes += 1;
+                past.result = result.clone();
+            }
+            (Some(Effect::Once), ToolOutcome::Unknown) => {
+                self.past_calls.entry(signature(call)).or_default().unknown = true
+            }
+            _ => {}
+        }
+        self.note_hide(result);
+        self.variables.extend(variables.clone());
+        self.tool_events.push(ToolEvent {
+            call_id: call_id(self, *index),
+            tool: tool.clone(),
+            outcome: *outcome,
+        });
+        if *outcome != ToolOutcome::Rejected {
+            self.turn_mut().tools_called.insert(tool.clone());
+        }
+    }
+
+    fn update_call(&mut self, index: usize, update: impl FnOnce(&mut CallState)) {
+        if let Some(call) = self.batch.as_mut().and_then(|batch| batch.calls.get_mut(index)) {
+            update(call);
+        }
+    }
+}
+
+impl CallState {
+    /// A recorded result stands, unless it is the failure that ended the run. A `once` call that may
+    /// have happened is never sent again without a person's word.
+    pub(super) fn redrive(&mut self, died_of_tool_error: bool) {
+        match (&self.phase, self.effect) {
+            (Phase::Done(outcome, _), _) if !(died_of_tool_error && outcome.is_failure()) => {}
+            (Phase::Done(ToolOutcome::Unknown, _), Some(Effect::Once)) => {
+                self.phase = Phase::Unknown("its outcome was unknown when the run died".into());
+                self.needs_person = true;
+            }
+            (Phase::InFlight | Phase::Unknown(_), Some(Effect::Once)) => self.needs_person = true,
+            _ => *self = Self::default(),
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! How events change the transcript and the current turn.
+
+use std::mem::take;
+use std::sync::Arc;
+
+use crate::run::event::{Event, Flaw, Opening};
+use crate::run::message::Reply;
+use crate::run::state::{Cache, Entry, Origin, State, Tries, Turn};
+use crate::run::wording;
+
+impl State {
+    /// With no reply to stay true to, the input can be paged afresh for a new window.
+    pub(in crate::run) fn start_over_if_unanswered(&mut self) {
+        if self.replies == 0 {
+            (self.input, self.turn, self.injected) = (None, None, 0);
+            self.transcript.clear();
+        }
+    }
+
+    pub(super) fn apply_to_conversation(&mut self, event: &Event) {
+        match event {
+            Event::MessageReceived(message) => self.messages.push(message.clone()),
+            Event::InputRead(passage) => {
+                self.note_hide(passage);
+                self.input = Some(passage.clone());
+            }
+            Event::TurnOpened(opening) => self.open_turn(opening),
+            Event::CacheMissed { key } => self.cache = Cache::Missed(key.clone()),
+            Event::CacheHit { answer, last_turn } => self.take_cached(answer, *last_turn),
+            Event::MessageInjected(passage) => {
+                self.note_hide(passage);
+                self.say(passage.text.clone(), Origin::Injected);
+                self.injected += 1;
+                (self.worked, self.goal_met, self.out_of_rounds) = (0, false, false);
+                let turn = self.turn_mut();
+                (turn.answer, turn.rounds, turn.tries) = (None, 0, Tries::default());
+            }
+            Event::ModelCalled { call, .. } => self.model_calls = *call,
+            Event::ContextOverflowed(room) => {
+                self.room = Some(*room);
+                self.overflows += 1;
+                self.start_over_if_unanswered();
+            }
+            Event::ModelReplied { reply } => {
+                self.count(reply);
+                self.turn_mut().reply = Some(reply.clone());
+            }
+            Event::AttemptFailed(_) => {
+                let text =
+                    |turn: &mut Turn| Some(turn.fragments.clone() + &turn.reply.take()?.text);
+                self.rejected_text =
+                    self.turn.as_mut().and_then(text).filter(|text| !text.is_empty());
+            }
+            Event::ReplyDiscarded { flaw } => {
+                self.turn_mut().reply = None;
+                self.turn_mut().note(*flaw);
+            }
+            Event::ReplyReturned { flaw, message } => {
+                let so_far = self.keep_reply();
+                self.say(message.clone(), Origin::Aside);
+                self.turn_mut().note(*flaw);
+                if *flaw == Flaw::CutText {
+                    self.turn_mut().fragments = so_far;
+                }
+            }
+            Event::TurnClosed { out_of_rounds } => {
+                self.turn_mut().answer = Some(self.keep_reply().into());
+                self.out_of_rounds |= out_of_rounds;
+            }
+            Event::GoalMet => self.goal_met = true,
+            Event::GoalOpen { message } => {
+                self.say(message.clone(), Origin::Aside);
+                let turn = self.turn_mut();
+                (turn.answer, turn.tries) = (None, Tries::default());
+                turn.rounds += 1;
+            }
+            _ => {}
+        }
+    }
+
+    fn take_cached(&mut self, answer: &Arc<str>, last_turn: usize) {
+        (self.cache, self.goal_met) = (Cache::Hit, true);
+        self.replies += 1;
+        let reply = Reply { text: answer.to_string(), ..Reply::default() };
+        self.transcript.push(Entry::Assistant(Arc::new(reply)));
+        let turn = self.turn_mut();
+        (turn.index, turn.answer, turn.reading) = (last_turn, Some(answer.clone()), false);
+    }
+
+    fn open_turn(&mut self, opening: &Opening) {
+        if let Some(system) = &opening.system {
+            self.system = system.clone();
+        }
+        let origin = if opening.reading { Origin::Aside } else { Origin::Task };
+        let prompt = Entry::User { text: opening.prompt.clone(), origin };
+        if opening.again {
+            self.turn_mut().stale_prompts = false;
+            let position = self.turn_mut().prompt;
+            self.transcript.get_mut(position).into_iter().for_each(|entry| *entry = prompt.clone());
+            return;
+        }
+        if let Some(read) = self.turn.take().filter(|turn| turn.reading) {
+            self.keep_only_notes(read);
+        }
+        if opening.clear {
+            self.cleared = true;
+            self.transcript
+                .retain(|entry| matches!(entry, Entry::User { origin: Origin::Injected, .. }));
+        }
+        let start = self.transcript.len();
+        if let Some(input) = self.input.as_ref().filter(|_| opening.turn == 0) {
+            self.say(input.text.clone(), Origin::Task);
+        }
+        let position = self.transcript.len();
+        self.transcript.push(prompt);
+        self.turn = Some(Turn {
+            index: opening.turn,
+            reading: opening.reading,
+            start,
+            prompt: position,
+            ..Turn::default()
+        });
+    }
+
+    fn keep_only_notes(&mut self, read: Turn) {
+        for entry in self.transcript.split_off(read.start.min(self.transcript.len())) {
+            if let Entry::Result(result) = entry {
+                self.readable.remove(&result.hide_id);
+            }
+        }
+        // As part of the task they are never snipped: an answer from some of the notes would pass for one from all.
+        self.say(
+            wording::notes(read.index + 1, read.answer.as_deref().unwrap_or_default()).into(),
+            Origin::Task,
+        );
+    }
+
+    /// Moves the pending reply to the transcript, without calls, and returns the answer so far.
+    fn keep_reply(&mut self) -> String {
+        let turn = self.turn_mut();
+        turn.page_awaits_text = false;
+        let (reply, fragments) = (turn.reply.take().unwrap_or_default(), take(&mut turn.fragments));
+        let answer = fragments + &reply.text;
+        self.transcript.push(Entry::Assistant(match reply.calls.is_empty() {
+            true => reply,
+            false => Arc::new(Reply { text: reply.text.clone(), ..Reply::default() }),
+        }));
+        answer
+    }
+
+    fn say(&mut self, text: Arc<str>, origin: Origin) {
+        self.transcript.push(Entry::User { text, origin });
+    }
+}
+
+impl Turn {
+    fn note(&mut self, flaw: Flaw) {
+        match flaw {
+            Flaw::Blank => self.tries.blanks += 1,
+            Flaw::NoRoom => self.tries.doubled_tokens = true,
+            Flaw::CutText => self.tries.continuations += 1,
+            Flaw::CutCall => {
+                self.tries.continuations += 1;
+                self.tries.doubled_tokens = true;
+            }
+            Flaw::MalformedCall => self.tries.malformed_calls += 1,
+            Flaw::RequiredTool => self.rounds += 1,
+            Flaw::InvalidOutput => self.tries.invalid_outputs += 1,
+        }
+    }
+}
