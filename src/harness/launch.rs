@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde_json::Value;
 use tokio::io::{AsyncBufReadExt as _, AsyncReadExt as _, AsyncWriteExt as _, BufReader};
 use tokio::process::ChildStdout;
 use tokio::time::Instant;
@@ -11,11 +10,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::log::Log;
 use super::reading::{Exit, Progress, Reading, Said};
-use super::{Enabled, Folder, claude, folder, opencode, strays};
-use crate::config::{Harness, Runner, Secrets};
-use crate::json::Object;
+use super::{Enabled, Ended, Folder, claude, folder, opencode, strays};
+use crate::config::{Runner, Secrets};
 use crate::process::{Child, Invocation};
-use crate::run::{Fault, Launch, LaunchOutcome, LaunchReport, RunnerFailure};
+use crate::run::{Fault, Launch, LaunchOutcome, RunnerFailure};
 
 /// For a harness to exit once it has closed its output.
 const EXIT_PATIENCE: Duration = Duration::from_secs(10);
@@ -36,12 +34,6 @@ pub struct Running<'a> {
     /// Why we are stopping it, if we are.
     stop: Option<String>,
     was_silent: bool,
-}
-
-/// A report that still lacks its transcript.
-pub struct Ended {
-    pub report: LaunchReport,
-    pub conversation: Option<String>,
 }
 
 impl Enabled {
@@ -105,61 +97,6 @@ impl Enabled {
             stop: None,
             was_silent: false,
         })
-    }
-
-    /// Later entries win: ours that the operator may change, the operator's, and ours that stand.
-    fn environment(
-        &self,
-        launch: &Launch,
-        folder: &Folder,
-        secrets: &mut Secrets,
-    ) -> Result<Vec<(String, String)>, String> {
-        let owned = |(name, value): (&str, &str)| (name.to_owned(), value.to_owned());
-        let usual = if self.runner == Runner::Opencode {
-            opencode::USUAL_ENVIRONMENT
-        } else {
-            claude::USUAL_ENVIRONMENT
-        };
-        let (mut variables, mut config) = (usual.map(owned).to_vec(), Object::new());
-        for (name, value) in &self.settings.env {
-            let value = value.reveal(secrets)?;
-            note_credentials(name, &value.as_str().into(), secrets);
-            match name.as_str() {
-                opencode::CONFIG_VARIABLE => {
-                    config = serde_json::from_str(&value)
-                        .map_err(|_| format!("{name} is not a JSON object"))?
-                }
-                _ => variables.push((name.clone(), value)),
-            }
-        }
-        let home = folder.home().display().to_string();
-        if self.runner == Runner::Opencode {
-            config.extend(self.settings.config.clone());
-            note_credentials("", &config.clone().into(), secrets);
-            variables
-                .push((opencode::CONFIG_VARIABLE.into(), opencode::config(config, launch, folder)));
-            variables.extend(opencode::SEALED_ENVIRONMENT.map(owned));
-        } else {
-            variables.push(("CLAUDE_CONFIG_DIR".into(), format!("{home}/.claude")));
-        }
-        variables.extend([("HOME".into(), home), (strays::MARK.into(), folder.run.to_string())]);
-        Ok(variables)
-    }
-}
-
-/// A key that was written in place, not as a reference, is a credential too.
-fn note_credentials(name: &str, value: &Value, secrets: &mut Secrets) {
-    let is_credential = || {
-        ["key", "token", "secret", "password", "auth"]
-            .iter()
-            .any(|word| name.to_lowercase().contains(word))
-    };
-    match value {
-        Value::String(text) if is_credential() => secrets.add(text),
-        Value::Object(fields) => {
-            fields.iter().for_each(|(name, value)| note_credentials(name, value, secrets))
-        }
-        _ => {}
     }
 }
 
@@ -305,58 +242,5 @@ impl Running<'_> {
             // JSON has more than one way to spell a credential.
             None => Ok(self.secrets.scrub(message)),
         }
-    }
-}
-
-impl Ended {
-    /// `unaccounted` has the grants, if the stream may not show every tool that ran.
-    fn of(
-        runner: Runner,
-        reading: Reading,
-        outcome: LaunchOutcome,
-        unaccounted: Option<&Harness>,
-    ) -> Self {
-        let Reading { conversation, model, usage, mut effects, .. } = reading;
-        if effects.is_empty() {
-            effects.extend(
-                unaccounted.into_iter().flat_map(Harness::tools_that_change_things).cloned(),
-            );
-        }
-        Self {
-            conversation,
-            report: LaunchReport { runner, outcome, model, usage, effects, transcript: None },
-        }
-    }
-
-    pub fn without_starting(runner: Runner, cause: &str) -> Self {
-        let failure =
-            RunnerFailure::new(Fault::Failed, format!("it could not be started: {cause}"));
-        Self::of(runner, Reading::default(), LaunchOutcome::Failed(failure), None)
-    }
-
-    /// Ends what a stopped worker's launch left running, and reads what it had printed.
-    pub async fn salvage(
-        runner: Runner,
-        harness: Option<&Harness>,
-        folder: &Folder,
-        launch: u32,
-    ) -> Self {
-        let outcome = match strays::end(folder.run).await {
-            true => LaunchOutcome::Interrupted,
-            false => LaunchOutcome::Failed(RunnerFailure::new(
-                Fault::Failed,
-                "processes of its last launch could not be ended",
-            )),
-        };
-        let mut reading = Reading::default();
-        let printed = tokio::fs::read(folder.spool(launch)).await.unwrap_or_default();
-        for line in String::from_utf8_lossy(&printed).lines() {
-            reading.read(runner, line);
-        }
-        // claude's next result counts the whole conversation.
-        if runner == Runner::Claude {
-            reading.usage.cost_usd = 0.0;
-        }
-        Self::of(runner, reading, outcome, harness)
     }
 }

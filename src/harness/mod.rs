@@ -1,6 +1,8 @@
 //! Command-line harnesses: claude and opencode. What a launch means for the run is decided in `run`.
 
 mod claude;
+mod ended;
+mod environment;
 mod folder;
 mod launch;
 mod log;
@@ -18,8 +20,9 @@ use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
+pub use self::ended::Ended;
 pub use self::folder::Folder;
-pub use self::launch::{Ended, Running};
+pub use self::launch::Running;
 pub use self::reading::Progress;
 use crate::clock::{self, Millis};
 use crate::config::{self, Runner, RunnerSettings, Settings};

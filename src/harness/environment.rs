@@ -1,0 +1,65 @@
+//! The variables that a harness is started with, and the credentials among them.
+
+use serde_json::Value;
+
+use super::{Enabled, Folder, claude, opencode, strays};
+use crate::config::{Runner, Secrets};
+use crate::json::Object;
+use crate::run::Launch;
+
+impl Enabled {
+    /// Later entries win: ours that the operator may change, the operator's, and ours that stand.
+    pub(super) fn environment(
+        &self,
+        launch: &Launch,
+        folder: &Folder,
+        secrets: &mut Secrets,
+    ) -> Result<Vec<(String, String)>, String> {
+        let owned = |(name, value): (&str, &str)| (name.to_owned(), value.to_owned());
+        let usual = if self.runner == Runner::Opencode {
+            opencode::USUAL_ENVIRONMENT
+        } else {
+            claude::USUAL_ENVIRONMENT
+        };
+        let (mut variables, mut config) = (usual.map(owned).to_vec(), Object::new());
+        for (name, value) in &self.settings.env {
+            let value = value.reveal(secrets)?;
+            note_credentials(name, &value.as_str().into(), secrets);
+            match name.as_str() {
+                opencode::CONFIG_VARIABLE => {
+                    config = serde_json::from_str(&value)
+                        .map_err(|_| format!("{name} is not a JSON object"))?
+                }
+                _ => variables.push((name.clone(), value)),
+            }
+        }
+        let home = folder.home().display().to_string();
+        if self.runner == Runner::Opencode {
+            config.extend(self.settings.config.clone());
+            note_credentials("", &config.clone().into(), secrets);
+            variables
+                .push((opencode::CONFIG_VARIABLE.into(), opencode::config(config, launch, folder)));
+            variables.extend(opencode::SEALED_ENVIRONMENT.map(owned));
+        } else {
+            variables.push(("CLAUDE_CONFIG_DIR".into(), format!("{home}/.claude")));
+        }
+        variables.extend([("HOME".into(), home), (strays::MARK.into(), folder.run.to_string())]);
+        Ok(variables)
+    }
+}
+
+/// A key that was written in place, not as a reference, is a credential too.
+fn note_credentials(name: &str, value: &Value, secrets: &mut Secrets) {
+    let is_credential = || {
+        ["key", "token", "secret", "password", "auth"]
+            .iter()
+            .any(|word| name.to_lowercase().contains(word))
+    };
+    match value {
+        Value::String(text) if is_credential() => secrets.add(text),
+        Value::Object(fields) => {
+            fields.iter().for_each(|(name, value)| note_credentials(name, value, secrets))
+        }
+        _ => {}
+    }
+}
