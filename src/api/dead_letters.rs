@@ -6,7 +6,7 @@ use axum::extract::{Path, Query};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::problem::read_json;
+use super::body::read_json;
 use super::{Problem, Shared, to_the_end};
 use crate::json::Object;
 use crate::worker::{DeadLetter, Remedy, Selection};

@@ -38,7 +38,7 @@ async fn store(worker: Shared, id: Option<String>, upload: Upload, body: Body) -
     worker.check_hide_size(body.size_hint().lower())?;
     worker.check_disk()?;
     let id = worker
-        .put_hide(id, upload.kind.filter(|kind| !kind.is_empty()), super::problem::parts(body))
+        .put_hide(id, upload.kind.filter(|kind| !kind.is_empty()), super::body::parts(body))
         .await?;
     Ok((StatusCode::CREATED, Json(Stored { hide_id: id })))
 }

@@ -1,6 +1,7 @@
 //! The HTTP API. One file for each resource.
 
 mod access;
+mod body;
 mod console;
 mod daemon;
 mod dead_letters;

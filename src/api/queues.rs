@@ -7,7 +7,7 @@ use axum::http::{HeaderMap, StatusCode};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::problem::read_body;
+use super::body::read_body;
 use super::{Problem, Shared, to_the_end};
 use crate::worker::Overview;
 

@@ -11,7 +11,7 @@ use futures_util::StreamExt as _;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::problem::read_json;
+use super::body::read_json;
 use super::queues::Accepted;
 use super::{Problem, Shared};
 use crate::run::{Record, RunId};

@@ -10,7 +10,7 @@ use axum::routing::post;
 use axum::{Json, Router};
 use serde::Deserialize;
 
-use super::problem::read_up_to;
+use super::body::read_up_to;
 use super::{Problem, Shared};
 use crate::config::{Secrets, Webhook};
 use crate::digest;

@@ -1,0 +1,54 @@
+//! Request bodies, read within limits of size and time.
+
+use std::time::Duration;
+
+use axum::body::{Body, Bytes};
+use axum::http::StatusCode;
+use futures_util::stream::{self, Stream, StreamExt as _};
+use serde::de::DeserializeOwned;
+
+use super::Problem;
+use crate::worker::Worker;
+
+const LONGEST_STALL: Duration = Duration::from_secs(120);
+
+/// A body's parts. A client that stalls is cut off.
+pub fn parts(body: Body) -> impl Stream<Item = Result<Bytes, String>> {
+    stream::try_unfold(body.into_data_stream(), async |mut parts| {
+        let part = tokio::time::timeout(LONGEST_STALL, parts.next())
+            .await
+            .map_err(|_| format!("nothing arrived for {LONGEST_STALL:?}"))?;
+        Ok(part.transpose().map_err(|error| error.to_string())?.map(|part| (part, parts)))
+    })
+}
+
+/// A body of up to `limits.item_bytes`.
+pub async fn read_body(worker: &Worker, body: Body) -> Result<Vec<u8>, Problem> {
+    read_up_to(body, worker.settings.limits.item_bytes, "limits.item_bytes").await
+}
+
+pub async fn read_up_to(body: Body, limit: usize, setting: &str) -> Result<Vec<u8>, Problem> {
+    let too_large = || {
+        Problem::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("the body is over {limit} bytes ({setting})"),
+        )
+    };
+    let (mut parts, mut bytes) = (std::pin::pin!(parts(body)), Vec::new());
+    while let Some(part) = parts.next().await {
+        bytes.extend_from_slice(&part.map_err(Problem::bad_request)?);
+        if bytes.len() > limit {
+            return Err(too_large());
+        }
+    }
+    Ok(bytes)
+}
+
+/// An empty body reads as `{}`.
+pub async fn read_json<T: DeserializeOwned>(worker: &Worker, body: Body) -> Result<T, Problem> {
+    let bytes = read_body(worker, body).await?;
+    let text = crate::text::decode(&bytes)
+        .ok_or_else(|| Problem::bad_request("the body is not UTF-8 text"))?;
+    serde_json::from_str(if text.trim().is_empty() { "{}" } else { &text })
+        .map_err(Problem::bad_request)
+}
