@@ -19,11 +19,9 @@ pub fn file_name(template: &Prompt, variables: &Object) -> Result<PathBuf, Strin
         if !matches!(Path::new(name).components().next(), Some(Component::Normal(_))) {
             return Err("a part of the path is empty, `.` or `..`".into());
         }
-        path.push(shortened(match name.split_once('.') {
-            // No run may write what a later start would load.
-            Some(_) if is_templated && config::is_definition(name) => defused(name),
-            _ => name.to_owned(),
-        }));
+        // No run may write what a later start would load.
+        let would_load = is_templated && config::is_definition(name);
+        path.push(shortened(if would_load { defused(name) } else { name.to_owned() }));
     }
     Ok(path)
 }
