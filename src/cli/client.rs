@@ -12,8 +12,7 @@ use reqwest::{Method, RequestBuilder, Response};
 use serde_json::Value;
 use tokio::net::{TcpListener, TcpStream};
 
-use super::serve::cannot_open;
-use super::{Failure, Result, load, load_settings};
+use super::{Failure, Result, cannot_open, load, load_settings};
 use crate::api::{self, Tokens};
 use crate::config::{Secrets, Settings};
 use crate::limits::Limits;

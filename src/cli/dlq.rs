@@ -8,21 +8,12 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::client::{Client, with_client};
-use super::{Failure, Result, cell, complain, runs, say};
+use super::{Failure, Result, WithJson, cell, complain, runs, say};
 use crate::config::Span;
 use crate::run::{Reason, RunId};
 
-#[derive(clap::Args)]
-pub struct Arguments {
-    #[command(subcommand)]
-    verb: Verb,
-    /// Print JSON
-    #[arg(long, global = true)]
-    json: bool,
-}
-
 #[derive(clap::Subcommand)]
-enum Verb {
+pub enum Verb {
     /// List dead letters, oldest first
     List(Filter),
     /// Show a dead run as a timeline
@@ -42,7 +33,7 @@ enum Verb {
 }
 
 #[derive(clap::Args, Serialize, Default, PartialEq)]
-struct Filter {
+pub struct Filter {
     run_id: Option<RunId>,
     #[arg(long)]
     #[serde(skip)]
@@ -60,7 +51,7 @@ struct Filter {
 }
 
 #[derive(clap::Args)]
-struct Order {
+pub struct Order {
     #[command(flatten)]
     filter: Filter,
     /// Every dead letter, where no filter is given
@@ -78,7 +69,7 @@ fn age(text: &str) -> std::result::Result<String, String> {
     Span::try_from(text.to_owned()).map(|_| text.to_owned())
 }
 
-pub async fn main(config: &Path, Arguments { verb, json }: Arguments) -> Result {
+pub async fn main(config: &Path, WithJson { verb, json }: WithJson<Verb>) -> Result {
     with_client(config, async |client| match verb {
         Verb::List(filter) => find(client, &filter).await.map(|letters| print(&letters, json)),
         Verb::Show { run_id } => runs::show(client, &run_id, json).await,

@@ -9,26 +9,26 @@ mod hide;
 mod import_leather;
 mod init;
 mod input;
+mod output;
 mod queues;
 mod reload;
 mod run;
 mod runs;
 mod serve;
+mod signals;
 mod store;
 mod submit;
 mod validate;
 
-use std::io::Write as _;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use indicatif::{ProgressBar, ProgressStyle};
-use serde_json::Value;
 
+use self::output::{cell, complain, printable, progress, say, say_answer};
 use crate::config::{self, Config, Findings};
 use crate::process::supervisor;
-use crate::text;
+use crate::store::OpenError;
 
 /// Runs LLM agents off RabbitMQ queues, and survives being killed at any instant.
 #[derive(Parser)]
@@ -61,11 +61,11 @@ enum Verb {
     #[command(subcommand)]
     Hide(hide::Verb),
     /// Look at runs, and act on them
-    Runs(runs::Arguments),
+    Runs(WithJson<runs::Verb>),
     /// List, redrive and drop dead letters
-    Dlq(dlq::Arguments),
+    Dlq(WithJson<dlq::Verb>),
     /// List, pause and resume queues
-    Queues(queues::Arguments),
+    Queues(WithJson<queues::Verb>),
     /// Make the daemon read its definitions again, as SIGHUP does
     Reload,
     /// Look after the store
@@ -78,6 +78,16 @@ enum Verb {
     /// Print the manual page, the OpenAPI document or a JSON Schema
     #[command(subcommand)]
     Describe(describe::Subject),
+}
+
+/// A command whose every verb takes `--json`.
+#[derive(clap::Args)]
+struct WithJson<V: Subcommand> {
+    #[command(subcommand)]
+    verb: V,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
 }
 
 enum Failure {
@@ -177,35 +187,13 @@ fn invalid(problems: &[impl ToString]) -> Failure {
     Failure::Usage(problems.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))
 }
 
-fn complain(kind: &str, message: impl std::fmt::Display) {
-    let _ = writeln!(std::io::stderr(), "{kind}: {message}");
+fn cannot_open(path: &Path, error: &OpenError) -> Failure {
+    Failure::Other(format!("cannot open the store {}: {error}", path.display()))
 }
 
-/// Prints a line. A reader that has seen enough, such as `head`, is no error.
-fn say(line: impl std::fmt::Display) {
-    let _ = writeln!(std::io::stdout(), "{line}");
-}
-
-/// A bar on standard error, if that is a terminal and there is more than one step.
-fn progress(steps: u64, doing: &'static str) -> ProgressBar {
-    if steps <= 1 {
-        return ProgressBar::hidden();
-    }
-    let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len} {eta}");
-    ProgressBar::new(steps).with_style(style.expect("the template is valid")).with_message(doing)
-}
-
-/// Text from outside, with nothing in it that a terminal would obey.
-fn printable(text: &str) -> String {
-    text.replace("\r\n", "\n")
-        .replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}")
-}
-
-/// A JSON value on one line, with a string's quotes left off.
-fn cell(value: &Value) -> String {
-    match value {
-        Value::Null => "-".into(),
-        Value::String(text) => text::line(text, 600),
-        other => text::line(&other.to_string(), 600),
+/// For commands that go on where `serve` would refuse to start.
+fn warn_of(findings: &Findings) {
+    for warning in findings.warnings.iter().chain(&findings.absent) {
+        complain("warning", warning);
     }
 }

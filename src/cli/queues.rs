@@ -5,21 +5,12 @@ use std::path::Path;
 use serde_json::json;
 
 use super::client::{Client, with_client};
-use super::{Result, cell, complain, say};
+use super::{Result, WithJson, cell, complain, say};
 
 const STATUSES: [&str; 6] = ["queued", "running", "waiting", "parked", "dead", "completed"];
 
-#[derive(clap::Args)]
-pub struct Arguments {
-    #[command(subcommand)]
-    verb: Verb,
-    /// Print JSON
-    #[arg(long, global = true)]
-    json: bool,
-}
-
 #[derive(clap::Subcommand)]
-enum Verb {
+pub enum Verb {
     /// List the queues, with their depth and their runs
     List,
     /// Admit and start nothing, until it is resumed; running runs finish
@@ -28,7 +19,7 @@ enum Verb {
     Resume { queue: String },
 }
 
-pub async fn main(config: &Path, Arguments { verb, json }: Arguments) -> Result {
+pub async fn main(config: &Path, WithJson { verb, json }: WithJson<Verb>) -> Result {
     with_client(config, async |client| {
         let (queue, action) = match &verb {
             Verb::List => return list(client, json).await,

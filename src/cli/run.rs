@@ -8,8 +8,8 @@ use std::sync::Arc;
 use tokio::sync::broadcast::error::RecvError;
 
 use super::input::{self, Variables};
-use super::serve::on_signal;
-use super::{Failure, Result, complain, load, printable, say};
+use super::signals::on_signal;
+use super::{Failure, Result, complain, load, say, say_answer, warn_of};
 use crate::config::{LogLevel, LogSettings, Retry};
 use crate::run::{Record, Status};
 use crate::store::{Redb, RunQuery};
@@ -36,11 +36,7 @@ pub struct Arguments {
 pub async fn main(path: &Path, arguments: Arguments) -> Result {
     let Arguments { agent, file, text, variables, json } = arguments;
     let (mut config, findings) = load(path)?;
-    findings
-        .warnings
-        .iter()
-        .chain(&findings.absent)
-        .for_each(|warning| complain("warning", warning));
+    warn_of(&findings);
     let Some(mut plan) = config.agents.remove(&agent) else {
         let hint = text::suggestion(&agent, config.agents.keys().map(String::as_str));
         return Err(Failure::Usage(format!("there is no agent `{agent}`{hint}")));
@@ -125,8 +121,7 @@ async fn run_once(
 fn report(record: &Record, as_json: bool) -> Result {
     match &record.output {
         _ if as_json => say(serde_json::json!(record)),
-        Some(answer) if std::io::stdout().is_terminal() => say(printable(answer)),
-        Some(answer) => say(answer),
+        Some(answer) => say_answer(answer),
         None => {}
     }
     match (record.reason, &record.detail) {

@@ -1,16 +1,15 @@
-//! `currier serve`: the daemon's start, its signals, and its stop.
+//! `currier serve`: the daemon's start and its stop.
 
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tokio::net::TcpListener;
 use tokio::sync::Notify;
-use tokio_util::sync::CancellationToken;
 
-use super::{Failure, Result, invalid, load};
+use super::signals::{on_hangup, on_signal};
+use super::{Failure, Result, cannot_open, invalid, load};
 use crate::api::{self, Tokens};
 use crate::store::{OpenError, Postgres, Redb, Store};
 use crate::telemetry::{logs, metrics, systemd};
@@ -60,18 +59,9 @@ pub async fn main(path: &Path) -> Result {
             if started.is_none() {
                 starting.await.unwrap_or_else(|error| worker.fail(&error));
             }
-            let reloads = async {
-                loop {
-                    hangups.notified().await;
-                    // It logs its own outcome.
-                    if let Err(Refusal::Store(error)) = worker.reload().await {
-                        worker.fail(&error);
-                    }
-                }
-            };
             tokio::select! {
                 () = worker.until_draining() => {}
-                () = reloads => {}
+                () = reload_on(&hangups, &worker) => {}
             }
         };
         stop.run_until_cancelled(serving).await;
@@ -92,30 +82,14 @@ pub async fn main(path: &Path) -> Result {
     Ok(())
 }
 
-/// The first signal asks for a drain. The second exits at once, which is as safe as a kill.
-pub fn on_signal() -> Result<CancellationToken> {
-    let mut signals = signal_hook::iterator::Signals::new([SIGTERM, SIGINT])?;
-    let stop = CancellationToken::new();
-    let first_signal = stop.clone();
-    std::thread::Builder::new().name("signals".into()).spawn(move || {
-        for signal in signals.forever() {
-            if first_signal.is_cancelled() {
-                signal_hook::low_level::exit(128 + signal);
-            }
-            first_signal.cancel();
+async fn reload_on(hangups: &Notify, worker: &Arc<Worker>) {
+    loop {
+        hangups.notified().await;
+        // It logs its own outcome.
+        if let Err(Refusal::Store(error)) = worker.reload().await {
+            worker.fail(&error);
         }
-    })?;
-    Ok(stop)
-}
-
-fn on_hangup() -> Result<Arc<Notify>> {
-    let (mut signals, hangups) =
-        (signal_hook::iterator::Signals::new([SIGHUP])?, Arc::new(Notify::new()));
-    let heard = hangups.clone();
-    std::thread::Builder::new()
-        .name("hangups".into())
-        .spawn(move || signals.forever().for_each(|_| heard.notify_one()))?;
-    Ok(hangups)
+    }
 }
 
 async fn open_store(path: &Path) -> Result<Redb> {
@@ -128,10 +102,6 @@ async fn open_store(path: &Path) -> Result<Redb> {
             opened => return opened.map_err(|error| cannot_open(path, &error)),
         }
     }
-}
-
-pub fn cannot_open(path: &Path, error: &OpenError) -> Failure {
-    Failure::Other(format!("cannot open the store {}: {error}", path.display()))
 }
 
 async fn listen(address: SocketAddr) -> Result<TcpListener> {

@@ -9,8 +9,7 @@ use reqwest::Method;
 use tempfile::NamedTempFile;
 
 use super::client::{Client, is_served, with_client};
-use super::serve::cannot_open;
-use super::{Failure, Result, load_settings, progress, say};
+use super::{Failure, Result, cannot_open, load_settings, progress, say};
 use crate::store::{self, Checked, OpenError, Postgres, Redb, Scrutiny, Store as _};
 
 #[derive(clap::Subcommand)]

@@ -2,15 +2,11 @@
 
 use std::path::Path;
 
-use super::{Result, complain, load, say};
+use super::{Result, complain, load, say, warn_of};
 
 pub fn main(path: &Path) -> Result {
     let (config, findings) = load(path)?;
-    findings
-        .warnings
-        .iter()
-        .chain(&findings.absent)
-        .for_each(|warning| complain("warning", warning));
+    warn_of(&findings);
     config.settings.runners.without_quota().for_each(|note| complain("note", note));
     if config.curings.is_empty() {
         complain("warning", "no *.curing.yaml file was found, so `serve` would read no queue");

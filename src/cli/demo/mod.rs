@@ -13,10 +13,9 @@ use tokio::process::Child;
 
 use self::project::Project;
 use self::services::Services;
-use super::cell;
 use super::client::Client;
 use super::runs::describe;
-use super::{Failure, Result, printable, say};
+use super::{Failure, Result, cell, printable, say};
 use crate::{api, item};
 
 const TICKET: &str = "I was charged twice for order A-1042. Could you sort that out?";
@@ -38,7 +37,7 @@ pub struct Arguments {
 }
 
 pub async fn main(arguments: Arguments) -> Result {
-    let stop = super::serve::on_signal()?;
+    let stop = super::signals::on_signal()?;
     stop.run_until_cancelled(demonstrate(arguments))
         .await
         .unwrap_or_else(|| Err(Failure::Other("interrupted".into())))

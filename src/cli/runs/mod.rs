@@ -11,19 +11,10 @@ use serde_json::{Value, json};
 
 pub use self::timeline::{describe, show};
 use super::client::{Client, with_client};
-use super::{Failure, Result, cell, say};
-
-#[derive(clap::Args)]
-pub struct Arguments {
-    #[command(subcommand)]
-    verb: Verb,
-    /// Print JSON
-    #[arg(long, global = true)]
-    json: bool,
-}
+use super::{Failure, Result, WithJson, cell, say};
 
 #[derive(clap::Subcommand)]
-enum Verb {
+pub enum Verb {
     /// List runs, newest first
     List(list::Filter),
     /// Show one run as a timeline
@@ -89,14 +80,14 @@ enum Verb {
 
 /// The call is always named, so that a verdict cannot land on a later one.
 #[derive(clap::Args)]
-struct Call {
+pub struct Call {
     run_id: String,
     /// As `runs show` gives it
     call_id: String,
 }
 
 #[derive(clap::Args)]
-struct Fork {
+pub struct Fork {
     run_id: String,
     /// A checkpoint's number in `runs show`, or a name for the last of its kind
     #[arg(long, default_value = "admitted", value_name = "CHECKPOINT")]
@@ -113,7 +104,7 @@ struct Fork {
     once_calls: bool,
 }
 
-pub async fn main(config: &Path, Arguments { verb, json }: Arguments) -> Result {
+pub async fn main(config: &Path, WithJson { verb, json }: WithJson<Verb>) -> Result {
     with_client(config, async |client| {
         let act = async |run_id: &str, action: &str, body: Value| {
             let record = client.post(&["runs", run_id, action], &body).await?;

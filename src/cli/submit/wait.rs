@@ -1,6 +1,5 @@
 //! `submit --wait`.
 
-use std::io::IsTerminal as _;
 use std::time::Duration;
 
 use reqwest::Method;
@@ -8,7 +7,7 @@ use serde_json::Value;
 
 use super::Sent;
 use crate::cli::client::Client;
-use crate::cli::{Failure, Result, cell, complain, printable, progress, say};
+use crate::cli::{Failure, Result, cell, complain, progress, say, say_answer};
 use crate::clock::{self, Millis};
 use crate::{hide, text};
 
@@ -35,11 +34,7 @@ pub async fn print_answers(
                 if all.len() > 1 {
                     say(format_args!("==> {name} <=="));
                 }
-                say(if std::io::stdout().is_terminal() {
-                    printable(answer)
-                } else {
-                    answer.to_owned()
-                });
+                say_answer(answer);
             }
             None => complain(
                 "error",
