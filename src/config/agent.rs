@@ -7,7 +7,8 @@ use super::agent_keys::{AgentKeys, GoalKeys};
 use super::command::read_script;
 use super::curing::{DEFAULT_ATTEMPTS, DEFAULT_RETRY_DELAY};
 use super::plan::{
-    Agent, Budget, Goal, GoalTest, Model, PAGING_TOOLS, Plan, Runner, Scope, Switches, Turn,
+    Agent, Budget, Goal, GoalTest, Harness, Model, PAGING_TOOLS, Plan, Runner, Scope, Switches,
+    Turn,
 };
 use super::problem::{Findings, Problem};
 use super::provider::Source;
@@ -39,24 +40,38 @@ pub fn read(
 ) -> Result<Plan, Problem> {
     let keys = file.keys.over(defaults);
     warn_of_surprises(&keys, findings);
+    let agent = read_agent(file, &keys, defaults, skills, settings, findings)?;
+    check_approvals(&file.name, &agent, settings)?;
+    Ok(Plan {
+        curing: agent.name.clone(),
+        routes: Routes { settings, answer_schema: agent.output_schema.as_ref(), findings }
+            .add(Vec::new(), keys.output.as_ref())?,
+        timeout: keys.timeout.map_or(usual_timeout(agent.harness.is_some()), Span::limit),
+        agent,
+        collect: None,
+        max_attempts: DEFAULT_ATTEMPTS,
+        retry_delay: DEFAULT_RETRY_DELAY,
+        page_size_bytes: None,
+    })
+}
+
+/// `keys` are the file's, over `defaults`.
+fn read_agent(
+    file: &AgentFile,
+    keys: &AgentKeys,
+    defaults: &AgentKeys,
+    skills: &Skills,
+    settings: &Settings,
+    findings: &mut Findings,
+) -> Result<Agent, Problem> {
     let switches = Switches {
         force_text_after_hide: keys.force_text_after_hide.unwrap_or(false),
         no_tools_for_first_turn: keys.no_tools_for_first_turn.unwrap_or(false),
         no_tools_for_last_turn: keys.no_tools_for_last_turn.unwrap_or(false),
     };
-    let mut variables = standard_variables(&file.name, &keys);
+    let mut variables = standard_variables(&file.name, keys);
     variables.extend(defaults.vars.clone());
-    let runner = keys.runner.unwrap_or_default();
-    let mut tools = keys.tools.clone().unwrap_or_default();
-    let grants = match runner {
-        Runner::Host => Vec::new(),
-        _ => runner::take_grants(&mut tools, |name| skills.defines(name)),
-    };
-    let base = ScopeNames {
-        skills: keys.skills.clone().unwrap_or_default(),
-        tools,
-        toolsets: keys.default_toolsets.iter().chain(&keys.toolsets).flatten().cloned().collect(),
-    };
+    let (base, grants) = split_tools(keys, skills);
     let scope = skills.scope(&base, &mut variables)?;
     let mut turns = Vec::new();
     for (position, text) in file.turns.iter().enumerate() {
@@ -68,22 +83,11 @@ pub fn read(
     variables.extend(file.keys.vars.clone());
     let scopes: Vec<_> =
         turns.iter().filter_map(|turn| turn.scope.as_ref()).chain([&scope]).collect();
-    let (model, harness) = match (read_model(&file.name, &keys, settings), runner) {
-        (model, Runner::Host) => (model?, None),
-        (Err(problem), _) if keys.provider.is_some() || settings.providers.len() == 1 => {
-            return Err(problem);
-        }
-        (model, _) => {
-            let harness = runner::read_harness(runner, &keys, grants, settings, model.is_ok())?;
-            runner::warn_of_gaps(file, &harness, &scope, settings, findings);
-            (model.unwrap_or_else(|_| no_model()), Some(harness))
-        }
-    };
+    let (model, harness) = read_runner(file, keys, grants, &scope, settings, findings)?;
     let needs_prices =
         harness.as_ref().is_none_or(|harness| harness.fallback == Some(Runner::Host));
-    let usual_timeout = usual_timeout(harness.is_some());
     let hooks = keys.hooks.iter().flatten();
-    let agent = Agent {
+    Ok(Agent {
         name: file.name.value.clone(),
         system: Prompt::read("system prompt", &file.system)?,
         tools: skills.tools_of(&scopes, keys.tool_timeout.map(Span::limit)),
@@ -101,7 +105,7 @@ pub fn read(
             .map(|schema| Schema::read("output_schema", schema))
             .transpose()?,
         goal: keys.goal.as_ref().map(|goal| read_goal(goal, findings)).transpose()?,
-        budget: read_budget(&keys, &model, settings, needs_prices)?,
+        budget: read_budget(keys, &model, settings, needs_prices)?,
         cache_ttl: keys
             .cache
             .as_ref()
@@ -114,19 +118,44 @@ pub fn read(
         model,
         scope,
         turns,
-    };
-    check_approvals(&file.name, &agent, settings)?;
-    Ok(Plan {
-        curing: agent.name.clone(),
-        routes: Routes { settings, answer_schema: agent.output_schema.as_ref(), findings }
-            .add(Vec::new(), keys.output.as_ref())?,
-        agent,
-        collect: None,
-        max_attempts: DEFAULT_ATTEMPTS,
-        retry_delay: DEFAULT_RETRY_DELAY,
-        timeout: keys.timeout.map_or(usual_timeout, Span::limit),
-        page_size_bytes: None,
     })
+}
+
+/// The agent's own scope, and the tools that it grants to its harness.
+fn split_tools(keys: &AgentKeys, skills: &Skills) -> (ScopeNames, Vec<String>) {
+    let mut tools = keys.tools.clone().unwrap_or_default();
+    let grants = match keys.runner.unwrap_or_default() {
+        Runner::Host => Vec::new(),
+        _ => runner::take_grants(&mut tools, |name| skills.defines(name)),
+    };
+    let scope = ScopeNames {
+        skills: keys.skills.clone().unwrap_or_default(),
+        tools,
+        toolsets: keys.default_toolsets.iter().chain(&keys.toolsets).flatten().cloned().collect(),
+    };
+    (scope, grants)
+}
+
+/// An agent on a harness needs a model only to fall back on.
+fn read_runner(
+    file: &AgentFile,
+    keys: &AgentKeys,
+    grants: Vec<String>,
+    scope: &Scope,
+    settings: &Settings,
+    findings: &mut Findings,
+) -> Result<(Model, Option<Harness>), Problem> {
+    match (read_model(&file.name, keys, settings), keys.runner.unwrap_or_default()) {
+        (model, Runner::Host) => Ok((model?, None)),
+        (Err(problem), _) if keys.provider.is_some() || settings.providers.len() == 1 => {
+            Err(problem)
+        }
+        (model, runner) => {
+            let harness = runner::read_harness(runner, keys, grants, settings, model.is_ok())?;
+            runner::warn_of_gaps(file, &harness, scope, settings, findings);
+            Ok((model.unwrap_or_else(|_| no_model()), Some(harness)))
+        }
+    }
 }
 
 fn check_approvals(name: &At<String>, agent: &Agent, settings: &Settings) -> Result<(), Problem> {

@@ -60,11 +60,7 @@ impl CommandKeys {
                 .iter()
                 .map(|arg| Field::read("args", arg, findings))
                 .collect::<Result<_, _>>()?,
-            env: self
-                .env
-                .iter()
-                .map(|(name, value)| (name.clone(), SecretText::read(name, value, findings)))
-                .collect(),
+            env: SecretText::read_all(&self.env, findings),
             cwd: self.cwd.as_ref().map(|cwd| cwd.place.folder().join(&cwd.value)),
             timeout: self.timeout.map(Span::limit),
             inherit_env: self.inherit_env.clone(),

@@ -94,13 +94,7 @@ impl ServerKeys {
             (None | Some(Transport::Http), None, Some(url)) => (
                 McpTransport::Http {
                     url: SecretText::read("url", url, findings),
-                    headers: self
-                        .headers
-                        .iter()
-                        .map(|(name, value)| {
-                            (name.clone(), SecretText::read(name, value, findings))
-                        })
-                        .collect(),
+                    headers: SecretText::read_all(&self.headers, findings),
                 },
                 32,
             ),

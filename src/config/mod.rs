@@ -3,7 +3,9 @@
 mod agent;
 mod agent_file;
 mod agent_keys;
+mod api;
 mod approval;
+mod broker;
 mod catalogue;
 mod command;
 mod condition;
@@ -14,6 +16,7 @@ mod lifecycle;
 mod mcp;
 mod notify;
 mod pass;
+mod paths;
 mod pipeline;
 mod plan;
 mod problem;
@@ -26,6 +29,7 @@ mod secret;
 mod settings;
 mod skills;
 mod stand_in;
+mod store;
 mod template;
 #[cfg(test)]
 pub mod tests;
@@ -36,15 +40,17 @@ mod webhook;
 mod yaml;
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::PermissionsExt as _;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+pub use self::api::ApiSettings;
+pub use self::broker::{BrokerSettings, QueueType};
 pub use self::condition::ROUTE_VARIABLES;
 pub use self::describe::{FILE_KINDS, file_schema};
 pub use self::discover::{is_definition, split_ending};
 pub use self::mcp::{McpServer, McpTransport};
 pub use self::notify::Backend;
 pub use self::pass::allow_pass;
+pub use self::paths::find_program;
 pub use self::plan::*;
 pub use self::problem::Findings;
 pub use self::provider::{
@@ -54,10 +60,8 @@ pub use self::runner::RunnerSettings;
 pub use self::schedule::{Calendar, Schedule};
 pub use self::schema::Schema;
 pub use self::secret::{SecretText, Secrets, secret_reference};
-pub use self::settings::{
-    ApiSettings, BrokerSettings, LogFormat, LogLevel, LogSettings, PostgresSettings, QueueType,
-    Retention, Settings,
-};
+pub use self::settings::{LogFormat, LogLevel, LogSettings, Settings};
+pub use self::store::{PostgresSettings, Retention};
 pub use self::template::{Field, Prompt};
 pub use self::traces::TraceSettings;
 pub use self::values::Span;
@@ -141,19 +145,4 @@ fn read_settings(path: &Path, findings: &mut Findings) -> Option<(Place, Setting
     let settings = file.read(&place, crate::digest::of(text.as_bytes()), findings);
     let settings = findings.check(settings).filter(|_| findings.errors.is_empty())?;
     Some((place, file, settings))
-}
-
-/// Where a command's program is. Relative entries of PATH are ignored.
-pub fn find_program(program: &Path) -> Option<PathBuf> {
-    let is_executable = |path: &PathBuf| {
-        path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-    };
-    if program.is_absolute() {
-        return Some(program.to_owned()).filter(is_executable);
-    }
-    let path = std::env::var_os("PATH")?;
-    std::env::split_paths(&path)
-        .filter(|folder| folder.is_absolute())
-        .map(|folder| folder.join(program))
-        .find(is_executable)
 }

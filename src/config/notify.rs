@@ -65,13 +65,12 @@ enum Kind {
 pub fn read(keys: &At<BackendKeys>, findings: &mut Findings) -> Result<Backend, Problem> {
     check_keys(keys)?;
     let needs = |key: &str| keys.place.problem_with("notify", format!("this backend needs {key}"));
+    let url =
+        keys.url.as_ref().map(|url| SecretText::read_http_url("url", url, findings)).transpose()?;
     let mut secret = |key: &str, written: Option<&At<String>>| {
         written.map(|written| SecretText::read(key, written, findings))
     };
-    let (url, token) = (secret("url", keys.url.as_ref()), secret("token", keys.token.as_ref()));
-    if let Some((url, written)) = url.as_ref().zip(keys.url.as_ref()) {
-        url.check_http_url("url", &written.place)?;
-    }
+    let token = secret("token", keys.token.as_ref());
     Ok(match keys.kind {
         Kind::Telegram => Backend::Telegram {
             api_url: url.unwrap_or(SecretText::plain("https://api.telegram.org")),

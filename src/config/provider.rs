@@ -7,8 +7,9 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::paths::existing_file;
 use super::problem::{Findings, Problem};
-use super::secret::{SecretText, Secrets};
+use super::secret::SecretText;
 use super::values::{Amount, Span, Tokens, Within};
 use super::yaml::At;
 use crate::json::Object;
@@ -228,19 +229,15 @@ impl ProviderKeys {
         }
         Ok(ServerSettings {
             protocol,
-            base_url: read_url("base_url", base_url, findings)?,
+            base_url: SecretText::read_http_url("base_url", base_url, findings)?,
             api_key: self.api_key.as_ref().map(|key| SecretText::read("api_key", key, findings)),
             api_key_header: self.api_key_header.as_ref().map(|name| name.value.clone()),
-            headers: self
-                .headers
-                .iter()
-                .map(|(name, value)| (name.clone(), SecretText::read(name, value, findings)))
-                .collect(),
+            headers: SecretText::read_all(&self.headers, findings),
             extra_body: self.extra_body.clone(),
             proxy: self
                 .proxy
                 .as_ref()
-                .map(|proxy| read_url("proxy", proxy, findings))
+                .map(|proxy| SecretText::read_http_url("proxy", proxy, findings))
                 .transpose()?,
             ca_file: self.ca_file.as_ref().map(|file| existing_file("ca_file", file, findings)),
             stream: self.stream,
@@ -248,28 +245,4 @@ impl ProviderKeys {
             quirks: self.quirks,
         })
     }
-}
-
-fn read_url(
-    key: &str,
-    written: &At<String>,
-    findings: &mut Findings,
-) -> Result<SecretText, Problem> {
-    let url = SecretText::read(key, written, findings);
-    match url.reveal(&mut Secrets::default()).map(|url| reqwest::Url::parse(&url)) {
-        Ok(Ok(parsed)) if ["http", "https"].contains(&parsed.scheme()) => Ok(url),
-        Ok(_) => Err(written.place.problem_with(key, "must be an http:// or https:// URL")),
-        // Already noted as absent.
-        Err(_) => Ok(url),
-    }
-}
-
-pub(super) fn existing_file(key: &str, written: &At<PathBuf>, findings: &mut Findings) -> PathBuf {
-    let path = written.place.folder().join(&written.value);
-    if !path.is_file() {
-        findings
-            .absent
-            .push(written.place.problem_with(key, format!("there is no file {}", path.display())));
-    }
-    path
 }

@@ -134,11 +134,7 @@ impl RunnerKeys {
         };
         Ok(RunnerSettings {
             model: self.model.as_ref().map(|model| SecretText::read("model", model, findings)),
-            env: self
-                .env
-                .iter()
-                .map(|(name, value)| (name.clone(), SecretText::read(name, value, findings)))
-                .collect(),
+            env: SecretText::read_all(&self.env, findings),
             config,
             concurrency: self.concurrency.map_or(4, |most| most.0 as usize),
             quota: self.quota,

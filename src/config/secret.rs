@@ -1,6 +1,7 @@
 //! `{{env:NAME}}`, `{{file:PATH}}`, `{{credential:NAME}}` and `{{pass:NAME}}`: kept as references,
 //! read on use.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -9,7 +10,7 @@ use secrecy::{ExposeSecret as _, SecretString};
 use serde::{Deserialize, Serialize};
 
 use super::pass;
-use super::problem::{Findings, Place, Problem};
+use super::problem::{Findings, Problem};
 use super::yaml::At;
 
 pub(super) static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
@@ -54,20 +55,36 @@ impl SecretText {
         text
     }
 
+    /// Headers or environment variables.
+    pub(super) fn read_all(
+        written: &BTreeMap<String, At<String>>,
+        findings: &mut Findings,
+    ) -> BTreeMap<String, Self> {
+        written
+            .iter()
+            .map(|(name, value)| (name.clone(), Self::read(name, value, findings)))
+            .collect()
+    }
+
     pub(super) fn plain(text: &str) -> Self {
         Self(text.to_owned())
     }
 
     /// A URL that needs an absent secret passes.
-    pub(super) fn check_http_url(&self, key: &str, place: &Place) -> Result<(), Problem> {
+    pub(super) fn read_http_url(
+        key: &str,
+        written: &At<String>,
+        findings: &mut Findings,
+    ) -> Result<Self, Problem> {
         let is_http = |url: &str| {
             reqwest::Url::parse(url).is_ok_and(|url| ["http", "https"].contains(&url.scheme()))
         };
-        match self.reveal(&mut Secrets::default()) {
+        let text = Self::read(key, written, findings);
+        match text.reveal(&mut Secrets::default()) {
             Ok(url) if !is_http(&url) => {
-                Err(place.problem_with(key, "must be an http:// or https:// URL"))
+                Err(written.place.problem_with(key, "must be an http:// or https:// URL"))
             }
-            _ => Ok(()),
+            _ => Ok(text),
         }
     }
 
@@ -88,6 +105,11 @@ impl SecretText {
         }
         Ok(revealed + &self.0[copied..])
     }
+}
+
+/// A setting that is needed at once. `None` when it refers to something this machine lacks.
+pub fn reveal_now(key: &str, written: &At<String>, findings: &mut Findings) -> Option<String> {
+    SecretText::read(key, written, findings).reveal(&mut Secrets::default()).ok()
 }
 
 /// The reference for leather's `{pass, env}`.

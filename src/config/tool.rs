@@ -18,7 +18,7 @@ use super::values::Span;
 use super::yaml::At;
 use crate::text;
 
-pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 
 type Fields = BTreeMap<String, At<String>>;
 

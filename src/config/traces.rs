@@ -28,8 +28,7 @@ pub struct TraceKeys {
 
 impl TraceKeys {
     pub fn read(&self, findings: &mut Findings) -> Result<TraceSettings, Problem> {
-        let endpoint = SecretText::read("endpoint", &self.endpoint, findings);
-        endpoint.check_http_url("endpoint", &self.endpoint.place)?;
+        let endpoint = SecretText::read_http_url("endpoint", &self.endpoint, findings)?;
         let mut headers = BTreeMap::new();
         for (name, value) in &self.headers {
             if reqwest::header::HeaderName::try_from(name).is_err() {
