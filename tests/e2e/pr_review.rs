@@ -8,23 +8,13 @@ use tokio::time::Instant;
 
 use crate::support::*;
 
-const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/config/pr-review");
 const PULL_REQUESTS: usize = 100;
 /// RabbitMQ can lose a quorum queue that is younger than this when it is killed, and gives no sign
 /// of when the danger is over.
 const SETTLING: Duration = Duration::from_secs(5);
 
 async fn example() -> Project {
-    let project = Project::embedded().await;
-    std::fs::create_dir(project.path("example")).unwrap();
-    for file in std::fs::read_dir(EXAMPLE).unwrap().map(Result::unwrap) {
-        if file.path().is_file() {
-            std::fs::copy(file.path(), project.path("example").join(file.file_name())).unwrap();
-        }
-    }
-    let settings = project.read("example/currier.yaml");
-    let for_tests = "api: {listen: '127.0.0.1:0'}\nlog: {format: json}\n";
-    project.write("example/currier.yaml", &(settings + for_tests));
+    let project = Project::with_example("pr-review").await;
     project.tools.reply_with(|request| Reply::new(200, format!("diff of {}.", request.uri.path())));
     project.model.reply_with(|chat| match serde_json::from_str::<Value>(chat.input()) {
         Ok(event) if chat.round() == 0 => call(

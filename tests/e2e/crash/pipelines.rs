@@ -12,17 +12,17 @@ fn steady(mut trace: Vec<String>) -> Vec<String> {
     trace
 }
 
+async fn joining_pairs() -> Project {
+    let project = Project::embedded().await;
+    // With no deadline the working clock, whose ticks are not repeatable, stands still.
+    project.curing("triage", "tickets", "replies", "collect_size: 2\ncollect_timeout_seconds: 0");
+    project
+}
+
 #[tokio::test]
 async fn a_join_runs_once_with_each_leg_once() {
     sweep_story(async |crash_at| {
-        let project = Project::embedded().await;
-        // With no deadline the working clock, whose ticks are not repeatable, stands still.
-        project.curing(
-            "triage",
-            "tickets",
-            "replies",
-            "collect_size: 2\ncollect_timeout_seconds: 0",
-        );
+        let project = joining_pairs().await;
         let leg = |id| json!({"id": id, "correlation_id": "g", "hide": {"text": id}});
         let mut supervisor = Supervisor::start(&project, crash_at).await;
 
@@ -42,13 +42,7 @@ async fn a_join_runs_once_with_each_leg_once() {
 #[tokio::test]
 async fn a_webhook_makes_all_of_its_items_or_none() {
     sweep_story(async |crash_at| {
-        let project = Project::embedded().await;
-        project.curing(
-            "triage",
-            "tickets",
-            "replies",
-            "collect_size: 2\ncollect_timeout_seconds: 0",
-        );
+        let project = joining_pairs().await;
         project.webhook(json!(
             ["a", "b"].map(|name| json!({"name": name, "queue": "$PROJECT-tickets"}))
         ));

@@ -2,22 +2,9 @@
 
 use super::*;
 
-const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/config/support-triage");
-
 #[tokio::test]
 async fn the_support_triage_branches_and_reports_a_failure() {
-    let project = Project::embedded().await;
-    std::fs::create_dir(project.path("example")).unwrap();
-    for file in std::fs::read_dir(EXAMPLE).unwrap().map(Result::unwrap) {
-        if file.path().is_file() {
-            std::fs::copy(file.path(), project.path("example").join(file.file_name())).unwrap();
-        }
-    }
-    let settings = project.read("example/currier.yaml");
-    project.write(
-        "example/currier.yaml",
-        &(settings + "api: {listen: '127.0.0.1:0'}\nlog: {format: json}\n"),
-    );
+    let project = Project::with_example("support-triage").await;
     project.model.reply_with(|chat| {
         let sorted = |category: &str, urgent: bool| {
             answer(

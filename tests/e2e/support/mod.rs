@@ -4,6 +4,7 @@ mod api;
 mod browser;
 mod certificates;
 mod daemon;
+mod examples;
 mod fake;
 mod model;
 mod own_node;
