@@ -149,23 +149,31 @@ async fn restore(store: &Path, backup: &Path) -> Result {
 
 async fn check(config: &Path, json: bool) -> Result {
     let settings = load_settings(config)?;
-    if settings.postgres.is_none() && !is_served(config).await? {
-        let path = existing(&settings.store_path)?;
-        match Redb::examine(path, Scrutiny::Pages).await {
-            Ok(_) => {}
-            // Its rows cannot be trusted, and opening it to read them would write to it.
-            Err(OpenError::Store(damage)) => {
-                let fault =
-                    format!("{} is damaged; restore a backup: {}", path.display(), damage.0);
-                return report(&Checked { faults: vec![fault], ..Checked::default() }, json);
+    match settings.postgres {
+        _ if is_served(config).await? => {}
+        // A database that cannot be reached would show as a fault in every table.
+        Some(postgres) => drop(Postgres::new(postgres, false).mark("").await?),
+        None => {
+            if let Some(damage) = find_damage(existing(&settings.store_path)?).await? {
+                // Its rows cannot be trusted, and opening it to read them would write to it.
+                return report(&Checked { faults: vec![damage], ..Checked::default() }, json);
             }
-            Err(error) => return Err(cannot_open(path, &error)),
         }
     }
     with_client(config, async |client| {
         report(&serde_json::from_value(client.get(&["store", "check"]).await?)?, json)
     })
     .await
+}
+
+async fn find_damage(path: &Path) -> Result<Option<String>> {
+    match Redb::examine(path, Scrutiny::Pages).await {
+        Ok(_) => Ok(None),
+        Err(OpenError::Store(damage)) => {
+            Ok(Some(format!("{} is damaged; restore a backup: {}", path.display(), damage.0)))
+        }
+        Err(error) => Err(cannot_open(path, &error)),
+    }
 }
 
 fn report(checked: &Checked, json: bool) -> Result {

@@ -45,6 +45,18 @@ async fn a_mistake_in_the_url_ends_the_start_and_shows_no_password() {
 }
 
 #[tokio::test]
+async fn a_check_does_not_take_a_wrong_password_for_damage() {
+    let (project, database) = (Project::embedded().await, Database::new().await);
+    let (_, place) = database.url.split_once('@').unwrap();
+    project.use_store(&format!("postgres://currier:made-up@{place}"), ENDLESS_LEASE);
+
+    let checked = project.cli(&["store", "check"]).await;
+
+    assert_eq!(checked.stdout, "");
+    assert_eq!(checked.failure(1).matches("password authentication failed").count(), 1);
+}
+
+#[tokio::test]
 async fn verify_full_trusts_only_the_named_ca_and_only_for_its_host() {
     let (project, stranger) = (Project::embedded().await, Project::embedded().await);
     make_certificates(&project.path("")).await;
