@@ -62,10 +62,6 @@ pub async fn main(path: &Path, arguments: Arguments) -> Result {
     };
     plan.routes.clear();
     config.schedules.clear();
-    // This store knows none of the daemon's runs, whose folders are in the same `work_dir`.
-    let never = std::time::Duration::from_secs(u32::MAX.into());
-    config.settings.retention =
-        crate::config::Retention { runs: never, hides: never, dedup: never };
     // Someone is waiting for this command, so it does not sit out an outage.
     config.settings.providers.values_mut().for_each(|provider| provider.retry = Retry::Standard);
     (config.curings, config.settings.broker) = ([(agent.clone(), plan)].into(), None);

@@ -40,7 +40,8 @@ pub async fn main(path: &Path) -> Result {
         None => None,
     };
     let worker = Worker::new(config, store);
-    let mut starting = std::pin::pin!(worker.start());
+    let mut starting =
+        std::pin::pin!(async { worker.start().await.map(|()| worker.start_retention()) });
     // While the database is away, the daemon listens all the same, and says that it is not ready.
     let started = tokio::select! {
         started = &mut starting => Some(started?),

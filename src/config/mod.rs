@@ -61,7 +61,7 @@ pub use self::schedule::{Calendar, Schedule};
 pub use self::schema::Schema;
 pub use self::secret::{SecretText, Secrets, secret_reference};
 pub use self::settings::{LogFormat, LogLevel, LogSettings, Settings};
-pub use self::store::{PostgresSettings, Retention};
+pub use self::store::PostgresSettings;
 pub use self::template::{Field, Prompt};
 pub use self::traces::TraceSettings;
 pub use self::values::Span;

@@ -197,8 +197,12 @@ impl Worker {
         self.start_sources(&new_queues, schedules);
         self.spawn(&self.tasks, self.clone().watch_groups());
         self.spawn(&self.tasks, self.clone().watch_approvals());
-        self.spawn(&self.tasks, self.clone().keep_retention());
         Ok(())
+    }
+
+    /// Only for the daemon's own store: a pass removes the folders of the runs that the store lacks.
+    pub fn start_retention(self: &Arc<Self>) {
+        self.spawn(&self.tasks, self.clone().keep_retention());
     }
 
     /// Must come before any run is given today's definitions.
