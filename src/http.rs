@@ -21,6 +21,8 @@ pub fn client() -> reqwest::ClientBuilder {
         .connect_timeout(Duration::from_secs(10))
         // Shorter than the 5 s after which Node and uvicorn close an idle connection under us.
         .pool_idle_timeout(Duration::from_secs(4))
+        // Each holds some 30 KiB, and a wave of runs that all turn to their tools would keep them all.
+        .pool_max_idle_per_host(256)
         .redirect(reqwest::redirect::Policy::none())
         .retry(reqwest::retry::never())
 }

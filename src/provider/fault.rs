@@ -9,10 +9,9 @@ use regex::Regex;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
+use crate::http::LONGEST_RETRY_AFTER;
 use crate::run::SAID;
 use crate::text;
-
-const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Fault {
@@ -167,7 +166,7 @@ fn classify(status: Option<u16>, headers: &HeaderMap, error: &Value) -> Fault {
     for more in [&error["metadata"]["raw"], &error["param"]].into_iter().filter_map(Value::as_str) {
         said = format!("{said} ({})", text::head(more, 4096));
     }
-    let retry_after = delay(headers, &everything).map(|delay| delay.min(LONGEST_PAUSE));
+    let retry_after = delay(headers, &everything).map(|delay| delay.min(LONGEST_RETRY_AFTER));
     Fault {
         kind: kind(status, &codes.join(" ").to_lowercase(), &said.to_lowercase(), &everything),
         summary,

@@ -43,7 +43,7 @@ struct Outage {
 pub struct Permit {
     _in_flight: OwnedSemaphorePermit,
     pub sent_at: Instant,
-    pub estimated_tokens: u64,
+    estimated_tokens: u64,
     /// It goes through an open circuit, so its failure says nothing of the item.
     pub is_trial: bool,
 }

@@ -105,7 +105,7 @@ impl Providers {
         }
     }
 
-    pub fn has_open_circuit(&self) -> bool {
+    pub fn is_any_barred(&self) -> bool {
         self.all.values().any(|upstream| upstream.governor.is_barred())
     }
 

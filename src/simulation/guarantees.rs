@@ -139,8 +139,7 @@ fn outputs_arrive_and_copies_are_identical(Ending { world, runs, .. }: &Ending) 
 /// G6.
 fn only_an_items_own_failures_cost_it(ending: &Ending) {
     let suspects = ending.world.exchanges.iter().filter(|exchange| exchange.is_suspect).count();
-    let is_attempt =
-        |event: &&Event| matches!(event, Event::AttemptFailed(it) if it.reason.is_retried());
+    let is_attempt = |event: &&Event| matches!(event, Event::AttemptFailed(it) if [Reason::Error, Reason::Timeout].contains(&it.reason));
     let attempts = ending.events().filter(is_attempt).count();
     assert!(attempts <= suspects, "G6: {attempts} attempts went on {suspects} failures");
     for run in &ending.runs {

@@ -186,6 +186,7 @@ async fn start(store: Arc<Redb>) -> Arc<Worker> {
     let worker = Worker::new(CONFIG.clone(), store);
     worker.use_broker(Arc::new(SimulatedBroker));
     worker.start().await.unwrap_or_else(|error| worker.fail(&error));
+    worker.start_retention();
     worker
 }
 

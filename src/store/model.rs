@@ -17,6 +17,9 @@ use crate::{digest, hide};
 /// Just under a power of two, which is how redb sizes its pages.
 pub const CHUNK_BYTES: usize = 255 * 1024;
 
+/// How much of a large hide one write holds.
+pub const STAGE_BYTES: usize = 8 * CHUNK_BYTES;
+
 /// The part of a run's state that can be read without its journal.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct RunHead {
@@ -146,6 +149,12 @@ pub struct ItemKey {
     pub id: String,
     /// Empty for the item that owns the id. Others that share the id are told apart here.
     pub variant: String,
+}
+
+impl ItemKey {
+    pub fn of_owner(queue: String, id: String) -> Self {
+        Self { queue, id, variant: String::new() }
+    }
 }
 
 /// Enough to tell a duplicate from a conflict.

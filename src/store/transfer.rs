@@ -11,7 +11,7 @@ use super::*;
 use crate::digest::{self, Hasher};
 
 const ROWS_AT_ONCE: usize = 32;
-const STAGE_BYTES: u64 = 8 * CHUNK_BYTES as u64;
+const STAGE_BYTES: u64 = super::STAGE_BYTES as u64;
 
 /// `step` is called for each row.
 pub async fn copy(from: &dyn Store, to: &dyn Store, step: &(impl Fn() + Sync)) -> Result<()> {

@@ -133,7 +133,7 @@ impl Worker {
         };
         self.join_trace(&mut item, delivery.traceparent);
         Ok(Arrival {
-            key: ItemKey { queue: queue.to_owned(), id: item.id.clone(), variant: String::new() },
+            key: ItemKey::of_owner(queue.to_owned(), item.id.clone()),
             group: self.group_key(queue, &item),
             item,
             fingerprint,

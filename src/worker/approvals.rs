@@ -12,6 +12,9 @@ use crate::run::{self, Event, RunId};
 use crate::store::{Entry, Result, Target, Timer};
 use crate::{clock, text};
 
+/// Stands for a route in the outbox.
+pub(super) const APPROVAL: &str = "approval";
+
 const RUNS_PER_STEP: usize = 64;
 
 /// The wall clock can jump, so no sleep is longer.
@@ -35,7 +38,7 @@ impl Journal<'_> {
                 Target::Notify { backend, parts_sent: 0 },
             );
             let entry = Entry {
-                route: "approval".into(),
+                route: APPROVAL.into(),
                 ..Entry::new(id, &self.state, target, words.as_bytes())
             };
             self.with.outbox.push((entry, words.into_bytes()));

@@ -3,33 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Worker;
 use super::journal::Journal;
+use super::{Refusal, Worker};
 use crate::broker::{Address, Label, Publication};
 use crate::item::{self, Fallbacks};
 use crate::run::{self, Event, Incoming, Outcome, RunId, State};
-use crate::store::{Batch, ItemKey, KnownItem, NewHide, NewItem, Queued, StoreError};
+use crate::store::{Batch, ItemKey, KnownItem, NewHide, NewItem, Queued};
 use crate::text;
 use crate::traceparent::TraceParent;
 
 const PUBLISH_TIMEOUT: Duration = Duration::from_secs(20);
-
-/// Why a request was not carried out.
-#[derive(Debug, thiserror::Error)]
-pub enum Refusal {
-    #[error("{0}")]
-    Invalid(String),
-    #[error("{0}")]
-    NotFound(String),
-    #[error("{0}")]
-    Conflict(String),
-    #[error("{0}")]
-    TooLarge(String),
-    #[error("{0}")]
-    Unavailable(String),
-    #[error(transparent)]
-    Store(#[from] StoreError),
-}
 
 type Result<T> = std::result::Result<T, Refusal>;
 

@@ -2,12 +2,8 @@
 //!
 //! Everything decided so far is committed before each outside effect.
 
-use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures_util::StreamExt as _;
-use futures_util::stream::FuturesUnordered;
 use tokio::sync::{OwnedSemaphorePermit, RwLockReadGuard, RwLockWriteGuard};
 use tokio_util::sync::CancellationToken;
 
@@ -15,18 +11,12 @@ use super::Worker;
 use super::journal::{Journal, Stop};
 use super::scheduler::Ticket;
 use crate::clock::{self, Millis};
-use crate::config::{Action, Command, Effect, Hook, Plan};
+use crate::config::Plan;
 use crate::provider::Slot;
-use crate::run::{
-    self, Dispatch, Event, Failure, Outcome, Reason, Record, State, Status, Step, Suspicion, Work,
-};
+use crate::retry;
+use crate::run::{self, Event, Failure, Reason, State, Status, Step, Suspicion};
 use crate::telemetry::logs::run_log;
 use crate::telemetry::metrics;
-use crate::tool::{Call, Script};
-use crate::{crash_point, json, retry};
-
-const HOOK_TIMEOUT: Duration = Duration::from_secs(10);
-const GOAL_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// How a driver left its run.
 pub enum Left {
@@ -52,7 +42,7 @@ pub struct Driver<'a> {
     slot: Option<OwnedSemaphorePermit>,
     input: Option<Vec<u8>>,
     /// Fires when the run is cancelled, or the drain's deadline passes.
-    interrupt: &'a CancellationToken,
+    pub interrupt: &'a CancellationToken,
 }
 
 pub async fn drive(
@@ -237,7 +227,7 @@ impl<'a> Driver<'a> {
         Ok(self.await_unless(self.interrupt, effect).await)
     }
 
-    async fn await_unless<T>(
+    pub async fn await_unless<T>(
         &mut self,
         stop: &CancellationToken,
         effect: impl Future<Output = T>,
@@ -247,50 +237,6 @@ impl<'a> Driver<'a> {
             self.journal.record(Event::Released);
         }
         outcome
-    }
-
-    /// Each result is committed as it comes, so a crash in a batch loses no finished call.
-    async fn dispatch(&mut self, calls: Vec<Dispatch<'_>>) -> Result {
-        let (worker, run) = (self.worker, self.journal.state.id);
-        let time_left = self.journal.state.time_left(self.plan, clock::now());
-        for call in &calls {
-            self.journal.record(Event::ToolStarted { index: call.index, effect: call.effect });
-        }
-        let mut in_flight: FuturesUnordered<_> = calls
-            .iter()
-            .map(|call| async move { (call, worker.call_tool(run, call, time_left).await) })
-            .collect();
-        // A cancel waits for a call that changes things, so that its outcome is known.
-        let stop = if calls.iter().all(|call| call.effect == Effect::ReadOnly) {
-            self.interrupt
-        } else {
-            &worker.halted
-        };
-        while !in_flight.is_empty() {
-            self.journal.commit().await?;
-            if self.journal.state.is_cancelling {
-                break;
-            }
-            let Some(Some((call, outcome))) = self.await_unless(stop, in_flight.next()).await
-            else {
-                break;
-            };
-            let outcome = outcome?;
-            if let (Work::Tool { tool, .. }, Outcome::Done(text)) = (&call.work, &outcome)
-                && let Some(path) = &tool.output_file
-            {
-                match worker.tools.write_file(path, text.clone()).await {
-                    Ok(()) => {
-                        self.journal.record(Event::FileWritten { path: path.display().to_string() })
-                    }
-                    Err(error) => {
-                        run_log!(warn, self.journal.state, tool = call.name, %error, "cannot write output_file")
-                    }
-                }
-            }
-            self.journal.record_outcome(self.plan, call.index, outcome);
-        }
-        Ok(())
     }
 
     async fn read(&mut self, read: run::Read) -> Result {
@@ -311,24 +257,6 @@ impl<'a> Driver<'a> {
             event => event,
         };
         self.journal.record(event);
-        Ok(())
-    }
-
-    async fn describe_tools(&mut self) -> Result {
-        let (worker, plan) = (self.worker, self.plan);
-        let describe = async {
-            let mut tools = std::collections::BTreeMap::new();
-            for (name, tool) in &plan.agent.tools {
-                if let Action::Mcp(tool) = &tool.action {
-                    tools.insert(name.clone(), worker.tools.describe(tool).await?);
-                }
-            }
-            Ok::<_, String>(Event::ToolsDescribed { tools })
-        };
-        if let Some(described) = self.perform(describe).await? {
-            self.journal
-                .record(described.unwrap_or_else(|cause| Event::failed(Reason::Error, cause)));
-        }
         Ok(())
     }
 
@@ -354,89 +282,5 @@ impl<'a> Driver<'a> {
             last_turn,
         }));
         Ok(())
-    }
-
-    async fn run_pre_run_hook(&mut self, command: &Command) -> Result {
-        let (worker, run, record) =
-            (self.worker, self.journal.state.id, json::to_bytes(&Record::of(&self.journal.state)));
-        if let Some(outcome) =
-            self.perform(worker.run_hook(Hook::PreRun, command, run, &record)).await?
-        {
-            self.journal.record(Event::HookFinished { hook: Hook::PreRun, error: outcome.err() });
-        }
-        Ok(())
-    }
-
-    async fn check_goal(&mut self, command: &Command, answer: Arc<str>) -> Result {
-        let mut record = Record::of(&self.journal.state);
-        record.output = Some(answer);
-        let (worker, run, record) = (self.worker, record.run_id, json::to_bytes(&record));
-        let check = worker.tools.run_script(Script {
-            command,
-            run,
-            record: &record,
-            timeout: GOAL_TIMEOUT,
-        });
-        if let Some(outcome) = self.perform(crash_point::around(|| "goal".into(), check)).await? {
-            self.journal.record(match outcome {
-                // The shell's way of saying that it could not run the command.
-                Ok((code @ (126 | 127), _)) => Event::failed(
-                    Reason::Error,
-                    format!("the goal's command could not be run (status {code})"),
-                ),
-                Ok((code, missing)) => {
-                    run::goal_checked(self.plan, if code == 0 { Ok(()) } else { Err(missing) })
-                }
-                Err(cause) => {
-                    Event::failed(Reason::Error, format!("the goal could not be checked: {cause}"))
-                }
-            });
-        }
-        Ok(())
-    }
-}
-
-impl Worker {
-    async fn call_tool(
-        &self,
-        run: run::RunId,
-        call: &Dispatch<'_>,
-        time_left: Duration,
-    ) -> crate::store::Result<Outcome> {
-        let (tool, arguments) = match &call.work {
-            Work::Paging(paging) => return self.page(paging).await,
-            Work::Tool { tool, arguments } => (tool, arguments),
-        };
-        let dispatched = self.tools.call(Call {
-            tool,
-            effect: call.effect,
-            arguments,
-            run,
-            idempotency_key: &call.call_id,
-        });
-        let dispatched = pin!(dispatched);
-        let dispatched = crash_point::around(|| format!("tool:{}", call.name), dispatched);
-        Ok(match call.effect {
-            // Cutting it short would turn a known outcome into an unknown one.
-            Effect::Once => dispatched.await,
-            _ => tokio::time::timeout(time_left, dispatched)
-                .await
-                .unwrap_or_else(|_| Outcome::Unknown("the run's time ran out".into())),
-        })
-    }
-
-    /// What a hook prints may quote the run, so the error leaves it out.
-    pub(super) async fn run_hook(
-        &self,
-        hook: Hook,
-        command: &Command,
-        run: run::RunId,
-        record: &[u8],
-    ) -> std::result::Result<(), String> {
-        let script = self.tools.run_script(Script { command, run, record, timeout: HOOK_TIMEOUT });
-        match crash_point::around(|| format!("hook:{}", hook.as_str()), script).await? {
-            (0, _) => Ok(()),
-            (code, _) => Err(format!("it exited with status {code}")),
-        }
     }
 }

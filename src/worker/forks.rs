@@ -50,7 +50,7 @@ impl Worker {
         events.push(Event::Forked { fork, plan }.at(now));
 
         let state = State::fold(run, &events);
-        let key = ItemKey { queue: state.queue.clone(), id: item_id, variant: String::new() };
+        let key = ItemKey::of_owner(state.queue.clone(), item_id);
         let known = KnownItem { run, fingerprint: String::new(), hide_id: None, at: now };
         let with = Attachments {
             item: Some(NewItem { key, known, replaces: false, original: None }),

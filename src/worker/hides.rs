@@ -6,11 +6,8 @@ use futures_util::{Stream, StreamExt as _};
 
 use super::{Refusal, Worker};
 use crate::digest::Hasher;
-use crate::store::{CHUNK_BYTES, HideInfo, NewHide, Result};
+use crate::store::{HideInfo, NewHide, Result, STAGE_BYTES};
 use crate::{clock, hide, text};
-
-/// How much of an upload is held in memory, and goes into one commit.
-const STAGE_BYTES: usize = 8 * CHUNK_BYTES;
 
 impl Worker {
     /// Stores a hide under `id`, or under one derived from its content. Returns the id.
@@ -84,10 +81,10 @@ impl Worker {
         })?;
         let (worker, size) = (self.clone(), info.size);
         let chunks =
-            futures_util::stream::iter((0..size).step_by(CHUNK_BYTES)).then(move |start| {
+            futures_util::stream::iter((0..size).step_by(STAGE_BYTES)).then(move |start| {
                 let (worker, info) = (worker.clone(), info.clone());
                 async move {
-                    worker.store.read_hide(&info, start..size.min(start + CHUNK_BYTES as u64)).await
+                    worker.store.read_hide(&info, start..size.min(start + STAGE_BYTES as u64)).await
                 }
             });
         Ok((size, chunks))

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::control::no_run;
 use super::{Refusal, Worker};
 use crate::run::{self, DeliveryState, Event, Record, RunId, Stamped, State};
-use crate::store::{self, RunHead, RunQuery};
+use crate::store::{self, ItemKey, RunHead, RunQuery};
 
 type Result<T> = std::result::Result<T, Refusal>;
 
@@ -24,6 +24,17 @@ pub struct FailingDelivery {
 }
 
 impl Worker {
+    /// The run that owns an item's id, and whether that run has expired.
+    pub async fn owner_of(
+        &self,
+        queue: String,
+        id: String,
+    ) -> store::Result<Option<(RunId, bool)>> {
+        let key = ItemKey::of_owner(queue, id);
+        let Some(known) = self.store.item(key).await? else { return Ok(None) };
+        Ok(Some((known.run, self.store.run(known.run).await?.is_none())))
+    }
+
     pub async fn record(&self, run: RunId) -> Result<Record> {
         let mut record = Record::of(&self.existing(run).await?);
         for delivery in &mut record.deliveries {

@@ -7,6 +7,7 @@ mod approvals;
 mod cancel;
 mod control;
 mod dead_letters;
+mod disk_space;
 mod driver;
 mod ending;
 mod fleet;
@@ -25,7 +26,9 @@ mod overview;
 mod paging;
 mod pauses;
 mod plans;
+mod receipts;
 mod redeliver;
+mod refusal;
 mod relay;
 mod reload;
 mod retention;
@@ -33,7 +36,9 @@ mod rivals;
 mod runner_call;
 mod scheduler;
 mod schedules;
+mod scripts;
 mod send;
+mod tool_calls;
 mod traces;
 mod upkeep;
 mod webhooks;
@@ -49,14 +54,15 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use self::approvals::Verdict;
-pub use self::control::{Refusal, Resolution};
+pub use self::control::Resolution;
 pub use self::dead_letters::{DeadLetter, Remedy, Selection};
 pub use self::fleet::SURVEY_INTERVAL;
 pub use self::forks::ForkOrder;
 pub use self::inspect::FailingDelivery;
 pub use self::observe::{News, Notice};
 pub use self::overview::Overview;
-pub use self::runner_call::Tally;
+pub use self::receipts::Tally;
+pub use self::refusal::Refusal;
 pub use self::webhooks::{Accepted, Posted};
 use self::{
     cancel::Interrupts, gate::Gates, overview::Endings, plans::Plans, relay::Relay,
@@ -197,13 +203,17 @@ impl Worker {
         self.start_sources(&new_queues, schedules);
         self.spawn(&self.tasks, self.clone().watch_groups());
         self.spawn(&self.tasks, self.clone().watch_approvals());
-        self.spawn(&self.tasks, self.clone().keep_retention());
         Ok(())
     }
 
     #[cfg(test)]
     pub fn use_broker(&self, broker: Arc<dyn Broker>) {
         self.broker.get_or_init(|| broker);
+    }
+
+    /// Only for the daemon's own store: a pass removes the folders of the runs that the store lacks.
+    pub fn start_retention(self: &Arc<Self>) {
+        self.spawn(&self.tasks, self.clone().keep_retention());
     }
 
     /// Must come before any run is given today's definitions.

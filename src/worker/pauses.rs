@@ -1,8 +1,6 @@
-//! Pausing intake: by an operator, which the store remembers for every daemon, or for lack of disk.
+//! An operator's pause of a queue, which the store remembers for every daemon.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::time::Duration;
 
 use super::{Refusal, SURVEY_INTERVAL, Worker};
 use crate::clock;
@@ -10,7 +8,6 @@ use crate::store::{Batch, Mark, MarkMove, Result, Row};
 
 /// Counts the pauses and cancels, so that other daemons need watch only this.
 const ATTENTION: &str = "attention";
-const DISK_INTERVAL: Duration = Duration::from_secs(2);
 
 fn pause_mark(queue: &str) -> String {
     format!("paused:{queue}")
@@ -79,40 +76,5 @@ impl Worker {
             }
         };
         self.draining.run_until_cancelled(heed).await.unwrap_or(Ok(()))
-    }
-
-    /// Of the disk that redb is on.
-    pub(super) fn free_bytes(&self) -> Option<u64> {
-        crate::file::free_bytes(&self.settings.store_path).filter(|_| !self.is_in_fleet())
-    }
-
-    /// What is left is for the runs that were admitted to finish in.
-    pub fn check_disk(&self) -> std::result::Result<(), Refusal> {
-        let is_low = self.free_bytes().is_some_and(|free| free < self.settings.min_free_bytes);
-        if self.is_disk_low.swap(is_low, Ordering::Relaxed) != is_low {
-            self.gates.all().iter().for_each(|(_, gate)| gate.set_short_of_disk(is_low));
-            match is_low {
-                true => tracing::warn!(
-                    min_free = self.settings.min_free_bytes,
-                    "disk space is low; intake is paused"
-                ),
-                false => tracing::info!("there is disk space again"),
-            }
-        }
-        self.disk_trouble().map_or(Ok(()), |trouble| Err(Refusal::Unavailable(trouble)))
-    }
-
-    pub(super) fn disk_trouble(&self) -> Option<String> {
-        let least = self.settings.min_free_bytes;
-        self.is_disk_low
-            .load(Ordering::Relaxed)
-            .then(|| format!("the store's disk has under {least} bytes free (store.min_free)"))
-    }
-
-    pub(super) async fn watch_disk(self: Arc<Self>) -> Result<()> {
-        while self.draining.run_until_cancelled(tokio::time::sleep(DISK_INTERVAL)).await.is_some() {
-            let _ = self.check_disk();
-        }
-        Ok(())
     }
 }

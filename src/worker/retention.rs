@@ -14,7 +14,7 @@ use super::journal::EARLIER_RUNS;
 use crate::clock::{self, Millis};
 use crate::item::{self, Fallbacks};
 use crate::run::RunId;
-use crate::store::{ItemKey, Result, Row, RunHead, Table, Target, Walk};
+use crate::store::{Result, Row, RunHead, Table, Target, Walk};
 use crate::telemetry::metrics;
 
 const FIRST_PASS_WITHIN: Duration = Duration::from_secs(60);
@@ -86,13 +86,6 @@ impl Worker {
         Ok(())
     }
 
-    /// The run that owns an item's id, and whether that run has expired.
-    pub async fn owner_of(&self, queue: String, id: String) -> Result<Option<(RunId, bool)>> {
-        let key = ItemKey { queue, id, variant: String::new() };
-        let Some(known) = self.store.item(key).await? else { return Ok(None) };
-        Ok(Some((known.run, self.store.run(known.run).await?.is_none())))
-    }
-
     async fn note_runs(&self, cutoffs: &Cutoffs, needed: &mut Needed) -> Result<()> {
         let (mut walk, mut start) = (Walk::new(&*self.store, Table::Runs), Instant::now());
         while let Some(page) = walk.next_page().await? {
@@ -128,7 +121,7 @@ impl Worker {
     async fn note_outbox(&self, needed: &mut Needed) -> Result<()> {
         for entry in self.store.outbox(None).await? {
             self.note_run(entry.run, needed).await?;
-            // What a webhook or a schedule sends comes from no run, and may name a hide.
+            // The item that it carries may name a hide.
             if matches!(entry.target, Target::Queue { .. }) {
                 for (_, body) in self.store.outbox_entries(vec![entry.id]).await? {
                     needed.hides.extend(self.hide_named_in(&body));

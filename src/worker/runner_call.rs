@@ -1,10 +1,8 @@
 //! A run's launches of a harness, and its waits for one.
 
-use std::collections::BTreeMap;
 use std::io;
 
 use futures_util::TryStreamExt as _;
-use serde::Serialize;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::io::ReaderStream;
 
@@ -12,11 +10,11 @@ use super::driver::{Driver, Result};
 use super::{News, Refusal, Worker};
 use crate::clock::{self, Millis};
 use crate::config::Runner;
+use crate::crash_point;
 use crate::harness::{Enabled, Ended, Folder, Progress, Running};
 use crate::provider::Delta;
-use crate::run::{Event, Fault, Launch, RunId, RunnerFailure};
-use crate::store::{self, Batch, Mark, MarkMove, RunQuery};
-use crate::{crash_point, text};
+use crate::run::{Event, Fault, Launch, RunnerFailure};
+use crate::store::{self, Batch, Mark, MarkMove};
 
 /// Past this many in one launch, progress is no longer journaled.
 const MOST_PROGRESS_EVENTS: usize = 2000;
@@ -212,14 +210,6 @@ impl Driver<'_> {
     }
 }
 
-#[derive(Default, Serialize, schemars::JsonSchema)]
-pub struct Tally {
-    total: u64,
-    by_runner: BTreeMap<&'static str, u64>,
-    by_role: BTreeMap<String, u64>,
-    by_reason: BTreeMap<&'static str, u64>,
-}
-
 impl Worker {
     /// Counts one run against the quota, or says when its next window opens.
     async fn spend_quota(
@@ -249,25 +239,5 @@ impl Worker {
                 return Ok(None);
             }
         }
-    }
-
-    /// Counts the receipts of the runs that the store still holds.
-    pub async fn tally(&self, queue: Option<String>) -> std::result::Result<Tally, Refusal> {
-        let (mut tally, query) =
-            (Tally::default(), RunQuery { queue, limit: 1000, ..RunQuery::default() });
-        for run in self.pick_runs(query, |run| run.has_receipts.then_some(run.id)).await? {
-            for (_, receipt) in self.load(run).await?.delegation.receipts {
-                tally.total += 1;
-                *tally.by_runner.entry(receipt.asked.as_str()).or_default() += 1;
-                *tally.by_reason.entry(receipt.failure.reason.as_str()).or_default() += 1;
-                *tally.by_role.entry(text::line(&receipt.role, 255)).or_default() += 1;
-            }
-        }
-        Ok(tally)
-    }
-
-    /// The hides that hold the event stream of each of the run's launches.
-    pub async fn transcripts(&self, run: RunId) -> std::result::Result<Vec<String>, Refusal> {
-        Ok(self.existing(run).await?.delegation.transcripts)
     }
 }

@@ -51,7 +51,7 @@ impl Worker {
             self.harnesses.all().any(|(_, runner)| runner.paused_until().is_some());
         let has_paused_queue = self.gates.all().iter().any(|(_, gate)| gate.is_paused());
         self.trouble().is_some()
-            || self.providers.has_open_circuit()
+            || self.providers.is_any_barred()
             || has_paused_runner
             || has_paused_queue
     }

@@ -1,8 +1,8 @@
 //! Where a store's two files are. Tests put a disk that fails in this place.
 
-use std::fs::{DirBuilder, File};
+use std::fs::File;
 use std::io;
-use std::os::unix::fs::{DirBuilderExt as _, MetadataExt as _, OpenOptionsExt as _};
+use std::os::unix::fs::{MetadataExt as _, OpenOptionsExt as _};
 use std::path::{Path, PathBuf};
 
 use futures_util::future::BoxFuture;
@@ -42,7 +42,7 @@ impl LocalDisk {
 
     /// The store holds prompts and answers, so only its owner may read it.
     pub fn creating(path: &Path) -> io::Result<Self> {
-        DirBuilder::new().recursive(true).mode(0o700).create(folder_of(path))?;
+        crate::file::create_folder(folder_of(path))?;
         if !path.exists() {
             // redb cannot open a file whose making was cut short, so it gets its name only when whole.
             let draft = tempfile::NamedTempFile::new_in(folder_of(path))?;

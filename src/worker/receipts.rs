@@ -1,0 +1,40 @@
+//! What operators can ask about runs on a harness.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::{Refusal, Worker};
+use crate::run::RunId;
+use crate::store::RunQuery;
+use crate::text;
+
+#[derive(Default, Serialize, schemars::JsonSchema)]
+pub struct Tally {
+    total: u64,
+    by_runner: BTreeMap<&'static str, u64>,
+    by_role: BTreeMap<String, u64>,
+    by_reason: BTreeMap<&'static str, u64>,
+}
+
+impl Worker {
+    /// Counts the receipts of the runs that the store still holds.
+    pub async fn tally(&self, queue: Option<String>) -> std::result::Result<Tally, Refusal> {
+        let (mut tally, query) =
+            (Tally::default(), RunQuery { queue, limit: 1000, ..RunQuery::default() });
+        for run in self.pick_runs(query, |run| run.has_receipts.then_some(run.id)).await? {
+            for (_, receipt) in self.load(run).await?.delegation.receipts {
+                tally.total += 1;
+                *tally.by_runner.entry(receipt.asked.as_str()).or_default() += 1;
+                *tally.by_reason.entry(receipt.failure.reason.as_str()).or_default() += 1;
+                *tally.by_role.entry(text::line(&receipt.role, 255)).or_default() += 1;
+            }
+        }
+        Ok(tally)
+    }
+
+    /// The hides that hold the event stream of each of the run's launches.
+    pub async fn transcripts(&self, run: RunId) -> std::result::Result<Vec<String>, Refusal> {
+        Ok(self.existing(run).await?.delegation.transcripts)
+    }
+}

@@ -1,0 +1,109 @@
+//! A run's tool calls.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::StreamExt as _;
+use futures_util::stream::FuturesUnordered;
+
+use super::Worker;
+use super::driver::{Driver, Result};
+use crate::config::{Action, Effect};
+use crate::run::{self, Dispatch, Event, Outcome, Reason, Work};
+use crate::telemetry::logs::run_log;
+use crate::tool::Call;
+use crate::{clock, crash_point};
+
+impl Driver<'_> {
+    /// Each result is committed as it comes, so a crash in a batch loses no finished call.
+    pub async fn dispatch(&mut self, calls: Vec<Dispatch<'_>>) -> Result {
+        let (worker, run) = (self.worker, self.journal.state.id);
+        let time_left = self.journal.state.time_left(self.plan, clock::now());
+        for call in &calls {
+            self.journal.record(Event::ToolStarted { index: call.index, effect: call.effect });
+        }
+        let mut in_flight: FuturesUnordered<_> = calls
+            .iter()
+            .map(|call| async move { (call, worker.call_tool(run, call, time_left).await) })
+            .collect();
+        // A cancel waits for a call that changes things, so that its outcome is known.
+        let stop = if calls.iter().all(|call| call.effect == Effect::ReadOnly) {
+            self.interrupt
+        } else {
+            &worker.halted
+        };
+        while !in_flight.is_empty() {
+            self.journal.commit().await?;
+            if self.journal.state.is_cancelling {
+                break;
+            }
+            let Some(Some((call, outcome))) = self.await_unless(stop, in_flight.next()).await
+            else {
+                break;
+            };
+            let outcome = outcome?;
+            if let (Work::Tool { tool, .. }, Outcome::Done(text)) = (&call.work, &outcome)
+                && let Some(path) = &tool.output_file
+            {
+                match worker.tools.write_file(path, text.clone()).await {
+                    Ok(()) => {
+                        self.journal.record(Event::FileWritten { path: path.display().to_string() })
+                    }
+                    Err(error) => {
+                        run_log!(warn, self.journal.state, tool = call.name, %error, "cannot write output_file")
+                    }
+                }
+            }
+            self.journal.record_outcome(self.plan, call.index, outcome);
+        }
+        Ok(())
+    }
+
+    pub async fn describe_tools(&mut self) -> Result {
+        let (worker, plan) = (self.worker, self.plan);
+        let describe = async {
+            let mut tools = std::collections::BTreeMap::new();
+            for (name, tool) in &plan.agent.tools {
+                if let Action::Mcp(tool) = &tool.action {
+                    tools.insert(name.clone(), worker.tools.describe(tool).await?);
+                }
+            }
+            Ok::<_, String>(Event::ToolsDescribed { tools })
+        };
+        if let Some(described) = self.perform(describe).await? {
+            self.journal
+                .record(described.unwrap_or_else(|cause| Event::failed(Reason::Error, cause)));
+        }
+        Ok(())
+    }
+}
+
+impl Worker {
+    async fn call_tool(
+        &self,
+        run: run::RunId,
+        call: &Dispatch<'_>,
+        time_left: Duration,
+    ) -> crate::store::Result<Outcome> {
+        let (tool, arguments) = match &call.work {
+            Work::Paging(paging) => return self.page(paging).await,
+            Work::Tool { tool, arguments } => (tool, arguments),
+        };
+        let dispatched = self.tools.call(Call {
+            tool,
+            effect: call.effect,
+            arguments,
+            run,
+            idempotency_key: &call.call_id,
+        });
+        let dispatched = pin!(dispatched);
+        let dispatched = crash_point::around(|| format!("tool:{}", call.name), dispatched);
+        Ok(match call.effect {
+            // Cutting it short would turn a known outcome into an unknown one.
+            Effect::Once => dispatched.await,
+            _ => tokio::time::timeout(time_left, dispatched)
+                .await
+                .unwrap_or_else(|_| Outcome::Unknown("the run's time ran out".into())),
+        })
+    }
+}
