@@ -14,7 +14,7 @@ use crate::config::{Protocol, Secrets, ServerSettings};
 use crate::http::{self, BodyError, SendError};
 use crate::json;
 use crate::limits::Limits;
-use crate::run::Reply;
+use crate::run::{BYTES_PER_TOKEN, Reply};
 
 const ANTHROPIC_VERSION: &str = "2023-06-01";
 const ERROR_BODY_BYTES: usize = 1024 * 1024;
@@ -65,7 +65,7 @@ impl Endpoint {
             .and_then(|base| self.url(base))
             .map_err(unusable(Cause::Unreachable))?;
         let headers = self.headers(&url, secrets).map_err(unusable(Cause::Unauthorized))?;
-        let mut bytes = Vec::with_capacity(1024 + 4 * tokens);
+        let mut bytes = Vec::with_capacity(512 + BYTES_PER_TOKEN * tokens);
         json::write(&mut bytes, &body);
         let is_streamed = body["stream"] == true;
         // Thousands of calls can be in flight, and the tree is larger than its text.

@@ -51,9 +51,10 @@ pub async fn drive(
     slot: OwnedSemaphorePermit,
 ) -> Result<Left> {
     let interrupt = worker.interrupts.register(ticket.run, &worker.halted);
+    // Boxed, or this future would keep room for it beside the journal's.
     let mut state = match ticket.state {
-        Some(state) => *state,
-        None => worker.load(ticket.run).await?,
+        Some(state) => state,
+        None => Box::new(worker.load(ticket.run).await?),
     };
     let is_due = state.wake_at.is_none_or(|wake_at| wake_at <= clock::now());
     if !Status::ACTIVE.contains(&state.status) || !is_due || state.is_gathering() {
@@ -64,7 +65,7 @@ pub async fn drive(
     let mut driver = Driver {
         worker,
         plan: &plan,
-        journal: Journal::new(worker, state),
+        journal: Journal::new(worker, *{ state }),
         reserved: None,
         runner_slot: None,
         runner_due: None,
