@@ -3,7 +3,7 @@
 use std::fs::{DirBuilder, File};
 use std::io::{self, Write as _};
 use std::os::unix::fs::{DirBuilderExt as _, OpenOptionsExt as _};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// Makes the folder and its parents, for their owner alone. Their names are on disk when it returns.
 pub fn create_folder(folder: &Path) -> io::Result<()> {
@@ -35,4 +35,11 @@ pub fn replace(path: &Path, bytes: &[u8], writer: &str) -> io::Result<()> {
 pub fn free_bytes(path: &Path) -> Option<u64> {
     let disk = path.ancestors().find_map(|path| rustix::fs::statvfs(path).ok())?;
     Some(disk.f_bavail.saturating_mul(disk.f_frsize))
+}
+
+/// The path of a store's write-ahead log.
+pub fn wal_beside(store: &Path) -> PathBuf {
+    let mut path = store.as_os_str().to_owned();
+    path.push("-wal");
+    path.into()
 }

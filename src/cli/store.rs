@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Write as _;
-use std::os::unix::fs::MetadataExt as _;
+use std::os::unix::fs::{MetadataExt as _, OpenOptionsExt as _};
 use std::path::{Path, PathBuf};
 
 use reqwest::Method;
@@ -109,13 +109,15 @@ async fn back_up(config: &Path, file: &Path) -> Result {
 }
 
 async fn restore(store: &Path, backup: &Path) -> Result {
+    let store = &store.canonicalize().unwrap_or_else(|_| store.to_owned());
     crate::file::create_folder(store.parent().unwrap_or(store))?;
     let mut draft = draft_beside(store)?;
     std::io::copy(&mut File::open(existing(backup)?)?, &mut draft)?;
     // The files of a store that was killed are a backup too.
     let draft_wal = tempfile::TempPath::try_from_path(store::wal_path(draft.path()))?;
     if store::wal_path(backup).exists() {
-        std::fs::copy(store::wal_path(backup), &draft_wal)?;
+        let mut copy = File::options().write(true).create_new(true).mode(0o600).open(&draft_wal)?;
+        std::io::copy(&mut File::open(store::wal_path(backup))?, &mut copy)?;
     }
     let unusable = |cause: &dyn std::fmt::Display| {
         Failure::Other(format!("{} is not a sound backup: {cause}", backup.display()))
@@ -148,7 +150,6 @@ async fn restore(store: &Path, backup: &Path) -> Result {
         say(format_args!("the old store is now {}", aside.display()));
     }
     name(draft, store)?;
-    let _ = std::fs::remove_file(store::wal_path(store));
     say(format_args!(
         "restored {} run(s) and {} hide(s); what was done after the backup can happen again",
         checked.runs, checked.hides

@@ -181,6 +181,12 @@ impl Routes<'_> {
             let message = "would be loaded as a definition; give the outputs a folder of their own";
             return Err(written.place.problem_with("path", message));
         }
+        let (path, store) = (folder.join(name.source()), &self.settings.store_path);
+        if path == *store || path == crate::file::wal_beside(store) {
+            return Err(written
+                .place
+                .problem_with("path", "would replace one of the store's files"));
+        }
         if !name.variables().is_empty()
             && (holds(&written.place.file) || holds(&self.settings.store_path))
         {

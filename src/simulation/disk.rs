@@ -207,13 +207,13 @@ impl Disk for SimulatedDisk {
         }
     }
 
-    fn new_wal(&self) -> io::Result<Box<dyn StorageBackend>> {
+    fn new_wal(&self) -> io::Result<Option<Box<dyn StorageBackend>>> {
         world(|world| world.platter.replace_wal(Some(File::default())))?;
-        self.wal()
+        self.wal().map(Some)
     }
 
-    fn remove_wal(&self) -> io::Result<()> {
-        world(|world| world.platter.replace_wal(None))
+    fn remove_wal(&self) {
+        let _ = world(|world| world.platter.replace_wal(None));
     }
 
     fn wal_bytes(&self) -> usize {

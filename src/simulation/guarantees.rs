@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::broker::INPUTS;
 use super::services::{Exchange, mark, marks_in};
 use super::story::{Ending, Run};
+use crate::item::Item;
 use crate::run::{Event, Reason, Status, ToolOutcome};
 
 const ONCE_TOOLS: [&str; 2] = ["charge", "ship"];
@@ -20,12 +21,30 @@ pub fn check(ending: &Ending) {
 }
 
 impl Run {
+    fn starts_since_progress(&self) -> usize {
+        let progress = ["awaiting_tools", "model_replied", "tool_finished", "attempt_failed"];
+        let names = self.journal.iter().rev().map(|stamped| stamped.event.name());
+        names.take_while(|name| !progress.contains(&&**name)).filter(|it| it == "started").count()
+    }
+
     pub fn events(&self) -> impl Iterator<Item = &Event> {
         self.journal.iter().map(|stamped| &stamped.event)
     }
 }
 
 impl Ending {
+    fn kills(&self) -> usize {
+        self.lives.iter().filter(|life| !life.is_drained || life.mishap.is_some()).count()
+    }
+
+    /// The item's text, which is an earlier run's answer if it is a group's member.
+    fn input_of(&self, item: &Item) -> String {
+        match self.runs.iter().find(|run| item.id.starts_with(&run.state.id.to_string())) {
+            Some(leg) => leg.state.artifact.as_ref().unwrap().text.to_string(),
+            None => format!("[{}]", item.id),
+        }
+    }
+
     pub fn events(&self) -> impl Iterator<Item = &Event> {
         self.runs.iter().flat_map(Run::events)
     }
@@ -48,7 +67,13 @@ fn each_item_is_in_one_run_that_ended(Ending { world, runs, .. }: &Ending) {
     let sent: BTreeSet<_> = inputs.map(|message| (&message.queue, &message.id)).collect();
     let mut held = Vec::new();
     for Run { state, .. } in runs {
-        assert!(state.status.has_ended(), "G1: {} is {:?}", state.id, state.status);
+        let has_answer = state.status == Status::Completed && state.artifact.is_some();
+        assert!(
+            has_answer || state.status == Status::Dead,
+            "G1: {} is {:?}",
+            state.id,
+            state.status
+        );
         held.extend(state.items().map(|item| (&state.queue, &item.id)));
     }
     held.sort();
@@ -115,9 +140,11 @@ fn outputs_arrive_and_copies_are_identical(Ending { world, runs, .. }: &Ending) 
     }
     for Run { state, .. } in runs {
         if let Some(artifact) = &state.artifact {
-            assert_eq!(state.deliveries.len(), if state.queue == "orders" { 2 } else { 1 });
-            for delivery in &state.deliveries {
+            let queues = if state.queue == "orders" { &["done", "notes"][..] } else { &["done"] };
+            assert_eq!(state.deliveries.len(), queues.len());
+            for (delivery, queue) in state.deliveries.iter().zip(queues) {
                 let output = first_copies.remove(&delivery.id).expect("G5: an output is lost");
+                assert_eq!(output.queue, *queue);
                 assert!(String::from_utf8_lossy(&output.body).contains(&*artifact.text));
             }
         }
@@ -125,7 +152,8 @@ fn outputs_arrive_and_copies_are_identical(Ending { world, runs, .. }: &Ending) 
             for (position, item) in state.items().enumerate() {
                 let joined = if position > 0 { &*item.id } else { "" };
                 let letter = format!("{} {} {joined}", state.id, state.deaths);
-                assert!(first_copies.remove(&letter).is_some(), "G5: no dead letter {letter}");
+                let letter = first_copies.remove(&letter).expect("G5: a dead letter is lost");
+                assert_eq!(letter.queue, format!("{}-dlq", state.queue));
             }
         }
         // An item that died before any model call starts afresh when it is sent again.
@@ -138,23 +166,32 @@ fn outputs_arrive_and_copies_are_identical(Ending { world, runs, .. }: &Ending) 
 
 /// G6.
 fn only_an_items_own_failures_cost_it(ending: &Ending) {
-    let suspects = ending.world.exchanges.iter().filter(|exchange| exchange.is_suspect).count();
-    let is_attempt = |event: &&Event| matches!(event, Event::AttemptFailed(it) if [Reason::Error, Reason::Timeout].contains(&it.reason));
-    let attempts = ending.events().filter(is_attempt).count();
-    assert!(attempts <= suspects, "G6: {attempts} attempts went on {suspects} failures");
+    let is_attempt = |event: &&Event| match event {
+        Event::AttemptFailed(failure) => [Reason::Error, Reason::Timeout].contains(&failure.reason),
+        _ => false,
+    };
     for run in &ending.runs {
+        let (attempts, input) =
+            (run.events().filter(is_attempt).count(), ending.input_of(&run.state.item));
+        let suspects = ending.world.exchanges.iter().filter(|exchange| exchange.is_suspect);
+        let own = suspects.filter(|exchange| exchange.body.to_string().contains(&input)).count();
+        assert!(
+            attempts <= own,
+            "G6: {} spent {attempts} attempts on {own} failures",
+            run.state.id
+        );
         let Some(failure) = run.state.failure.as_ref().filter(|_| run.state.status == Status::Dead)
         else {
             continue;
         };
         let is_earned = match failure.reason {
-            Reason::Error => run.events().filter(is_attempt).count() >= 3,
+            Reason::Error => attempts >= 3,
             Reason::Malformed => run.state.item.id == "cut",
             Reason::HideUnresolved => run.state.item.id == "lost",
             Reason::OutcomeUnknown => {
                 run.events().any(|it| matches!(it, Event::ToolUnknown { .. }))
             }
-            Reason::CrashLoop => ending.lives.len() >= 5,
+            Reason::CrashLoop => ending.kills() >= 5 && run.starts_since_progress() >= 5,
             Reason::CollectTimeout => run.state.queue == "notes",
             _ => false,
         };
@@ -163,7 +200,8 @@ fn only_an_items_own_failures_cost_it(ending: &Ending) {
 }
 
 /// A follow-up and a group's member are neither lost nor doubled.
-fn each_input_reaches_the_model_once(Ending { world, runs, .. }: &Ending) {
+fn each_input_reaches_the_model_once(ending: &Ending) {
+    let Ending { world, runs, .. } = ending;
     for Run { state, .. } in runs {
         let Some(artifact) = &state.artifact else { continue };
         let request = &world.exchanges[marks_in(&artifact.text).next().unwrap()].body["messages"];
@@ -172,11 +210,7 @@ fn each_input_reaches_the_model_once(Ending { world, runs, .. }: &Ending) {
             .map(|message| message["content"].as_str().unwrap())
             .collect();
         for item in state.items() {
-            let source = runs.iter().find(|run| item.id.starts_with(&run.state.id.to_string()));
-            let input = match source {
-                Some(leg) => leg.state.artifact.as_ref().unwrap().text.to_string(),
-                None => format!("[{}]", item.id),
-            };
+            let input = ending.input_of(item);
             assert_eq!(asked.matches(&input).count(), 1, "{input} in {request}");
         }
         assert!(state.queue != "notes" || state.items().count() == 2, "a group is not whole");

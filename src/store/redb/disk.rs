@@ -1,22 +1,24 @@
 //! Where a store's two files are. Tests put a disk that fails in this place.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::{MetadataExt as _, OpenOptionsExt as _};
 use std::path::{Path, PathBuf};
 
 use futures_util::future::BoxFuture;
 use redb::backends::FileBackend;
 use redb::{Database, StorageBackend};
+use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
 
 pub type DiskFile = Box<dyn StorageBackend>;
 
 pub trait Disk: Send + Sync {
     fn database(&self) -> io::Result<DiskFile>;
     fn wal(&self) -> io::Result<DiskFile>;
-    /// An empty one in place of any other. Its name is durable.
-    fn new_wal(&self) -> io::Result<DiskFile>;
-    fn remove_wal(&self) -> io::Result<()>;
+    /// An empty one in place of any other, with a durable name. `None` if it has nowhere to be.
+    fn new_wal(&self) -> io::Result<Option<DiskFile>>;
+    /// One that stays does no harm.
+    fn remove_wal(&self);
     /// Bounds the log's size, and the time that replaying it takes.
     fn wal_bytes(&self) -> usize;
     /// Starts work that blocks on these files.
@@ -30,9 +32,7 @@ pub struct LocalDisk {
 
 /// Every name of a store leads to the same log.
 pub fn wal_path(database: &Path) -> PathBuf {
-    let mut path = database.canonicalize().unwrap_or_else(|_| database.to_owned()).into_os_string();
-    path.push("-wal");
-    path.into()
+    crate::file::wal_beside(database.canonicalize().as_deref().unwrap_or(database))
 }
 
 impl LocalDisk {
@@ -48,7 +48,7 @@ impl LocalDisk {
             let draft = tempfile::NamedTempFile::new_in(folder_of(path))?;
             Database::create(draft.path()).and_then(Database::close).map_err(io::Error::other)?;
             match draft.persist_noclobber(path) {
-                Err(failed) if failed.error.kind() != io::ErrorKind::AlreadyExists => {
+                Err(failed) if failed.error.kind() != ErrorKind::AlreadyExists => {
                     return Err(failed.error);
                 }
                 _ => {}
@@ -58,6 +58,12 @@ impl LocalDisk {
         // A commit is only durable if the file's name is.
         File::open(folder_of(path))?.sync_all()?;
         Ok(Self::existing(path))
+    }
+
+    /// A container may be given the file alone. The folder around it then goes with the container.
+    fn is_mounted_by_itself(&self) -> bool {
+        statx(CWD, &self.database, AtFlags::empty(), StatxFlags::empty())
+            .is_ok_and(|file| file.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
     }
 
     fn naming_wal<T>(&self, outcome: io::Result<T>) -> io::Result<T> {
@@ -84,18 +90,27 @@ impl Disk for LocalDisk {
         self.naming_wal(open(&self.wal))
     }
 
-    fn new_wal(&self) -> io::Result<DiskFile> {
-        let _ = self.remove_wal();
+    fn new_wal(&self) -> io::Result<Option<DiskFile>> {
+        if self.is_mounted_by_itself() {
+            return Ok(None);
+        }
+        self.remove_wal();
         let created = File::options().write(true).create_new(true).mode(0o600).open(&self.wal);
+        let is_barred = |error: &io::Error| {
+            matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem)
+        };
+        if created.as_ref().is_err_and(is_barred) {
+            return Ok(None);
+        }
         let (file, database) = (self.naming_wal(created)?, self.database.metadata()?);
         // Root may be working on a service's store. Anyone else owns the file already.
         let _ = std::os::unix::fs::fchown(&file, Some(database.uid()), Some(database.gid()));
         File::open(folder_of(&self.wal))?.sync_all()?;
-        Ok(Box::new(FileBackend::new(file)))
+        Ok(Some(Box::new(FileBackend::new(file))))
     }
 
-    fn remove_wal(&self) -> io::Result<()> {
-        self.naming_wal(std::fs::remove_file(&self.wal))
+    fn remove_wal(&self) {
+        let _ = std::fs::remove_file(&self.wal);
     }
 
     fn wal_bytes(&self) -> usize {

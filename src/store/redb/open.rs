@@ -9,7 +9,7 @@ use super::disk::Disk;
 use super::held::HeldFile;
 use super::hides;
 use super::tables::{FORMAT, META};
-use super::wal::{LAP, Leftover, Wal};
+use super::wal::{LAP, Log, Wal};
 use crate::store::StoreError;
 
 /// The operating system caches the file too.
@@ -43,7 +43,7 @@ pub struct Untouched {
     disk: Arc<dyn Disk>,
     database: Database,
     file: HeldFile,
-    leftover: Option<Leftover>,
+    leftover: Option<Log>,
     /// Otherwise it is new, or not ours.
     pub has_format: bool,
 }
@@ -70,7 +70,7 @@ impl Untouched {
             return Err(OpenError::Newer(newer));
         }
         let leftover = meta(&database, LAP)?.map(|lap| match disk.wal() {
-            Ok(file) => Ok(Leftover { file, lap }),
+            Ok(file) => Ok(Log::new(file, lap)),
             Err(error) if error.kind() == ErrorKind::NotFound => Err(OpenError::NoWal(error)),
             Err(error) => Err(error.into()),
         });

@@ -11,7 +11,7 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use redb::{Database, Durability, StorageBackend};
+use redb::{Database, Durability};
 
 use super::changes::{Change, Changes};
 use super::disk::{Disk, DiskFile};
@@ -32,39 +32,42 @@ const GROWTH_STEPS: usize = 128;
 
 pub struct Wal {
     disk: Arc<dyn Disk>,
+    /// Without one, every commit is a flush.
+    log: Option<Log>,
+}
+
+pub struct Log {
     file: DiskFile,
-    file_bytes: u64,
+    /// The file is at least this long.
+    room_made: u64,
     lap: u64,
     end: u64,
     /// Of this lap's changes.
     weight: usize,
 }
 
-/// The log of a store that was not closed properly.
-pub struct Leftover {
-    pub file: DiskFile,
-    pub lap: u64,
-}
-
 impl Wal {
-    /// Redoes what is left over, and flushes that together with `prepare`.
+    /// Redoes what an unclean stop has left over, and flushes that together with `prepare`.
     pub fn start(
         disk: Arc<dyn Disk>,
         database: &Database,
-        leftover: Option<Leftover>,
+        leftover: Option<Log>,
         prepare: impl FnOnce(&mut Tables) -> Result<()>,
     ) -> Result<Self> {
-        let (file, last_lap) = match leftover {
-            Some(Leftover { file, lap }) => (file, Some(lap)),
-            None => (disk.new_wal()?, None),
+        let is_left_over = leftover.is_some();
+        let mut log = match leftover {
+            None => disk.new_wal()?.map(|file| Log::new(file, 0)),
+            leftover => leftover,
         };
-        let lap = new_lap();
+        if log.is_none() {
+            tracing::warn!("commits are slow: the store's folder cannot hold a write-ahead log");
+        }
         flush(database, |tables| {
-            last_lap.map_or(Ok(()), |last_lap| redo(&*file, last_lap, tables))?;
+            log.iter().filter(|_| is_left_over).try_for_each(|log| log.redo(tables))?;
             prepare(tables)?;
-            tables.meta.insert(LAP, lap).map(drop)
+            log.iter_mut().try_for_each(|log| log.begin_lap(tables))
         })?;
-        Ok(Self { disk, file_bytes: file.len()?, file, lap, end: 0, weight: 0 })
+        Ok(Self { disk, log })
     }
 
     /// What `work` writes is durable before any reader sees it. After an error, commit no more.
@@ -73,20 +76,20 @@ impl Wal {
         database: &Database,
         work: impl FnOnce(&mut Tables) -> Result<T>,
     ) -> Result<T> {
-        let room = (self.disk.wal_bytes() - self.weight).min(LARGEST_RECORD);
+        let capacity = self.disk.wal_bytes();
+        let room = self.log.as_ref().map_or(0, |log| (capacity - log.weight).min(LARGEST_RECORD));
         let (mut transaction, changes) =
             (database.begin_write()?, RefCell::new(Changes::within(room)));
         let mut tables = Tables::open(&transaction, &changes)?;
         let outcome = work(&mut tables)?;
-        if !changes.borrow().fit() {
-            (self.lap, self.end, self.weight) = (new_lap(), 0, 0);
-            tables.meta.insert(LAP, self.lap)?;
+        if let Some(log) = self.log.as_mut().filter(|_| !changes.borrow().fit()) {
+            log.begin_lap(&mut tables)?;
         }
         drop(tables);
-        match changes.into_inner() {
-            Changes { weight: 0, .. } => return Ok(transaction.abort().map(|()| outcome)?),
-            changes if changes.fit() => {
-                self.append(changes)?;
+        match (changes.into_inner(), &mut self.log) {
+            (Changes { weight: 0, .. }, _) => return Ok(transaction.abort().map(|()| outcome)?),
+            (changes, Some(log)) if changes.fit() => {
+                log.append(&changes, capacity / GROWTH_STEPS)?;
                 transaction.set_durability(Durability::None)?;
             }
             _ => transaction.set_quick_repair(true),
@@ -98,33 +101,69 @@ impl Wal {
     /// Leaves the whole store in redb's file.
     pub fn finish(self, database: &Database) -> Result<()> {
         flush(database, |tables| tables.meta.remove(LAP).map(drop))?;
-        Ok(self.disk.remove_wal()?)
-    }
-
-    fn append(&mut self, Changes { bytes, weight, .. }: Changes) -> Result<()> {
-        let start = self.end + HEADER_BYTES as u64;
-        let end = start + bytes.len() as u64;
-        self.file.write(self.end, &header(self.lap, &bytes))?;
-        self.file.write(start, &bytes)?;
-        if end > self.file_bytes {
-            let zeros = vec![0; self.disk.wal_bytes() / GROWTH_STEPS];
-            self.file.write(end, &zeros)?;
-            self.file_bytes = end + zeros.len() as u64;
-        }
-        self.file.sync_data()?;
-        (self.end, self.weight) = (end, self.weight + weight);
+        self.disk.remove_wal();
         Ok(())
     }
 }
 
-/// Random, so that neither an old record nor a hide's bytes can pass for a record of this lap.
-fn new_lap() -> u64 {
-    crate::id::fresh().as_u64_pair().1
-}
+impl Log {
+    pub fn new(file: DiskFile, lap: u64) -> Self {
+        Self { file, room_made: 0, lap, end: 0, weight: 0 }
+    }
 
-fn header(lap: u64, changes: &[u8]) -> [u8; HEADER_BYTES] {
-    let (length, checksum) = (changes.len() as u128, u128::from(crc32fast::hash(changes)));
-    (u128::from(lap) | length << 64 | checksum << 96).to_le_bytes()
+    /// Its name is random, so that neither an old record nor a hide's bytes can pass for its own.
+    fn begin_lap(&mut self, tables: &mut Tables) -> Result<()> {
+        (self.lap, self.end, self.weight) = (crate::id::fresh().as_u64_pair().1, 0, 0);
+        tables.meta.insert(LAP, self.lap).map(drop)
+    }
+
+    fn append(&mut self, Changes { bytes, weight, .. }: &Changes, growth: usize) -> Result<()> {
+        let start = self.end + HEADER_BYTES as u64;
+        let end = start + bytes.len() as u64;
+        if end > self.room_made {
+            self.file.write(end, &vec![0; growth])?;
+            self.room_made = end + growth as u64;
+        }
+        self.file.write(self.end, &self.header(bytes))?;
+        self.file.write(start, bytes)?;
+        self.file.sync_data()?;
+        (self.end, self.weight) = (end, self.weight + weight);
+        Ok(())
+    }
+
+    fn header(&self, changes: &[u8]) -> [u8; HEADER_BYTES] {
+        let (length, checksum) = (changes.len() as u128, u128::from(crc32fast::hash(changes)));
+        (u128::from(self.lap) | length << 64 | checksum << 96).to_le_bytes()
+    }
+
+    fn redo(&self, tables: &mut Tables) -> Result<()> {
+        let (mut offset, mut commits) = (0, 0);
+        while let Some(record) = self.record_at(offset)? {
+            let mut rest = record.as_slice();
+            while !rest.is_empty() {
+                tables.redo(&Change::take(&mut rest)?)?;
+            }
+            offset += (HEADER_BYTES + record.len()) as u64;
+            commits += 1;
+        }
+        tracing::info!(commits, "recovered the store after an unclean stop");
+        Ok(())
+    }
+
+    /// `None` past the lap's last whole record.
+    fn record_at(&self, offset: u64) -> Result<Option<Vec<u8>>> {
+        let start = offset + HEADER_BYTES as u64;
+        let Some(rest) = self.file.len()?.checked_sub(start) else { return Ok(None) };
+        let mut header = [0; HEADER_BYTES];
+        self.file.read(offset, &mut header)?;
+        let length = (u128::from_le_bytes(header) >> 64) as u32;
+        if u64::from(length) > rest.min(LARGEST_RECORD as u64) {
+            return Ok(None);
+        }
+        let mut changes = vec![0; length as usize];
+        self.file.read(start, &mut changes)?;
+        Ok((header == self.header(&changes)).then_some(changes))
+    }
 }
 
 fn flush(database: &Database, work: impl FnOnce(&mut Tables) -> Result<()>) -> Result<()> {
@@ -132,33 +171,4 @@ fn flush(database: &Database, work: impl FnOnce(&mut Tables) -> Result<()>) -> R
     transaction.set_quick_repair(true);
     work(&mut Tables::open(&transaction, &RefCell::default())?)?;
     Ok(transaction.commit()?)
-}
-
-fn redo(file: &dyn StorageBackend, lap: u64, tables: &mut Tables) -> Result<()> {
-    let (mut offset, mut commits) = (0, 0);
-    while let Some(record) = read_record(file, lap, offset)? {
-        let mut rest = record.as_slice();
-        while !rest.is_empty() {
-            tables.redo(&Change::take(&mut rest)?)?;
-        }
-        offset += (HEADER_BYTES + record.len()) as u64;
-        commits += 1;
-    }
-    tracing::info!(commits, "recovered the store after an unclean stop");
-    Ok(())
-}
-
-/// `None` past the lap's last whole record.
-fn read_record(file: &dyn StorageBackend, lap: u64, offset: u64) -> Result<Option<Vec<u8>>> {
-    let start = offset + HEADER_BYTES as u64;
-    let Some(rest) = file.len()?.checked_sub(start) else { return Ok(None) };
-    let mut found = [0; HEADER_BYTES];
-    file.read(offset, &mut found)?;
-    let length = (u128::from_le_bytes(found) >> 64) as u32;
-    if u64::from(length) > rest.min(LARGEST_RECORD as u64) {
-        return Ok(None);
-    }
-    let mut changes = vec![0; length as usize];
-    file.read(start, &mut changes)?;
-    Ok((found == header(lap, &changes)).then_some(changes))
 }

@@ -60,6 +60,10 @@ async fn a_link_to_the_store_leads_to_its_log() {
     project.set("store.path", "link.redb");
 
     assert_contains(&project.cli(&["store", "check"]).await.success(), "1 run(s)");
+    project.cli(&["store", "backup", "copy.redb"]).await.success();
+    project.serve().await.kill().await;
+    project.cli(&["store", "restore", "copy.redb"]).await.success();
+    assert!(project.path("link.redb").is_symlink());
 }
 
 #[tokio::test]
@@ -78,4 +82,31 @@ async fn a_restore_keeps_a_killed_store_whole_and_can_bring_it_back() {
         &project.cli(&["store", "restore", aside]).await.success(),
         "restored 2 run(s)",
     );
+}
+
+#[tokio::test]
+async fn a_store_that_is_mounted_by_itself_needs_no_log() {
+    let project = Project::embedded().await;
+    project.write("volume.redb", "");
+    project.write(STORE, "");
+    let mut container = tokio::process::Command::new("unshare");
+    let script = r#"mount --bind volume.redb state/currier.redb && exec "$0" serve"#;
+    container.args(["--map-root-user", "--mount", "sh", "-c", script, BINARY]);
+    let mut daemon =
+        Daemon::start(container.current_dir(project.path("")).kill_on_drop(true)).await;
+    project.run_until(&daemon, &item("t-1", "Help"), "completed").await;
+    daemon.kill().await;
+
+    std::fs::remove_dir_all(project.path("state")).unwrap();
+    project.set("store.path", "volume.redb");
+    assert_contains(&project.cli(&["store", "check"]).await.success(), "1 run(s)");
+}
+
+#[tokio::test]
+async fn no_route_may_write_over_the_store() {
+    let project = Project::embedded().await;
+    for file in [STORE, WAL] {
+        route_nowhere(&project, &format!("output: {{path: {}}}", project.path(file).display()));
+        assert_contains(&project.cli(&["validate"]).await.failure(2), "one of the store's files");
+    }
 }
