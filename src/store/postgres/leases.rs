@@ -19,13 +19,19 @@ const RENEW: &str = "insert into owners values ($1, now() + $2 * interval '1 sec
 const LEAVE: &str = "delete from owners where id = $1";
 const LEAVING_PATIENCE: Duration = Duration::from_secs(5);
 
-/// A server that has just started has not heard from anyone yet. A frozen daemon's transaction
-/// times out by itself, unless it froze in the middle of a message.
-const STRIKE_OFF: &str = "with gone as (
-        delete from owners where expires_at < now() and pg_postmaster_start_time() < now() - $1 * interval '1 second' returning id)
-    select id, (select count(pg_terminate_backend(pid)) from pg_stat_activity
-        where split_part(application_name, ' ', 2) = id and usename = session_user and xact_start is not null)
-    from gone";
+/// A server that has just started has not heard from anyone yet.
+const STRIKE_OFF: &str = "delete from owners
+    where expires_at < now() and pg_postmaster_start_time() < now() - $1 * interval '1 second' returning id";
+
+/// The server times out a transaction that is idle, but not one whose client froze in the middle of
+/// a statement or of its answer. So the eldest daemon that still renews ends those, after half a
+/// lease. That only undoes a write, so it is safe even while taking over is not.
+const END_STALLED_WRITES: &str = "with renewing as (select id from owners where expires_at > now() + $2 * interval '0.5 second')
+    select pg_terminate_backend(pid) from pg_stat_activity
+    where not exists (select from renewing where id < $1)
+        and datname = current_database() and usename = session_user and application_name like 'currier %'
+        and backend_xid is not null and wait_event_type = 'Client' and state_change < now() - $2 * interval '0.5 second'
+        and split_part(application_name, ' ', 2) not in (select id from renewing)";
 
 /// A queue is ours to take from if we read it, or if nobody does any more.
 macro_rules! is_ours {
@@ -133,6 +139,8 @@ async fn keep_lease(
                 if card.is_leaving {
                     return connection.query(LEAVE, &[&link.owner]).await.map(drop);
                 }
+                // First, since a stalled write may hold a row of `owners`.
+                connection.query(END_STALLED_WRITES, &[&link.owner, &lease.as_secs_f64()]).await?;
                 renew(&link, &connection, &card).await?;
                 // This daemon was frozen, and the others may have been too.
                 if std::mem::replace(&mut renewed_at, Instant::now()).elapsed() > lease {

@@ -71,6 +71,17 @@ impl Database {
         !self.client.query(sql, &[]).await.unwrap().is_empty()
     }
 
+    pub async fn wait_until_it_finds(&self, sql: &str) {
+        super::eventually(sql, async || self.finds(sql).await.then_some(())).await;
+    }
+
+    /// Runs `sql` in a session of its own, which keeps its locks until it is dropped.
+    pub async fn lock(&self, sql: &str) -> Client {
+        let session = connect(&self.url).await;
+        session.batch_execute(&format!("begin; {sql}")).await.unwrap();
+        session
+    }
+
     /// Spares a test the wait for dead daemons' leases.
     pub async fn end_leases(&self) {
         self.end_sessions().await;

@@ -15,6 +15,8 @@ struct Faults {
     rewrite: Option<(&'static [u8], &'static [u8])>,
     /// What must still pass before a client is hung up on.
     cues: &'static [&'static str],
+    /// A cue, and the first bytes after it that are not to pass.
+    silence_at: Option<(&'static [u8], &'static [u8])>,
 }
 
 enum End {
@@ -49,6 +51,11 @@ impl Proxy {
     /// Swallows all traffic and closes nothing.
     pub fn go_silent(&self) {
         self.faults.lock().unwrap().silent = true;
+    }
+
+    /// Goes silent in the middle of a message: after `cue`, just before the next `first_lost`.
+    pub fn go_silent_at(&self, cue: &'static str, first_lost: &'static [u8]) {
+        self.faults.lock().unwrap().silence_at = Some((cue.as_bytes(), first_lost));
     }
 
     /// Lets new connections through. The old ones have lost bytes, so they are closed.
@@ -116,14 +123,15 @@ async fn forward(
             return Ok(End::HangUp);
         }
         faults.lock().unwrap().apply_rewrite(bytes);
-        to.write_all(bytes).await?;
+        let passing = faults.lock().unwrap().until_silence(bytes);
+        to.write_all(passing).await?;
     }
 }
 
 impl Faults {
     fn is_last_cue(&mut self, bytes: &[u8]) -> bool {
         let Some((cue, rest)) = self.cues.split_first() else { return false };
-        if bytes.windows(cue.len()).any(|window| window == cue.as_bytes()) {
+        if find(cue.as_bytes(), bytes).is_some() {
             self.cues = rest;
         }
         self.cues.is_empty()
@@ -131,10 +139,23 @@ impl Faults {
 
     fn apply_rewrite(&mut self, bytes: &mut [u8]) {
         if let Some((from, to)) = self.rewrite
-            && let Some(start) = bytes.windows(from.len()).position(|window| window == from)
+            && let Some(start) = find(from, bytes)
         {
             bytes[start..][..to.len()].copy_from_slice(to);
             self.rewrite = None;
         }
     }
+
+    fn until_silence<'a>(&mut self, bytes: &'a [u8]) -> &'a [u8] {
+        let end = self.silence_at.and_then(|(cue, first_lost)| {
+            let start = find(cue, bytes)?;
+            Some(start + find(first_lost, &bytes[start..])?)
+        });
+        self.silent |= end.is_some();
+        &bytes[..end.unwrap_or(bytes.len())]
+    }
+}
+
+fn find(part: &[u8], bytes: &[u8]) -> Option<usize> {
+    bytes.windows(part.len()).position(|window| window == part)
 }
