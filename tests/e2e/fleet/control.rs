@@ -47,7 +47,7 @@ async fn a_finished_run_expires_from_the_database_and_a_dead_one_stays() {
     let _database = project.on_postgres(ENDLESS_LEASE).await;
     project.set("retention", json!({"runs": "2s", "hides": "2s", "dedup": "2s"}));
     project.write("triage.curing.yaml", "name: triage\nagent: triage\nqueue: $PROJECT-tickets");
-    let [daemon, _] = fleet_of(&project).await;
+    let [daemon, _other] = fleet_of(&project).await;
     project.run_until(&daemon, &json!({"id": "t-1", "hide_id": "absent"}), "dead").await;
 
     project.submit(&daemon, &item("t-2", "Help")).await;
