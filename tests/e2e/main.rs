@@ -36,6 +36,7 @@ mod producer;
 mod providers;
 mod reconnect;
 mod redrive;
+mod reports;
 mod retries;
 mod rivals;
 mod routes;

@@ -58,53 +58,6 @@ async fn a_run_outlives_its_connection() {
 }
 
 #[tokio::test]
-async fn heartbeats_reveal_a_connection_that_went_silent() {
-    let project = Project::on_rabbitmq().await;
-    let proxy = project.proxy_broker().await;
-    project.set("broker.url", format!("{}?heartbeat=2", proxy.url));
-    let daemon = project.serve().await;
-
-    proxy.go_silent();
-
-    expect_disconnected(&daemon).await;
-    proxy.restore();
-    expect_working(&project, &daemon).await;
-}
-
-#[tokio::test]
-async fn it_consumes_again_after_the_broker_closes_its_channel() {
-    // A basic.ack frame, from its size to the first byte of its delivery tag.
-    const ACK: &[u8] = b"\0\0\0\x0d\0\x3c\0\x50\0";
-    const ACK_OF_AN_UNKNOWN_TAG: &[u8] = b"\0\0\0\x0d\0\x3c\0\x50\x01";
-    let project = Project::on_rabbitmq().await;
-    let proxy = project.proxy_broker().await;
-    // No output yet, since a publisher confirm is a basic.ack too.
-    let model = project.model.hold(|_| true);
-    let daemon = project.serve().await;
-
-    proxy.rewrite_once(ACK, ACK_OF_AN_UNKNOWN_TAG);
-    project.tickets().send(&item("t-1", "Help")).await;
-
-    assert_eq!(daemon.wait_for_log("duplicate dropped").await["item"], "t-1");
-    model.release();
-    assert_eq!(project.replies().take().await.answer(), "Re: Help");
-    expect_working(&project, &daemon).await;
-    assert_eq!(project.model.rounds_about("Help"), [0]);
-}
-
-#[tokio::test]
-async fn it_declares_a_deleted_input_queue_again() {
-    let project = Project::on_rabbitmq().await;
-    let daemon = project.serve().await;
-    daemon.wait_for_log("consuming").await;
-
-    project.tickets().delete().await;
-
-    daemon.wait_for_logs("consuming", 2).await;
-    expect_working(&project, &daemon).await;
-}
-
-#[tokio::test]
 async fn an_output_survives_the_deletion_of_its_queue() {
     let project = Project::on_rabbitmq().await;
     let daemon = project.serve().await;

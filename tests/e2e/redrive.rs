@@ -14,22 +14,6 @@ async fn with_a_dead_run(project: &Project) -> (Daemon, Message) {
 }
 
 #[tokio::test]
-async fn moving_the_letter_back_repeats_only_the_step_that_failed() {
-    let project = Project::on_rabbitmq().await;
-    let (daemon, letter) = with_a_dead_run(&project).await;
-    project.model.script([answer("Refunded.")]);
-
-    project.tickets().publish(&letter).await;
-
-    assert_eq!(project.replies().take().await.answer(), "Refunded.");
-    let run = daemon.api.wait_for_run("t-1", "completed").await;
-    assert_eq!(run["run_id"], letter.header("x-currier-run").unwrap());
-    assert_eq!(run["attempts"], 0);
-    assert_eq!(project.model.rounds_about("Help"), [0, 1, 1]);
-    assert_eq!(project.tools.count(), 1);
-}
-
-#[tokio::test]
 async fn a_stale_letter_and_the_bare_item_are_duplicates() {
     let project = Project::on_rabbitmq().await;
     let (daemon, first) = with_a_dead_run(&project).await;

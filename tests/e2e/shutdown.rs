@@ -77,25 +77,6 @@ async fn intake_stops() {
 }
 
 #[tokio::test]
-async fn calls_cut_off_by_the_drain_timeout_are_neither_failures_nor_crashes() {
-    const MORE_THAN_A_CRASH_LOOP: usize = 7;
-    let project = Project::on_rabbitmq().await;
-    project.set("drain_timeout", "100ms");
-    let model = project.model.hold(|_| true);
-    let mut daemon = with_one_item(&project).await;
-
-    for stop in 1..=MORE_THAN_A_CRASH_LOOP {
-        project.model.wait_for_calls(stop).await;
-        daemon.stop().await;
-        daemon = project.serve().await;
-    }
-
-    daemon.stop().await;
-    model.release();
-    expect_the_next_daemon_to_finish(&project).await;
-}
-
-#[tokio::test]
 async fn a_second_signal_exits_at_once() {
     let project = Project::on_rabbitmq().await;
     project.set("drain_timeout", "1h");

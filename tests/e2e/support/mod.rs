@@ -34,7 +34,7 @@ pub use processes::{is_alive, wait_for_deaths};
 pub use project::{BINARY, Finished, Project, finish, item};
 pub use prometheus::Prometheus;
 pub use proxy::Proxy;
-pub use rabbitmq::{Message, Queue, Rabbit};
+pub use rabbitmq::{Message, Queue, Rabbit, start_lasting_node};
 pub use shortcuts::{follow_up, run_path, tool_events};
 pub use stand_ins::StandIns;
 pub use wait::{eventually, within_deadline};

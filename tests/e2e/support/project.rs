@@ -71,10 +71,14 @@ impl Project {
     }
 
     pub async fn on_rabbitmq() -> Self {
-        let rabbit = Rabbit::connect().await;
+        Self::on_broker(Rabbit::url()).await
+    }
+
+    pub async fn on_broker(url: &str) -> Self {
+        let rabbit = Rabbit::connect_to(url).await;
         let mut project = Self::embedded().await;
         project.rabbit = Some(rabbit);
-        project.set("broker.url", Rabbit::url());
+        project.set("broker.url", url);
         project
     }
 

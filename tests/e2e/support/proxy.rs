@@ -5,18 +5,30 @@ use std::sync::{Arc, Mutex};
 use reqwest::Url;
 use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::eventually;
 
 #[derive(Default)]
 struct Faults {
     /// Cancelled for as long as the link is cut.
     cut: CancellationToken,
     silent: bool,
-    rewrite: Option<(&'static [u8], &'static [u8])>,
+    rewrite: Option<Rewrite>,
     /// What must still pass before a client is hung up on.
     cues: &'static [&'static str],
     /// A cue, and the first bytes after it that are not to pass.
     silence_at: Option<(&'static [u8], &'static [u8])>,
+    /// A cue, and what lets the bytes that hold it pass.
+    delay: Option<(&'static [u8], CancellationToken)>,
+}
+
+/// Replaces `from`, and the `lead` bytes before it.
+#[derive(Clone, Copy)]
+struct Rewrite {
+    lead: usize,
+    from: &'static [u8],
+    to: &'static [u8],
 }
 
 enum End {
@@ -64,10 +76,26 @@ impl Proxy {
         old.cut.cancel();
     }
 
-    /// Overwrites the next occurrence of `from`, in either direction.
+    /// Replaces the next occurrence of `from`, in either direction.
     pub fn rewrite_once(&self, from: &'static [u8], to: &'static [u8]) {
-        assert_eq!(from.len(), to.len());
-        self.faults.lock().unwrap().rewrite = Some((from, to));
+        self.faults.lock().unwrap().rewrite = Some(Rewrite { lead: 0, from, to });
+    }
+
+    /// Loses the next AMQP frame that is `rest` after its type and channel.
+    pub fn lose_frame(&self, rest: &'static [u8]) {
+        self.faults.lock().unwrap().rewrite = Some(Rewrite { lead: 3, from: rest, to: b"" });
+    }
+
+    pub async fn wait_for_rewrite(&self) {
+        let is_done = async || self.faults.lock().unwrap().rewrite.is_none().then_some(());
+        eventually("the proxy to rewrite", is_done).await;
+    }
+
+    /// Holds back the next bytes with `cue` in them, and all behind them, until the guard is dropped.
+    pub fn delay(&self, cue: &'static [u8]) -> DropGuard {
+        let released = CancellationToken::new();
+        self.faults.lock().unwrap().delay = Some((cue, released.clone()));
+        released.drop_guard()
     }
 
     /// Waits for each cue in turn, in either direction. The bytes that hold the last are lost, and
@@ -111,7 +139,7 @@ async fn forward(
     let mut buffer = vec![0; 64 * 1024];
     loop {
         let length = from.read(&mut buffer).await.unwrap_or(0);
-        let bytes = &mut buffer[..length];
+        let bytes = &buffer[..length];
         if faults.lock().unwrap().silent {
             // Not even a close gets through.
             return std::future::pending().await;
@@ -122,8 +150,12 @@ async fn forward(
         if faults.lock().unwrap().is_last_cue(bytes) {
             return Ok(End::HangUp);
         }
-        faults.lock().unwrap().apply_rewrite(bytes);
-        let passing = faults.lock().unwrap().until_silence(bytes);
+        let delay = faults.lock().unwrap().delay.take_if(|(cue, _)| find(cue, bytes).is_some());
+        if let Some((_, released)) = delay {
+            released.cancelled().await;
+        }
+        let bytes = faults.lock().unwrap().rewritten(bytes);
+        let passing = faults.lock().unwrap().until_silence(&bytes);
         to.write_all(passing).await?;
     }
 }
@@ -137,13 +169,11 @@ impl Faults {
         self.cues.is_empty()
     }
 
-    fn apply_rewrite(&mut self, bytes: &mut [u8]) {
-        if let Some((from, to)) = self.rewrite
-            && let Some(start) = find(from, bytes)
-        {
-            bytes[start..][..to.len()].copy_from_slice(to);
-            self.rewrite = None;
-        }
+    fn rewritten(&mut self, bytes: &[u8]) -> Vec<u8> {
+        let Some(Rewrite { lead, from, to }) = self.rewrite else { return bytes.to_vec() };
+        let Some(start) = find(from, bytes) else { return bytes.to_vec() };
+        self.rewrite = None;
+        [&bytes[..start - lead], to, &bytes[start + from.len()..]].concat()
     }
 
     fn until_silence<'a>(&mut self, bytes: &'a [u8]) -> &'a [u8] {

@@ -4,24 +4,28 @@ use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, LazyLock};
 
+use futures_util::StreamExt as _;
 use lapin::options::{BasicGetOptions, BasicPublishOptions, QueueDeclareOptions};
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 use lapin::{BasicProperties, Channel, Confirmation, Connection};
 use serde_json::Value;
 
-use super::eventually;
+use super::{eventually, within_deadline};
+
+static NODE: LazyLock<(String, Child)> = LazyLock::new(|| start_lasting_node(&[]));
 
 /// The node's URL, and the script that runs it. The script stops the node when its standard input
 /// closes, which happens however this process ends.
-static NODE: LazyLock<(String, Child)> = LazyLock::new(|| {
+pub fn start_lasting_node(options: &[&str]) -> (String, Child) {
     let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/rabbitmq"))
+        .args(options)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .spawn()
         .unwrap();
     let url = BufReader::new(script.stdout.take().unwrap()).lines().next();
     (url.expect("RabbitMQ did not start").unwrap(), script)
-});
+}
 
 #[derive(Clone)]
 pub struct Rabbit {
@@ -125,6 +129,16 @@ impl Queue {
         let confirmation = sent.await.unwrap().await.unwrap();
         let taken = matches!(confirmation, Confirmation::Ack(None));
         assert!(taken, "{} did not take the message", self.name);
+    }
+
+    /// Consumes and acknowledges nothing, until the broker has had enough.
+    pub async fn hoard(&self) {
+        let channel = self.rabbit.connection.create_channel().await.unwrap();
+        let consumer =
+            channel.basic_consume(self.key(), "".into(), Default::default(), Default::default());
+        let mut consumer = consumer.await.unwrap();
+        let thrown_out = async { while let Some(Ok(_)) = consumer.next().await {} };
+        within_deadline("the broker to end a consumer", thrown_out).await;
     }
 
     pub async fn try_take(&self) -> Option<Message> {
