@@ -1,25 +1,30 @@
 //! Named instants at which the crash sweep kills the process. Release builds have none.
 //!
 //! `CURRIER_CRASH_TRACE=FILE` lists each point passed as `name#occurrence`, and
-//! `CURRIER_CRASH_AT=name#occurrence` raises SIGKILL there.
+//! `CURRIER_CRASH_AT=name#occurrence` raises SIGKILL there. `CURRIER_PANIC_AT=name` panics at every
+//! passing.
 
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::Write as _;
 use std::sync::{LazyLock, Mutex};
 
+use crate::lock::lock;
+
 struct Sweep {
     kill_at: Option<String>,
+    panic_at: Option<String>,
     trace: Option<File>,
     passed: HashMap<String, u32>,
 }
 
 static SWEEP: LazyLock<Option<Mutex<Sweep>>> = LazyLock::new(|| {
     let kill_at = std::env::var("CURRIER_CRASH_AT").ok();
+    let panic_at = std::env::var("CURRIER_PANIC_AT").ok();
     let trace = std::env::var_os("CURRIER_CRASH_TRACE")
         .and_then(|path| File::options().create(true).append(true).open(path).ok());
-    (kill_at.is_some() || trace.is_some())
-        .then(|| Mutex::new(Sweep { kill_at, trace, passed: HashMap::new() }))
+    (kill_at.is_some() || panic_at.is_some() || trace.is_some())
+        .then(|| Mutex::new(Sweep { kill_at, panic_at, trace, passed: HashMap::new() }))
 });
 
 /// Runs a commit or an outside effect between its two crash points.
@@ -33,7 +38,7 @@ pub async fn around<T>(name: impl FnOnce() -> String, effect: impl Future<Output
 }
 
 fn pass(sweep: &Mutex<Sweep>, name: String) {
-    let Ok(mut sweep) = sweep.lock() else { return };
+    let mut sweep = lock(sweep);
     let occurrence = sweep.passed.entry(name.clone()).or_default();
     *occurrence += 1;
     let point = format!("{name}#{occurrence}");
@@ -43,4 +48,5 @@ fn pass(sweep: &Mutex<Sweep>, name: String) {
     if sweep.kill_at.as_ref() == Some(&point) {
         let _ = signal_hook::low_level::raise(signal_hook::consts::SIGKILL);
     }
+    assert!(sweep.panic_at.as_ref() != Some(&name), "CURRIER_PANIC_AT is {name}");
 }

@@ -1,46 +1,40 @@
-//! An item that kills its worker is found and set aside. Its neighbours are not blamed.
+//! What counts toward `crash_loop`. The item that kills the daemon is in `reports::poison`.
 
 use serde_json::json;
 
 use crate::support::*;
 
 #[tokio::test]
-async fn only_the_item_that_keeps_killing_the_daemon_is_dead_lettered() {
+async fn a_run_that_keeps_panicking_dies_alone() {
+    const BYSTANDERS: [&str; 2] = ["one", "two"];
     let project = Project::on_rabbitmq().await;
-    let _poison = project.model.hold(|chat| chat.input() == "Poison");
-    let bystander = project.model.hold(|chat| chat.input() == "Bystander");
-    let calls_about = |input| project.model.rounds_about(input).len();
-    let wait_for_call = async |input, number| {
-        let called = async || (calls_about(input) >= number).then_some(());
-        eventually(&format!("call {number} about {input}"), called).await;
-    };
-    let mut daemon = project.serve().await;
-    project.tickets().send(&item("poison", "Poison")).await;
-    project.tickets().send(&item("bystander", "Bystander")).await;
-
-    // Two crashes with both in flight make both suspects.
-    wait_for_call("Poison", 1).await;
-    wait_for_call("Bystander", 1).await;
-    daemon.kill().await;
-    daemon = project.start().await;
-    wait_for_call("Poison", 2).await;
-    wait_for_call("Bystander", 2).await;
-    daemon.kill().await;
-    bystander.release();
-
-    // Each now runs alone, and only one goes on crashing.
-    for call in 3..=5 {
-        daemon = project.start().await;
-        wait_for_call("Poison", call).await;
-        daemon.kill().await;
+    project.model.reply_with(|chat| match (chat.round(), chat.input()) {
+        (0, "poison") => call("lookup", json!({})),
+        (0, _) => call("refund", json!({})),
+        _ => answer("Done."),
+    });
+    let refunds = project.tools.hold(|_| true);
+    let mut daemon = project.serve_with(&[("CURRIER_PANIC_AT", "before:tool:lookup")]).await;
+    for id in BYSTANDERS {
+        project.tickets().send(&item(id, id)).await;
     }
-    let daemon = project.serve().await;
+    project.tools.wait_for_requests(BYSTANDERS.len()).await;
 
+    project.tickets().send(&item("poison", "poison")).await;
+
+    daemon.wait_for_logs("the run panicked", 2).await;
+    refunds.release();
     let letter = project.dead_letters().take().await;
-    assert_eq!(letter.reason(), "crash_loop");
-    assert_eq!(letter.json()["id"], "poison");
-    assert_eq!(daemon.api.wait_for_run("bystander", "completed").await["attempts"], 0);
-    assert_eq!((calls_about("Poison"), calls_about("Bystander")), (5, 3));
+    assert_eq!((letter.reason(), &letter.json()["id"]), ("crash_loop".into(), &json!("poison")));
+    assert_eq!(daemon.logged("the run panicked").len(), 5);
+    project.tickets().send(&item("later", "later")).await;
+    for id in BYSTANDERS.into_iter().chain(["later"]) {
+        let run = daemon.api.wait_for_run(id, "completed").await;
+        assert_eq!((&run["attempts"], tool_events(&run)), (&json!(0), vec!["refund:ok".into()]));
+        assert_eq!(project.model.rounds_about(id), [0, 1]);
+    }
+    assert_eq!((project.tools.count(), project.model.rounds_about("poison")), (3, vec![0]));
+    daemon.stop().await;
 }
 
 #[tokio::test]
