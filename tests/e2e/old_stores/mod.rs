@@ -1,0 +1,180 @@
+//! Stores that earlier releases wrote. `tests/fixtures/README.md` says what is in them.
+
+mod writing;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+use tokio::process::Command;
+
+use crate::support::*;
+
+type Journals = BTreeMap<String, Value>;
+
+fn fixture(format: u32) -> PathBuf {
+    format!("{}/tests/fixtures/store-format-{format}.tar.gz", env!("CARGO_MANIFEST_DIR")).into()
+}
+
+fn kept_hide() -> String {
+    "kept\0whole\n".repeat(30_000)
+}
+
+fn leg(id: &str) -> Value {
+    json!({"id": id, "correlation_id": "pair", "hide": {"text": id}})
+}
+
+/// Its queues have no prefix, since their names are in the store.
+fn define_curing(project: &Project, agent: &str, from: &str, to: &str, keys: &str) {
+    let text =
+        format!("name: {agent}\nagent: {agent}\nqueue: {from}\noutput: {{queue: {to}}}\n{keys}");
+    project.write(&format!("{agent}.curing.yaml"), &text);
+}
+
+fn define_the_group(project: &Project) {
+    project.agent("gather", "", "You gather.");
+    define_curing(project, "gather", "legs", "gathered", "collect_size: 2");
+}
+
+/// Today's definitions have other prompts and tools. Each output goes on to an agent that echoes it.
+async fn on_the_old_store(archive: &Path) -> Project {
+    let project = Project::embedded().await;
+    let mut tar = Command::new("tar");
+    tar.args(["--no-same-owner", "-xzf"]).arg(archive).current_dir(project.path(""));
+    finish(&mut tar, b"").await.success();
+    // The store gets no younger.
+    project.set("retention", json!({"runs": 0, "hides": 0, "dedup": 0}));
+    define_curing(&project, "triage", "tickets", "replies", "");
+    define_the_group(&project);
+    project.agent("echo", "", "You repeat.");
+    define_curing(&project, "echo", "replies", "end", "");
+    project.model.reply_with(|chat| match chat.said_by("system")[0] {
+        system if system.contains("You repeat.") => answer(chat.input()),
+        _ => answer(&format!("Re: {}", chat.input())),
+    });
+    project
+}
+
+/// Later releases may add fields.
+fn is_within(old: &Value, new: &Value) -> bool {
+    match (old, new) {
+        (Value::Object(old), _) => old.iter().all(|(key, old)| is_within(old, &new[key])),
+        (Value::Array(old), Value::Array(new)) => {
+            old.len() == new.len() && old.iter().zip(new).all(|(old, new)| is_within(old, new))
+        }
+        _ => old == new,
+    }
+}
+
+/// Returns with every run of format 1 finished, and the journals that came with the store.
+async fn finish_the_runs_of_format_1(project: &Project, old_prompt: &str) -> (Daemon, Journals) {
+    let old_runs: Journals = serde_json::from_str(&project.read("runs.json")).unwrap();
+
+    let daemon = project.serve_with(&[("TOOLS_URL", &project.tools.url)]).await;
+
+    let api = &daemon.api;
+    let dead = api.wait_for_run("dead", "dead").await;
+    assert_eq!(dead["reason"], "error");
+    api.post_json("/v1/queues/tickets/redrive", &json!({})).await.expect(200);
+    let parked = api.wait_for_run("parked", "parked").await;
+    let call_id = &parked["pending_calls"][0]["call_id"];
+    let verdict = json!({"call_id": call_id, "outcome": "happened", "result": "It went out."});
+    assert!(api.post_json(&run_path(&parked, "/resolve"), &verdict).await.status < 300);
+
+    let rounds_left: [(&str, &[usize]); 8] = [
+        ("enqueued", &[0]),
+        ("admitted", &[0]),
+        ("awaiting_tools", &[1]),
+        ("tools_completed", &[1]),
+        ("undelivered", &[]),
+        ("delivered", &[]),
+        ("dead", &[1]),
+        ("parked", &[1]),
+    ];
+    for (id, rounds) in rounds_left {
+        expect_one_output(project, api, id, rounds).await;
+    }
+
+    // Of the calls, only the idempotent one that was in flight is sent again, with its old key.
+    let [tag] = &project.tools.requests()[..] else { panic!("{:?}", project.tools.requests()) };
+    assert_eq!(tag.tool(), "tag");
+    assert_eq!(tag.header("idempotency-key"), old_runs["awaiting_tools"]["key_in_flight"]);
+    let resumed = chat_about(project, "awaiting_tools");
+    assert_eq!(resumed.said_by("tool"), ["refund recorded", "tag done"]);
+    assert_contains(resumed.said_by("system")[0], old_prompt);
+
+    for (id, old) in &old_runs {
+        let (old_events, events) = (old["events"].as_array().unwrap(), api.events(old).await);
+        for (position, old) in old_events.iter().enumerate() {
+            assert!(is_within(old, &events[position]), "{id}: {old} became {}", events[position]);
+        }
+    }
+    let hide = api.get("/v1/hides/kept").await.expect(200);
+    assert!(hide.body == kept_hide().as_bytes());
+    api.enqueue("tickets", &item("delivered", "delivered")).await.expect(202);
+    assert_eq!(daemon.wait_for_log("duplicate dropped").await["item"], "delivered");
+    (daemon, old_runs)
+}
+
+fn chat_about(project: &Project, input: &str) -> Chat {
+    project.model.chats().into_iter().find(|chat| chat.input() == input).unwrap()
+}
+
+/// The run makes the model calls of these rounds, and the next curing gets its output once.
+async fn expect_one_output(project: &Project, api: &Api, id: &str, rounds: &[usize]) {
+    let (run, output) = (api.wait_for_run(id, "completed").await, format!("Re: {id}"));
+    assert_eq!((&run["output"], &run["attempts"]), (&json!(output), &json!(0)), "{id}");
+    api.wait_for_run(text(&run["deliveries"][0]["id"]), "completed").await;
+    assert_eq!(project.model.rounds_about(id), rounds, "{id}");
+    assert_eq!(project.model.rounds_about(&output), [0], "the output of {id}");
+}
+
+async fn finish_a_store_of_format_2(archive: &Path) {
+    let project = on_the_old_store(archive).await;
+    let (daemon, old_runs) = finish_the_runs_of_format_1(&project, "in an old store").await;
+    let api = &daemon.api;
+
+    expect_one_output(&project, api, "in_doubt", &[1]).await;
+    assert_contains(chat_about(&project, "in_doubt").newest(), "unknown");
+
+    let unapproved = api.wait_for_run("unapproved", "parked").await;
+    let verdict = json!({"call_id": unapproved["pending_calls"][0]["call_id"]});
+    api.post_json(&run_path(&unapproved, "/approve"), &verdict).await.expect(200);
+    expect_one_output(&project, api, "unapproved", &[1]).await;
+    assert_eq!(
+        project.tools.requests().iter().map(Request::tool).collect::<Vec<_>>(),
+        ["tag", "pay"]
+    );
+
+    api.enqueue("legs", &leg("second_leg")).await.expect(202);
+    let group = api.wait_for_run("first_leg", "completed").await;
+    assert_eq!(group["item_ids"], json!(["first_leg", "second_leg"]));
+    assert_contains(text(&group["output"]), "\nfirst_leg\n");
+    assert_eq!((old_runs.len(), api.runs("queue=replies").await.len()), (10, 10));
+}
+
+#[tokio::test]
+async fn a_store_of_format_1_opens_whole_and_its_runs_finish_without_repeating_a_step() {
+    let project = on_the_old_store(&fixture(1)).await;
+    let (daemon, old_runs) = finish_the_runs_of_format_1(&project, "in format 1").await;
+    assert_eq!((old_runs.len(), daemon.api.runs("queue=replies").await.len()), (7, 8));
+}
+
+#[tokio::test]
+async fn so_does_a_store_of_format_2() {
+    finish_a_store_of_format_2(&fixture(2)).await;
+}
+
+/// `CURRIER_TEST_KEEP_STORE` names a file to keep it in, which is how a fixture is made.
+#[tokio::test]
+async fn so_does_a_store_that_this_binary_writes() {
+    let folder = tempfile::tempdir().unwrap();
+    let archive = folder.path().join("store.tar.gz");
+
+    writing::write_store(&archive).await;
+
+    finish_a_store_of_format_2(&archive).await;
+    if let Some(kept) = std::env::var_os("CURRIER_TEST_KEEP_STORE") {
+        std::fs::copy(archive, kept).unwrap();
+    }
+}
