@@ -1,7 +1,8 @@
-//! Bounds on what comes from outside. Each is a key of the `limits` setting.
+//! Bounds on what comes from outside.
 
 const MIB: usize = 1024 * 1024;
 
+/// Each is a key of the `limits` setting.
 #[derive(Debug, Clone, Copy)]
 pub struct Limits {
     pub item_bytes: usize,
@@ -28,4 +29,31 @@ impl Default for Limits {
             outbox_bytes: 64 * MIB,
         }
     }
+}
+
+/// Finds an overlong line in a stream without waiting for its end, which may never come.
+pub struct LineLimit {
+    most: usize,
+    length: usize,
+}
+
+impl LineLimit {
+    pub fn new(most: usize) -> Self {
+        Self { most, length: 0 }
+    }
+
+    /// Takes the stream's next bytes.
+    pub fn is_broken_by(&mut self, bytes: &[u8]) -> bool {
+        bytes.split(|byte| matches!(byte, b'\n' | b'\r')).enumerate().any(|(position, piece)| {
+            self.length = piece.len() + if position == 0 { self.length } else { 0 };
+            self.length > self.most
+        })
+    }
+}
+
+#[test]
+fn a_line_is_measured_across_pieces_and_afresh_after_its_end() {
+    let mut limit = LineLimit::new(3);
+    let pieces: [&[u8]; 5] = [b"abc\nabc\ra", b"bc", b"\n", b"ab", b"cd\n"];
+    assert_eq!(pieces.map(|piece| limit.is_broken_by(piece)), [false, false, false, false, true]);
 }

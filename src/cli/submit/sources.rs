@@ -8,7 +8,7 @@ use futures_util::TryStreamExt as _;
 use crate::cli::{Failure, Result, complain, input};
 use crate::item::{self, Fallbacks};
 use crate::json::{self, Object};
-use crate::limits::Limits;
+use crate::limits::{Limits, LineLimit};
 use crate::{digest, text};
 
 const FAULTS_SHOWN: usize = 20;
@@ -86,7 +86,7 @@ pub async fn records(paths: &[PathBuf], limits: &Limits) -> Result<Vec<Source>> 
     let (mut records, mut faults, mut seen) =
         (Vec::new(), Vec::new(), HashMap::<String, usize>::new());
     for path in without_folders(paths)? {
-        let bytes: Vec<u8> = input::open(&path).await?.map_ok(Vec::from).try_concat().await?;
+        let bytes = read_lines(&path, limits).await?;
         let name = path.display();
         let text = text::decode(&bytes)
             .ok_or_else(|| Failure::Usage(format!("{name} is not UTF-8 text; save it as UTF-8")))?;
@@ -124,6 +124,23 @@ pub async fn records(paths: &[PathBuf], limits: &Limits) -> Result<Vec<Source>> 
             )))
         }
     }
+}
+
+async fn read_lines(path: &Path, limits: &Limits) -> Result<Vec<u8>> {
+    // UTF-16 takes up to twice the bytes. The exact check comes with each line's parsing.
+    let mut limit = LineLimit::new(limits.item_bytes.saturating_mul(2));
+    let (mut parts, mut bytes) = (input::open(path).await?, Vec::new());
+    while let Some(part) = parts.try_next().await? {
+        if limit.is_broken_by(&part) {
+            return Err(Failure::Usage(format!(
+                "{} has a line of over {} bytes (limits.item_bytes); nothing was submitted",
+                path.display(),
+                limits.item_bytes
+            )));
+        }
+        bytes.extend_from_slice(&part);
+    }
+    Ok(bytes)
 }
 
 fn fields(line: &str, limits: &Limits) -> std::result::Result<Object, String> {
