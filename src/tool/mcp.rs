@@ -5,9 +5,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
+use futures_util::StreamExt as _;
 use rmcp::model::{
     CallToolRequestParams, CallToolResult, ClientRequest, ErrorCode, PingRequest, ProtocolVersion,
 };
@@ -17,11 +19,14 @@ use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 use rmcp::{RoleClient, ServiceError};
 use serde_json::{Value, json};
+use tokio::io::AsyncRead;
 use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio_util::io::{ReaderStream, StreamReader};
 
 use super::Call;
 use crate::config::{Effect, McpServer, McpTool, McpTransport, Schema, Secrets};
 use crate::json::Object;
+use crate::limits::LineLimit;
 use crate::lock::lock;
 use crate::process::{self, Child, Invocation};
 use crate::run::{Described, Outcome, RunId, SAID};
@@ -51,6 +56,43 @@ struct Connection {
     service: RunningService<RoleClient, ()>,
     process: Option<Child>,
     secrets: Secrets,
+    limit: MessageLimit,
+}
+
+/// `limits.tool_result_bytes`, for each message of one connection.
+#[derive(Clone)]
+struct MessageLimit {
+    bytes: usize,
+    is_broken: Arc<AtomicBool>,
+}
+
+impl MessageLimit {
+    /// Breaks off at a long line. rmcp would skip to its end, for as long as that takes.
+    fn bound<R: AsyncRead + Unpin>(&self, stdout: R) -> impl AsyncRead + Unpin + use<R> {
+        let (mut lines, is_broken) = (LineLimit::new(self.bytes), self.is_broken.clone());
+        StreamReader::new(ReaderStream::new(stdout).map(move |part| match part {
+            Ok(part) if lines.is_broken_by(&part) => {
+                is_broken.store(true, Ordering::Relaxed);
+                Err(std::io::Error::other("a line is too long"))
+            }
+            part => part,
+        }))
+    }
+
+    /// Our words for the error, if the limit caused it. rmcp's own bounds show only in its text.
+    fn blame(&self, error: &impl ToString) -> Option<String> {
+        let is_broken = self.is_broken.load(Ordering::Relaxed)
+            || error.to_string().contains("exceeded the maximum");
+        is_broken.then(|| self.too_much())
+    }
+
+    fn too_much(&self) -> String {
+        format!("a message of over {} bytes (limits.tool_result_bytes)", self.bytes)
+    }
+
+    fn explain(&self, error: impl ToString) -> String {
+        self.blame(&error).map_or_else(|| error.to_string(), |message| format!("it sent {message}"))
+    }
 }
 
 impl Servers {
@@ -118,9 +160,7 @@ impl Servers {
                 Ok(Err(ServiceError::McpError(error))) => {
                     Outcome::Failed(error.message.into_owned())
                 }
-                Ok(Err(error)) => {
-                    return lost(tool, format!("the MCP server gave no usable answer ({error})"));
-                }
+                Ok(Err(error)) => return connection.unusable(tool, call.effect, &error),
                 Err(_) => {
                     return lost(
                         tool,
@@ -188,7 +228,8 @@ impl Servers {
             Ok(connection) => connection,
             Err(cause) => self.connect(&pool.server, newer, secrets).await.map_err(|_| cause)?,
         };
-        let tools = connection.service.list_all_tools().await.map_err(|error| error.to_string())?;
+        let tools = connection.service.list_all_tools().await;
+        let tools = tools.map_err(|error| connection.limit.explain(error))?;
         let tools = tools.iter().map(|tool| (tool.name.to_string(), described(tool))).collect();
         *lock(&pool.tools) = Some(tools);
         Ok(connection)
@@ -200,6 +241,7 @@ impl Servers {
         handshake: ClientLifecycleMode,
         secrets: &mut Secrets,
     ) -> Result<Connection, String> {
+        let limit = MessageLimit { bytes: self.result_limit, is_broken: Arc::default() };
         let (service, process) = match &server.transport {
             McpTransport::Stdio(command) => {
                 let spawned = Invocation::new(command, &Object::new(), &self.work_dir, secrets)
@@ -208,14 +250,15 @@ impl Servers {
                 let (stdin, stdout, stderr) =
                     child.take_pipes().map_err(|error| error.to_string())?;
                 let stderr = tokio::spawn(process::last_words(stderr));
-                let transport = AsyncRwTransport::new_client(stdout, stdin)
+                let transport = AsyncRwTransport::new_client(limit.bound(stdout), stdin)
                     .with_max_line_length(self.result_limit);
                 match serve_client_with_lifecycle((), transport, handshake).await {
                     Ok(service) => (service, Some(child)),
                     Err(error) => {
                         drop(child);
                         return Err(format!(
-                            "{error}{SAID}{}",
+                            "{}{SAID}{}",
+                            limit.explain(error),
                             text::tail(&secrets.scrub(stderr.await.unwrap_or_default()), 300)
                         ));
                     }
@@ -239,16 +282,30 @@ impl Servers {
                 (
                     serve_client_with_lifecycle((), transport, handshake)
                         .await
-                        .map_err(|error| error.to_string())?,
+                        .map_err(|error| limit.explain(error))?,
                     None,
                 )
             }
         };
-        Ok(Connection { service, process, secrets: secrets.clone() })
+        Ok(Connection { service, process, secrets: secrets.clone(), limit })
     }
 }
 
 impl Connection {
+    fn unusable(&self, tool: &McpTool, effect: Effect, error: &ServiceError) -> Outcome {
+        let cause = match (self.limit.blame(error), error) {
+            (Some(message), _) if effect == Effect::Once => format!("it sent {message}"),
+            // Another try would only bring the same.
+            (Some(message), _) => return Outcome::Failed(format!("the MCP server sent {message}")),
+            // rmcp reports the two alike.
+            (None, ServiceError::TransportClosed) if self.process.is_none() => {
+                format!("its stream ended, or had {}", self.limit.too_much())
+            }
+            (None, _) => error.to_string(),
+        };
+        lost(tool, format!("the MCP server gave no usable answer ({cause})"))
+    }
+
     /// A restarted HTTP server has forgotten the session, and many refuse its requests in a form
     /// that never reaches the caller. A ping finds that out before a call is put in doubt.
     async fn is_alive(&mut self) -> bool {
