@@ -35,11 +35,10 @@ pub async fn put(
 }
 
 async fn store(worker: Shared, id: Option<String>, upload: Upload, body: Body) -> Answer {
-    worker.check_hide_size(body.size_hint().lower())?;
+    let (declared_size, parts) = (body.size_hint().lower(), super::problem::parts(body));
+    worker.check_hide_size(declared_size)?;
     worker.check_disk()?;
-    let id = worker
-        .put_hide(id, upload.kind.filter(|kind| !kind.is_empty()), super::problem::parts(body))
-        .await?;
+    let id = worker.put_hide(id, upload.kind.filter(|kind| !kind.is_empty()), parts).await?;
     Ok((StatusCode::CREATED, Json(Stored { hide_id: id })))
 }
 

@@ -2,19 +2,21 @@
 
 use std::time::Duration;
 
-use axum::body::{Body, Bytes};
+use axum::body::{Body, BodyDataStream, Bytes};
 use axum::extract::Request;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use futures_util::stream::{self, Stream, StreamExt as _};
 use serde::de::DeserializeOwned;
+use tokio::runtime::Handle;
 
 use super::Shared;
 use crate::store::StoreError;
 use crate::worker::{Refusal, Worker};
 
 const LONGEST_STALL: Duration = Duration::from_secs(120);
+const LINGER: Duration = Duration::from_secs(1);
 const PROBLEM_JSON: &str = "application/problem+json";
 
 pub struct Problem {
@@ -100,12 +102,29 @@ pub async fn unless_store_is_away(
 
 /// A body's parts. A client that stalls is cut off.
 pub fn parts(body: Body) -> impl Stream<Item = Result<Bytes, String>> {
-    stream::try_unfold(body.into_data_stream(), async |mut parts| {
+    stream::try_unfold(Unread(Some(body.into_data_stream())), async |mut unread| {
+        let Some(parts) = &mut unread.0 else { return Ok(None) };
         let part = tokio::time::timeout(LONGEST_STALL, parts.next())
             .await
             .map_err(|_| format!("nothing arrived for {LONGEST_STALL:?}"))?;
-        Ok(part.transpose().map_err(|error| error.to_string())?.map(|part| (part, parts)))
+        unread.0.take_if(|_| part.is_none());
+        Ok(part.transpose().map_err(|error| error.to_string())?.map(|part| (part, unread)))
     })
+}
+
+/// The rest of a refused body is thrown away for a moment. Hanging up at once would show a client
+/// that is still sending a broken pipe, and not the reason.
+struct Unread(Option<BodyDataStream>);
+
+impl Drop for Unread {
+    fn drop(&mut self) {
+        if let Some((mut parts, runtime)) = self.0.take().zip(Handle::try_current().ok()) {
+            runtime.spawn(async move {
+                let discard = async { while let Some(Ok(_)) = parts.next().await {} };
+                let _ = tokio::time::timeout(LINGER, discard).await;
+            });
+        }
+    }
 }
 
 /// A body of up to `limits.item_bytes`.
