@@ -128,6 +128,9 @@ fn variables(source: &str, nested: bool) -> BTreeSet<String> {
 }
 
 pub(super) fn cause(error: &minijinja::Error) -> String {
+    if error.kind() == ErrorKind::OutOfFuel {
+        return "the template takes too many steps or too much text".into();
+    }
     error.detail().map_or_else(|| error.kind().to_string(), str::to_owned)
 }
 

@@ -82,6 +82,7 @@ fn in_plain_words(message: &str) -> &str {
         ("invalid i64", "must be a whole number, without quotes"),
         ("invalid u32", "must be a whole number from 0, without quotes"),
         ("invalid u64", "must be a whole number from 0, without quotes"),
+        ("budget breached", "the file is too large or too deep, with its aliases expanded"),
         ("cannot deserialize null", "has no value"),
         ("unexpected end of input", "the file is empty, or ends too soon"),
     ];
