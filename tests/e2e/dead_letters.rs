@@ -1,7 +1,7 @@
 //! Items that cannot be run end in `<queue>-dlq` with a reason, and never stop the queue.
 
 use lapin::types::{AMQPValue, FieldArray, FieldTable};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::*;
 
@@ -87,27 +87,6 @@ async fn malformed() {
     }
 
     assert_eq!(daemon.api.runs("status=dead").await.len(), bodies.len());
-    expect_the_queue_to_flow(&project).await;
-}
-
-#[tokio::test]
-async fn too_large_names_the_limit() {
-    let project = Project::on_rabbitmq().await;
-    project.set("limits", json!({"item_bytes": 4096, "hide_bytes": 1024}));
-    let _daemon = project.serve().await;
-    let mut nested = item("t-3", "Help");
-    nested["payload"] = (0..200).fold(Value::Null, |inner, _| json!({"a": inner}));
-
-    for (item, limit) in [
-        (item("t-1", &"x".repeat(4096)), "item_bytes"),
-        (item("t-2", &"x".repeat(1025)), "hide_bytes"),
-        (item(&"i".repeat(256), "Help"), "id_bytes"),
-        (nested, "json_depth"),
-    ] {
-        let letter = expect_death(&project, item.to_string(), "too_large").await;
-        assert_contains(&letter.detail(), limit);
-    }
-
     expect_the_queue_to_flow(&project).await;
 }
 

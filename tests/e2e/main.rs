@@ -25,6 +25,7 @@ mod injection;
 mod inspection;
 mod intake;
 mod leather;
+mod limits;
 mod mcp;
 mod monitoring;
 mod old_stores;

@@ -1,12 +1,14 @@
 //! An HTTP server that records requests, answers from a script, and can hold a reply back.
 
+use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
-use axum::body::Bytes;
+use axum::body::{Body, Bytes};
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
+use futures_util::{StreamExt as _, stream};
 use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -45,6 +47,8 @@ pub struct Reply {
     status: StatusCode,
     headers: HeaderMap,
     body: String,
+    /// Follows the body again and again.
+    endless: Option<Bytes>,
 }
 
 impl Reply {
@@ -53,7 +57,14 @@ impl Reply {
             status: StatusCode::from_u16(status).unwrap(),
             headers: HeaderMap::new(),
             body: body.into(),
+            endless: None,
         }
+    }
+
+    /// A body of `start`, and then `more` for ever.
+    pub fn endless(status: u16, start: &str, more: &str) -> Self {
+        let piece = more.repeat(16_384usize.div_ceil(more.len()));
+        Self { endless: Some(piece.into()), ..Self::new(status, start) }
     }
 
     pub fn json(body: &Value) -> Self {
@@ -160,5 +171,10 @@ async fn respond(
         released.cancelled().await;
     }
     let reply = (shared.lock().unwrap().script)(&request);
-    (reply.status, reply.headers, reply.body).into_response()
+    let Some(more) = reply.endless else {
+        return (reply.status, reply.headers, reply.body).into_response();
+    };
+    let pieces = stream::iter([reply.body.into()]).chain(stream::repeat(more));
+    (reply.status, reply.headers, Body::from_stream(pieces.map(Ok::<_, Infallible>)))
+        .into_response()
 }
