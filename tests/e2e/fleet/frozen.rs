@@ -70,7 +70,7 @@ async fn the_server_ends_a_transaction_that_is_left_idle() {
     model.release();
     wait_for_writer(&database, "wait_event_type = 'Lock'").await;
 
-    sleeper.signal(Signal::STOP);
+    sleeper.freeze().await;
     drop(obstacle);
 
     wait_for_writer(&database, "state = 'idle in transaction'").await;
@@ -93,7 +93,7 @@ async fn freeze_in_mid_statement(cue: &'static str, table: &str, model_replies: 
     model.take_if(|_| model_replies);
     let stalled = format!("{IN_MID_STATEMENT} and query like '%insert into {table}%'");
     wait_for_writer(&database, &stalled).await;
-    sleeper.signal(Signal::STOP);
+    sleeper.freeze().await;
     drop(model);
 
     let finished = expect_an_heir_to_finish(&project, &database).await;

@@ -55,7 +55,7 @@ async fn a_follow_up_joins_a_run_on_another_daemon() {
     let other = project.serve().await;
 
     // Frozen, it cannot be the one that admits the follow-up.
-    driver.signal(Signal::STOP);
+    driver.freeze().await;
     project.run_until(&other, &follow_up("c", "t-2", "Two"), "running").await;
     let message = json!({"id": "m", "text": "Three"});
     other.api.post_json(&run_path(&run, "/messages"), &message).await.expect(202);

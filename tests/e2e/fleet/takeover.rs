@@ -41,7 +41,7 @@ async fn a_daemon_that_froze_past_its_lease_records_nothing_and_repeats_nothing(
     let mut sleeper = start_a_refund(&project).await;
     let mut heir = project.serve().await;
 
-    sleeper.signal(Signal::STOP);
+    sleeper.freeze().await;
     tool.release();
     let run = heir.api.wait_for_run("t-1", "parked").await;
     let journal = heir.api.events(&run).await;

@@ -65,6 +65,19 @@ impl Daemon {
         kill_process(Pid::from_raw(id.cast_signed()).unwrap(), signal).unwrap();
     }
 
+    /// Sends SIGSTOP, and waits for it to take hold: other threads run on until one has seen it.
+    pub async fn freeze(&self) {
+        self.signal(Signal::STOP);
+        let threads = format!("/proc/{}/task", self.child.id().unwrap());
+        let is_stopped = |thread: std::fs::DirEntry| {
+            let status = std::fs::read_to_string(thread.path().join("status"));
+            status.is_ok_and(|status| status.contains("T (stopped)"))
+        };
+        let is_frozen =
+            async || std::fs::read_dir(&threads).unwrap().flatten().all(is_stopped).then_some(());
+        eventually("the daemon to freeze", is_frozen).await;
+    }
+
     /// `None` while it runs.
     pub fn exit_status(&mut self) -> Option<ExitStatus> {
         self.child.try_wait().unwrap()
