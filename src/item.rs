@@ -124,6 +124,9 @@ fn parse_noting_id(
     if !json::depth_within(body.as_bytes(), limits.json_depth) {
         return Err(Invalid::too_large("the item's JSON nesting", limits.json_depth, "json_depth"));
     }
+    if json::has_reserved_key(body.as_bytes()) {
+        return Err(Invalid::malformed(format!("the key `{}` is reserved", json::RESERVED_KEY)));
+    }
     let inline_hide = fields.inline_hide()?;
     let id = id.clone().unwrap_or_else(mint_id);
     let fallback_correlation = fallbacks.correlation_id.filter(|id| !id.is_empty());
@@ -319,6 +322,17 @@ mod tests {
             let detail = parsed(body).unwrap_err().detail;
             assert!(detail.contains(cause) && !detail.contains("private"), "{detail}");
         }
+    }
+
+    #[test]
+    fn the_reserved_key_cannot_hide_depth_in_a_payload() {
+        let key = json::RESERVED_KEY;
+        for payload in [json!({"a": {key: "[[1]]"}}), json!({"a": 1, key: 1})] {
+            assert!(parsed(&json!({"payload": payload}).to_string()).is_err());
+        }
+        assert!(
+            parsed(&json!({"hide": {"text": json!({key: 1}).to_string()}}).to_string()).is_ok()
+        );
     }
 
     #[test]

@@ -3,29 +3,72 @@
 //! serde_json's fixed limit would accept a value from outside and then refuse the journal event
 //! that wraps it. So depth is checked once, on the way in, and stored JSON is read without a limit.
 
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
 use serde::{Deserialize, Serialize};
 
 pub type Object = serde_json::Map<String, serde_json::Value>;
 
-/// Whether arrays and objects nest at most `limit` deep.
-pub fn depth_within(json: &[u8], limit: usize) -> bool {
-    let (mut depth, mut in_string, mut escaped) = (0_usize, false, false);
-    for &byte in json {
+/// serde_json takes an object that starts with this key for its `RawValue`, and parses the string
+/// under it. That gets past any limit on depth, and such an object, once stored, cannot be read.
+pub const RESERVED_KEY: &str = "$serde_json::private::RawValue";
+
+/// How deep JSON text is after the bytes read so far.
+#[derive(Default)]
+pub struct Nesting {
+    depth: usize,
+    in_string: bool,
+    escaped: bool,
+}
+
+impl Nesting {
+    pub fn read(&mut self, byte: u8) {
         match byte {
-            _ if escaped => escaped = false,
-            b'\\' if in_string => escaped = true,
-            b'"' => in_string = !in_string,
-            _ if in_string => {}
-            b'[' | b'{' if depth == limit => return false,
-            b'[' | b'{' => depth += 1,
-            b']' | b'}' => depth = depth.saturating_sub(1),
+            _ if self.escaped => self.escaped = false,
+            b'\\' if self.in_string => self.escaped = true,
+            b'"' => self.in_string = !self.in_string,
+            _ if self.in_string => {}
+            b'[' | b'{' => self.depth += 1,
+            b']' | b'}' => self.depth = self.depth.saturating_sub(1),
             _ => {}
         }
     }
-    true
+
+    pub fn is_closed(&self) -> bool {
+        self.depth == 0 && !self.in_string
+    }
 }
 
-/// Parses JSON that we wrote, or whose depth was checked.
+/// Whether arrays and objects nest at most `limit` deep.
+pub fn depth_within(json: &[u8], limit: usize) -> bool {
+    let mut nesting = Nesting::default();
+    json.iter().all(|&byte| {
+        nesting.read(byte);
+        nesting.depth <= limit
+    })
+}
+
+/// In any place, since dropping the keys before it would make it the first.
+pub fn has_reserved_key(json: &[u8]) -> bool {
+    static ANY_SPELLING: LazyLock<Regex> = LazyLock::new(|| {
+        let letter = |byte| format!(r"(?:\x{byte:02x}|\\u00(?i:{byte:02x}))");
+        let key: String = RESERVED_KEY.bytes().map(letter).collect();
+        Regex::new(&format!(r#"(?-u)"{key}"\s*:"#)).expect("the pattern is valid")
+    });
+    ANY_SPELLING.is_match(json)
+}
+
+/// Parses JSON from outside, within serde_json's own limit on depth.
+pub fn parse_untrusted<'a, T: Deserialize<'a>>(json: &'a [u8]) -> serde_json::Result<T> {
+    if has_reserved_key(json) {
+        let cause = format!("the key `{RESERVED_KEY}` is reserved");
+        return Err(serde_json::Error::io(std::io::Error::other(cause)));
+    }
+    serde_json::from_slice(json)
+}
+
+/// Parses JSON that we wrote, or that was checked for its depth and for the reserved key.
 pub fn parse_trusted<'a, T: Deserialize<'a>>(json: &'a [u8]) -> serde_json::Result<T> {
     let mut deserializer = serde_json::Deserializer::from_slice(json);
     deserializer.disable_recursion_limit();
@@ -57,5 +100,18 @@ mod tests {
     fn depth_counts_brackets_outside_strings_only() {
         assert!(depth_within(br#"{"a":["[[[\"[[["]}"#, 2));
         assert!(!depth_within(br#"{"a\\":[[]]}"#, 2));
+    }
+
+    #[test]
+    fn the_reserved_key_is_refused_in_any_spelling_but_only_as_a_key() {
+        let parse = |text: String| parse_untrusted::<serde_json::Value>(text.as_bytes());
+        let escaped = RESERVED_KEY.replace('$', r"\u0024").replace('j', r"\u006A");
+        for key in [RESERVED_KEY, &escaped] {
+            for text in [format!(r#"{{"{key}":"1"}}"#), format!("[{{\"a\":0,\"{key}\"\n:1}}]")] {
+                assert!(parse(text).unwrap_err().to_string().contains("is reserved"));
+            }
+            assert_eq!(parse(format!(r#"["{key}"]"#)).unwrap()[0], RESERVED_KEY);
+            assert!(parse(format!(r#"{{"{key}s":"{{\"{key}\":1}}"}}"#)).is_ok());
+        }
     }
 }

@@ -10,6 +10,8 @@ mod config;
 mod crash_point;
 mod digest;
 mod file;
+#[cfg(any(test, fuzzing))]
+mod fuzz;
 mod harness;
 mod hide;
 mod http;

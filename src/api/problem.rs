@@ -135,6 +135,6 @@ pub async fn read_json<T: DeserializeOwned>(worker: &Worker, body: Body) -> Resu
     let bytes = read_body(worker, body).await?;
     let text = crate::text::decode(&bytes)
         .ok_or_else(|| Problem::bad_request("the body is not UTF-8 text"))?;
-    serde_json::from_str(if text.trim().is_empty() { "{}" } else { &text })
+    crate::json::parse_untrusted(if text.trim().is_empty() { b"{}" } else { text.as_bytes() })
         .map_err(Problem::bad_request)
 }

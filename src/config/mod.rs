@@ -10,6 +10,8 @@ mod condition;
 mod curing;
 mod describe;
 mod discover;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod lifecycle;
 mod mcp;
 mod notify;

@@ -2,6 +2,8 @@
 
 mod claude;
 mod folder;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod launch;
 mod log;
 mod opencode;

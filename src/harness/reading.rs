@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::{claude, opencode};
 use crate::config::Runner;
+use crate::json;
 use crate::run::{Fault, LaunchOutcome, RunnerFailure, Usage};
 
 const READ_ONLY_TOOLS: [&str; 7] =
@@ -57,8 +58,9 @@ pub enum Exit {
 
 impl Reading {
     pub fn read(&mut self, runner: Runner, line: &str) -> Vec<Progress> {
-        let event =
-            serde_json::from_str::<Value>(line).ok().filter(|event| event["type"].is_string());
+        let event = json::parse_untrusted::<Value>(line.as_bytes())
+            .ok()
+            .filter(|event| event["type"].is_string());
         let Some(event) = event else {
             self.stray_lines += usize::from(!line.trim().is_empty());
             return Vec::new();

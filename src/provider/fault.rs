@@ -10,7 +10,7 @@ use reqwest::header::HeaderMap;
 use serde_json::Value;
 
 use crate::run::SAID;
-use crate::text;
+use crate::{json, text};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 
@@ -129,7 +129,7 @@ pub fn of_event(data: &[u8]) -> Fault {
 }
 
 fn json_or_text(body: &[u8]) -> Value {
-    serde_json::from_slice(body).unwrap_or_else(|_| Value::from(String::from_utf8_lossy(body)))
+    json::parse_untrusted(body).unwrap_or_else(|_| Value::from(String::from_utf8_lossy(body)))
 }
 
 /// A response whose status is not a success.
@@ -155,7 +155,8 @@ fn classify(status: Option<u16>, headers: &HeaderMap, error: &Value) -> Fault {
     let everything = text::head(&error.to_string(), 16 * 1024).to_lowercase();
     // A code is a single word, so it cannot be the prompt.
     let code = codes.iter().find(|code| {
-        code.len() <= 40 && code.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_')
+        (1..=40).contains(&code.len())
+            && code.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_')
     });
     let summary = match (status, code) {
         (Some(status), Some(code)) => format!("HTTP {status} ({code})"),

@@ -7,6 +7,8 @@ mod anthropic;
 mod blame;
 mod endpoint;
 mod fault;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod governor;
 mod openai;
 mod pace;

@@ -57,7 +57,8 @@ pub async fn read(
         Protocol::Openai => Box::new(openai::Chunks::default()),
         Protocol::Anthropic => Box::new(anthropic::Blocks::default()),
     };
-    let (mut decoder, mut total, mut has_ended) = (Decoder::default(), 0, false);
+    let (mut decoder, mut has_ended) = (Decoder::default(), false);
+    let mut room = limits.model_reply_bytes.saturating_mul(FRAMING_ALLOWANCE);
     'stream: loop {
         let part = match has_ended {
             true => Err(Fault::new(Kind::Failed, "a stream that ended before the reply did")),
@@ -73,15 +74,13 @@ pub async fn read(
             Err(_) if assembly.has_finish() => break,
             Err(fault) => return Err(fault),
         };
-        total += part.len();
-        if total > limits.model_reply_bytes.saturating_mul(FRAMING_ALLOWANCE) {
-            return Err(too_large(limits));
-        }
-        for event in decoder.feed(&part) {
+        // All that fits is read first, so that the outcome does not depend on where a part ends.
+        for event in decoder.feed(&part[..part.len().min(room)]) {
             if is_last(&mut *assembly, &event, limits, listener)? {
                 break 'stream;
             }
         }
+        room = room.checked_sub(part.len()).ok_or_else(|| too_large(limits))?;
     }
     let body = assembly.into_body();
     if body.to_string().len() > limits.model_reply_bytes {

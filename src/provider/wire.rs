@@ -68,6 +68,9 @@ pub fn parse(bytes: &[u8], depth_limit: usize) -> Result<Value, Fault> {
             format!("a reply nested deeper than {depth_limit} (limits.json_depth)"),
         ));
     }
+    if json::has_reserved_key(bytes) {
+        return Err(Fault::new(Kind::Item, format!("a reply with the key {}", json::RESERVED_KEY)));
+    }
     let body = json::parse_trusted(bytes)
         .map_err(|_| Fault::new(Kind::Failed, "a reply that is not JSON"))?;
     fault::inside(&body).map_or(Ok(body), Err)

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::json::{Object, is_default};
+use crate::json::{Object, is_default, parse_untrusted};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Message {
@@ -60,7 +60,7 @@ impl Call {
         if self.arguments.trim().is_empty() {
             return Ok(Object::new());
         }
-        serde_json::from_str(&self.arguments).map_err(|error| {
+        parse_untrusted(self.arguments.as_bytes()).map_err(|error| {
             if error.is_data() {
                 "they must be a JSON object".into()
             } else {

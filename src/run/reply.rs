@@ -12,7 +12,7 @@ use super::state::{State, Turn};
 use super::turn::{BLANKS_BEFORE_FINALIZING, Spec};
 use super::wording;
 use crate::config::{Plan, Schema};
-use crate::text;
+use crate::{json, text};
 
 const CONTINUATIONS: u32 = 3;
 const OUTPUT_CORRECTIONS: u32 = 2;
@@ -32,8 +32,16 @@ pub fn model_replied(state: &State, request: &Request, mut reply: Reply) -> Even
     }
     let mut ids = HashSet::new();
     for (index, call) in reply.calls.iter_mut().enumerate() {
-        if call.id.is_empty() || state.wire_ids.contains(&call.id) || !ids.insert(call.id.clone()) {
-            call.id = Call::portable_id(&call_id_in_round(state.id, state.round + 1, index));
+        let mut seed = None;
+        // The model may also have used the id that we would put in its place.
+        while call.id.is_empty()
+            || state.wire_ids.contains(&call.id)
+            || !ids.insert(call.id.clone())
+        {
+            let seed =
+                seed.get_or_insert_with(|| call_id_in_round(state.id, state.round + 1, index));
+            call.id = Call::portable_id(seed);
+            seed.push('+');
         }
     }
     Event::AwaitingTools { reply: Arc::new(reply) }
@@ -145,7 +153,7 @@ pub fn without_fence(answer: &str) -> &str {
 }
 
 pub(super) fn check_json(schema: &Schema, answer: &str) -> Result<(), String> {
-    let value = serde_json::from_str(without_fence(answer))
+    let value = json::parse_untrusted(without_fence(answer).as_bytes())
         .map_err(|error| format!("it is not JSON ({error})"))?;
     schema.check(&value)
 }

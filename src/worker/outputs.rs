@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::clock::{self, Millis};
 use crate::config::{Destination, Format, Plan, ROUTE_VARIABLES, Route};
 use crate::item::{Item, Output, Source};
-use crate::json::Object;
+use crate::json::{Object, parse_untrusted};
 use crate::route;
 use crate::run::{self, Failure, Reason, State};
 use crate::store::{Entry, Target};
@@ -232,7 +232,7 @@ impl<'a> Outputs<'a> {
     fn variables(&self) -> &Object {
         self.variables.get_or_init(|| {
             let (state, text) = (self.state, self.text.trim());
-            let answer = match serde_json::from_str(run::without_fence(text)) {
+            let answer = match parse_untrusted(run::without_fence(text).as_bytes()) {
                 _ if self.failure.is_some() => Value::Null,
                 Ok(json @ (Value::Object(_) | Value::Array(_))) => json,
                 _ => text.into(),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use crate::json::Object;
+use crate::json::{Object, parse_untrusted};
 use crate::provider::stream::{Assembly, Delta, Listener};
 use crate::provider::wire::{append, count, other_fields, text};
 
@@ -54,7 +54,7 @@ impl Assembly for Blocks {
             {
                 block.insert(
                     "input".into(),
-                    serde_json::from_str(text(&input))
+                    parse_untrusted(text(&input).as_bytes())
                         .ok()
                         .filter(Value::is_object)
                         .unwrap_or(input),

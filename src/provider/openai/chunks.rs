@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::reply::content;
-use crate::json::Object;
+use crate::json::{Nesting, Object};
 use crate::provider::stream::{Assembly, Delta, Listener};
 use crate::provider::wire::{append, arguments, count, list, other_fields, text};
 
@@ -31,6 +31,9 @@ struct PartialCall {
     id: String,
     name: String,
     arguments: String,
+    nesting: Nesting,
+    /// The arguments end with the brace that closes them.
+    is_complete: bool,
     others: Object,
     others_in_function: Object,
 }
@@ -117,7 +120,7 @@ impl Chunks {
             (false, _) if call.id != id => true,
             _ => {
                 (call.name != name || !arguments(&fragment["function"]["arguments"]).is_empty())
-                    && call.is_complete()
+                    && call.is_complete
             }
         };
         let continued =
@@ -135,7 +138,7 @@ impl Chunks {
         if call.name != name {
             call.name += name;
         }
-        call.arguments += &arguments(&fragment["function"]["arguments"]);
+        call.add_arguments(&arguments(&fragment["function"]["arguments"]));
         merge(&mut call.others, other_fields(fragment, &["index", "id", "type", "function"]));
         merge(
             &mut call.others_in_function,
@@ -145,9 +148,13 @@ impl Chunks {
 }
 
 impl PartialCall {
-    fn is_complete(&self) -> bool {
-        self.arguments.trim_end().ends_with('}')
-            && serde_json::from_str::<serde::de::IgnoredAny>(&self.arguments).is_ok()
+    /// Reads each byte once. Parsing the whole at each fragment would take quadratic time.
+    fn add_arguments(&mut self, fragment: &str) {
+        self.arguments += fragment;
+        fragment.bytes().for_each(|byte| self.nesting.read(byte));
+        if let Some(last) = fragment.trim_end().bytes().last() {
+            self.is_complete = last == b'}' && self.nesting.is_closed();
+        }
     }
 
     fn into_value(self) -> Value {

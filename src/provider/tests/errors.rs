@@ -113,3 +113,9 @@ fn throttling_is_the_items_fault_only_after_minutes_of_it() {
     assert!(is_always_throttled(8, Some(Duration::from_secs(60))));
     assert!(is_always_throttled(300, None));
 }
+
+#[test]
+fn an_empty_code_does_not_hide_the_type() {
+    let fault = fault_of(400, json!({"error": {"code": "", "type": "bad_request"}}));
+    assert_eq!(fault.summary, "HTTP 400 (bad_request)");
+}

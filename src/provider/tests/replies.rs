@@ -1,6 +1,7 @@
 //! Whole chat completions.
 
 use super::*;
+use crate::provider::fault::Kind;
 use crate::run::Finish;
 
 #[test]
@@ -60,4 +61,25 @@ fn thinking_that_the_completion_count_leaves_out_is_output() {
     let body = json!({"choices": [{"message": {"content": "Hi"}}], "usage": usage});
     let usage = whole(Protocol::Openai, &body).unwrap().usage;
     assert_eq!((usage.output_tokens, usage.reasoning_tokens), (32, 30));
+}
+
+#[test]
+fn the_reserved_key_is_never_parsed() {
+    let hiding = json!({"a": {crate::json::RESERVED_KEY: "[[1]]"}});
+    let body = json!({"choices": [{"message": hiding}]});
+    assert_eq!(whole(Protocol::Openai, &body).unwrap_err().kind, Kind::Item);
+
+    let reply = completion(calling("ping", hiding.to_string().into()), "tool_calls");
+    assert!(reply.calls[0].parsed_arguments().unwrap_err().contains("is reserved"));
+
+    let input = json!({"partial_json": hiding.to_string()});
+    let stream = events(&[
+        json!({"type": "content_block_start", "content_block": {"type": "tool_use", "name": "ping"}}),
+        json!({"type": "content_block_delta", "delta": input}),
+        json!({"type": "message_stop"}),
+    ]);
+    assert_eq!(
+        streamed(Protocol::Anthropic, &stream).unwrap().calls[0].arguments,
+        hiding.to_string()
+    );
 }

@@ -66,3 +66,25 @@ fn a_signed_reasoning_block_is_put_together_from_its_fragments() {
         json!([{"type": "reasoning.text", "index": 0, "text": "hm", "signature": "c2ln"}])
     );
 }
+
+#[test]
+fn braces_inside_arguments_do_not_end_a_call_whose_name_is_repeated() {
+    let parts = [r#"{"a":{}"#, r#","b":"\"}"#, r#""}"#, " ", "{}"];
+    let part = |arguments: &str| json!({"function": {"name": "f", "arguments": arguments}});
+    assert_eq!(
+        calls_of(parts[..3].iter().map(|one| part(one)).collect()),
+        [r#"f{"a":{},"b":"\"}"}"#]
+    );
+    assert_eq!(calls_of(parts.map(part).into()).len(), 2);
+}
+
+/// If each fragment had all that came before it parsed again, this would take many minutes.
+#[test]
+fn a_long_call_in_many_fragments_is_read_once() {
+    let part = |arguments: &str| json!({"function": {"name": "f", "arguments": arguments}});
+    let start = part(&format!("[{}{{}}", "0,".repeat(500_000)));
+    let fragments = [start].into_iter().chain(std::iter::repeat_n(part(",{}"), 10_000));
+    let chunk = delta(json!({"tool_calls": Value::from_iter(fragments)}));
+    let reply = streamed(Protocol::Openai, &events(&[chunk, finish("tool_calls")])).unwrap();
+    assert_eq!((reply.calls.len(), reply.calls[0].arguments.len()), (1, 1_030_003));
+}

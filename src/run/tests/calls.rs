@@ -216,3 +216,14 @@ fn a_redrive_keeps_a_recorded_failure_that_did_not_end_the_run() {
         .play([calls(&[("pay", "{}"), ("pay_or_fail", "{}")])]);
     assert_eq!(run.redrive().play([]).dispatched, ["pay", "pay_or_fail"]);
 }
+
+#[test]
+fn an_id_that_we_supply_is_not_one_that_the_model_used() {
+    let ours = Call::portable_id(&format!("{}-1-1", RunId(1)));
+    let read = |id: &str| Call { id: id.into(), name: "read".into(), ..Call::default() };
+    let reply = Reply { calls: vec![read(&ours), read("")], ..Reply::default() };
+    let run = Run::with("").play([Move::Reply(reply), say("Done.")]);
+    let Message::Assistant(reply) = &run.requests[1].messages[1] else { panic!("no reply") };
+    assert_eq!(reply.calls[0].id, ours);
+    assert!(![&ours, ""].contains(&reply.calls[1].id.as_str()));
+}

@@ -1,0 +1,2 @@
+name: basics
+tools: [read]
