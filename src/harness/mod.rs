@@ -4,6 +4,8 @@ mod claude;
 mod ended;
 mod environment;
 mod folder;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod launch;
 mod log;
 mod opencode;

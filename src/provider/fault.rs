@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::http::LONGEST_RETRY_AFTER;
 use crate::run::SAID;
-use crate::text;
+use crate::{json, text};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Fault {
@@ -128,7 +128,7 @@ pub fn of_event(data: &[u8]) -> Fault {
 }
 
 fn json_or_text(body: &[u8]) -> Value {
-    serde_json::from_slice(body).unwrap_or_else(|_| Value::from(String::from_utf8_lossy(body)))
+    json::parse_untrusted(body).unwrap_or_else(|_| Value::from(String::from_utf8_lossy(body)))
 }
 
 /// A response whose status is not a success.
@@ -154,7 +154,8 @@ fn classify(status: Option<u16>, headers: &HeaderMap, error: &Value) -> Fault {
     let everything = text::head(&error.to_string(), 16 * 1024).to_lowercase();
     // A code is a single word, so it cannot be the prompt.
     let code = codes.iter().find(|code| {
-        code.len() <= 40 && code.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_')
+        (1..=40).contains(&code.len())
+            && code.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_')
     });
     let summary = match (status, code) {
         (Some(status), Some(code)) => format!("HTTP {status} ({code})"),
