@@ -165,6 +165,12 @@ async fn so_does_a_store_of_format_2() {
     finish_a_store_of_format_2(&fixture(2)).await;
 }
 
+/// Its last commits are only in its log.
+#[tokio::test]
+async fn so_does_a_store_of_format_3() {
+    finish_a_store_of_format_2(&fixture(3)).await;
+}
+
 /// `CURRIER_TEST_KEEP_STORE` names a file to keep it in, which is how a fixture is made.
 #[tokio::test]
 async fn so_does_a_store_that_this_binary_writes() {

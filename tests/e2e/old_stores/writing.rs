@@ -97,6 +97,7 @@ pub async fn write_store(archive: &Path) {
 
     let mut tar = Command::new("tar");
     tar.args(["--owner=0", "--group=0", "--numeric-owner", "-czf"]).arg(archive);
-    tar.args(["state/currier.redb", "runs.json"]).current_dir(project.path(""));
+    tar.args(["state/currier.redb", "state/currier.redb-wal", "runs.json"])
+        .current_dir(project.path(""));
     finish(&mut tar, b"").await.success();
 }

@@ -4,7 +4,7 @@ use super::*;
 
 /// <https://github.com/MassTransit/MassTransit/issues/4544>
 #[tokio::test]
-async fn r02_a_closed_channel_shows_as_a_gap_and_then_consumes_again() {
+async fn report_02_a_closed_channel_shows_as_a_gap_and_then_consumes_again() {
     const ACK_OF_AN_UNKNOWN_TAG: &[u8] = b"\0\0\0\x0d\0\x3c\0\x50\x01\0\0\0\0\0\0\x01\x01\xce";
     const BASIC_CONSUME: &[u8] = b"\0\x3c\0\x14\0\0";
     let project = project().await;
@@ -35,7 +35,7 @@ async fn r02_a_closed_channel_shows_as_a_gap_and_then_consumes_again() {
 
 /// <https://github.com/onebeyond/rascal/issues/52>
 #[tokio::test]
-async fn r03_a_deleted_queue_is_logged_declared_and_consumed_again() {
+async fn report_03_a_deleted_queue_is_logged_declared_and_consumed_again() {
     let project = project().await;
     let tool = project.tools.hold(|_| true);
     let daemon = project.serve().await;
@@ -57,7 +57,7 @@ async fn r03_a_deleted_queue_is_logged_declared_and_consumed_again() {
 
 /// <https://github.com/taskiq-python/taskiq-aio-pika/pull/59>
 #[tokio::test]
-async fn r04_a_redelivery_after_a_cut_starts_no_second_run() {
+async fn report_04_a_redelivery_after_a_cut_starts_no_second_run() {
     let project = project().await;
     let proxy = project.proxy_broker().await;
     let tool = project.tools.hold(|_| true);
@@ -77,7 +77,7 @@ async fn r04_a_redelivery_after_a_cut_starts_no_second_run() {
 
 /// The daemons share a store. With one each, the second would not know the item.
 #[tokio::test]
-async fn r04_nor_does_it_on_another_daemon() {
+async fn report_04_nor_does_it_on_another_daemon() {
     let project = project().await;
     let _database = project.on_postgres("1h").await;
     let proxy = project.proxy_broker().await;
@@ -99,7 +99,7 @@ async fn r04_nor_does_it_on_another_daemon() {
 
 /// <https://github.com/amqp-rs/lapin/issues/187>
 #[tokio::test]
-async fn r05_heartbeats_reveal_a_connection_that_went_silent() {
+async fn report_05_heartbeats_reveal_a_connection_that_went_silent() {
     let project = project().await;
     let proxy = project.proxy_broker().await;
     project.set("broker.url", format!("{}?heartbeat=2", proxy.url));

@@ -34,12 +34,12 @@ async fn in_a_fleet(project: Project, queues: &[&str]) {
 }
 
 #[tokio::test]
-async fn r12_in_a_fleet_every_short_item_finishes_while_the_long_one_runs() {
+async fn report_12_in_a_fleet_every_short_item_finishes_while_the_long_one_runs() {
     in_a_fleet(project().await, &["tickets"]).await;
 }
 
 #[tokio::test]
-async fn r12_and_so_it_does_with_several_queues() {
+async fn report_12_and_so_it_does_with_several_queues() {
     let project = project().await;
     for queue in ["letters", "faxes"] {
         project.agent(queue, "skills: [crm]", "You sort them.");
@@ -50,7 +50,7 @@ async fn r12_and_so_it_does_with_several_queues() {
 
 /// What a daemon has admitted to its own store, no other can take.
 #[tokio::test]
-async fn r12_on_redb_one_item_for_each_slot_waits_and_the_rest_go_elsewhere() {
+async fn report_12_on_redb_one_item_for_each_slot_waits_and_the_rest_go_elsewhere() {
     let project = project().await;
     let long = project.tools.hold(|request| is_refund_for(request, LONG));
     let busy = start_a_busy_daemon(&project, &["tickets"]).await;

@@ -6,7 +6,7 @@ use super::*;
 
 /// <https://github.com/MassTransit/MassTransit/issues/2076>
 #[tokio::test]
-async fn r06_an_item_that_keeps_killing_the_daemon_runs_alone_and_is_dead_lettered() {
+async fn report_06_an_item_that_keeps_killing_the_daemon_runs_alone_and_is_dead_lettered() {
     let project = project().await;
     let _poison = project.model.hold(|chat| chat.input() == "poison");
     let bystander = project.model.hold(|chat| chat.input() == "bystander");
@@ -56,7 +56,7 @@ async fn r06_an_item_that_keeps_killing_the_daemon_runs_alone_and_is_dead_letter
 
 /// <https://github.com/Particular/NServiceBus.RabbitMQ/issues/1550>
 #[tokio::test]
-async fn r07_restarts_spend_neither_attempts_nor_the_brokers_delivery_limit() {
+async fn report_07_restarts_spend_neither_attempts_nor_the_brokers_delivery_limit() {
     const RESTARTS: usize = 25;
     let project = project().await;
     // As a producer might declare it. RabbitMQ 4 then drops a message after 20 returns.

@@ -8,7 +8,7 @@ use super::*;
 ///
 /// The daemon acknowledges long before it has an output, so here the proxy loses that.
 #[tokio::test]
-async fn r10_a_stop_between_the_confirm_and_the_ack_makes_no_second_run() {
+async fn report_10_a_stop_between_the_confirm_and_the_ack_makes_no_second_run() {
     for signal in [Signal::TERM, Signal::KILL] {
         let project = project().await;
         let proxy = project.proxy_broker().await;
@@ -27,7 +27,7 @@ async fn r10_a_stop_between_the_confirm_and_the_ack_makes_no_second_run() {
 }
 
 #[tokio::test]
-async fn r10_a_kill_before_the_confirm_is_recorded_repeats_the_same_output() {
+async fn report_10_a_kill_before_the_confirm_is_recorded_repeats_the_same_output() {
     let project = project().await;
     let proxy = project.proxy_broker().await;
     let mut daemon = project.serve_with(&[("CURRIER_CRASH_AT", "after:publish#1")]).await;
@@ -42,7 +42,7 @@ async fn r10_a_kill_before_the_confirm_is_recorded_repeats_the_same_output() {
 
 /// <https://github.com/MassTransit/MassTransit/issues/3998>
 #[tokio::test]
-async fn r11_a_dead_letter_runs_again_and_a_completed_item_does_not() {
+async fn report_11_a_dead_letter_runs_again_and_a_completed_item_does_not() {
     let project = project().await;
     project.curing("triage", "tickets", "replies", "max_attempts: 1");
     project.model.fail_after(call("refund", json!({"ticket": "unlucky"})), "unlucky");

@@ -43,7 +43,7 @@ async fn set_memory_limit(share: &str) {
 
 /// <https://github.com/celery/celery/issues/6760>
 #[tokio::test]
-async fn r01_a_turn_outlasts_the_consumer_timeout_three_times_over() {
+async fn report_01_a_turn_outlasts_the_consumer_timeout_three_times_over() {
     let (_node, project) = on_the_strict_broker().await;
     let log = || std::fs::read_to_string(lab("log")).unwrap();
     let earlier = log().len();
@@ -74,7 +74,7 @@ async fn r01_a_turn_outlasts_the_consumer_timeout_three_times_over() {
 
 /// <https://github.com/celery/celery/issues/2689>
 #[tokio::test]
-async fn r08_an_alarm_shows_in_a_metric_and_holds_up_no_exit() {
+async fn report_08_an_alarm_shows_in_a_metric_and_holds_up_no_exit() {
     let (_node, project) = on_the_strict_broker().await;
     project.set("drain_timeout", "1s");
     let last_call = project.model.hold(|chat| chat.round() == 1);
@@ -98,7 +98,7 @@ async fn r08_an_alarm_shows_in_a_metric_and_holds_up_no_exit() {
 
 /// <https://github.com/DDMAL/Rodan/issues/1319>
 #[tokio::test]
-async fn r09_an_oversized_output_fails_alone_and_is_kept() {
+async fn report_09_an_oversized_output_fails_alone_and_is_kept() {
     let (_node, project) = on_the_strict_broker().await;
     let huge = "x".repeat(LARGEST_MESSAGE * 3 / 2);
     crate::routes::set_routes(&project, &["{queue: $PROJECT-replies, give_up_after: 1s}"]);

@@ -87,6 +87,7 @@ async fn a_restore_keeps_a_killed_store_whole_and_can_bring_it_back() {
 #[tokio::test]
 async fn a_store_that_is_mounted_by_itself_needs_no_log() {
     let project = Project::embedded().await;
+    std::fs::create_dir_all(project.path("state")).unwrap();
     project.write("volume.redb", "");
     project.write(STORE, "");
     let mut container = tokio::process::Command::new("unshare");
