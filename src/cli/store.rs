@@ -211,7 +211,7 @@ async fn migrate(config: &Path, from: Option<PathBuf>, json: bool) -> Result {
     let target = settings
         .postgres
         .ok_or_else(|| Failure::Usage("set `store.url` to the database to migrate into".into()))?;
-    let path = from.unwrap_or(settings.store_path);
+    let path = std::path::absolute(from.unwrap_or(settings.store_path))?;
     let (source, target) = (open_existing(&path).await?, Postgres::new(target, false));
     target.begin_import().await?;
 

@@ -39,6 +39,7 @@ pub enum Mishap {
 pub struct Platter {
     rng: Rng,
     files: [Option<File>; 2],
+    /// 0 if the store's folder cannot hold a log.
     pub wal_bytes: usize,
     pub operations: u64,
     /// By the operation's number.
@@ -208,6 +209,9 @@ impl Disk for SimulatedDisk {
     }
 
     fn new_wal(&self) -> io::Result<Option<Box<dyn StorageBackend>>> {
+        if self.wal_bytes() == 0 {
+            return Ok(None);
+        }
         world(|world| world.platter.replace_wal(Some(File::default())))?;
         self.wal().map(Some)
     }

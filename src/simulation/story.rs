@@ -71,7 +71,8 @@ impl Story {
         World::begin(seed);
         world(|world| {
             world.faults = Fault::ALL.into_iter().filter(|_| world.rng.bool()).collect();
-            world.platter.wal_bytes = 16 << world.rng.u32(10..15);
+            world.platter.wal_bytes =
+                if world.rng.u8(..20) == 0 { 0 } else { 16 << world.rng.u32(10..15) };
             let mut items = Vec::new();
             for number in 0..2 * world.rng.usize(1..3) {
                 let pair = json!({"correlation_id": format!("pair-{}", number / 2)});

@@ -5,11 +5,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use futures_util::StreamExt as _;
 use rmcp::model::{
     CallToolRequestParams, CallToolResult, ClientRequest, ErrorCode, PingRequest, ProtocolVersion,
 };
@@ -19,14 +17,12 @@ use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 use rmcp::{RoleClient, ServiceError};
 use serde_json::{Value, json};
-use tokio::io::AsyncRead;
 use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio_util::io::{ReaderStream, StreamReader};
 
 use super::Call;
+use super::mcp_limit::MessageLimit;
 use crate::config::{Effect, McpServer, McpTool, McpTransport, Schema, Secrets};
-use crate::json::Object;
-use crate::limits::LineLimit;
+use crate::json::{self, Object};
 use crate::lock::lock;
 use crate::process::{self, Child, Invocation};
 use crate::run::{Described, Outcome, RunId, SAID};
@@ -57,42 +53,6 @@ struct Connection {
     process: Option<Child>,
     secrets: Secrets,
     limit: MessageLimit,
-}
-
-/// `limits.tool_result_bytes`, for each message of one connection.
-#[derive(Clone)]
-struct MessageLimit {
-    bytes: usize,
-    is_broken: Arc<AtomicBool>,
-}
-
-impl MessageLimit {
-    /// Breaks off at a long line. rmcp would skip to its end, for as long as that takes.
-    fn bound<R: AsyncRead + Unpin>(&self, stdout: R) -> impl AsyncRead + Unpin + use<R> {
-        let (mut lines, is_broken) = (LineLimit::new(self.bytes), self.is_broken.clone());
-        StreamReader::new(ReaderStream::new(stdout).map(move |part| match part {
-            Ok(part) if lines.is_broken_by(&part) => {
-                is_broken.store(true, Ordering::Relaxed);
-                Err(std::io::Error::other("a line is too long"))
-            }
-            part => part,
-        }))
-    }
-
-    /// Our words for the error, if the limit caused it. rmcp's own bounds show only in its text.
-    fn blame(&self, error: &impl ToString) -> Option<String> {
-        let is_broken = self.is_broken.load(Ordering::Relaxed)
-            || error.to_string().contains("exceeded the maximum");
-        is_broken.then(|| self.too_much())
-    }
-
-    fn too_much(&self) -> String {
-        format!("a message of over {} bytes (limits.tool_result_bytes)", self.bytes)
-    }
-
-    fn explain(&self, error: impl ToString) -> String {
-        self.blame(&error).map_or_else(|| error.to_string(), |message| format!("it sent {message}"))
-    }
 }
 
 impl Servers {
@@ -230,6 +190,10 @@ impl Servers {
         };
         let tools = connection.service.list_all_tools().await;
         let tools = tools.map_err(|error| connection.limit.explain(error))?;
+        // Schemas go into journals, which could then not be read.
+        if tools.iter().any(|tool| json::has_reserved_key(&json::to_bytes(&tool.input_schema))) {
+            return Err(format!("it sent a schema with the reserved key `{}`", json::RESERVED_KEY));
+        }
         let tools = tools.iter().map(|tool| (tool.name.to_string(), described(tool))).collect();
         *lock(&pool.tools) = Some(tools);
         Ok(connection)
@@ -241,7 +205,7 @@ impl Servers {
         handshake: ClientLifecycleMode,
         secrets: &mut Secrets,
     ) -> Result<Connection, String> {
-        let limit = MessageLimit { bytes: self.result_limit, is_broken: Arc::default() };
+        let limit = MessageLimit::new(self.result_limit);
         let (service, process) = match &server.transport {
             McpTransport::Stdio(command) => {
                 let spawned = Invocation::new(command, &Object::new(), &self.work_dir, secrets)

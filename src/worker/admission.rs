@@ -6,30 +6,12 @@ use std::sync::Arc;
 use futures_util::future::try_join_all;
 
 use super::Worker;
+use super::arrival::Arrival;
 use super::journal::Journal;
 use crate::broker::{DeathMark, Delivery};
-use crate::item::{self, Fallbacks, Item, MAX_HOPS};
-use crate::run::{Earlier, Event, Failure, Incoming, Reason, RunId, State, Status};
-use crate::store::{
-    ConversationTurn, ItemKey, KnownItem, NewHide, NewItem, Original, Result, Row, RunHead,
-};
+use crate::run::{Earlier, Event, RunId, State, Status};
+use crate::store::{ConversationTurn, KnownItem, Original, Result, RunHead};
 use crate::telemetry::metrics;
-use crate::{clock, digest, text};
-
-/// A delivery, parsed.
-pub(super) struct Arrival {
-    pub key: ItemKey,
-    pub item: Item,
-    /// The key of its fan-in group, if its queue gathers them.
-    group: Option<String>,
-    fingerprint: String,
-    inline_hide: Option<NewHide>,
-    /// Why it cannot run, if it cannot.
-    refusal: Option<Failure>,
-    original: Original,
-    redelivered: bool,
-    death: Option<DeathMark>,
-}
 
 /// What to do with an item whose id is already known.
 #[derive(Debug, PartialEq)]
@@ -83,66 +65,6 @@ impl Worker {
             ..Delivery::stored(body, properties)
         };
         self.admit(self.parse(&dead.queue, delivery).await?).await.map(|()| true)
-    }
-
-    async fn parse(&self, queue: &str, delivery: Delivery) -> Result<Arrival> {
-        // A dead letter that had no id of its own is known by the one that was minted for it.
-        let dead = match delivery.death {
-            Some(mark) => self.store.run(mark.run).await?.filter(|run| run.queue == queue),
-            None => None,
-        };
-        let fallbacks = Fallbacks {
-            id: delivery.message_id.as_deref().filter(|id| !id.is_empty()).or(dead
-                .as_ref()
-                .map(|run| delivery.joined_item.as_deref().unwrap_or(&run.item_id))),
-            correlation_id: delivery.correlation_id.as_deref(),
-        };
-        let (mut item, inline_hide, fingerprint, refusal) = match item::parse(
-            &delivery.body,
-            fallbacks,
-            &self.settings.limits,
-        ) {
-            Ok(item::Parsed { mut item, inline_hide }) => {
-                item.reply_to.clone_from(&delivery.reply_to);
-                let cycle = format!(
-                    "the item has passed through more than {MAX_HOPS} curings, so they form a cycle"
-                );
-                let refusal =
-                    (item.hops > MAX_HOPS).then(|| Failure::new(Reason::TooManyHops, cycle));
-                let (hide, fingerprint) = (
-                    inline_hide.map(|text| NewHide::of_text(text, item.hide_kind.clone())),
-                    item.fingerprint(),
-                );
-                (item, hide, fingerprint, refusal)
-            }
-            Err(invalid) => {
-                let id = invalid.id.unwrap_or_else(item::mint_id);
-                let reason = if invalid.too_large { Reason::TooLarge } else { Reason::Malformed };
-                let item = Item {
-                    correlation_id: delivery
-                        .correlation_id
-                        .clone()
-                        .filter(|id| !id.is_empty())
-                        .unwrap_or(id.clone()),
-                    id,
-                    reply_to: delivery.reply_to.clone(),
-                    ..Item::default()
-                };
-                (item, None, digest::of(&delivery.body), Some(Failure::new(reason, invalid.detail)))
-            }
-        };
-        self.join_trace(&mut item, delivery.traceparent);
-        Ok(Arrival {
-            key: ItemKey::of_owner(queue.to_owned(), item.id.clone()),
-            group: self.group_key(queue, &item),
-            item,
-            fingerprint,
-            inline_hide,
-            refusal,
-            original: Original { body: delivery.body, properties: delivery.properties },
-            redelivered: delivery.redelivered,
-            death: delivery.death,
-        })
     }
 
     /// A write is refused if what it was decided on has changed; the decision is then made again.
@@ -205,43 +127,6 @@ impl Worker {
         self.start_run(arrival, State::new(new_run_id()), latest).await
     }
 
-    async fn latest_in_conversation(&self, arrival: &Arrival) -> Result<Option<RunHead>> {
-        let Some(id) = arrival.conversation() else { return Ok(None) };
-        let Some(run) = self.store.conversation(&arrival.key.queue, id).await? else {
-            return Ok(None);
-        };
-        let head = self.store.run(run).await?;
-        if head.is_none() {
-            // The run has expired, so the conversation starts anew.
-            self.store
-                .remove(vec![Row::Conversation {
-                    queue: arrival.key.queue.clone(),
-                    id: id.clone(),
-                    run,
-                }])
-                .await?;
-        }
-        Ok(head)
-    }
-
-    /// A follow-up's message is its hide, or else its payload. `None` when the hide cannot be read.
-    async fn as_message(&self, arrival: &Arrival) -> Result<Option<(Incoming, Option<NewHide>)>> {
-        let (hide_id, hide) = match (&arrival.inline_hide, &arrival.item.hide_id) {
-            (Some(hide), _) => (hide.id.clone(), Some(hide.clone())),
-            (None, Some(id)) if self.check_hide(id).await?.is_none() => (id.clone(), None),
-            (None, Some(_)) => return Ok(None),
-            (None, None) => {
-                let hide =
-                    NewHide::of_text(serde_json::json!(arrival.item.payload).to_string(), None);
-                (hide.id.clone(), Some(hide))
-            }
-        };
-        Ok(Some((
-            Incoming { id: arrival.item.id.clone(), hide_id, item: Some(arrival.item.clone()) },
-            hide,
-        )))
-    }
-
     /// Admits the item to a new run, or afresh to the run that it died in.
     async fn start_run(
         self: &Arc<Self>,
@@ -298,45 +183,6 @@ impl Worker {
 
 pub(super) fn new_run_id() -> RunId {
     RunId(crate::id::fresh().as_u128())
-}
-
-impl Arrival {
-    fn conversation(&self) -> Option<&String> {
-        self.item.conversation_id.as_ref().filter(|_| self.refusal.is_none())
-    }
-
-    /// Adds the item's key, its message and its hide to the run's next commit.
-    pub fn attach(&self, journal: &mut Journal, replaces: bool) {
-        journal.with.item = Some(self.new_item(journal.state.id, replaces));
-        match &self.inline_hide {
-            Some(hide) => journal.with.hides.push(hide.clone()),
-            None => journal
-                .with
-                .used_hides
-                .extend(self.item.hide_id.clone().map(|id| (id, clock::now()))),
-        }
-    }
-
-    fn new_item(&self, run: RunId, replaces: bool) -> NewItem {
-        let known = KnownItem {
-            run,
-            fingerprint: self.fingerprint.clone(),
-            hide_id: self.item.hide_id.clone(),
-            at: clock::now(),
-        };
-        NewItem { key: self.key.clone(), known, replaces, original: Some(self.original.clone()) }
-    }
-
-    /// Gives an item whose id is taken a key of its own, under which it is dead-lettered.
-    fn set_aside(&mut self, owner: RunId) {
-        self.key.variant +=
-            &digest::of_json(serde_json::json!([self.fingerprint, self.item.hide_id]));
-        let detail = format!(
-            "the id {} belongs to {owner}, whose input differs",
-            text::head(&self.item.id, 255)
-        );
-        self.refusal.get_or_insert_with(|| Failure::new(Reason::IdConflict, detail));
-    }
 }
 
 fn repeat(arrival: &Arrival, run: &State, is_same: bool) -> Repeat {

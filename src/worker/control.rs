@@ -1,18 +1,11 @@
-//! What producers and operators ask of the worker.
+//! What operators ask of one run: settling a call in doubt, or adding a message.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::journal::Journal;
 use super::{Refusal, Worker};
-use crate::broker::{Address, Label, Publication};
-use crate::item::{self, Fallbacks};
 use crate::run::{self, Event, Incoming, Outcome, RunId, State};
-use crate::store::{Batch, ItemKey, KnownItem, NewHide, NewItem, Queued};
-use crate::text;
-use crate::traceparent::TraceParent;
-
-const PUBLISH_TIMEOUT: Duration = Duration::from_secs(20);
+use crate::store::{ItemKey, KnownItem, NewHide, NewItem};
 
 type Result<T> = std::result::Result<T, Refusal>;
 
@@ -23,40 +16,6 @@ pub enum Resolution {
 }
 
 impl Worker {
-    /// Puts a QueueItem on its queue, and returns its id.
-    pub async fn enqueue(
-        &self,
-        queue: &str,
-        mut body: Vec<u8>,
-        header: Option<TraceParent>,
-    ) -> Result<String> {
-        self.check_queue(queue)?;
-        let (id, own) = match item::parse(&body, Fallbacks::default(), &self.settings.limits) {
-            Ok(parsed) => (parsed.item.id, parsed.item.traceparent),
-            Err(invalid) if invalid.too_large => return Err(Refusal::TooLarge(invalid.detail)),
-            Err(invalid) => return Err(Refusal::Invalid(invalid.detail)),
-        };
-        let Some(broker) = self.broker.get() else {
-            self.check_disk()?;
-            // An embedded queue has no headers.
-            if let (None, Some(parent)) = (own, header) {
-                body = item::with_traceparent(body, parent, &self.settings.limits);
-            }
-            let messages = vec![(queue.to_owned(), Queued { id: id.clone(), body })];
-            self.enqueue_embedded(Batch { messages, ..Batch::default() }).await?;
-            return Ok(id);
-        };
-        let publication = [Publication {
-            body: &body,
-            label: Label::Item { id: &id, correlation_id: None, traceparent: own.or(header) },
-        }];
-        match tokio::time::timeout(PUBLISH_TIMEOUT, broker.publish(&Address::Queue(queue.to_owned()), &publication)).await.map(|mut proofs| proofs.pop()) {
-            Ok(Some(Ok(()))) => Ok(id),
-            Ok(Some(Err(error))) => Err(Refusal::Unavailable(error.to_string())),
-            _ => Err(Refusal::Unavailable("the broker did not confirm the item in time; sending it again with the same id is safe".into())),
-        }
-    }
-
     pub async fn resolve(
         self: &Arc<Self>,
         run: RunId,
@@ -137,18 +96,6 @@ impl Worker {
 
     pub(super) async fn existing(&self, run: RunId) -> Result<State> {
         Some(self.load(run).await?).filter(|state| state.seq > 0).ok_or_else(|| no_run(run))
-    }
-
-    pub(super) fn check_queue(&self, queue: &str) -> Result<()> {
-        let queues = self.plans.queues();
-        if queues.iter().any(|read| read == queue) {
-            return Ok(());
-        }
-        let hint = text::suggestion(queue, queues.iter().map(String::as_str));
-        Err(Refusal::NotFound(format!(
-            "no curing reads the queue {}{hint}",
-            text::line(queue, 255)
-        )))
     }
 
     pub(super) fn check_id(&self, what: &str, id: Option<&str>) -> Result<()> {

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Worker;
 use super::journal::{Journal, Stop};
-use super::scheduler::Ticket;
+use super::line::Ticket;
 use crate::clock::{self, Millis};
 use crate::config::Plan;
 use crate::provider::Slot;
@@ -40,7 +40,7 @@ pub struct Driver<'a> {
     alone: Option<RwLockWriteGuard<'a, ()>>,
     /// One of its queue's `concurrency`.
     slot: Option<OwnedSemaphorePermit>,
-    input: Option<Vec<u8>>,
+    pub input: Option<Vec<u8>>,
     /// Fires when the run is cancelled, or the drain's deadline passes.
     pub interrupt: &'a CancellationToken,
 }
@@ -78,11 +78,7 @@ pub async fn drive(
     loop {
         while driver.step().await? {}
         driver.alone = None;
-        // An interrupted wait goes on to a claim, which finds out what has become of the run.
-        let goes_on = interrupt.token.run_until_cancelled(driver.outwait_provider()).await;
-        if !goes_on
-            .unwrap_or(driver.journal.state.awaited.is_some() && !worker.draining.is_cancelled())
-        {
+        if !driver.goes_on_after_waiting().await {
             return Ok(left(&driver.journal.state));
         }
         driver.claim(false).await?;
@@ -129,6 +125,13 @@ impl<'a> Driver<'a> {
         self.start();
         // A crash in the very first steps must be counted too.
         if is_resumed || was_running { self.journal.commit().await } else { Ok(()) }
+    }
+
+    /// An interrupted wait goes on to a claim, which finds out what has become of the run.
+    async fn goes_on_after_waiting(&mut self) -> bool {
+        let waited = self.interrupt.run_until_cancelled(self.outwait_provider()).await;
+        waited
+            .unwrap_or(self.journal.state.awaited.is_some() && !self.worker.draining.is_cancelled())
     }
 
     fn start(&mut self) {
@@ -238,50 +241,5 @@ impl<'a> Driver<'a> {
             self.journal.record(Event::Released);
         }
         outcome
-    }
-
-    async fn read(&mut self, read: run::Read) -> Result {
-        // A large hide takes a while to check, and a reply or result must not wait in memory for it.
-        if self.journal.state.model_calls > 0 {
-            self.journal.commit().await?;
-        }
-        let carried = self
-            .input
-            .take()
-            .filter(|_| self.journal.state.item.hide_id.as_ref() == Some(&read.hide_id));
-        let event = match self.worker.read_passage(read, carried).await? {
-            Event::AttemptFailed(Failure { reason: reason @ Reason::HideUnresolved, detail })
-                if self.worker.has_rivals(&self.journal.state.queue).await =>
-            {
-                Event::failed(reason, format!("{detail}; {}", super::rivals::NOT_SHARED))
-            }
-            event => event,
-        };
-        self.journal.record(event);
-        Ok(())
-    }
-
-    async fn look_up_cache(&mut self, last_turn: usize) -> Result {
-        let (store, state) = (&self.worker.store, &self.journal.state);
-        let input = match state.input_hide() {
-            Some(id) => store.hide(id).await?.map(|hide| hide.digest),
-            None => None,
-        };
-        let key = run::cache_key(
-            self.plan,
-            state,
-            input.as_deref(),
-            &self.worker.providers.identity(&self.plan.agent.model.provider),
-        );
-        let answer =
-            match store.cached(&key).await?.filter(|cached| cached.expires_at > clock::now()) {
-                Some(cached) => self.worker.hide_text(&cached.hide_id).await?,
-                None => None,
-            };
-        self.journal.record(answer.map_or(Event::CacheMissed { key }, |answer| Event::CacheHit {
-            answer: answer.into(),
-            last_turn,
-        }));
-        Ok(())
     }
 }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use futures_util::stream::{self, StreamExt as _, TryStreamExt as _};
 
-use super::admission::{Arrival, new_run_id};
+use super::admission::new_run_id;
+use super::arrival::Arrival;
 use super::journal::Journal;
 use super::{Refusal, Worker};
 use crate::clock::{self, Millis};

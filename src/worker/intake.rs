@@ -3,14 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::gate::{Gate, Place};
-use super::{Refusal, Worker};
+use super::Worker;
+use super::gate::Gate;
 use crate::broker::{Broker, BrokerError, Consumer, Delivery};
 use crate::clock::{self, Millis};
 use crate::retry;
-use crate::store::{Batch, Queued, Result, StoreError};
-
-const USUAL_MAX_DEPTH: u64 = 100_000;
+use crate::store::{Queued, Result, StoreError};
 
 #[derive(Debug, thiserror::Error)]
 enum Interruption {
@@ -127,33 +125,5 @@ impl Worker {
             self.store.dequeue(&queue, positions).await?;
         }
         Ok(())
-    }
-
-    pub(super) async fn enqueue_embedded(&self, batch: Batch) -> Result<()> {
-        let gates: Vec<_> =
-            batch.messages.iter().filter_map(|(queue, _)| self.gates.get(queue)).collect();
-        self.store.put(batch).await?;
-        gates.into_iter().for_each(|gate| gate.enqueued.notify_one());
-        Ok(())
-    }
-
-    /// Counts one more item as waiting for the queue, unless that would be one too many.
-    pub(super) async fn take_place(
-        &self,
-        queue: &str,
-    ) -> std::result::Result<Option<Place>, Refusal> {
-        let Some(gate) = self.gates.get(queue) else { return Ok(None) };
-        let (place, limit) = (gate.take_place(), self.settings.max_depth(queue));
-        let in_broker = match self.broker.get().filter(|_| limit.is_some()) {
-            Some(broker) => broker.counts(queue).await.unwrap_or_default().ready,
-            None => 0,
-        };
-        let limit = limit.unwrap_or(USUAL_MAX_DEPTH);
-        if place.ahead + u64::from(in_broker) + self.store.backlog(queue).await? >= limit {
-            return Err(Refusal::Unavailable(format!(
-                "the queue {queue} is full, with {limit} items waiting (max_depth)"
-            )));
-        }
-        Ok(Some(place))
     }
 }

@@ -5,13 +5,8 @@ use std::sync::Arc;
 use super::Worker;
 use crate::clock;
 use crate::config::Plan;
-use crate::run::{self, Event, Incoming, Outcome, Reason, RunId, Stamped, State, Status};
-use crate::store::{
-    Advance, Append, Attachments, Fence, NewHide, NewItem, Result, RunHead, StoreError,
-};
-
-/// Bounds the reads for one very long conversation of very short runs.
-pub(super) const EARLIER_RUNS: usize = 200;
+use crate::run::{self, Event, Outcome, Reason, RunId, Stamped, State, Status};
+use crate::store::{Advance, Append, Attachments, Fence, NewHide, Result, RunHead, StoreError};
 
 /// An inline hide up to this size waits for its slot in memory.
 const CARRIED_INPUT_BYTES: usize = 16 * 1024;
@@ -198,56 +193,5 @@ impl Worker {
     /// An unknown run has a `seq` of 0.
     pub(super) async fn load(&self, run: RunId) -> Result<State> {
         Ok(State::fold(run, &self.store.journal(run, 0).await?))
-    }
-
-    /// Adds the earlier runs of the conversation, as far back as the window could show.
-    pub(super) async fn recall_conversation(&self, state: &mut State) -> Result<()> {
-        let (mut link, mut tokens) = (state.continues, 0);
-        let window =
-            self.plans.get(&*self.store, &state.plan).await?.agent.model.context_window as usize;
-        for _ in 0..EARLIER_RUNS {
-            let Some(earlier) = link.filter(|_| tokens < window) else { break };
-            let journal = self.store.journal(earlier.run, 0).await?;
-            let earlier = State::fold(earlier.run, journal.iter().take(earlier.seq as usize));
-            link = earlier.earlier_in_view();
-            tokens += state.remember(earlier);
-        }
-        Ok(())
-    }
-
-    /// Adds a message to a run. `false` means that the run has ended, or that the item's key is taken.
-    pub(super) async fn post(
-        &self,
-        run: &RunHead,
-        message: Incoming,
-        item: NewItem,
-        hide: Option<NewHide>,
-    ) -> Result<bool> {
-        let id = message.id.clone();
-        let with = Attachments {
-            item: Some(item),
-            used_hides: hide
-                .is_none()
-                .then(|| (message.hide_id.clone(), clock::now()))
-                .into_iter()
-                .collect(),
-            hides: hide.into_iter().collect(),
-            ..Attachments::default()
-        };
-        let events = &[Event::MessageReceived(message).at(clock::now())];
-        let posted = self
-            .store
-            .append(Append {
-                run: run.id,
-                advance: Advance::WhileUnfinished,
-                events,
-                with: Arc::new(with),
-            })
-            .await?;
-        if posted {
-            tracing::info!(queue = run.queue, item = id, run = %run.id, "joined");
-            self.announce(run.id, || super::News::Committed);
-        }
-        Ok(posted)
     }
 }

@@ -1,15 +1,26 @@
 //! The worker: admits items, drives their runs, and delivers what they produce.
 //!
-//! An item's path is `intake`, `admission`, `scheduler`, `driver`, `ending`, `relay`.
+//! An item's path:
+//!
+//! 1. `intake::consume` receives its delivery, and acknowledges it after step 3.
+//! 2. `arrival::parse` reads it.
+//! 3. `admission::admit` commits it as a run, unless it is a duplicate.
+//! 4. `scheduler::fill_slots` gives the run a slot.
+//! 5. `driver::drive` takes the run's steps, and commits before each outside effect.
+//! 6. `ending::complete` records the answer and its outputs in one commit.
+//! 7. `relay::deliver`, which that commit calls, sends each output until it is confirmed.
 
 mod admission;
 mod approvals;
+mod arrival;
 mod cancel;
 mod control;
+mod conversations;
 mod dead_letters;
 mod disk_space;
 mod driver;
 mod ending;
+mod enqueue;
 mod fleet;
 mod forks;
 mod gate;
@@ -19,6 +30,7 @@ mod hides;
 mod inspect;
 mod intake;
 mod journal;
+mod line;
 mod model_call;
 mod observe;
 mod outputs;
@@ -26,6 +38,7 @@ mod overview;
 mod paging;
 mod pauses;
 mod plans;
+mod reads;
 mod receipts;
 mod redeliver;
 mod refusal;

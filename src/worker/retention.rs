@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Worker;
-use super::journal::EARLIER_RUNS;
+use super::conversations::EARLIER_RUNS;
 use crate::clock::{self, Millis};
 use crate::item::{self, Fallbacks};
 use crate::run::RunId;

@@ -1,7 +1,6 @@
-//! Gives runs their queue's slots, oldest first. A waiting run is only an id in a heap.
+//! Gives runs their queue's slots, oldest first.
 
-use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap, VecDeque};
+use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex};
 
@@ -14,7 +13,8 @@ use super::Worker;
 use super::driver::{self, Left};
 use super::gate::Gate;
 use super::journal::Stop;
-use crate::clock::{self, Millis};
+use super::line::{Line, Ticket};
+use crate::clock;
 use crate::lock::lock;
 use crate::run::{RunId, State, Status};
 use crate::store::{Offer, Result, RunQuery};
@@ -23,23 +23,6 @@ use crate::store::{Offer, Result, RunQuery};
 pub struct Scheduler {
     /// Unbounded, because the queue's gate bounds what is admitted.
     queues: Mutex<HashMap<String, UnboundedSender<Ticket>>>,
-}
-
-pub struct Ticket {
-    pub run: RunId,
-    /// Its last worker stopped, or crashed, before it was done.
-    pub is_resumed: bool,
-    goes_first: bool,
-    /// Spares a run that has just been admitted the reading of its journal.
-    pub state: Option<Box<State>>,
-    /// And of its hide, if that is small.
-    pub input: Option<Vec<u8>>,
-}
-
-impl Ticket {
-    fn new(run: RunId, is_resumed: bool) -> Self {
-        Self { run, is_resumed, goes_first: false, state: None, input: None }
-    }
 }
 
 async fn next_slot(
@@ -107,47 +90,21 @@ impl Worker {
         mut inbox: UnboundedReceiver<Ticket>,
     ) -> Result<()> {
         let slots = Arc::new(Semaphore::new(self.settings.concurrency(&queue)));
-        let (mut ready, mut running) = (VecDeque::new(), JoinSet::new());
-        let mut timers = BinaryHeap::<Reverse<(Millis, RunId)>>::new();
-        // A run never has two drivers here. A second ticket is kept as a note to look at it again.
-        let mut taken = HashMap::<RunId, Option<Ticket>>::new();
+        let (mut line, mut running) = (Line::default(), JoinSet::new());
         let count_off = || self.gates.get(&queue).into_iter().for_each(|gate| gate.count_runs(-1));
         while !self.draining.is_cancelled() {
             let gate = self.gates.get(&queue);
             tokio::select! {
                 biased;
-                Ok(slot) = next_slot(&slots, gate.as_deref()), if !ready.is_empty() => {
+                Ok(slot) = next_slot(&slots, gate.as_deref()), if line.has_ready() => {
                     let paused = gate.as_ref().is_some_and(|gate| gate.is_paused());
-                    if !paused && let Some(ticket) = ready.pop_front() {
+                    if !paused && let Some(ticket) = line.take_ready() {
                         running.spawn(self.clone().drive_guarded(ticket, slot));
                     }
                 }
-                Some(ticket) = inbox.recv() => match taken.get_mut(&ticket.run) {
-                    Some(again) => {
-                        let (look, asleep) = (Ticket::new(ticket.run, false), timers.len());
-                        timers.retain(|Reverse((_, run))| *run != ticket.run);
-                        if timers.len() < asleep { ready.push_back(look) } else { *again = Some(look) }
-                        count_off();
-                    }
-                    None => {
-                        taken.insert(ticket.run, None);
-                        if ticket.goes_first { ready.push_front(ticket) } else { ready.push_back(ticket) }
-                    }
-                },
-                Some(Ok((run, left))) = running.join_next() => match left {
-                    Left::Until(wake_at) => timers.push(Reverse((wake_at, run))),
-                    Left::Panicked => ready.push_back(Ticket::new(run, true)),
-                    Left::ForGood => match taken.get_mut(&run).and_then(Option::take) {
-                        Some(again) => ready.push_back(again),
-                        None => {
-                            taken.remove(&run);
-                            count_off();
-                        }
-                    },
-                },
-                () = clock::sleep_until(timers.peek().map(|Reverse((wake_at, _))| *wake_at)) => {
-                    ready.extend(timers.pop().map(|Reverse((_, run))| Ticket::new(run, false)));
-                }
+                Some(ticket) = inbox.recv() => if !line.enter(ticket) { count_off() },
+                Some(Ok((run, left))) = running.join_next() => if !line.take_back(run, left) { count_off() },
+                () = clock::sleep_until(line.next_waking()) => line.wake_next(),
                 () = self.draining.cancelled() => {}
             }
         }

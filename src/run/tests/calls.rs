@@ -1,6 +1,6 @@
 //! Tool calls: vetting, batching, repeats, and what a crash does to each effect.
 
-use super::simulation::*;
+use super::player::*;
 use crate::run::*;
 
 fn unanswered(_: &str) -> Outcome {

@@ -1,6 +1,6 @@
 //! Paging, reflection, and keeping a whole run within its window.
 
-use super::simulation::*;
+use super::player::*;
 use crate::run::*;
 
 const SMALL_WINDOW: &str = "context_window: 4000\nmax_output_tokens: 1000\ntool_rounds: 40";

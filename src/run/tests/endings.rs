@@ -1,6 +1,6 @@
 //! What ends a run: rounds, goals, the output schema, budgets and time.
 
-use super::simulation::*;
+use super::player::*;
 use crate::run::*;
 
 #[test]

@@ -1,6 +1,6 @@
 //! Messages that arrive while a run is going.
 
-use super::simulation::*;
+use super::player::*;
 use crate::run::*;
 
 fn message(text: &str) -> Move {

@@ -1,9 +1,9 @@
-//! Tests of the loop, with the worker played by `simulation`.
+//! Tests of the loop, with the worker played by `player`.
 
 mod calls;
 mod context;
 mod endings;
 mod injection;
+mod player;
 mod replies;
-mod simulation;
 mod turns;

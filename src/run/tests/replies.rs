@@ -1,6 +1,6 @@
 //! Poor replies: blank, cut off, refused, or with calls that must not run.
 
-use super::simulation::*;
+use super::player::*;
 use crate::run::*;
 
 #[test]

@@ -1,6 +1,6 @@
 //! Turns: scope, required tools, variables, `clear` and the three switches.
 
-use super::simulation::*;
+use super::player::*;
 use crate::run::*;
 
 fn turns(keys: &str, body: &str) -> Run {

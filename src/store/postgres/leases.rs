@@ -30,7 +30,8 @@ const END_STALLED_WRITES: &str = "with renewing as (select id from owners where 
     select pg_terminate_backend(pid) from pg_stat_activity
     where not exists (select from renewing where id < $1)
         and datname = current_database() and usename = session_user and application_name like 'currier %'
-        and backend_xid is not null and wait_event_type = 'Client' and state_change < now() - $2 * interval '0.5 second'
+        and (backend_xid is not null or xact_start is not null and pid in (select pid from pg_locks where locktype = 'advisory'))
+        and wait_event_type = 'Client' and state_change < now() - $2 * interval '0.5 second'
         and split_part(application_name, ' ', 2) not in (select id from renewing)";
 
 /// A queue is ours to take from if we read it, or if nobody does any more.

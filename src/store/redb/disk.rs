@@ -94,8 +94,10 @@ impl Disk for LocalDisk {
         if self.is_mounted_by_itself() {
             return Ok(None);
         }
-        self.remove_wal();
-        let created = File::options().write(true).create_new(true).mode(0o600).open(&self.wal);
+        let created = match std::fs::remove_file(&self.wal) {
+            Err(error) if self.wal.exists() => Err(error),
+            _ => File::options().write(true).create_new(true).mode(0o600).open(&self.wal),
+        };
         let is_barred = |error: &io::Error| {
             matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem)
         };

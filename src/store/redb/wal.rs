@@ -47,23 +47,25 @@ pub struct Log {
 }
 
 impl Wal {
-    /// Redoes what an unclean stop has left over, and flushes that together with `prepare`.
+    /// Redoes what an unclean stop has left over, and begins a new log.
     pub fn start(
         disk: Arc<dyn Disk>,
         database: &Database,
         leftover: Option<Log>,
         prepare: impl FnOnce(&mut Tables) -> Result<()>,
     ) -> Result<Self> {
-        let is_left_over = leftover.is_some();
-        let mut log = match leftover {
-            None => disk.new_wal()?.map(|file| Log::new(file, 0)),
-            leftover => leftover,
-        };
+        // The leftover may be a file that an operator made, so it is never written to.
+        if let Some(log) = leftover {
+            flush(database, |tables| {
+                log.redo(tables)?;
+                tables.meta.remove(LAP).map(drop)
+            })?;
+        }
+        let mut log = disk.new_wal()?.map(|file| Log::new(file, 0));
         if log.is_none() {
             tracing::warn!("commits are slow: the store's folder cannot hold a write-ahead log");
         }
         flush(database, |tables| {
-            log.iter().filter(|_| is_left_over).try_for_each(|log| log.redo(tables))?;
             prepare(tables)?;
             log.iter_mut().try_for_each(|log| log.begin_lap(tables))
         })?;

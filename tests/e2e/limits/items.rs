@@ -69,6 +69,9 @@ async fn a_request_is_refused_by_the_name_of_its_limit() {
     for (item, limit) in ill_shaped_items() {
         assert_contains(&daemon.api.post(&items, item).await.expect_problem(413).text(), limit);
     }
+    let long_id = format!("/v1/hides/{}", "i".repeat(KIB));
+    let refusal = daemon.api.put(&long_id, "text").await.expect_problem(413);
+    assert_contains(&refusal.text(), "limits.id_bytes");
     let header = send_without_end(&daemon, "GET / HTTP/1.1\r\nA: ", &"x".repeat(KIB)).await;
     assert_contains(&header, "431 Request Header Fields Too Large");
 

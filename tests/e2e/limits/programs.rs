@@ -88,6 +88,28 @@ async fn an_mcp_server_is_stopped_in_an_endless_line() {
     expect_it_to_go_on(&project, daemon).await;
 }
 
+/// serde_json parses the string under this key, with a fresh allowance of depth each time.
+#[tokio::test]
+async fn an_mcp_server_cannot_hide_depth_under_the_reserved_key() {
+    let project = Project::embedded().await;
+    project.curing("triage", "tickets", "replies", "max_attempts: 1");
+    use_flooding_mcp_server(&project);
+    project.write("flood-at", "nothing\n");
+    let hiding = r#"{"$serde_json::private::RawValue":"[[1]]","#;
+    let script = project.read("server.sh");
+    project.write(
+        "server.sh",
+        &script.replace(r#""inputSchema":{"#, &format!(r#""inputSchema":{hiding}"#)),
+    );
+    let daemon = serve_capped(&project).await;
+
+    let run = project.run_until(&daemon, &item("t-1", "Help"), "dead").await;
+
+    assert_contains(text(&run["detail"]), "a message with the reserved key");
+    project.write("server.sh", &script);
+    expect_it_to_go_on(&project, daemon).await;
+}
+
 #[tokio::test]
 async fn a_harness_is_stopped() {
     let keys = "tools: [bash]\nanswer_file: answer.txt";

@@ -73,6 +73,7 @@ async fn finish_the_runs_of_format_1(project: &Project, old_prompt: &str) -> (Da
     let daemon = project.serve_with(&[("TOOLS_URL", &project.tools.url)]).await;
 
     let api = &daemon.api;
+    api.post_json("/v1/queues/tickets/resume", &json!({})).await.expect(200);
     let dead = api.wait_for_run("dead", "dead").await;
     assert_eq!(dead["reason"], "error");
     api.post_json("/v1/queues/tickets/redrive", &json!({})).await.expect(200);

@@ -91,9 +91,10 @@ pub async fn write_store(archive: &Path) {
     project.model.wait_for_calls(model_calls + 6).await;
     project.tools.wait_for_requests(tool_calls + 4).await;
     project.write("runs.json", &journals(&project, &daemon.api).await.to_string());
+    daemon.api.post_json("/v1/queues/tickets/pause", &json!({})).await.expect(200);
+    daemon.api.enqueue("tickets", &item("enqueued", "enqueued")).await.expect(202);
     last_answer.release();
     daemon.wait_for_exit().await;
-    project.cli(&["submit", "tickets", "--id", "enqueued", "--text", "enqueued"]).await.success();
 
     let mut tar = Command::new("tar");
     tar.args(["--owner=0", "--group=0", "--numeric-owner", "-czf"]).arg(archive);

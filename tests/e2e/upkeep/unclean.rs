@@ -54,6 +54,45 @@ async fn a_store_without_its_log_is_refused_untouched() {
 }
 
 #[tokio::test]
+async fn an_empty_file_stands_in_for_a_lost_log_and_is_not_written_to() {
+    let project = killed_after_one_run().await;
+    project.write(WAL, "");
+    std::fs::hard_link(project.path(WAL), project.path("stand-in")).unwrap();
+
+    let daemon = project.serve().await;
+    project.run_until(&daemon, &item("t-2", "More"), "completed").await;
+
+    assert_eq!(project.read("stand-in"), "");
+}
+
+#[tokio::test]
+async fn a_full_disk_stops_the_daemon_and_blames_no_item() {
+    let project = Project::embedded().await;
+    project.set("store.min_free", 0);
+    let model = project.model.hold(|_| true);
+    project.model.reply_with(|_| answer(&"x".repeat(12 << 20)));
+    std::fs::create_dir_all(project.path("state")).unwrap();
+    let mut container = tokio::process::Command::new("unshare");
+    // The small disk goes with the namespace, so the store is copied out of it.
+    let script = r#"mount -t tmpfs -o size=8m none state && "$0" serve; status=$?
+        cp -a state kept; exit $status"#;
+    container.args(["--map-root-user", "--mount", "sh", "-c", script, BINARY]);
+    let mut daemon =
+        Daemon::start(container.current_dir(project.path("")).kill_on_drop(true)).await;
+    project.submit(&daemon, &item("t-1", "Help")).await;
+    project.model.wait_for_calls(1).await;
+
+    model.release();
+
+    assert_eq!(daemon.wait_for_exit().await.code(), Some(1));
+    assert_contains(&daemon.log(), "No space left on device");
+    project.set("store.path", "kept/currier.redb");
+    project.model.reply_with(|_| answer("Fine."));
+    let run = project.serve().await.api.wait_for_run("t-1", "completed").await;
+    assert_eq!((&run["output"], &run["attempts"]), (&json!("Fine."), &json!(0)));
+}
+
+#[tokio::test]
 async fn a_link_to_the_store_leads_to_its_log() {
     let project = killed_after_one_run().await;
     std::os::unix::fs::symlink(project.path(STORE), project.path("link.redb")).unwrap();
