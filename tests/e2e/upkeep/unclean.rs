@@ -68,7 +68,7 @@ async fn an_empty_file_stands_in_for_a_lost_log_and_is_not_written_to() {
 #[tokio::test]
 async fn a_full_disk_stops_the_daemon_and_blames_no_item() {
     let project = Project::embedded().await;
-    project.set("store.min_free", 0);
+    project.set("store.min_free", "64KiB");
     let model = project.model.hold(|_| true);
     project.model.reply_with(|_| answer(&"x".repeat(12 << 20)));
     std::fs::create_dir_all(project.path("state")).unwrap();
