@@ -21,10 +21,23 @@ pub fn check(ending: &Ending) {
 }
 
 impl Run {
-    fn starts_since_progress(&self) -> usize {
-        let progress = ["awaiting_tools", "model_replied", "tool_finished", "attempt_failed"];
-        let names = self.journal.iter().rev().map(|stamped| stamped.event.name());
-        names.take_while(|name| !progress.contains(&&**name)).filter(|it| it == "started").count()
+    /// A crash shows as a claim, or an ending, that finds the run still claimed.
+    fn crashes_since_progress(&self) -> usize {
+        let (mut is_claimed, mut crashes) = (false, 0);
+        for event in self.events() {
+            match &*event.name() {
+                name @ ("started" | "dead_lettered") => {
+                    crashes += usize::from(is_claimed);
+                    is_claimed = name == "started";
+                }
+                "released" | "retry_scheduled" | "provider_awaited" => is_claimed = false,
+                "awaiting_tools" | "model_replied" | "tool_finished" | "attempt_failed" => {
+                    crashes = 0;
+                }
+                _ => {}
+            }
+        }
+        crashes
     }
 
     pub fn events(&self) -> impl Iterator<Item = &Event> {
@@ -191,7 +204,7 @@ fn only_an_items_own_failures_cost_it(ending: &Ending) {
             Reason::OutcomeUnknown => {
                 run.events().any(|it| matches!(it, Event::ToolUnknown { .. }))
             }
-            Reason::CrashLoop => ending.kills() >= 5 && run.starts_since_progress() >= 5,
+            Reason::CrashLoop => ending.kills() >= 5 && run.crashes_since_progress() >= 5,
             Reason::CollectTimeout => run.state.queue == "notes",
             _ => false,
         };

@@ -1,14 +1,18 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::panic::catch_unwind;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use super::disk::{Loss, Mishap};
 use super::guarantees;
-use super::story::{Ending, Life, Story};
+use super::story::{Ending, Life, Run, Story};
 use super::world::Fault;
 use crate::json;
-use crate::run::Status;
+use crate::run::{Reason, Status};
+
+/// A long run goes on past a failure, to show whether it is the only kind.
+const FAILURES_FOR_EACH_CORE: usize = 10;
 
 /// `CURRIER_TEST_SEEDS=FROM..TO` picks others.
 fn seeds() -> Range<u64> {
@@ -35,17 +39,41 @@ fn judged(story: impl FnOnce() -> Story + std::panic::UnwindSafe) -> Option<Endi
 #[test]
 fn the_guarantees_hold_for_every_seed() {
     let (seeds, cores) = (seeds(), std::thread::available_parallelism().unwrap().get());
+    let failures = Mutex::new(Vec::new());
     std::thread::scope(|scope| {
         for first in 0..cores {
-            let share = seeds.clone().skip(first).step_by(cores);
+            let (share, failures) = (seeds.clone().skip(first).step_by(cores), &failures);
             scope.spawn(move || {
-                for seed in share {
-                    let holds = judged(|| Story::of_seed(seed)).is_some();
-                    assert!(holds, "repeat this with CURRIER_TEST_SEEDS={seed}..{}", seed + 1);
+                let failing = share.filter(|&seed| judged(|| Story::of_seed(seed)).is_none());
+                for seed in failing.take(FAILURES_FOR_EACH_CORE) {
+                    failures
+                        .lock()
+                        .unwrap()
+                        .push(format!("CURRIER_TEST_SEEDS={seed}..{}", seed + 1));
                 }
             });
         }
     });
+    let failures = failures.into_inner().unwrap();
+    assert!(failures.is_empty(), "repeat these with {failures:#?}");
+}
+
+fn life(millis: u64, is_drained: bool) -> Life {
+    Life { lasts: Duration::from_millis(millis), is_drained, mishap: None, power_loss: None }
+}
+
+/// Few seeds kill a run so often. The first of its five crashes can follow progress in the same life.
+#[test]
+fn five_kills_with_no_progress_between_them_are_a_crash_loop() {
+    let endings = (200..1000).step_by(50).map(|first| {
+        let lives = [first, 40, 40, 40, 40].map(|millis| life(millis, false));
+        judged(|| Story::of_lives(lives.into())).unwrap()
+    });
+    let runs: Vec<_> = endings.flat_map(|ending| ending.runs).collect();
+    let looped = runs.iter().filter(|run| {
+        run.state.failure.as_ref().is_some_and(|failure| failure.reason == Reason::CrashLoop)
+    });
+    assert!(looped.flat_map(Run::events).any(|event| event.name() == "awaiting_tools"));
 }
 
 #[test]
@@ -75,12 +103,6 @@ fn a_seed_always_tells_the_same_story_and_the_stories_have_every_fault() {
 
 /// The lives make the store, are killed, recover it, fill its log several times, and close it.
 fn at_every_write_and_sync(mishap: Mishap, power_loss: Option<Loss>) {
-    let life = |millis, is_drained| Life {
-        lasts: Duration::from_millis(millis),
-        is_drained,
-        mishap: None,
-        power_loss: None,
-    };
     let calm = [life(500, false), life(5000, true)];
     for struck in 0..calm.len() {
         let operations = (1..).take_while(|&number| {

@@ -111,3 +111,23 @@ async fn another_daemon_ends_a_commit_that_stopped_in_mid_statement() {
 async fn another_daemon_ends_a_renewal_that_stopped_in_mid_statement() {
     freeze_in_mid_statement("-replies", "owners", false).await;
 }
+
+/// It has written nothing, but holds the lock that every start needs.
+#[tokio::test]
+async fn another_daemon_ends_a_start_that_stopped_in_mid_statement() {
+    let project = Project::embedded().await;
+    let database = project.on_postgres(LEASE).await;
+    let _eldest = project.serve().await;
+    let proxy = Proxy::to(&database.url).await;
+    project.use_store(&proxy.url, LEASE);
+    proxy.go_silent_at("pg_namespace", SYNC);
+
+    let _stalled = project.command(&["serve"]).stderr(std::process::Stdio::null()).spawn().unwrap();
+    let holders = "select from pg_stat_activity join pg_locks using (pid)
+        where datname = current_database() and locktype = 'advisory' and backend_xid is null";
+    database.wait_until_it_finds(&format!("{holders} and {IN_MID_STATEMENT}")).await;
+
+    project.use_store(&database.url, LEASE);
+    let newcomer = project.serve().await;
+    assert!(newcomer.api.runs("").await.is_empty());
+}

@@ -75,3 +75,17 @@ async fn a_database_that_is_in_use_or_holds_runs_is_left_alone() {
 
     assert_eq!(project.serve().await.api.runs("").await.len(), 1);
 }
+
+#[tokio::test]
+async fn the_source_can_be_a_bare_file_name_with_its_log_beside_it() {
+    let project = Project::embedded().await;
+    project.set("store.path", "old.redb");
+    let mut daemon = project.serve().await;
+    project.run_until(&daemon, &item("t-1", "Help"), "completed").await;
+    daemon.kill().await;
+    let _database = project.on_postgres(ENDLESS_LEASE).await;
+
+    project.cli(&["store", "migrate", "--from", "old.redb"]).await.success();
+
+    assert_eq!(project.serve().await.api.runs("").await.len(), 1);
+}
