@@ -43,5 +43,5 @@ def write_definitions(
 
 
 def store_mib(directory: Path) -> float:
-    """Space allocated on disk. The file's length grows in large steps, which stay sparse."""
+    """Space allocated on disk, without the log. The file grows in large steps that stay sparse."""
     return (directory / "state/currier.redb").stat().st_blocks * 512 / MIB

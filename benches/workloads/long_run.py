@@ -55,8 +55,11 @@ def run_of(rounds: int, directory: Path, timeout: float) -> Figures:
         run = solo.complete(worker, {"hide": {"text": "Go."}}, timeout)
         if [event["outcome"] for event in run["tool_events"]] != ["ok"] * rounds:
             raise BenchError(f"the run did not make {rounds} successful calls")
+        journal = solo.get(f"/v1/runs/{run['run_id']}/events")
+        # A stop moves the latest commits from the log into the file that is measured.
+        worker.stop()
         return {
-            "journal_mib": len(solo.get(f"/v1/runs/{run['run_id']}/events")) / MIB,
+            "journal_mib": len(journal) / MIB,
             "store_mib": store_mib(directory),
             **between("early", marks[0], marks[SAMPLE_ROUNDS]),
             **between("late", marks[rounds - SAMPLE_ROUNDS], marks[rounds]),
