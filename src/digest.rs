@@ -3,6 +3,8 @@
 use ring::digest::{Context, SHA256};
 use ring::hmac;
 
+use crate::number;
+
 pub struct Hasher(Context);
 
 impl Hasher {
@@ -23,9 +25,10 @@ pub fn of(bytes: &[u8]) -> String {
     hex::encode(ring::digest::digest(&SHA256, bytes))
 }
 
-/// The order of an object's keys makes no difference.
+/// The order of an object's keys makes no difference, and neither does `1.50` for `1.5`.
 pub fn of_json(mut value: serde_json::Value) -> String {
     value.sort_all_objects();
+    number::respell(&mut value, &mut number::usual);
     of(value.to_string().as_bytes())
 }
 

@@ -10,9 +10,10 @@ use serde::{Deserialize, Serialize};
 
 pub type Object = serde_json::Map<String, serde_json::Value>;
 
-/// serde_json takes an object that starts with this key for its `RawValue`, and parses the string
-/// under it. That gets past any limit on depth, and such an object, once stored, cannot be read.
-pub const RESERVED_KEY: &str = "$serde_json::private::RawValue";
+/// serde_json takes an object whose first key starts like this for a number or a `RawValue`, and
+/// parses the string under it. That gets past any limit on depth, and such an object, once stored,
+/// cannot be read.
+pub const RESERVED_KEY: &str = "$serde_json::private::";
 
 /// How deep JSON text is after the bytes read so far.
 #[derive(Default)]
@@ -54,7 +55,7 @@ pub fn has_reserved_key(json: &[u8]) -> bool {
     static ANY_SPELLING: LazyLock<Regex> = LazyLock::new(|| {
         let letter = |byte| format!(r"(?:\x{byte:02x}|\\u00(?i:{byte:02x}))");
         let key: String = RESERVED_KEY.bytes().map(letter).collect();
-        Regex::new(&format!(r#"(?-u)"{key}"\s*:"#)).expect("the pattern is valid")
+        Regex::new(&format!(r#"(?-u)"{key}(?:\w|\\u)*"\s*:"#)).expect("the pattern is valid")
     });
     ANY_SPELLING.is_match(json)
 }
@@ -105,13 +106,16 @@ mod tests {
     #[test]
     fn the_reserved_key_is_refused_in_any_spelling_but_only_as_a_key() {
         let parse = |text: String| parse_untrusted::<serde_json::Value>(text.as_bytes());
-        let escaped = RESERVED_KEY.replace('$', r"\u0024").replace('j', r"\u006A");
-        for key in [RESERVED_KEY, &escaped] {
+        let raw_value = format!("{RESERVED_KEY}RawValue");
+        let number = format!("{RESERVED_KEY}Number");
+        let escaped =
+            number.replace('$', r"\u0024").replace('j', r"\u006A").replace('N', r"\u004e");
+        for key in [&raw_value, &number, &escaped] {
             for text in [format!(r#"{{"{key}":"1"}}"#), format!("[{{\"a\":0,\"{key}\"\n:1}}]")] {
                 assert!(parse(text).unwrap_err().to_string().contains("is reserved"));
             }
-            assert_eq!(parse(format!(r#"["{key}"]"#)).unwrap()[0], RESERVED_KEY);
-            assert!(parse(format!(r#"{{"{key}s":"{{\"{key}\":1}}"}}"#)).is_ok());
+            assert!(parse(format!(r#"["{key}"]"#)).unwrap()[0].is_string());
+            assert!(parse(format!(r#"{{"a{key}":"{{\"{key}\":1}}"}}"#)).is_ok());
         }
     }
 }

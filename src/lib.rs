@@ -20,6 +20,7 @@ mod item;
 mod json;
 mod limits;
 mod lock;
+mod number;
 mod process;
 mod provider;
 mod retry;

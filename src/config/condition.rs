@@ -2,13 +2,13 @@
 
 use std::sync::LazyLock;
 
-use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior};
 use serde::{Deserialize, Serialize};
 
 use super::problem::Problem;
 use super::schema::Schema;
 use super::template::{FUEL, cause};
+use super::template_values;
 use super::yaml::At;
 use crate::json::Object;
 use crate::text;
@@ -79,7 +79,7 @@ impl Condition {
     pub fn holds(&self, variables: &Object) -> Result<bool, String> {
         let value = ENVIRONMENT
             .compile_expression(&self.0)
-            .and_then(|expression| expression.eval(Serde(variables)));
+            .and_then(|expression| expression.eval(template_values::context(variables, [])));
         value
             .map(|value| value.is_true())
             .map_err(|error| format!("`when` failed: {}", cause(&error)))

@@ -14,6 +14,7 @@ mod describe;
 mod discover;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod json_template;
 mod lifecycle;
 mod mcp;
 mod notify;
@@ -33,6 +34,7 @@ mod skills;
 mod stand_in;
 mod store;
 mod template;
+mod template_values;
 #[cfg(test)]
 pub mod tests;
 mod tool;

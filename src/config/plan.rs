@@ -10,6 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::condition::Condition;
+use super::json_template::JsonTemplate;
 use super::schema::Schema;
 use super::secret::SecretText;
 use super::template::{Field, Prompt};
@@ -381,7 +382,9 @@ pub struct Http {
 pub enum Body {
     None,
     Arguments,
+    /// An object of strings. Only stored plans have it.
     Fields(BTreeMap<String, Field>),
+    Json(JsonTemplate),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::problem::Problem;
 use super::yaml::At;
-use crate::text;
+use crate::{number, text};
 
 const VIOLATIONS_SHOWN: usize = 8;
 
@@ -65,8 +65,9 @@ impl Schema {
 
     /// The first few violations. They name the place, and do not repeat the value.
     pub fn check(&self, value: &Value) -> Result<(), String> {
-        let validator =
-            self.derived.validator.get_or_init(|| jsonschema::validator_for(&self.json).ok());
+        let compile = || jsonschema::validator_for(&in_floats(&self.json).ok()?).ok();
+        let validator = self.derived.validator.get_or_init(compile);
+        let value = &in_floats(value)?;
         let violations: Vec<_> = validator
             .iter()
             .flat_map(|validator| validator.iter_errors(value))
@@ -81,4 +82,17 @@ impl Schema {
             .collect();
         if violations.is_empty() { Ok(()) } else { Err(violations.join("; ")) }
     }
+}
+
+/// jsonschema judges numbers as 64-bit integers and floats, and panics on one past their range.
+fn in_floats(value: &Value) -> Result<Value, String> {
+    let mut copy = value.clone();
+    let mut is_in_range = true;
+    number::respell(&mut copy, &mut |exact| {
+        number::rounded(exact).unwrap_or_else(|| {
+            is_in_range = false;
+            exact.clone()
+        })
+    });
+    if is_in_range { Ok(copy) } else { Err("a number is over 1e308; send it as a string".into()) }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
-use minijinja::value::{Serde, Value};
+use minijinja::value::Value;
 use minijinja::{Environment, ErrorKind, UndefinedBehavior};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use regex::{Captures, Regex};
@@ -11,8 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use super::problem::{Findings, Problem};
 use super::secret::{REFERENCE, SecretText, Secrets};
+use super::template_values::{self, to_json};
 use super::yaml::At;
-use crate::json::Object;
+use crate::json::{self, Object};
 
 /// Bounds a loop over outside data.
 pub(super) const FUEL: u64 = 1_000_000;
@@ -31,9 +32,22 @@ static FOR_ARGUMENTS: LazyLock<Environment> =
     LazyLock::new(|| environment(UndefinedBehavior::Chainable, str::to_owned));
 static FOR_URLS: LazyLock<Environment> =
     LazyLock::new(|| environment(UndefinedBehavior::Chainable, percent_encoded));
-
 static FOR_PATHS: LazyLock<Environment> =
     LazyLock::new(|| environment(UndefinedBehavior::Strict, for_file_name));
+
+/// Prints each value as JSON, and an omitted one as nothing.
+static FOR_JSON: LazyLock<Environment> = LazyLock::new(|| {
+    let mut environment = environment(UndefinedBehavior::Chainable, str::to_owned);
+    environment.set_formatter(|out, state, value| {
+        let json = match value.downcast_object_ref::<Verbatim>() {
+            Some(secret) => to_json(state, &Value::from(secret.0.as_str()))?,
+            None if value.is_undefined() => String::new(),
+            None => to_json(state, value)?,
+        };
+        Ok(out.write_str(&json)?)
+    });
+    environment
+});
 
 /// Percent-encodes what would leave the folder or hide the file, and nothing else.
 fn for_file_name(text: &str) -> String {
@@ -66,7 +80,8 @@ fn environment(undefined: UndefinedBehavior, escape: fn(&str) -> String) -> Envi
     let mut environment = Environment::new();
     environment.set_undefined_behavior(undefined);
     environment.set_fuel(Some(FUEL));
-    environment.set_formatter(move |out, _, value| {
+    template_values::add_filters(&mut environment);
+    environment.set_formatter(move |out, state, value| {
         let text = match (value.downcast_object_ref::<Verbatim>(), value.as_str()) {
             (Some(secret), _) => secret.0.clone(),
             (_, Some(text)) => escape(text),
@@ -74,7 +89,7 @@ fn environment(undefined: UndefinedBehavior, escape: fn(&str) -> String) -> Envi
                 return Err(ErrorKind::UndefinedError.into());
             }
             _ if value.is_none() || value.is_undefined() => String::new(),
-            _ => escape(&serde_json::to_string(value).map_err(|_| ErrorKind::InvalidOperation)?),
+            _ => escape(&to_json(state, value)?),
         };
         Ok(out.write_str(&text)?)
     });
@@ -181,7 +196,7 @@ fn render_strictly(
     if is_plain(source) {
         return Ok(source.to_owned());
     }
-    environment.render_str(source, Serde(values)).map_err(|error| {
+    environment.render_str(source, template_values::context(values, [])).map_err(|error| {
         let is_defined = |name: &String| {
             let mut path = name.split('.');
             let root = path.next().and_then(|root| values.get(root));
@@ -243,6 +258,28 @@ impl Field {
         self.render_with(&FOR_ARGUMENTS, arguments, secrets)
     }
 
+    /// Whether it is exactly one `{{ … }}`.
+    pub(super) fn is_one_expression(&self) -> bool {
+        let source = with_secret_variables(&self.0);
+        let inside = source.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}"));
+        inside.is_some_and(|inside| {
+            FOR_ARGUMENTS.compile_expression(inside.trim_matches(['-', '+'])).is_ok()
+        })
+    }
+
+    /// The value of a field that is one expression, or `None` if that is an omitted argument.
+    pub(super) fn evaluate(
+        &self,
+        arguments: &Object,
+        secrets: &mut Secrets,
+    ) -> Result<Option<serde_json::Value>, String> {
+        let json = self.render_with(&FOR_JSON, arguments, secrets)?;
+        if json.is_empty() {
+            return Ok(None);
+        }
+        json::parse_trusted(json.as_bytes()).map(Some).map_err(|error| error.to_string())
+    }
+
     /// Percent-encodes every argument.
     pub fn render_url(&self, arguments: &Object, secrets: &mut Secrets) -> Result<String, String> {
         self.render_with(&FOR_URLS, arguments, secrets)
@@ -263,13 +300,7 @@ impl Field {
                 secrets.read(&found[1], &found[2]).map(|value| Value::from_object(Verbatim(value)))
             })
             .collect::<Result<Vec<_>, _>>()?;
-        let arguments =
-            arguments.iter().map(|(name, value)| (name.as_str(), Value::from(Serde(value))));
-        let context = Value::from_pairs(
-            arguments
-                .filter(|(name, _)| *name != "__secrets")
-                .chain([("__secrets", revealed.into())]),
-        );
+        let context = template_values::context(arguments, [("__secrets", revealed.into())]);
         environment
             .render_str(&with_secret_variables(&self.0), context)
             .map_err(|error| cause(&error))
@@ -298,6 +329,34 @@ mod tests {
         let values = json!({"a": {"b": "{{c}}"}, "c": true, "d": [1, "x"]});
         let text = render("{{.a.b}} {{ .c }} {{d}} {% raw %}{{.e}}{% endraw %}", values);
         assert_eq!(text.unwrap(), r#"{{c}} true [1,"x"] {{.e}}"#);
+    }
+
+    #[test]
+    fn numbers_print_with_their_own_digits_and_still_compute() {
+        let numbers = [
+            "25000000000000000001",
+            "-340282366920938463463374607431768211457123",
+            "19.90",
+            "0.1",
+            "0.10000000000000000001",
+            "0.10000000000000000002",
+            "1e+999",
+            "-2.5e-7",
+        ];
+        let list = numbers.join(",");
+        let values = || serde_json::from_str(&format!(r#"{{"n":[{list}],"s":["0.1"]}}"#)).unwrap();
+        for (source, printed) in [
+            ("{% for n in n %}{{n}},{% endfor %}", format!("{list},")),
+            ("{% for n in n %}{{n|string}},{% endfor %}", format!("{list},")),
+            ("{{n}}{{s}}", format!(r#"[{list}]["0.1"]"#)),
+            ("{{n|tojson}}", format!("[{}]", numbers.join(", "))),
+            (
+                "{{n[0] + 1}} {{n[2] > 19}} {{n[4] == n[5]}}",
+                "25000000000000000002 true false".into(),
+            ),
+        ] {
+            assert_eq!(render(source, values()).unwrap(), printed);
+        }
     }
 
     #[test]

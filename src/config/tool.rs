@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::approval::ApprovalKeys;
 use super::command::CommandKeys;
+use super::json_template::JsonTemplate;
 use super::plan::{Action, Body, Effect, Http, McpTool, OnUnknown, PAGING_TOOLS, Tool};
 use super::problem::{Findings, Problem};
 use super::schema::Schema;
@@ -61,7 +62,7 @@ struct HttpKeys {
     #[serde(default)]
     headers: Fields,
     query: Option<Fields>,
-    body: Option<Fields>,
+    body: Option<At<Value>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -209,7 +210,7 @@ impl HttpKeys {
             query: read_fields(self.query.iter().flatten(), findings)?,
             query_arguments: Vec::new(),
             body: match &self.body {
-                Some(fields) => Body::Fields(read_fields(fields, findings)?),
+                Some(body) => Body::Json(JsonTemplate::read("body", body, &body.place, findings)?),
                 None if has_body => Body::Arguments,
                 None => Body::None,
             },
@@ -282,9 +283,10 @@ pub fn read_url(written: &At<String>, findings: &mut Findings) -> Result<Field, 
 
 fn variables(http: &Http) -> BTreeSet<String> {
     let body = match &http.body {
-        Body::Fields(fields) => Some(fields.values()),
-        Body::None | Body::Arguments => None,
+        Body::Json(template) => template.fields(),
+        Body::Fields(fields) => fields.values().collect(),
+        Body::None | Body::Arguments => Vec::new(),
     };
-    let fields = http.headers.values().chain(http.query.values()).chain(body.into_iter().flatten());
+    let fields = http.headers.values().chain(http.query.values()).chain(body);
     fields.chain([&http.url]).flat_map(Field::variables).collect()
 }

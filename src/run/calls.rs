@@ -15,7 +15,7 @@ use super::wording;
 use crate::clock::Millis;
 use crate::config::{Effect, OnUnknown, Plan, Tool};
 use crate::json::Object;
-use crate::{digest, text};
+use crate::{digest, number, text};
 
 const CALLS_TOGETHER: usize = 16;
 const DISPATCHES_WITHOUT_ANSWER: u32 = 3;
@@ -55,9 +55,11 @@ pub(super) fn call_id_in_round(run: RunId, round: u32, index: usize) -> String {
     format!("{run}-{round}-{index}")
 }
 
-/// Equal for calls that differ only in spacing and key order.
+/// Equal for calls that differ only in spacing, key order and the spelling of their numbers.
 pub(super) fn signature(call: &Call) -> String {
-    digest::of_json(serde_json::json!([call.name, call.parsed_arguments().unwrap_or_default()]))
+    let mut arguments = Value::Object(call.parsed_arguments().unwrap_or_default());
+    number::respell(&mut arguments, &mut number::canonical);
+    digest::of_json(Value::Array(vec![call.name.as_str().into(), arguments]))
 }
 
 pub(super) fn next<'a>(

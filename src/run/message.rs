@@ -94,6 +94,7 @@ pub struct Usage {
     pub cached_tokens: u64,
     pub cache_write_tokens: u64,
     pub reasoning_tokens: u64,
+    #[serde(deserialize_with = "crate::number::float")]
     pub cost_usd: f64,
     /// The server gave no counts for at least one reply.
     pub estimated: bool,

@@ -88,6 +88,9 @@ fn request(http: &Http, call: &Call, secrets: &mut Secrets) -> Result<Request, S
     let body = match &http.body {
         Body::None => None,
         Body::Arguments => Some(json::to_bytes(call.arguments)),
+        Body::Json(template) => {
+            template.render(call.arguments, secrets)?.map(|body| json::to_bytes(&body))
+        }
         Body::Fields(fields) => {
             let render = |(name, field): (&String, &crate::config::Field)| {
                 Ok((name.clone(), field.render(call.arguments, secrets)?.into()))

@@ -1,0 +1,138 @@
+//! JSON values as templates see them.
+//!
+//! minijinja computes with 128-bit integers and with floats. So that a number still prints with
+//! the digits that it came with, each render keeps a table from its floats back to those digits.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use minijinja::value::{Kwargs, Value};
+use minijinja::{Environment, Error, ErrorKind, State};
+use regex::{Captures, Regex};
+use serde_json::Number;
+
+use crate::json::Object;
+use crate::number;
+
+/// The variable that holds the table.
+const DIGITS: &str = "__digits";
+
+/// How many different numbers of one render may round to the same float.
+const NUMBERS_PER_FLOAT: usize = 1024;
+
+const JSON_BYTES_PER_FUEL: usize = 64;
+
+/// The number that each float stands for, by the float's bits.
+#[derive(Debug, Default)]
+struct Digits(HashMap<u64, Written>);
+
+#[derive(Debug)]
+struct Written {
+    number: Number,
+    canonical: Number,
+}
+
+impl minijinja::value::Object for Digits {}
+
+/// The variables of one render. `ours` outrank `values`.
+pub fn context(values: &Object, ours: impl IntoIterator<Item = (&'static str, Value)>) -> Value {
+    let mut digits = Digits::default();
+    let mut variables: HashMap<&str, Value> =
+        values.iter().map(|(name, value)| (name.as_str(), digits.convert(value))).collect();
+    for (name, value) in ours {
+        variables.insert(name, value);
+    }
+    variables.insert(DIGITS, Value::from_object(digits));
+    Value::from_pairs(variables)
+}
+
+impl Digits {
+    fn convert(&mut self, json: &serde_json::Value) -> Value {
+        match json {
+            serde_json::Value::Null => Value::from(()),
+            serde_json::Value::Bool(flag) => Value::from(*flag),
+            serde_json::Value::Number(number) => self.convert_number(number),
+            serde_json::Value::String(text) => Value::from(text.as_str()),
+            serde_json::Value::Array(list) => list.iter().map(|item| self.convert(item)).collect(),
+            serde_json::Value::Object(fields) => Value::from_pairs(
+                fields.iter().map(|(name, field)| (name.as_str(), self.convert(field))),
+            ),
+        }
+    }
+
+    fn convert_number(&mut self, number: &Number) -> Value {
+        let integer = (number.as_i64().map(Value::from))
+            .or_else(|| number.as_i128().map(Value::from))
+            .or_else(|| number.as_u128().map(Value::from));
+        integer.or_else(|| self.float_for(number).map(Value::from)).unwrap_or_else(|| {
+            Error::new(ErrorKind::InvalidOperation, "too many numbers differ only past 17 digits")
+                .into()
+        })
+    }
+
+    /// Numbers that round to one float get neighbouring floats, so that each keeps its own digits.
+    fn float_for(&mut self, number: &Number) -> Option<f64> {
+        let largest = if number.as_str().starts_with('-') { f64::MIN } else { f64::MAX };
+        let canonical = number::canonical(number);
+        let mut float = number.as_f64().unwrap_or(largest);
+        let step = if float > 0.0 { f64::next_down } else { f64::next_up };
+        for _ in 0..NUMBERS_PER_FLOAT {
+            let written = self.0.entry(float.to_bits()).or_insert_with(|| Written {
+                number: number.clone(),
+                canonical: canonical.clone(),
+            });
+            if written.canonical == canonical {
+                return Some(float);
+            }
+            float = step(float);
+        }
+        None
+    }
+}
+
+/// `value` as compact JSON.
+pub fn to_json(state: &State, value: &Value) -> Result<String, Error> {
+    let json = serde_json::to_string(value).map_err(|_| ErrorKind::InvalidOperation)?;
+    Ok(with_written_digits(state, &json))
+}
+
+/// Replaces the filters that would print a float's digits in place of the number's own.
+pub fn add_filters(environment: &mut Environment) {
+    environment.add_filter("tojson", tojson_filter);
+    environment.add_filter("string", string_filter);
+}
+
+fn tojson_filter(
+    state: &State,
+    value: &Value,
+    indent: Option<Value>,
+    options: Kwargs,
+) -> Result<Value, Error> {
+    let json = minijinja::filters::tojson(value, indent, options)?;
+    let json = with_written_digits(state, json.as_str().unwrap_or_default());
+    state.consume_fuel((json.len() / JSON_BYTES_PER_FUEL) as u64)?;
+    Ok(Value::from_safe_string(json))
+}
+
+fn string_filter(state: &State, value: &Value) -> Result<Value, Error> {
+    if value.is_number() {
+        return to_json(state, value).map(Value::from);
+    }
+    minijinja::filters::string(state, value)
+}
+
+fn with_written_digits(state: &State, json: &str) -> String {
+    // Strings match only to be skipped.
+    static FLOAT: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#""(?:[^"\\]|\\.)*"|(?<float>-?[0-9]+[.e][0-9e+-]+)"#)
+            .expect("the pattern is valid")
+    });
+    let table = state.lookup(DIGITS).and_then(|table| table.downcast_object::<Digits>());
+    let Some(digits) = table.filter(|digits| !digits.0.is_empty()) else { return json.to_owned() };
+    let as_written = |found: &Captures| {
+        let float = found.name("float").and_then(|float| float.as_str().parse::<f64>().ok());
+        let written = float.and_then(|float| digits.0.get(&float.to_bits()));
+        written.map_or(&found[0], |written| written.number.as_str()).to_owned()
+    };
+    FLOAT.replace_all(json, as_written).into_owned()
+}
