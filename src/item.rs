@@ -16,6 +16,23 @@ pub const MAX_HOPS: u32 = 32;
 /// An output carries its answer inline up to this size.
 const INLINE_ANSWER_BYTES: usize = 256 * 1024;
 
+/// The fields that an item may have, beside `hide`, `hide_id` and `payload`.
+const ENVELOPE_FIELDS: [&str; 11] = [
+    "id",
+    "correlation_id",
+    "conversation_id",
+    "group_key",
+    "hide_kind",
+    "curing_name",
+    "agent_name",
+    "hops",
+    "enqueued_at",
+    "attempt_count",
+    TRACEPARENT,
+];
+
+const UNKNOWN_FIELDS_NAMED: usize = 8;
+
 /// An item as the journal keeps it: an inline hide has become a `hide_id`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -48,7 +65,7 @@ pub struct Item {
     pub is_traced: bool,
 }
 
-/// A message on a queue. `null` equals absent, and unknown fields are ignored.
+/// A message on a queue. `null` equals absent. Unknown fields are ignored beside a hide or a payload.
 #[derive(schemars::JsonSchema)]
 #[expect(dead_code, reason = "it describes what `parse` reads field by field, to name each fault")]
 pub struct QueueItem {
@@ -78,7 +95,7 @@ pub struct Parsed {
     pub inline_hide: Option<String>,
 }
 
-/// Why a body is not an item. The detail never quotes the body.
+/// Why a body is not an item. The detail never quotes a value of the body.
 #[derive(Debug, PartialEq)]
 pub struct Invalid {
     pub too_large: bool,
@@ -143,13 +160,15 @@ fn parse_noting_id(
         conversation_id: fields.id("conversation_id")?,
         curing_name: fields.id("curing_name")?,
         hops: fields.get("hops", "a whole number")?.unwrap_or_default(),
-        // Before this field had a meaning, a producer could put anything there.
-        group_key: fields.id("group_key").unwrap_or_default(),
+        group_key: fields.id("group_key")?,
         reply_to: None,
         traceparent: fields.get(TRACEPARENT, "a traceparent").unwrap_or_default(),
         is_traced: false,
         id,
     };
+    if item.hide_id.is_none() && !fields.has("payload") {
+        fields.refuse_unknown()?;
+    }
     Ok(Parsed { item, inline_hide })
 }
 
@@ -189,6 +208,30 @@ impl<'a> Fields<'a> {
                 format!("`{name}` is not valid JSON: {error}")
             })
         })
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.raw.get(name).is_some_and(|raw| raw.get() != "null")
+    }
+
+    /// In a body with no input of ours, other fields are another system's, and no model would see them.
+    fn refuse_unknown(&self) -> Result<(), Invalid> {
+        let is_unknown = |name: &&String| {
+            self.has(name) && *name != "hide_id" && !ENVELOPE_FIELDS.contains(&name.as_str())
+        };
+        let mut unknown: Vec<_> = self.raw.keys().filter(is_unknown).collect();
+        if unknown.is_empty() {
+            return Ok(());
+        }
+        unknown.sort();
+        let quoted = unknown.iter().map(|name| format!("`{}`", text::line(name, 40)));
+        let mut names = quoted.take(UNKNOWN_FIELDS_NAMED).collect::<Vec<_>>().join(", ");
+        if unknown.len() > UNKNOWN_FIELDS_NAMED {
+            names += &format!(" and {} more", unknown.len() - UNKNOWN_FIELDS_NAMED);
+        }
+        Err(Invalid::malformed(format!(
+            "the body has no `hide`, `hide_id` or `payload`, so no model would see its unknown fields: {names}"
+        )))
     }
 
     /// A number counts as its text, and an empty string as absent.
@@ -292,10 +335,17 @@ mod tests {
 
     #[test]
     fn null_is_absent_and_a_number_is_its_text() {
-        let body = r#"{"id": 12345678901234567890123, "payload": null, "hide": null, "hide_id": "", "x": 1}"#;
+        let body = r#"{"id": 12345678901234567890123, "payload": null, "hide": null, "hide_id": "", "x": null}"#;
         let item = parsed(&format!("\u{feff}{body}\r\n")).unwrap().item;
         let id = "12345678901234567890123".to_owned();
         assert_eq!(item, Item { id: id.clone(), correlation_id: id, ..Item::default() });
+    }
+
+    #[test]
+    fn unknown_fields_are_ignored_beside_an_input() {
+        for input in [r#""hide": {"text": "a"}"#, r#""hide_id": "h""#, r#""payload": {}"#] {
+            assert!(parsed(&format!(r#"{{"x": 1, {input}}}"#)).is_ok(), "{input}");
+        }
     }
 
     #[test]
@@ -316,6 +366,11 @@ mod tests {
             (r#"{"hide": "private"}"#, "`hide` must be"),
             (r#"{"hide": {"txt": "private"}}"#, "`hide` must be"),
             (r#"{"id": ["private"]}"#, "`id` must be"),
+            (r#"{"id": "m", "text": "private"}"#, "its unknown fields: `text`"),
+            (r#"{"pattern": "t", "data": {"a": "private"}, "payload": null}"#, "`data`, `pattern`"),
+            (r#"{"id": "1", "source": "private", "hide_id": ""}"#, "fields: `source`"),
+            (r#"{"group_key": {"a": "private"}}"#, "`group_key` must be"),
+            (&long.replace("id", "group_key"), "`group_key`, 256 bytes"),
             (&deep, "limits.json_depth"),
             (&long, "limits.id_bytes"),
         ] {

@@ -1,7 +1,9 @@
 //! A route's `when`: a Jinja expression over the answer.
 
-use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
 
+use minijinja::value::{ObjectRepr, Value};
 use minijinja::{Environment, UndefinedBehavior};
 use serde::{Deserialize, Serialize};
 
@@ -77,11 +79,41 @@ impl Condition {
     }
 
     pub fn holds(&self, variables: &Object) -> Result<bool, String> {
-        let value = ENVIRONMENT
-            .compile_expression(&self.0)
-            .and_then(|expression| expression.eval(template_values::context(variables, [])));
-        value
+        self.evaluate(template_values::context(variables, []))
             .map(|value| value.is_true())
             .map_err(|error| format!("`when` failed: {}", cause(&error)))
+    }
+
+    /// Whether, with these variables, it gets as far as asking for a field of `answer`.
+    pub fn reads_a_field(&self, variables: &Object) -> bool {
+        let spy = Arc::new(FieldSpy::default());
+        let answer = Value::from_dyn_object(spy.clone());
+        let _ = self.evaluate(template_values::context(variables, [("answer", answer)]));
+        spy.was_asked.load(Ordering::Relaxed)
+    }
+
+    fn evaluate(&self, context: Value) -> Result<Value, minijinja::Error> {
+        ENVIRONMENT.compile_expression(&self.0)?.eval(context)
+    }
+}
+
+/// Stands in for an answer that has no fields, and notes whether one is asked for.
+#[derive(Debug, Default)]
+struct FieldSpy {
+    was_asked: AtomicBool,
+}
+
+impl minijinja::value::Object for FieldSpy {
+    fn repr(self: &Arc<Self>) -> ObjectRepr {
+        ObjectRepr::Plain
+    }
+
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        // Text has positions too, so `answer[0]` shows nothing until a field of it is read.
+        if key.is_number() {
+            return Some(Value::from_dyn_object(self.clone()));
+        }
+        self.was_asked.store(true, Ordering::Relaxed);
+        None
     }
 }

@@ -48,7 +48,7 @@ use std::path::Path;
 
 pub use self::api::ApiSettings;
 pub use self::broker::{BrokerSettings, QueueType};
-pub use self::condition::ROUTE_VARIABLES;
+pub use self::condition::{Condition, ROUTE_VARIABLES};
 pub use self::describe::{FILE_KINDS, file_schema};
 pub use self::discover::{is_definition, split_ending};
 pub use self::mcp::{McpServer, McpTransport};

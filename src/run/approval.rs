@@ -1,6 +1,5 @@
 //! Calls that wait for a person's approval. A verdict binds that one call and no other.
 
-use super::calls::call_id;
 use super::names::Status;
 use super::state::State;
 use crate::clock::Millis;
@@ -42,7 +41,7 @@ impl State {
             call.name,
             text::line(&call.arguments, ARGUMENTS_SHOWN_BYTES),
             self.id,
-            call_id(self, index)
+            self.call_id(index)
         );
         Some((&call.name, words))
     }

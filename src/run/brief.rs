@@ -38,14 +38,16 @@ pub(super) fn launch<'a>(
     now: Millis,
 ) -> Launch<'a> {
     let (known, budget) = (state.delegation.conversation.as_ref(), plan.agent.budget);
-    let task = as_text(state, state.entries());
+    let paged_input = state.input.as_ref().filter(|input| input.hide.is_some());
+    let first_page = paged_input.map(|input| &*input.text);
+    let task = as_text(state.entries(), first_page);
     let answer_file = harness.answer_file.as_ref().filter(|_| spec.is_last());
     let mut prompt = vec![wording::FIRST_LINE.to_owned()];
     prompt.extend(known.filter(|known| known.was_cut_short).map(|_| wording::CARRY_ON.to_owned()));
     prompt.extend(match known {
         Some(known) if known.heard >= state.transcript.len() => None,
         Some(known) if known.heard > 0 => {
-            Some(as_text(state, state.transcript.iter().skip(known.heard)))
+            Some(as_text(state.transcript.iter().skip(known.heard), first_page))
         }
         _ => Some(task.clone()),
     });
@@ -60,7 +62,7 @@ pub(super) fn launch<'a>(
         system: state.system.to_string(),
         task: [task].into_iter().chain(contract).collect::<Vec<_>>().join("\n\n"),
         prompt: prompt.join("\n\n"),
-        needs_reading: state.input.as_ref().is_some_and(|input| input.hide.is_some()),
+        needs_reading: paged_input.is_some(),
         answers_in_file: answer_file.is_some(),
         time_left: state.time_left(plan, now),
         budget_left: Budget {
@@ -70,12 +72,14 @@ pub(super) fn launch<'a>(
     }
 }
 
-fn as_text<'a>(state: &State, entries: impl Iterator<Item = &'a Entry>) -> String {
-    let first_page =
-        state.input.as_ref().filter(|input| input.hide.is_some()).map(|input| &input.text);
+/// In place of the input's `first_page`, the text points to the input's file.
+pub(super) fn as_text<'a>(
+    entries: impl Iterator<Item = &'a Entry>,
+    first_page: Option<&str>,
+) -> String {
     let mut parts: Vec<_> = entries
         .map(|entry| match entry {
-            Entry::User { text, .. } if Some(text) == first_page => {
+            Entry::User { text, .. } if Some(&**text) == first_page => {
                 wording::INPUT_IN_FILE.to_owned()
             }
             Entry::User { text, .. } => text.to_string(),

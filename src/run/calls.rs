@@ -7,6 +7,7 @@ use super::event::{Event, Finished};
 use super::message::Call;
 use super::names::{Reason, RunId, ToolOutcome};
 use super::paging::{self, Paging, Passage};
+use super::repeats::Repeat;
 use super::request::ToolSpec;
 use super::state::{Batch, CallState, Phase, State, Turn};
 use super::step::{Step, past_limits};
@@ -15,7 +16,7 @@ use super::wording;
 use crate::clock::Millis;
 use crate::config::{Effect, OnUnknown, Plan, Tool};
 use crate::json::Object;
-use crate::{digest, number, text};
+use crate::text;
 
 const CALLS_TOGETHER: usize = 16;
 const DISPATCHES_WITHOUT_ANSWER: u32 = 3;
@@ -24,8 +25,7 @@ const DISPATCHES_WITHOUT_ANSWER: u32 = 3;
 pub struct Dispatch<'a> {
     pub index: usize,
     pub name: String,
-    /// Also the idempotency key.
-    pub call_id: String,
+    pub idempotency_key: String,
     pub effect: Effect,
     pub work: Work<'a>,
 }
@@ -47,19 +47,12 @@ pub enum Outcome {
 }
 
 /// Identifies a call of the current round by run, round and position.
-pub fn call_id(state: &State, index: usize) -> String {
-    call_id_in_round(state.id, state.round, index)
+pub fn idempotency_key(state: &State, index: usize) -> String {
+    key_in_round(state.id, state.round, index)
 }
 
-pub(super) fn call_id_in_round(run: RunId, round: u32, index: usize) -> String {
+pub(super) fn key_in_round(run: RunId, round: u32, index: usize) -> String {
     format!("{run}-{round}-{index}")
-}
-
-/// Equal for calls that differ only in spacing, key order and the spelling of their numbers.
-pub(super) fn signature(call: &Call) -> String {
-    let mut arguments = Value::Object(call.parsed_arguments().unwrap_or_default());
-    number::respell(&mut arguments, &mut number::canonical);
-    digest::of_json(Value::Array(vec![call.name.as_str().into(), arguments]))
 }
 
 pub(super) fn next<'a>(
@@ -91,7 +84,7 @@ pub(super) fn next<'a>(
     }
     let pending = calls().filter(|(_, (_, progress))| !matches!(progress.phase, Phase::Done(..)));
     let mut vetted = pending.map(|(index, (call, progress))| {
-        Vetting { plan, state, turn, index, call, now }.vet(progress)
+        Vetting { plan, state, turn, batch, index, call, now }.vet(progress)
     });
     let first = match vetted.next() {
         None => return Step::Record(Event::ToolsCompleted),
@@ -123,6 +116,7 @@ struct Vetting<'a, 's> {
     plan: &'a Plan,
     state: &'s State,
     turn: &'s Turn,
+    batch: &'s Batch,
     index: usize,
     call: &'s Call,
     now: Millis,
@@ -139,39 +133,47 @@ impl<'a> Vetting<'a, '_> {
             Ok(checked) => checked,
             Err(fault) => return self.answer(ToolOutcome::Rejected, format!("error: {fault}")),
         };
-        if let Work::Tool { tool, .. } = work
-            && effect != Effect::ReadOnly
-            && let Some(past) = self.state.past_calls.get(&signature(self.call))
-        {
-            if past.unknown {
-                return self.answer(
-                    ToolOutcome::Unknown,
-                    wording::unknown_outcome("an identical earlier call got no answer"),
-                );
-            }
-            if tool.max_repeats.is_some_and(|repeats| past.successes >= repeats) {
-                return self.answer(ToolOutcome::Replayed, wording::replayed(&past.result.text));
+        if let Work::Tool { tool, .. } = work {
+            let unsent = self.answer_repeat(tool, effect);
+            if let Some(verdict) =
+                unsent.or_else(|| self.hold_back(tool, effect, &progress.consent))
+            {
+                return verdict;
             }
         }
-        if let Work::Tool { tool, .. } = work
-            && let Some(verdict) = self.hold_back(tool, effect, &progress.consent)
-        {
-            return verdict;
-        }
-        let (index, name) = (self.index, self.call.name.clone());
         Verdict::Dispatch(Dispatch {
-            index,
-            name,
-            call_id: call_id(self.state, index),
+            index: self.index,
+            name: self.call.name.clone(),
+            idempotency_key: idempotency_key(self.state, self.index),
             effect,
             work,
         })
     }
 
-    /// `None` when neither a fork nor the lack of an approval keeps the call from being sent.
+    /// `None` when no identical earlier call keeps this one from being sent.
+    fn answer_repeat(&self, tool: &Tool, effect: Effect) -> Option<Verdict<'a>> {
+        Some(match self.state.writes.repeat(self.call, effect, tool.max_repeats)? {
+            Repeat::Unanswered => self.answer(
+                ToolOutcome::Unknown,
+                wording::unknown_outcome("an identical earlier call got no answer"),
+            ),
+            Repeat::Spent => self.answer(ToolOutcome::Replayed, wording::NOT_REPEATED.into()),
+            Repeat::Standing(result) => {
+                self.answer(ToolOutcome::Replayed, wording::replayed(result))
+            }
+        })
+    }
+
+    /// `None` when nothing keeps the call from being sent: no fork, no skipped call that it may
+    /// depend on, and no lack of an approval.
     fn hold_back(&self, tool: &Tool, effect: Effect, consent: &Consent) -> Option<Verdict<'a>> {
-        if effect == Effect::Once && self.state.fork.is_some_and(|fork| !fork.once_calls) {
-            return Some(self.answer(ToolOutcome::Rejected, wording::WITHHELD.into()));
+        if effect != Effect::ReadOnly && !self.state.may_write() {
+            let rejected = self.result(ToolOutcome::Rejected, wording::WITHHELD.into());
+            let withheld = Finished { is_withheld: true, ..rejected };
+            return Some(Verdict::Record(Event::ToolFinished(withheld)));
+        }
+        if effect != Effect::ReadOnly && self.batch.has_skipped_a_change {
+            return Some(self.answer(ToolOutcome::Rejected, wording::AFTER_SKIPPED_CALL.into()));
         }
         match (consent, &tool.approval) {
             (Consent::Denied(words), _) => Some(self.answer(ToolOutcome::Rejected, words.clone())),
@@ -265,14 +267,18 @@ impl<'a> Vetting<'a, '_> {
     }
 
     fn finished(&self, outcome: ToolOutcome, text: String) -> Event {
-        let tool = text::head(&self.call.name, 64).to_owned();
-        Event::ToolFinished(Finished {
+        Event::ToolFinished(self.result(outcome, text))
+    }
+
+    fn result(&self, outcome: ToolOutcome, text: String) -> Finished {
+        Finished {
             index: self.index,
-            tool,
+            tool: text::head(&self.call.name, 64).to_owned(),
             outcome,
             result: Passage::whole(text),
             variables: Object::new(),
-        })
+            is_withheld: false,
+        }
     }
 }
 
@@ -314,10 +320,9 @@ pub fn tool_returned(
         true => (Passage::spilled(&text, page_bytes), Some(text)),
         false => (Passage::whole(text), None),
     };
-    (
-        Event::ToolFinished(Finished { index, tool: name.to_owned(), outcome, result, variables }),
-        spilled,
-    )
+    let finished =
+        Finished { index, tool: name.to_owned(), outcome, result, variables, is_withheld: false };
+    (Event::ToolFinished(finished), spilled)
 }
 
 fn extract(tool: &Tool, result: &str) -> Object {

@@ -124,12 +124,6 @@ impl State {
         self.delegation.is_launched
     }
 
-    /// What a person settles when the fallback is held.
-    pub fn held_launch(&self) -> Option<String> {
-        let is_held = self.delegation.is_held && self.status == Status::Parked;
-        is_held.then(|| format!("{}-launch-{}", self.id, self.delegation.launches))
-    }
-
     pub(super) fn apply_to_delegation(&mut self, at: Millis, event: &Event) {
         let (delegation, entries) = (&mut self.delegation, self.transcript.len());
         match event {

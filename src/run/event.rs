@@ -266,6 +266,11 @@ pub struct Earlier {
     pub seq: u32,
 }
 
+impl Earlier {
+    /// The `seq` of a run that was still being cancelled. The next run waits, and sees all of it.
+    pub const TO_ITS_END: u32 = u32::MAX;
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Incoming {
     pub id: String,
@@ -348,6 +353,9 @@ pub struct Finished {
     pub result: Passage,
     #[serde(default, skip_serializing_if = "is_default")]
     pub variables: Object,
+    /// A fork kept the call from being sent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_withheld: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -29,6 +29,17 @@ impl State {
     pub fn is_muted(&self) -> bool {
         self.fork.is_some_and(|fork| !fork.routes)
     }
+
+    /// Whether its tools may change things, and write their `output_file`.
+    pub fn may_write(&self) -> bool {
+        self.fork.is_none_or(|fork| fork.once_calls)
+    }
+
+    /// A fork with no options, which changes nothing outside: it runs no goal command either, and
+    /// notifies nobody.
+    pub fn is_trial(&self) -> bool {
+        self.is_muted() && !self.may_write()
+    }
 }
 
 /// The events that a fork starts with, as those of the item `item_id`, which waits for no reply.

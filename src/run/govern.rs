@@ -4,13 +4,14 @@
 //! crosses it. So a longer transcript repeats a shorter one's choices, and the view's prefix only
 //! changes at a crossing. That is what lets a provider's prompt cache hit.
 
+mod squeeze;
+
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use super::message::{BYTES_PER_TOKEN, Message, Reply, tokens};
+use super::message::{Message, Reply, tokens};
 use super::state::{CallResult, Entry, Origin};
 use super::wording;
-use crate::text;
 
 /// A shorter result would hardly be longer than the note that replaced it.
 const SMALLEST_COMPACTED_BYTES: usize = 400;
@@ -22,20 +23,37 @@ pub struct View {
     pub failure: Option<String>,
 }
 
+pub(super) struct Limits<'a> {
+    /// In tokens.
+    pub budget: usize,
+    pub page_bytes: usize,
+    pub may_cut_newest: bool,
+    /// The messages that may leave the view when nothing else makes it fit.
+    pub may_page: &'a [Origin],
+}
+
 /// The unit that is kept or snipped whole, so that no call loses its result.
 #[derive(Clone)]
 enum Block {
-    User { text: Arc<str>, pinned: bool },
-    Exchange { reply: Arc<Reply>, results: Vec<CallResult> },
+    User {
+        text: Arc<str>,
+        origin: Origin,
+    },
+    Exchange {
+        reply: Arc<Reply>,
+        results: Vec<CallResult>,
+    },
     Snipped,
+    /// Gone, with no note of its own.
+    Dropped,
 }
 
 /// Whether anything was left out, or else how many tokens the smallest view needs.
 type Fitted = Result<bool, usize>;
 
 /// The view, or how many tokens the smallest one needs.
-pub(super) fn view(entries: &[&Entry], budget: usize, may_cut_newest: bool) -> Result<View, usize> {
-    view_fitted_by(entries, |blocks| fit(blocks, budget, may_cut_newest))
+pub(super) fn view(entries: &[&Entry], limits: &Limits) -> Result<View, usize> {
+    view_fitted_by(entries, |blocks| fit(blocks, limits))
 }
 
 fn view_fitted_by(
@@ -60,7 +78,7 @@ fn repair(entries: &[&Entry]) -> Vec<Block> {
     for (position, entry) in entries.iter().enumerate() {
         match entry {
             Entry::User { text, origin } if !text.trim().is_empty() => {
-                blocks.push(Block::User { text: text.clone(), pinned: *origin != Origin::Aside });
+                blocks.push(Block::User { text: text.clone(), origin: *origin });
             }
             Entry::Assistant(reply) if !reply.calls.is_empty() || !reply.text.trim().is_empty() => {
                 let following = entries[position + 1..].iter().map_while(|entry| match entry {
@@ -83,7 +101,7 @@ fn repair(entries: &[&Entry]) -> Vec<Block> {
             _ => {}
         }
     }
-    let stand_in = Block::User { text: wording::EMPTY_INPUT.into(), pinned: true };
+    let stand_in = Block::User { text: wording::EMPTY_INPUT.into(), origin: Origin::Task };
     if !matches!(blocks.first(), Some(Block::User { .. })) {
         blocks.insert(0, stand_in.clone());
     }
@@ -101,7 +119,7 @@ impl Block {
                 reply.tokens()
                     + results.iter().map(|result| tokens(result.text.len())).sum::<usize>()
             }
-            Self::Snipped => 0,
+            Self::Snipped | Self::Dropped => 0,
         }
     }
 
@@ -113,7 +131,7 @@ impl Block {
     }
 
     fn is_pinned(&self) -> bool {
-        matches!(self, Self::User { pinned: true, .. })
+        matches!(self, Self::User { origin, .. } if *origin != Origin::Aside)
     }
 }
 
@@ -127,7 +145,8 @@ struct Fitting {
     is_shortened: bool,
 }
 
-fn fit(blocks: &mut [Block], budget: usize, may_cut_newest: bool) -> Fitted {
+fn fit(blocks: &mut [Block], limits: &Limits) -> Fitted {
+    let budget = limits.budget;
     let mut fitting = Fitting::default();
     for newest in 0..blocks.len() {
         fitting.total += blocks[newest].tokens();
@@ -146,11 +165,12 @@ fn fit(blocks: &mut [Block], budget: usize, may_cut_newest: bool) -> Fitted {
         }
     }
     let excess = fitting.total.saturating_sub(budget);
-    match fitting.newest_results.filter(|_| may_cut_newest) {
-        _ if excess == 0 => Ok(fitting.is_shortened),
-        Some(newest) if cut(blocks[newest].results(), excess) => Ok(true),
-        _ => Err(fitting.total),
+    if excess == 0 {
+        return Ok(fitting.is_shortened);
     }
+    let fits =
+        limits.may_cut_newest && squeeze::squeeze(blocks, fitting.newest_results, excess, limits);
+    if fits { Ok(true) } else { Err(fitting.total) }
 }
 
 impl Fitting {
@@ -159,7 +179,7 @@ impl Fitting {
         while self.total > low_mark && self.compacted_before < self.newest_results.unwrap_or(0) {
             let results = blocks[self.compacted_before].results().iter_mut();
             for result in results.filter(|result| result.text.len() >= SMALLEST_COMPACTED_BYTES) {
-                let note = wording::compacted(result.text.len(), &result.hide_id);
+                let note = wording::compacted(result.text.len(), &result.hide_id, 1);
                 self.total = self.total + tokens(note.len()) - tokens(result.text.len());
                 result.text = note.into();
                 self.is_shortened = true;
@@ -193,35 +213,6 @@ impl Fitting {
     }
 }
 
-/// Cuts the longest of the newest results until `excess` tokens are gone, if it can.
-fn cut(results: &mut [CallResult], excess: usize) -> bool {
-    let mut allowance = results
-        .iter()
-        .map(|result| tokens(result.text.len()))
-        .sum::<usize>()
-        .saturating_sub(excess);
-    let mut shortest_first: Vec<_> = results.iter_mut().collect();
-    shortest_first.sort_by_key(|result| result.text.len());
-    for (left, result) in (1..=shortest_first.len()).rev().zip(shortest_first) {
-        let share = allowance / left;
-        if tokens(result.text.len()) > share {
-            let note = wording::compacted(result.text.len(), &result.hide_id);
-            let Some(spare) = share.checked_sub(tokens(note.len() + 1)).filter(|spare| *spare > 0)
-            else {
-                return false;
-            };
-            let kept = text::head(&result.text, spare * BYTES_PER_TOKEN);
-            result.text = format!(
-                "{kept}\n{}",
-                wording::compacted(result.text.len() - kept.len(), &result.hide_id)
-            )
-            .into();
-        }
-        allowance -= tokens(result.text.len());
-    }
-    true
-}
-
 /// Flattens the blocks. Neighbouring user messages merge, since some servers insist that roles alternate.
 fn messages(mut blocks: Vec<Block>) -> Vec<Message> {
     blocks.dedup_by(|one, other| matches!((one, other), (Block::Snipped, Block::Snipped)));
@@ -229,6 +220,7 @@ fn messages(mut blocks: Vec<Block>) -> Vec<Message> {
     for block in blocks {
         let text = match block {
             Block::User { text, .. } => text,
+            Block::Dropped => continue,
             Block::Snipped => wording::SNIPPED.into(),
             Block::Exchange { reply, results } => {
                 messages.push(Message::Assistant(reply));

@@ -6,6 +6,7 @@
 
 mod apply;
 mod approval;
+mod asking;
 mod brief;
 mod cache;
 mod calls;
@@ -19,6 +20,7 @@ mod message;
 mod names;
 pub mod paging;
 mod record;
+mod repeats;
 mod reply;
 mod request;
 mod state;
@@ -30,7 +32,7 @@ mod wording;
 
 pub use self::brief::Launch;
 pub use self::cache::cache_key;
-pub use self::calls::{Dispatch, Outcome, Work, call_id, tool_returned};
+pub use self::calls::{Dispatch, Outcome, Work, idempotency_key, tool_returned};
 pub use self::delegation::{LaunchOutcome, LaunchReport, RunnerFailure};
 pub use self::event::*;
 pub use self::fork::{Fork, ForkPoint, events_up_to};
@@ -38,7 +40,7 @@ pub use self::group::member_heading;
 pub use self::message::*;
 pub use self::names::*;
 pub use self::record::{DeliveryState, Record};
-pub use self::reply::{goal_checked, model_replied, overflowed, without_fence};
+pub use self::reply::{goal_checked, json_in, model_replied, overflowed};
 pub use self::request::{Request, ToolSpec, request};
 pub use self::state::{Refusals, State, Suspicion};
 pub use self::step::{Read, Step, next};

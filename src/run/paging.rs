@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::message::{BYTES_PER_TOKEN, tokens};
 use super::request::{ToolSpec, room};
-use super::state::{State, Turn};
+use super::state::{Entry, State, Turn};
 use super::turn::Spec;
 use crate::config::{PAGING_TOOLS, Plan, Schema};
 use crate::hide::{self, Pages};
@@ -15,6 +15,9 @@ use crate::json::{Object, is_default};
 use crate::{digest, text};
 
 const LONGEST_QUERY_BYTES: usize = 1024;
+
+/// The `hide_id` of all that was said in the run and its conversation.
+pub(super) const TRANSCRIPT: &str = "transcript";
 
 /// Text for the model: all of something, or its first page. Part of the store's format.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -161,6 +164,25 @@ pub(super) fn tool_specs(names: &[&str]) -> impl Iterator<Item = ToolSpec> {
     SPECS.iter().filter(|spec| names.contains(&spec.name.as_str())).cloned()
 }
 
+/// The `hide_id` of a message, a reply's text or a call's arguments that the view leaves out.
+pub(super) fn id_of_left_out(text: &str) -> String {
+    format!("text-{}", &digest::of(text.as_bytes())[..12])
+}
+
+fn left_out(state: &State, id: &str) -> Option<Readable> {
+    if id == TRANSCRIPT {
+        return Some(Readable::Text(super::brief::as_text(state.entries(), None).into()));
+    }
+    let mut texts = state.entries().flat_map(|entry| match entry {
+        Entry::User { text, .. } => vec![&**text],
+        Entry::Assistant(reply) => {
+            reply.calls.iter().map(|call| &*call.arguments).chain([&*reply.text]).collect()
+        }
+        Entry::Result(_) => Vec::new(),
+    });
+    texts.find(|text| id_of_left_out(text) == id).map(|text| Readable::Text(text.into()))
+}
+
 /// Checks a call to one of `PAGING_TOOLS`. The error is for the model.
 pub(super) fn parse(
     plan: &Plan,
@@ -183,12 +205,12 @@ pub(super) fn parse(
         .and_then(Value::as_str)
         .or(input.map(|input| input.id.as_str()))
         .unwrap_or_default();
-    let (hide, text) = match state.readable.get(id) {
-        Some(Readable::Stored(hide)) => (hide.clone(), None),
+    let (hide, text) = match state.readable.get(id).cloned().or_else(|| left_out(state, id)) {
+        Some(Readable::Stored(hide)) => (hide, None),
         Some(Readable::Text(text)) => {
             let page_bytes = sizes(plan, state).page_bytes;
             let pages = Pages::new(text.as_bytes(), text.len() as u64, page_bytes).count();
-            (Paged { id: id.to_owned(), page_bytes, pages }, Some(text.clone()))
+            (Paged { id: id.to_owned(), page_bytes, pages }, Some(text))
         }
         None => {
             let hint =

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::calls::call_id;
+use super::calls::idempotency_key;
 use super::delegation::Receipt;
 use super::message::Usage;
 use super::names::{Checkpoint, Reason, RunId, Status, ToolOutcome};
@@ -75,7 +75,10 @@ struct ReceiptRecord {
 
 #[derive(Serialize, schemars::JsonSchema)]
 struct PendingCall {
+    /// It differs each time that a person is asked about the call.
     call_id: String,
+    /// `None` for a harness's launch.
+    idempotency_key: Option<String>,
     tool: String,
     arguments: Value,
     /// `not_started`, `awaiting_approval`, `in_flight` or `unknown`.
@@ -131,7 +134,7 @@ impl Record {
             checkpoint: state.checkpoint,
             stop_reason: state.stop_reason,
             reason: failure.map(|failure| failure.reason),
-            detail: failure.map(|failure| failure.detail.clone()),
+            detail: doubt_after_cancel(state).or(failure.map(|failure| failure.detail.clone())),
             attempts: state.attempts,
             output: state.artifact.as_ref().map(|artifact| artifact.text.clone()),
             output_hide_id: state.artifact.as_ref().map(|artifact| artifact.hide_id.clone()),
@@ -168,6 +171,23 @@ fn receipt((at, receipt): &(clock::Millis, Receipt)) -> ReceiptRecord {
     ReceiptRecord { at: clock::timestamp(*at), role, asked, failure, ran: name_or_none(ran) }
 }
 
+/// A cancel cannot call back what has been sent.
+fn doubt_after_cancel(state: &State) -> Option<String> {
+    if !state.is_cancelling && state.status != Status::Cancelled {
+        return None;
+    }
+    if let Some((index, tool)) = state.unanswered_writes().first() {
+        let key = idempotency_key(state, *index);
+        return Some(format!(
+            "the call to {tool} was sent and has no answer, so it may have happened; its idempotency key is {key}"
+        ));
+    }
+    let tools: Vec<_> = state.delegation.effects.iter().map(String::as_str).collect();
+    (!tools.is_empty()).then(|| {
+        format!("a harness was at work, so its {} calls may have happened", tools.join(", "))
+    })
+}
+
 fn final_text(state: &State) -> Option<String> {
     let last_said = || {
         state.transcript.iter().rev().find_map(|entry| match entry {
@@ -184,7 +204,14 @@ fn pending_calls(state: &State) -> Vec<PendingCall> {
         let tool = name_or_none(state.delegation.receipts.last().map(|(_, receipt)| receipt.asked))
             .to_owned();
         let arguments = serde_json::json!({"tools": state.delegation.effects});
-        return vec![PendingCall { call_id, tool, arguments, state: "unknown", deadline: None }];
+        return vec![PendingCall {
+            call_id,
+            idempotency_key: None,
+            tool,
+            arguments,
+            state: "unknown",
+            deadline: None,
+        }];
     }
     let Some(batch) = &state.batch else { return Vec::new() };
     let calls = batch.reply.calls.iter().zip(&batch.calls).enumerate();
@@ -201,7 +228,8 @@ fn pending_calls(state: &State) -> Vec<PendingCall> {
                     Phase::Unknown(_) => "unknown",
                     Phase::Done(..) => return None,
                 },
-                call_id: call_id(state, index),
+                call_id: state.call_id(index),
+                idempotency_key: Some(idempotency_key(state, index)),
                 tool: call.name.clone(),
                 arguments: call
                     .parsed_arguments()

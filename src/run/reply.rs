@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::calls::call_id_in_round;
+use serde::de::IgnoredAny;
+
+use super::calls::key_in_round;
 use super::event::{Event, Flaw, Room};
 use super::message::{Call, Finish, Reply};
 use super::names::Reason;
@@ -38,8 +40,7 @@ pub fn model_replied(state: &State, request: &Request, mut reply: Reply) -> Even
             || state.wire_ids.contains(&call.id)
             || !ids.insert(call.id.clone())
         {
-            let seed =
-                seed.get_or_insert_with(|| call_id_in_round(state.id, state.round + 1, index));
+            let seed = seed.get_or_insert_with(|| key_in_round(state.id, state.round + 1, index));
             call.id = Call::portable_id(seed);
             seed.push('+');
         }
@@ -146,14 +147,28 @@ fn returned(flaw: Flaw, message: String) -> Event {
     Event::ReplyReturned { flaw, message: message.into() }
 }
 
-/// Models often wrap JSON in a Markdown code fence.
-pub fn without_fence(answer: &str) -> &str {
-    let fenced = answer.trim().strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
-    fenced.map_or(answer, |inside| inside.strip_prefix("json").unwrap_or(inside)).trim()
+/// The part of an answer that is meant as JSON: all of it, or else its one fenced block.
+///
+/// Of several blocks this gives all with the text between them, which is no JSON.
+pub fn json_in(answer: &str) -> &str {
+    let whole = answer.trim();
+    if serde_json::from_str::<IgnoredAny>(whole).is_ok() {
+        return whole;
+    }
+    let fenced = ["```", "~~~"].into_iter().find_map(|fence| {
+        let (_, from_opening) = whole.split_once(fence)?;
+        let (inside, _) = from_opening.rsplit_once(fence)?;
+        Some(inside.trim_matches(|letter| fence.starts_with(letter)).trim())
+    });
+    let Some(inside) = fenced else { return whole };
+    match inside.split_at_checked("json".len()) {
+        Some((language, json)) if language.eq_ignore_ascii_case("json") => json.trim(),
+        _ => inside,
+    }
 }
 
 pub(super) fn check_json(schema: &Schema, answer: &str) -> Result<(), String> {
-    let value = json::parse_untrusted(without_fence(answer).as_bytes())
+    let value = json::parse_untrusted(json_in(answer).as_bytes())
         .map_err(|error| format!("it is not JSON ({error})"))?;
     schema.check(&value)
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::event::Room;
-use super::govern::{self, View};
+use super::govern::{self, Limits, View};
 use super::message::{Message, tokens};
 use super::paging;
 use super::state::{Entry, Origin, State, Turn};
@@ -106,6 +106,18 @@ pub(super) fn doubled(plan: &Plan, state: &State, input_tokens: usize) -> u32 {
     room(plan, state).window.saturating_sub(input_tokens as u32).clamp(usual, 2 * usual)
 }
 
+/// What may leave the view to make it fit. Until a run has changed something it can still fail
+/// cleanly, and an answer from some of its notes would pass for one from all.
+fn pageable(state: &State) -> &'static [Origin] {
+    if !state.writes.is_empty() {
+        return &[Origin::Aside, Origin::Injected, Origin::Task, Origin::Notes];
+    }
+    if state.replies > 0 || state.injected > 0 {
+        return &[Origin::Aside, Origin::Injected, Origin::Task];
+    }
+    &[Origin::Aside]
+}
+
 /// Fails when what must stay in view does not fit the window.
 pub fn request(plan: &Plan, state: &State) -> Result<Request, String> {
     let before_any_turn = Turn::default();
@@ -120,8 +132,14 @@ pub fn request(plan: &Plan, state: &State) -> Result<Request, String> {
     let fit = |tools: &[ToolSpec]| -> Result<(View, usize), String> {
         let fixed = tokens(state.system.len()) + tools.iter().map(ToolSpec::tokens).sum::<usize>();
         let budget = room(plan, state).input as usize;
-        // Notes on part of a page would count the whole page as read.
-        let view = govern::view(&entries, budget.saturating_sub(fixed), !turn.reading).map_err(|needed| {
+        let limits = Limits {
+            budget: budget.saturating_sub(fixed),
+            page_bytes: paging::sizes(plan, state).page_bytes as usize,
+            // Notes on part of a page would count the whole page as read.
+            may_cut_newest: !turn.reading,
+            may_page: pageable(state),
+        };
+        let view = govern::view(&entries, &limits).map_err(|needed| {
             format!(
                 "the prompts, tools, task and newest result need about {} tokens, but context_window less max_output_tokens leaves {budget}",
                 fixed + needed

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::approval::Consent;
+use super::asking::Asking;
 use super::delegation::Delegation;
 use super::event::{
     Artifact, Delivery, Described, Earlier, Failure, Fallback, Incoming, Room, Stamped,
@@ -15,6 +16,7 @@ use super::group::Group;
 use super::message::{Reply, Usage};
 use super::names::{Checkpoint, Reason, RunId, Status, ToolOutcome};
 use super::paging::{Passage, Readable};
+use super::repeats::Writes;
 use crate::clock::Millis;
 use crate::config::Effect;
 use crate::item::Item;
@@ -42,7 +44,9 @@ pub struct State {
     pub started_at: Option<Millis>,
     pub updated_at: Millis,
     pub wake_at: Option<Millis>,
+    /// Failed attempts: all since admission or a redrive, and those since the last usable reply.
     pub attempts: u32,
+    pub failures_in_a_row: u32,
     pub deaths: u32,
     pub model_calls: u32,
     pub usage: Usage,
@@ -91,8 +95,8 @@ pub struct State {
     /// How many replies have had calls.
     pub(super) round: u32,
     pub(super) batch: Option<Batch>,
-    /// By tool and arguments, for calls that may change things.
-    pub(super) past_calls: HashMap<String, PastCall>,
+    pub(super) writes: Writes,
+    pub(super) askings: Vec<Asking>,
     pub(super) tool_events: Vec<ToolEvent>,
 }
 
@@ -107,6 +111,8 @@ pub(super) enum Entry {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Origin {
     Task,
+    /// What the model wrote on a page, in reflection mode.
+    Notes,
     Injected,
     /// Our own words, or those of an earlier run.
     Aside,
@@ -164,6 +170,9 @@ pub(super) struct Tries {
 pub(super) struct Batch {
     pub reply: Arc<Reply>,
     pub calls: Vec<CallState>,
+    /// A repeated `once` call was not sent though something had changed since, so the writes that
+    /// follow it would act on another state than the model meant.
+    pub has_skipped_a_change: bool,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -183,13 +192,6 @@ pub(super) enum Phase {
     InFlight,
     Unknown(String),
     Done(ToolOutcome, CallResult),
-}
-
-#[derive(Debug, Default)]
-pub(super) struct PastCall {
-    pub successes: u32,
-    pub result: Passage,
-    pub unknown: bool,
 }
 
 #[derive(Debug, Clone, Serialize, schemars::JsonSchema)]
@@ -320,6 +322,22 @@ impl State {
             .as_ref()
             .filter(|_| self.status == Status::Parked && self.awaited_approval().is_none())?;
         batch.calls.iter().position(|call| matches!(call.phase, Phase::Unknown(_)))
+    }
+
+    /// The writes that were sent and have no answer, by position and tool.
+    pub fn unanswered_writes(&self) -> Vec<(usize, &str)> {
+        let Some(batch) = &self.batch else { return Vec::new() };
+        let is_unanswered = |call: &CallState| {
+            matches!(call.phase, Phase::InFlight | Phase::Unknown(_))
+                && call.effect != Some(Effect::ReadOnly)
+        };
+        let positions = (0..batch.calls.len()).filter(|index| is_unanswered(&batch.calls[*index]));
+        positions.map(|index| (index, batch.reply.calls[index].name.as_str())).collect()
+    }
+
+    /// Whether a message for the run would still reach its model.
+    pub fn takes_messages(&self) -> bool {
+        self.seq > 0 && !self.status.has_ended() && !self.is_cancelling
     }
 
     /// Puts an earlier run's transcript ahead of the history so far, and returns its size in tokens.

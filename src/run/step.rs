@@ -52,6 +52,20 @@ pub enum Step<'a> {
     Rest,
 }
 
+impl Step<'_> {
+    /// Whether it sets a model or a tool to work, which a paused queue does not.
+    pub fn starts_work(&self) -> bool {
+        matches!(
+            self,
+            Self::RunHook(_)
+                | Self::DescribeTools
+                | Self::CallModel(_)
+                | Self::Launch(_)
+                | Self::Dispatch(_)
+        )
+    }
+}
+
 /// Fetch a hide's text, or its first page, and record it with `event`.
 #[derive(Debug)]
 pub struct Read {
@@ -72,7 +86,7 @@ pub fn next<'a>(plan: &'a Plan, state: &State, now: Millis) -> Step<'a> {
         return Step::Rest;
     }
     if let Some(failure) = &state.failure {
-        let retries = failure.reason.is_retried() && state.attempts < plan.max_attempts;
+        let retries = failure.reason.is_retried() && state.failures_in_a_row < plan.max_attempts;
         return if retries { Step::Retry } else { Step::DeadLetter(failure.clone()) };
     }
     if let Some(step) = fallback::next(plan, state).or_else(|| prepare(plan, state)) {
@@ -220,7 +234,7 @@ pub(super) fn past_limits(plan: &Plan, state: &State, now: Millis) -> Option<Eve
 fn finish<'a>(plan: &'a Plan, state: &State, answer: &Arc<str>) -> Step<'a> {
     let agent = &plan.agent;
     let answer = match agent.output_schema {
-        Some(_) => reply::without_fence(answer).into(),
+        Some(_) => reply::json_in(answer).into(),
         None => answer.clone(),
     };
     match agent
@@ -229,14 +243,14 @@ fn finish<'a>(plan: &'a Plan, state: &State, answer: &Arc<str>) -> Step<'a> {
         .filter(|_| !state.goal_met && !state.out_of_rounds)
         .map(|goal| &goal.test)
     {
-        Some(GoalTest::Command(command)) => Step::CheckGoal { command, answer },
+        Some(GoalTest::Command(command)) if !state.is_trial() => {
+            Step::CheckGoal { command, answer }
+        }
         Some(GoalTest::Schema(schema)) => {
             Step::Record(reply::goal_checked(plan, reply::check_json(schema, &answer)))
         }
-        None if state.out_of_rounds => {
-            Step::Complete { answer, stop_reason: Reason::MaxIterations }
-        }
-        None => Step::Complete { answer, stop_reason: Reason::Completed },
+        _ if state.out_of_rounds => Step::Complete { answer, stop_reason: Reason::MaxIterations },
+        _ => Step::Complete { answer, stop_reason: Reason::Completed },
     }
 }
 

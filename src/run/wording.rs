@@ -18,6 +18,8 @@ pub const ANSWER_FROM_NOTES: &str = "You have read every page. Now do the task, 
 /// claude would run a prompt that starts with `/` as one of its own commands.
 pub const FIRST_LINE: &str = "Your task follows.";
 pub const WITHHELD: &str = "error: this call was not sent, because this is a trial run, which changes nothing. Go on without it.";
+pub const NOT_REPEATED: &str = "Nothing was done this time. This call was not sent, because an identical call was made earlier in this run, and this tool never repeats one. Anything that has changed since then stays as it is.";
+pub const AFTER_SKIPPED_CALL: &str = "error: this call was not sent, because an earlier call of the same reply was not repeated, and this one may depend on it. Send it again if it is still right.";
 pub const CARRY_ON: &str = "Your work on it was cut short. Go on from where you stopped, and do not repeat an action that already took effect.";
 pub const INPUT_IN_FILE: &str =
     "The input is too long to show here. Read it from the file hide.txt in your working folder.";
@@ -66,9 +68,15 @@ pub fn replayed(result: &str) -> String {
     format!("[Not run again: this is the result of an identical earlier call.]\n{result}")
 }
 
-pub fn compacted(bytes: usize, hide_id: &str) -> String {
+pub fn compacted(bytes: usize, hide_id: &str, page: usize) -> String {
     format!(
-        "[{bytes} bytes left out to fit the context window. To read them, call hide_jump with hide_id={hide_id} and page=1.]"
+        "[{bytes} bytes left out to fit the context window. To read them, call hide_jump with hide_id={hide_id} and page={page}.]"
+    )
+}
+
+pub fn dropped(hide_id: &str) -> String {
+    format!(
+        "[Messages or tool calls were left out to fit the context window. To read all that was said and done, call hide_jump with hide_id={hide_id} and page=1.]"
     )
 }
 

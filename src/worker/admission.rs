@@ -7,10 +7,11 @@ use futures_util::future::try_join_all;
 
 use super::Worker;
 use super::arrival::Arrival;
+use super::conversations::Latest;
 use super::journal::Journal;
 use crate::broker::{DeathMark, Delivery};
-use crate::run::{Earlier, Event, RunId, State, Status};
-use crate::store::{ConversationTurn, KnownItem, Original, Result, RunHead};
+use crate::run::{Event, RunId, State, Status};
+use crate::store::{ConversationTurn, KnownItem, Original, Result};
 use crate::telemetry::metrics;
 
 /// What to do with an item whose id is already known.
@@ -114,17 +115,18 @@ impl Worker {
             return Box::pin(self.admit_member(arrival, key)).await;
         }
         let latest = self.latest_in_conversation(arrival).await?;
-        if let Some(unfinished) = latest.as_ref().filter(|run| !run.status.has_ended()) {
-            return match self.as_message(arrival).await? {
-                Some((message, hide)) => {
-                    let item = arrival.new_item(unfinished.id, false);
-                    self.post(unfinished, message, item, hide).await
-                }
-                // It dies by itself, and leaves the conversation as it was.
-                None => self.start_run(arrival, State::new(new_run_id()), latest).await,
-            };
+        let message = match latest {
+            Some(Latest::Open(_)) => self.as_message(arrival).await?,
+            _ => None,
+        };
+        match (latest, message) {
+            (Some(Latest::Open(state)), Some((message, hide))) => {
+                let item = arrival.new_item(state.id, false);
+                self.post(*state, message, item, hide).await
+            }
+            // A follow-up whose hide cannot be read dies by itself, and leaves the conversation as it was.
+            (latest, _) => self.start_run(arrival, State::new(new_run_id()), latest).await,
         }
-        self.start_run(arrival, State::new(new_run_id()), latest).await
     }
 
     /// Admits the item to a new run, or afresh to the run that it died in.
@@ -132,14 +134,13 @@ impl Worker {
         self: &Arc<Self>,
         arrival: &Arrival,
         state: State,
-        latest: Option<RunHead>,
+        latest: Option<Latest>,
     ) -> Result<bool> {
         let (run, queue, replaces) = (state.id, &arrival.key.queue, state.seq > 0);
         let Some((digest, plan)) = self.plans.current(queue) else { return Ok(true) };
-        let continues = match &latest {
-            Some(latest) if latest.id == run => state.continues,
-            latest => latest.as_ref().map(|latest| Earlier { run: latest.id, seq: latest.seq }),
-        };
+        let link = latest.as_ref().map(Latest::link);
+        let continues =
+            if link.is_some_and(|link| link.run == run) { state.continues } else { link };
         let mut journal = Journal::new(self, state);
         journal.record(Event::Admitted {
             queue: queue.clone(),
@@ -148,14 +149,13 @@ impl Worker {
             continues,
         });
         arrival.attach(&mut journal, replaces);
-        if let Some(id) = arrival
-            .conversation()
-            .filter(|_| latest.as_ref().is_none_or(|latest| latest.status.has_ended()))
+        if let Some(id) = arrival.conversation()
+            && !matches!(latest, Some(Latest::Open(_)))
         {
             journal.with.conversation = Some(ConversationTurn {
                 queue: queue.clone(),
                 id: id.clone(),
-                after: latest.map(|run| run.id),
+                after: link.map(|link| link.run),
             });
         }
         if let Some(failure) = &arrival.refusal {

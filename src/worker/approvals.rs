@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 
+use super::control::not_asked;
 use super::journal::Journal;
 use super::{Refusal, Worker};
 use crate::config::Plan;
-use crate::run::{self, Event, RunId};
+use crate::run::{Event, RunId};
 use crate::store::{Entry, Result, Target, Timer};
 use crate::{clock, text};
 
@@ -29,6 +30,9 @@ impl Journal<'_> {
     /// The notification commits with the request, so neither is without the other.
     pub fn ask_for_approval(&mut self, plan: &Plan, asked: Event) {
         self.record(asked);
+        if self.state.is_trial() {
+            return;
+        }
         let Some((tool, words)) = self.state.approval_request() else { return };
         if let Some(backend) =
             plan.agent.tools.get(tool).and_then(|tool| tool.approval.as_ref()?.notify.clone())
@@ -57,7 +61,7 @@ impl Worker {
             let state = self.existing(run).await?;
             let index = match state
                 .awaited_approval()
-                .filter(|(index, _)| run::call_id(&state, *index) == call_id)
+                .filter(|(index, _)| state.call_id(*index) == call_id)
             {
                 Some((_, Some(deadline))) if deadline <= clock::now() => {
                     return Err(Refusal::Conflict(
@@ -66,9 +70,7 @@ impl Worker {
                 }
                 Some((index, _)) => index,
                 None => {
-                    return Err(Refusal::Conflict(format!(
-                        "{run} does not wait for approval of that call; see its `pending_calls`"
-                    )));
+                    return Err(not_asked(&state, call_id, "does not wait for approval of"));
                 }
             };
             let mut journal = Journal::new(self, state);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::journal::Journal;
 use super::{Refusal, Worker};
-use crate::run::{self, Event, Incoming, Outcome, RunId, State};
+use crate::run::{Event, Incoming, Outcome, RunId, State};
 use crate::store::{ItemKey, KnownItem, NewHide, NewItem};
 
 type Result<T> = std::result::Result<T, Refusal>;
@@ -37,12 +37,9 @@ impl Worker {
                     false => continue,
                 }
             }
-            let Some(index) =
-                state.parked_call().filter(|index| run::call_id(&state, *index) == call_id)
+            let Some(index) = state.parked_call().filter(|index| state.call_id(*index) == call_id)
             else {
-                return Err(Refusal::Conflict(format!(
-                    "{run} is not parked on that call; see its `pending_calls`"
-                )));
+                return Err(not_asked(&state, call_id, "is not parked on"));
             };
             let plan = self.plans.get(&*self.store, &state.plan).await?;
             let mut journal = Journal::new(self, state);
@@ -62,10 +59,10 @@ impl Worker {
         if message.trim().is_empty() {
             return Err(Refusal::Invalid("`text` is blank".into()));
         }
-        let head = self.store.run(run).await?.ok_or_else(|| no_run(run))?;
+        let state = self.existing(run).await?;
         let hide = NewHide::of_text(message, Some("message".into()));
         let key = ItemKey {
-            queue: head.queue.clone(),
+            queue: state.queue.clone(),
             id: id.clone(),
             variant: format!("message to {run}"),
         };
@@ -78,7 +75,7 @@ impl Worker {
         let (hide_id, item) =
             (hide.id.clone(), NewItem { key: key.clone(), known, replaces: false, original: None });
         if self
-            .post(&head, Incoming { id, hide_id: hide_id.clone(), item: None }, item, Some(hide))
+            .post(state, Incoming { id, hide_id: hide_id.clone(), item: None }, item, Some(hide))
             .await?
         {
             return Ok(());
@@ -89,7 +86,7 @@ impl Worker {
                 Err(Refusal::Conflict("the run already has another message with this id".into()))
             }
             None => Err(Refusal::Conflict(format!(
-                "{run} has ended; an item with its `conversation_id` continues it"
+                "{run} has ended, or is being cancelled; an item with its `conversation_id` continues it"
             ))),
         }
     }
@@ -107,6 +104,12 @@ impl Worker {
             _ => Ok(()),
         }
     }
+}
+
+/// For an answer to something that the run does not ask, or no longer asks.
+pub(super) fn not_asked(state: &State, call_id: &str, denial: &str) -> Refusal {
+    let decided = state.decision_on(call_id).map(|what| format!(": {what}")).unwrap_or_default();
+    Refusal::Conflict(format!("{} {denial} that call{decided}; see its `pending_calls`", state.id))
 }
 
 pub(super) fn no_run(run: RunId) -> Refusal {

@@ -5,23 +5,36 @@ use std::sync::Arc;
 use super::Worker;
 use super::arrival::Arrival;
 use crate::clock;
-use crate::run::{Event, Incoming, State};
-use crate::store::{Advance, Append, Attachments, NewHide, NewItem, Result, Row, RunHead};
+use crate::run::{Earlier, Event, Incoming, State};
+use crate::store::{Advance, Append, Attachments, Fence, NewHide, NewItem, Result, Row};
 
 /// Bounds the reads for one very long conversation of very short runs.
 pub(super) const EARLIER_RUNS: usize = 200;
 
+/// The latest run of a conversation.
+pub(super) enum Latest {
+    /// A follow-up joins it.
+    Open(Box<State>),
+    /// A follow-up starts the next run.
+    Over(Earlier),
+}
+
+impl Latest {
+    pub fn link(&self) -> Earlier {
+        match self {
+            Self::Open(state) => Earlier { run: state.id, seq: state.seq },
+            Self::Over(earlier) => *earlier,
+        }
+    }
+}
+
 impl Worker {
-    pub(super) async fn latest_in_conversation(
-        &self,
-        arrival: &Arrival,
-    ) -> Result<Option<RunHead>> {
+    pub(super) async fn latest_in_conversation(&self, arrival: &Arrival) -> Result<Option<Latest>> {
         let Some(id) = arrival.conversation() else { return Ok(None) };
         let Some(run) = self.store.conversation(&arrival.key.queue, id).await? else {
             return Ok(None);
         };
-        let head = self.store.run(run).await?;
-        if head.is_none() {
+        let Some(head) = self.store.run(run).await? else {
             // The run has expired, so the conversation starts anew.
             self.store
                 .remove(vec![Row::Conversation {
@@ -30,8 +43,28 @@ impl Worker {
                     run,
                 }])
                 .await?;
+            return Ok(None);
+        };
+        if head.status.has_ended() {
+            return Ok(Some(Latest::Over(Earlier { run, seq: head.seq })));
         }
-        Ok(head)
+        let state = self.load(run).await?;
+        if state.takes_messages() {
+            return Ok(Some(Latest::Open(Box::new(state))));
+        }
+        let seq = if state.status.has_ended() { state.seq } else { Earlier::TO_ITS_END };
+        Ok(Some(Latest::Over(Earlier { run, seq })))
+    }
+
+    /// Whether the run before this one is still being cancelled, with a call whose outcome this
+    /// run's model must know.
+    pub(super) async fn awaits_earlier_run(&self, state: &State) -> Result<bool> {
+        match state.continues {
+            Some(Earlier { run, seq: Earlier::TO_ITS_END }) if state.started_at.is_none() => {
+                Ok(self.store.run(run).await?.is_some_and(|head| !head.status.has_ended()))
+            }
+            _ => Ok(false),
+        }
     }
 
     /// A follow-up's message is its hide, or else its payload. `None` when the hide cannot be read.
@@ -70,16 +103,16 @@ impl Worker {
         Ok(())
     }
 
-    /// Adds a message to a run. `false` means that the run has ended, or that the item's key is taken.
+    /// Adds a message to a run. `false` means that the run takes no more, or that the item's key is taken.
     pub(super) async fn post(
         &self,
-        run: &RunHead,
+        mut state: State,
         message: Incoming,
         item: NewItem,
         hide: Option<NewHide>,
     ) -> Result<bool> {
         let id = message.id.clone();
-        let with = Attachments {
+        let with = Arc::new(Attachments {
             item: Some(item),
             used_hides: hide
                 .is_none()
@@ -88,21 +121,24 @@ impl Worker {
                 .collect(),
             hides: hide.into_iter().collect(),
             ..Attachments::default()
-        };
+        });
         let events = &[Event::MessageReceived(message).at(clock::now())];
-        let posted = self
-            .store
-            .append(Append {
-                run: run.id,
-                advance: Advance::WhileUnfinished,
-                events,
-                with: Arc::new(with),
-            })
-            .await?;
-        if posted {
-            tracing::info!(queue = run.queue, item = id, run = %run.id, "joined");
-            self.announce(run.id, || super::News::Committed);
+        let run = state.id;
+        // The append is fenced, so that a message cannot slip in behind a cancel.
+        while state.takes_messages() {
+            let from = Fence { claim: state.claim, seq: state.seq };
+            let advance = Advance::From { from, head: None, is_driver: false };
+            if self.store.append(Append { run, advance, events, with: with.clone() }).await? {
+                tracing::info!(queue = state.queue, item = id, %run, "joined");
+                self.announce(run, || super::News::Committed);
+                return Ok(true);
+            }
+            let newer = self.store.journal(run, state.seq).await?;
+            if newer.is_empty() {
+                break;
+            }
+            newer.iter().for_each(|event| state.apply(event));
         }
-        Ok(posted)
+        Ok(false)
     }
 }

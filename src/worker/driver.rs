@@ -18,6 +18,9 @@ use crate::run::{self, Event, Failure, Reason, State, Status, Step, Suspicion};
 use crate::telemetry::logs::run_log;
 use crate::telemetry::metrics;
 
+/// How often a run looks whether the one before it in its conversation has been cancelled yet.
+const EARLIER_RUN_POLL_MILLIS: Millis = 200;
+
 /// How a driver left its run.
 pub enum Left {
     Until(Millis),
@@ -59,6 +62,9 @@ pub async fn drive(
     let is_due = state.wake_at.is_none_or(|wake_at| wake_at <= clock::now());
     if !Status::ACTIVE.contains(&state.status) || !is_due || state.is_gathering() {
         return Ok(left(&state));
+    }
+    if worker.awaits_earlier_run(&state).await? {
+        return Ok(Left::Until(clock::now() + EARLIER_RUN_POLL_MILLIS));
     }
     worker.recall_conversation(&mut state).await?;
     let plan = worker.plans.get(&*worker.store, &state.plan).await?;
@@ -151,7 +157,8 @@ impl<'a> Driver<'a> {
             }
             Step::Record(event) => self.journal.record(event),
             Step::Retry => {
-                let delay = retry::delay(self.plan.retry_delay, self.journal.state.attempts);
+                let delay =
+                    retry::delay(self.plan.retry_delay, self.journal.state.failures_in_a_row);
                 self.journal
                     .record(Event::RetryScheduled { until: clock::now() + clock::millis(delay) });
             }
@@ -162,6 +169,7 @@ impl<'a> Driver<'a> {
             Step::Rest => return self.rest().await,
             Step::Salvage => Box::pin(self.salvage()).await?,
             _ if self.worker.draining.is_cancelled() => self.journal.record(Event::Released),
+            step if step.starts_work() && self.is_paused() => self.journal.record(Event::Released),
             Step::Read(read) => self.read(read).await?,
             Step::LookUpCache { last_turn } => self.look_up_cache(last_turn).await?,
             Step::CallModel(request) => self.call_model(&request).await?,
@@ -183,6 +191,10 @@ impl<'a> Driver<'a> {
             }
         }
         Ok(true)
+    }
+
+    fn is_paused(&self) -> bool {
+        self.worker.gates.get(&self.journal.state.queue).is_some_and(|gate| gate.is_paused())
     }
 
     /// An ending needs no slot, so the next run starts in the same commit.

@@ -22,7 +22,7 @@ pub struct ForkOrder {
     /// Send the outputs, and run the hooks.
     #[serde(default)]
     routes: bool,
-    /// Send `once` calls.
+    /// Send every call that changes things.
     #[serde(default)]
     once_calls: bool,
 }

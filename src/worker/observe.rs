@@ -85,7 +85,12 @@ fn count(state: &State, Stamped { at, event, .. }: &Stamped) {
         Event::CacheHit { .. } => CACHE_LOOKUPS.add([queue, "hit"], 1),
         Event::CacheMissed { .. } => CACHE_LOOKUPS.add([queue, "miss"], 1),
         Event::FinalResponse { stop_reason, .. } => finished(*stop_reason),
-        Event::Cancelled { was_dead: false } => finished(Reason::Cancelled),
+        Event::Cancelled { was_dead: false } => {
+            finished(Reason::Cancelled);
+            for (_, tool) in state.unanswered_writes() {
+                TOOL_CALLS.add([tool, ToolOutcome::Unknown.as_str()], 1);
+            }
+        }
         Event::MemberJoined { deliveries, .. } if !deliveries.is_empty() => {
             DEAD_LETTERS.add([queue, Reason::CollectTimeout.as_str()], 1)
         }

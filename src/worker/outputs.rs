@@ -8,7 +8,7 @@ use std::cell::OnceCell;
 use serde_json::{Value, json};
 
 use crate::clock::{self, Millis};
-use crate::config::{Destination, Format, Plan, ROUTE_VARIABLES, Route};
+use crate::config::{Condition, Destination, Format, Plan, ROUTE_VARIABLES, Route};
 use crate::item::{Item, Output, Source};
 use crate::json::{Object, parse_untrusted};
 use crate::route;
@@ -18,6 +18,9 @@ use crate::telemetry::traces;
 use crate::{digest, hide};
 
 const ROUTING_KEY_BYTES: usize = 255;
+
+const NOT_JSON: &str =
+    "`when` reads a field of the answer, but the answer is not JSON, and no other route takes it";
 
 pub struct Outputs<'a> {
     plan: &'a Plan,
@@ -30,6 +33,8 @@ pub struct Outputs<'a> {
     stop_reason: Reason,
     failure: Option<&'a Failure>,
     variables: OnceCell<Object>,
+    /// The same, with the answer's fenced block as `answer`, if other text surrounds one.
+    variables_of_block: OnceCell<Option<Object>>,
     hide_id: OnceCell<String>,
 }
 
@@ -51,6 +56,7 @@ impl<'a> Outputs<'a> {
             stop_reason,
             failure: None,
             variables: OnceCell::new(),
+            variables_of_block: OnceCell::new(),
             hide_id: OnceCell::new(),
         }
     }
@@ -92,6 +98,10 @@ impl<'a> Outputs<'a> {
             for (number, item) in self.state.items().take(items).enumerate() {
                 entries.extend(self.entry(position, route, number, item));
             }
+        }
+        // One failed delivery is enough to say so.
+        if entries.first().is_some_and(|(entry, _)| entry.last_error.as_deref() == Some(NOT_JSON)) {
+            entries.truncate(1);
         }
         entries
     }
@@ -149,18 +159,45 @@ impl<'a> Outputs<'a> {
         Some((entry, body))
     }
 
+    /// Whether the route takes this ending, leaving its `when` aside.
+    fn is_for(&self, route: &Route, item: &Item) -> bool {
+        let is_cycle = self.failure.is_some_and(|failure| failure.reason == Reason::TooManyHops);
+        let has_address = match route.to {
+            Destination::Reply => item.reply_to.as_ref().is_some_and(|queue| !queue.is_empty()),
+            Destination::Queue { .. } | Destination::Exchange { .. } => !is_cycle,
+            _ => true,
+        };
+        has_address && !self.state.is_muted() && route.on.includes(self.failure.is_some())
+    }
+
+    fn holds(&self, when: &Condition) -> Result<bool, String> {
+        match self.variables_of_block() {
+            Some(of_block) if when.reads_a_field(self.variables()) => when.holds(of_block),
+            _ => when.holds(self.variables()),
+        }
+    }
+
+    /// Whether `when` is false only for want of JSON, and the answer would then go nowhere.
+    fn is_stranded_by(&self, when: &Condition) -> bool {
+        let takes_it = |route: &Route| {
+            self.state.items().any(|item| self.is_for(route, item))
+                && route.when.as_ref().is_none_or(|when| self.holds(when) != Ok(false))
+        };
+        self.is_prose()
+            && self.variables_of_block().is_none()
+            && when.reads_a_field(self.variables())
+            && !self.plan.routes.iter().any(takes_it)
+    }
+
     /// `None` when the route does not take this ending.
     pub fn target(&self, route: &Route, item: &Item, id: &str) -> Result<Option<Target>, String> {
-        let is_cycle = self.failure.is_some_and(|failure| failure.reason == Reason::TooManyHops);
-        let reply_to = item.reply_to.as_ref().filter(|queue| !queue.is_empty());
-        if self.state.is_muted()
-            || !route.on.includes(self.failure.is_some())
-            || (matches!(route.to, Destination::Reply) && reply_to.is_none())
-            || (is_cycle
-                && matches!(route.to, Destination::Queue { .. } | Destination::Exchange { .. }))
-            || !route.when.as_ref().map_or(Ok(true), |when| when.holds(self.variables()))?
-        {
+        if !self.is_for(route, item) {
             return Ok(None);
+        }
+        if let Some(when) = &route.when
+            && !self.holds(when)?
+        {
+            return if self.is_stranded_by(when) { Err(NOT_JSON.into()) } else { Ok(None) };
         }
         let correlation_id = item.correlation_id.clone();
         Ok(Some(match &route.to {
@@ -169,25 +206,25 @@ impl<'a> Outputs<'a> {
                 Target::Queue { queue: queue.clone(), correlation_id }
             }
             Destination::Exchange { exchange, routing_key } => {
-                let routing_key = routing_key.render(self.variables())?;
+                let routing_key = self.fill(|variables| routing_key.render(variables))?;
                 if routing_key.len() > ROUTING_KEY_BYTES {
                     return Err(format!("the routing key is over {ROUTING_KEY_BYTES} bytes"));
                 }
                 Target::Exchange { exchange: exchange.clone(), routing_key, correlation_id }
             }
             Destination::Reply => Target::Reply {
-                reply_to: reply_to.cloned().unwrap_or_default(),
+                reply_to: item.reply_to.clone().unwrap_or_default(),
                 message_id: id.to_owned(),
                 correlation_id,
             },
             Destination::File { folder, name } => Target::File {
                 folder: folder.clone(),
-                name: route::file_name(name, self.variables())?,
+                name: self.fill(|variables| route::file_name(name, variables))?,
             },
             Destination::Http(post) => {
                 let mut variables = Object::new();
                 for field in post.headers.values().chain([&post.url]) {
-                    variables.extend(field.select(self.variables())?);
+                    variables.extend(self.fill(|variables| field.select(variables))?);
                 }
                 Target::Http { post: post.clone(), variables }
             }
@@ -200,7 +237,7 @@ impl<'a> Outputs<'a> {
     fn group_key(&self, route: &Route) -> Result<Option<String>, String> {
         match &route.to {
             Destination::Queue { group_key: Some(key), .. } => {
-                key.render(self.variables()).map(Some)
+                self.fill(|variables| key.render(variables)).map(Some)
             }
             _ => Ok(None),
         }
@@ -228,14 +265,42 @@ impl<'a> Outputs<'a> {
         output.to_bytes()
     }
 
+    /// The answer's JSON object or array, wherever in the text it is.
+    fn json(&self) -> Option<Value> {
+        let json: Value = parse_untrusted(run::json_in(&self.text).as_bytes()).ok()?;
+        (json.is_object() || json.is_array()).then_some(json)
+    }
+
+    fn is_prose(&self) -> bool {
+        self.variables()["answer"].is_string()
+    }
+
+    fn variables_of_block(&self) -> Option<&Object> {
+        let with_block = || {
+            let block = if self.is_prose() { self.json()? } else { return None };
+            let mut variables = self.variables().clone();
+            variables.insert("answer".into(), block);
+            Some(variables)
+        };
+        self.variables_of_block.get_or_init(with_block).as_ref()
+    }
+
+    /// A template that the text cannot fill expects JSON, and gets the answer's fenced block.
+    fn fill<T>(&self, render: impl Fn(&Object) -> Result<T, String>) -> Result<T, String> {
+        render(self.variables())
+            .or_else(|cause| self.variables_of_block().map_or(Err(cause), &render))
+    }
+
     /// The payload's own names, and over them those of `ROUTE_VARIABLES`.
     fn variables(&self) -> &Object {
         self.variables.get_or_init(|| {
             let (state, text) = (self.state, self.text.trim());
-            let answer = match parse_untrusted(run::without_fence(text).as_bytes()) {
-                _ if self.failure.is_some() => Value::Null,
-                Ok(json @ (Value::Object(_) | Value::Array(_))) => json,
-                _ => text.into(),
+            let is_all_json =
+                text.starts_with(['{', '[']) || text.starts_with("```") && text.ends_with("```");
+            let answer = match self.failure {
+                Some(_) => Value::Null,
+                None if is_all_json => self.json().unwrap_or_else(|| text.into()),
+                None => text.into(),
             };
             let values: [Value; ROUTE_VARIABLES.len()] = [
                 answer,

@@ -14,7 +14,7 @@ fn pause_mark(queue: &str) -> String {
 }
 
 impl Worker {
-    /// A paused queue admits nothing and starts nothing. What is running finishes.
+    /// A paused queue admits nothing and starts no call. Calls in flight finish.
     pub async fn set_paused(
         &self,
         queue: &str,

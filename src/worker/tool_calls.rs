@@ -44,6 +44,7 @@ impl Driver<'_> {
             let outcome = outcome?;
             if let (Work::Tool { tool, .. }, Outcome::Done(text)) = (&call.work, &outcome)
                 && let Some(path) = &tool.output_file
+                && self.journal.state.may_write()
             {
                 match worker.tools.write_file(path, text.clone()).await {
                     Ok(()) => {
@@ -94,7 +95,7 @@ impl Worker {
             effect: call.effect,
             arguments,
             run,
-            idempotency_key: &call.call_id,
+            idempotency_key: &call.idempotency_key,
         });
         let dispatched = pin!(dispatched);
         let dispatched = crash_point::around(|| format!("tool:{}", call.name), dispatched);

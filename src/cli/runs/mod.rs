@@ -99,7 +99,7 @@ pub struct Fork {
     /// Send the outputs, and run the hooks
     #[arg(long)]
     routes: bool,
-    /// Send `once` calls
+    /// Send every call that changes things
     #[arg(long)]
     once_calls: bool,
 }
@@ -108,11 +108,14 @@ pub async fn main(config: &Path, WithJson { verb, json }: WithJson<Verb>) -> Res
     with_client(config, async |client| {
         let act = async |run_id: &str, action: &str, body: Value| {
             let record = client.post(&["runs", run_id, action], &body).await?;
-            say(if json {
-                record.to_string()
-            } else {
-                format!("{}  {}", cell(&record["run_id"]), cell(&record["status"]))
-            });
+            if json {
+                say(record);
+                return Ok(());
+            }
+            say(format_args!("{}  {}", cell(&record["run_id"]), cell(&record["status"])));
+            if action == "cancel" && record["detail"].is_string() {
+                say(cell(&record["detail"]));
+            }
             Ok(())
         };
         match verb {

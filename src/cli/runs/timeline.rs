@@ -74,9 +74,17 @@ fn print_summary(run: &Value) {
     if !run["route"].is_null() {
         line("route", &fields(&run["route"], &["ran", "model"], "  "));
     }
+    for call in run["pending_calls"].as_array().into_iter().flatten() {
+        line(
+            "pending",
+            &fields(call, &["call_id", "tool", "state", "deadline", "arguments"], "  "),
+        );
+        if call["idempotency_key"].is_string() {
+            line("", &format!("idempotency key {}", cell(&call["idempotency_key"])));
+        }
+    }
     for (key, label, names) in [
-        ("pending_calls", "pending", &["call_id", "tool", "state", "deadline", "arguments"][..]),
-        ("receipts", "receipt", &["asked", "reason", "detail", "ran"]),
+        ("receipts", "receipt", &["asked", "reason", "detail", "ran"][..]),
         ("deliveries", "delivery", &["name", "state", "error"]),
     ] {
         run[key]

@@ -4,7 +4,7 @@ use std::mem::take;
 
 use crate::config::{Effect, PAGING_TOOLS};
 use crate::run::approval::Consent;
-use crate::run::calls::{call_id, signature};
+use crate::run::calls::idempotency_key;
 use crate::run::event::{Event, Finished};
 use crate::run::names::ToolOutcome;
 use crate::run::paging::Readable;
@@ -22,6 +22,7 @@ impl State {
                 self.batch = Some(Batch {
                     reply: reply.clone(),
                     calls: vec![CallState::default(); reply.calls.len()],
+                    has_skipped_a_change: false,
                 });
                 let turn = self.turn_mut();
                 turn.rounds += 1;
@@ -59,13 +60,23 @@ impl State {
                     }
                 });
                 let call = self.batch.as_ref().and_then(|batch| batch.reply.calls.get(*index));
-                if let Some(past) = call.and_then(|call| self.past_calls.get_mut(&signature(call)))
-                {
-                    past.unknown = false;
+                if let Some(call) = call {
+                    self.writes.note_resolved(call);
                 }
             }
+            Event::MessageInjected(_) => self.writes.note_change(),
+            Event::Cancelled { .. } => {
+                let unknown = |(index, tool): (usize, &str)| ToolEvent {
+                    call_id: idempotency_key(self, index),
+                    tool: tool.to_owned(),
+                    outcome: ToolOutcome::Unknown,
+                };
+                let unanswered: Vec<_> =
+                    self.unanswered_writes().into_iter().map(unknown).collect();
+                self.tool_events.extend(unanswered);
+            }
             Event::ToolsCompleted => {
-                let Some(Batch { reply, calls }) = self.batch.take() else { return };
+                let Some(Batch { reply, calls, .. }) = self.batch.take() else { return };
                 let brought_page = reply.calls.iter().zip(&calls).any(|(call, progress)| {
                     PAGING_TOOLS.contains(&call.name.as_str())
                         && matches!(progress.phase, Phase::Done(ToolOutcome::Ok, _))
@@ -80,7 +91,7 @@ impl State {
     }
 
     fn finish_call(&mut self, finished: &Finished) {
-        let Finished { index, tool, outcome, result, variables } = finished;
+        let Finished { index, tool, outcome, result, variables, is_withheld } = finished;
         let Some(batch) = &mut self.batch else { return };
         let (Some(call), Some(progress)) =
             (batch.reply.calls.get(*index), batch.calls.get_mut(*index))
@@ -99,25 +110,22 @@ impl State {
             hide_id,
         };
         progress.phase = Phase::Done(*outcome, entry);
-        match (progress.effect, outcome) {
-            (Some(Effect::Idempotent | Effect::Once), ToolOutcome::Ok) => {
-                let past = self.past_calls.entry(signature(call)).or_default();
-                past.successes += 1;
-                past.result = result.clone();
-            }
-            (Some(Effect::Once), ToolOutcome::Unknown) => {
-                self.past_calls.entry(signature(call)).or_default().unknown = true
-            }
-            _ => {}
+        let is_denied = matches!(progress.consent, Consent::Denied(_));
+        if let Some(effect) = progress.effect {
+            self.writes.note(call, effect, *outcome, &result.text);
+        }
+        if *outcome == ToolOutcome::Replayed && !self.writes.is_latest(call) {
+            batch.has_skipped_a_change = true;
         }
         self.note_hide(result);
         self.variables.extend(variables.clone());
         self.tool_events.push(ToolEvent {
-            call_id: call_id(self, *index),
+            call_id: idempotency_key(self, *index),
             tool: tool.clone(),
             outcome: *outcome,
         });
-        if *outcome != ToolOutcome::Rejected {
+        // To insist on a call that was refused would send the model looking for a way around.
+        if *outcome != ToolOutcome::Rejected || is_denied || *is_withheld {
             self.turn_mut().tools_called.insert(tool.clone());
         }
     }

@@ -128,10 +128,9 @@ impl State {
                 self.readable.remove(&result.hide_id);
             }
         }
-        // As part of the task they are never snipped: an answer from some of the notes would pass for one from all.
         self.say(
             wording::notes(read.index + 1, read.answer.as_deref().unwrap_or_default()).into(),
-            Origin::Task,
+            Origin::Notes,
         );
     }
 

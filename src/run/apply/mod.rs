@@ -1,6 +1,6 @@
 //! The fold: how each event changes a run's state.
 //!
-//! Every part sees every event. The parts for groups and harnesses stand beside their own types.
+//! Every part sees every event. The parts for groups, harnesses and askings stand beside their own types.
 
 mod calls;
 mod conversation;
@@ -46,6 +46,7 @@ impl State {
         self.apply_to_conversation(event);
         self.apply_to_calls(event);
         self.apply_to_delegation(*at, event);
+        self.apply_to_askings(*at, event);
     }
 
     fn apply_to_lifecycle(&mut self, at: Millis, event: &Event) {
@@ -96,8 +97,15 @@ impl State {
             Event::ToolsDescribed { tools } => self.described = Some(tools.clone()),
             Event::AttemptFailed(failure) => {
                 self.attempts += 1;
+                self.failures_in_a_row += 1;
                 self.failure = Some(failure.clone());
             }
+            // Each settles a reply. One that itself fails the attempt resets nothing, or a model
+            // that always gave such replies would be asked for ever.
+            Event::AwaitingTools { .. }
+            | Event::ReplyDiscarded { .. }
+            | Event::ReplyReturned { .. }
+            | Event::TurnClosed { .. } => self.failures_in_a_row = 0,
             Event::RetryScheduled { until } => {
                 (self.status, self.wake_at) = (Status::Waiting, Some(*until));
                 (self.worked, self.overflows) = (0, 0);
@@ -146,17 +154,18 @@ impl State {
             self.failure.as_ref().is_some_and(|failure| failure.reason == Reason::ToolError);
         plan.clone_into(&mut self.plan);
         (self.status, self.stop_reason, self.failure) = (Status::Queued, None, None);
-        (self.attempts, self.worked, self.overflows) = (0, 0, 0);
+        (self.attempts, self.failures_in_a_row, self.worked, self.overflows) = (0, 0, 0, 0);
         (self.spent, self.crashes, self.deliveries, self.is_cancelling) = Default::default();
         (self.described, self.room, self.ran_pre_run_hook) = (None, None, false);
         if let Some(turn) = &mut self.turn {
             (turn.rounds, turn.tries, turn.stale_prompts) = (0, Tries::default(), true);
         }
         self.start_over_if_unanswered();
-        self.batch
-            .iter_mut()
-            .flat_map(|batch| &mut batch.calls)
-            .for_each(|call| call.redrive(died_of_tool_error));
+        if let Some(batch) = &mut self.batch {
+            // Or the call that was held back for it would end the run again.
+            batch.has_skipped_a_change &= !died_of_tool_error;
+            batch.calls.iter_mut().for_each(|call| call.redrive(died_of_tool_error));
+        }
     }
 
     fn note_hide(&mut self, passage: &Passage) {

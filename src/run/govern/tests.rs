@@ -2,6 +2,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::run::Call;
+use crate::text;
 
 fn user(text: &str, origin: Origin) -> Entry {
     Entry::User { text: text.into(), origin }
@@ -36,7 +37,12 @@ fn rounds(sizes: &[usize]) -> Vec<Entry> {
 }
 
 fn view_of(entries: &[Entry], budget: usize) -> Result<View, usize> {
-    view(&entries.iter().collect::<Vec<_>>(), budget, true)
+    view(&entries.iter().collect::<Vec<_>>(), &limits(budget))
+}
+
+/// With no message that may be paged.
+fn limits(budget: usize) -> Limits<'static> {
+    Limits { budget, page_bytes: 1000, may_cut_newest: true, may_page: &[] }
 }
 
 fn results(view: &View) -> Vec<&str> {
@@ -102,7 +108,8 @@ fn a_newest_result_that_overflows_by_itself_keeps_its_start() {
         results(&view)[0].starts_with(&"r".repeat(1000))
             && results(&view)[0].contains("hide_id=result-0")
     );
-    assert!(super::view(&entries.iter().collect::<Vec<_>>(), 500, false).is_err());
+    let whole_or_nothing = Limits { may_cut_newest: false, ..limits(500) };
+    assert!(super::view(&entries.iter().collect::<Vec<_>>(), &whole_or_nothing).is_err());
 }
 
 #[test]
@@ -182,5 +189,27 @@ proptest! {
         });
         let start = |text: &str| text.chars().next();
         prop_assert_eq!(results(&view).last().map(|text| start(text)), newest.map(|text| start(&text)));
+    }
+
+    #[test]
+    fn a_run_that_has_begun_always_fits(entries in any_entries(), padding in prop::collection::vec(0..9000_usize, 8), budget in 400..4000_usize) {
+        let mut padding = padding.into_iter().cycle().map(|bytes| "p".repeat(bytes * (bytes % 2)));
+        let padded = |entry| match entry {
+            Entry::User { text, origin } => user(&format!("{text}{}", padding.next().unwrap()), origin),
+            Entry::Assistant(reply) => {
+                let mut reply = Reply::clone(&reply);
+                reply.reasoning = padding.next().unwrap();
+                reply.calls.iter_mut().for_each(|call| call.arguments = padding.next().unwrap());
+                Entry::Assistant(Arc::new(reply))
+            }
+            result => result,
+        };
+        let entries: Vec<_> = entries.into_iter().map(padded).collect();
+        let may_page = &[Origin::Aside, Origin::Injected, Origin::Task];
+
+        let view = view(&entries.iter().collect::<Vec<_>>(), &Limits { may_page, ..limits(budget) }).unwrap();
+
+        prop_assert!(view.failure.is_none() && is_valid(&view.messages));
+        prop_assert!(view.messages.iter().map(Message::tokens).sum::<usize>() <= budget);
     }
 }

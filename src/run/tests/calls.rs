@@ -96,12 +96,9 @@ fn identical_calls_are_replayed_unless_they_are_read_only_or_failed() {
     for (name, dispatches) in [("pay", 1), ("put", 1), ("read", 3), ("pay_often", 3)] {
         assert_eq!(Run::with("").play(thrice(name)).dispatched.len(), dispatches, "{name}");
     }
-    assert!(
-        Run::with("")
-            .play(thrice("pay"))
-            .last_seen(4)
-            .ends_with("identical earlier call.]\npay ok")
-    );
+    let told = |name| Run::with("").play(thrice(name)).last_seen(4);
+    assert!(told("put").ends_with("identical earlier call.]\nput ok"));
+    assert!(told("pay").contains("Nothing was done this time") && !told("pay").contains("pay ok"));
     assert_eq!(
         Run::with("").tool(|_| Outcome::Failed("no".into())).play(thrice("pay")).dispatched.len(),
         3

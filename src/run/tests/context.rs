@@ -189,3 +189,79 @@ fn reflection_fails_rather_than_answer_from_some_of_its_notes() {
     let run = paged(SMALL_WINDOW, "S.").play([notes(), page("hide_next", "input", "1"), notes()]);
     assert_eq!(run.ending(), "too_large");
 }
+
+/// The `hide_id` and page that the last note in `text` points to.
+fn noted(text: &str) -> (String, String) {
+    let (_, pointer) = text.rsplit_once("hide_id=").unwrap();
+    let (hide_id, rest) = pointer.split_once(" and page=").unwrap();
+    (hide_id.into(), rest.split('.').next().unwrap().into())
+}
+
+#[test]
+fn long_arguments_of_a_call_that_has_run_give_way_to_the_input_and_can_be_paged_back() {
+    let input = format!("{} The end.", "i".repeat(56_000));
+    let pay = calls(&[("pay", &format!(r#"{{"memo":"{}"}}"#, "m".repeat(18_000)))]);
+    let start = || Run::new(plan("skills: [kit]", "S."), &input);
+
+    let run = start().play([pay.clone(), say("A")]);
+
+    assert_eq!((run.ending(), &*run.last_seen(2)), ("completed: A".into(), "tool: pay ok"));
+    assert_eq!(run.view(2)[0], format!("user: {input}"));
+    let Message::Assistant(reply) = &run.requests[1].messages[1] else { panic!("no reply") };
+    assert!(reply.calls[0].parsed_arguments().is_ok());
+    let (hide_id, number) = noted(&reply.calls[0].arguments);
+    let run = start().play([pay, page("hide_jump", &hide_id, &number), say("A")]);
+    assert!(run.last_seen(3).contains(&format!(r#"{{"memo":"{}"}}"#, "m".repeat(18_000))));
+}
+
+#[test]
+fn old_follow_ups_give_way_to_the_newest_and_can_be_paged_back() {
+    let message = |number| format!("start {number} {} end {number}", "m".repeat(2000));
+    let follow_ups = (1..=6).flat_map(|number| [Move::Inject(message(number)), call("read")]);
+    let moves = || follow_ups.clone();
+
+    let run = Run::with(SMALL_WINDOW).play(moves().chain([say("A")]));
+
+    let last = run.view(7).concat();
+    assert!(run.requests.iter().all(|request| request.input_tokens <= 3000));
+    assert!(last.contains("The task.") && last.contains(&message(6)) && !last.contains("end 1"));
+    let (hide_id, number) = noted(&run.view(7)[0][..300]);
+    let run = Run::with(SMALL_WINDOW)
+        .play(moves().chain([page("hide_jump", &hide_id, &number), say("A")]));
+    assert!(run.last_seen(8).contains(&message(1)), "{}", run.last_seen(8));
+}
+
+#[test]
+fn the_input_gives_way_to_a_page_and_its_note_points_to_where_it_was_cut() {
+    let input = format!("{} The end.", "i".repeat(5800));
+    let start = || {
+        let keys = format!("skills: [kit]\n{SMALL_WINDOW}");
+        Run::new(plan(&keys, "S."), &input).tool(large_results(2200))
+    };
+    let to_the_page = [call("read"), page("hide_jump", "result-same", "1")];
+
+    let run = start().play(to_the_page.clone().into_iter().chain([say("A")]));
+
+    assert!(run.last_seen(3).ends_with("r\n[END page 1/1]"), "{}", run.last_seen(3));
+    let (hide_id, number) = noted(&run.view(3)[0]);
+    let run = start()
+        .play(to_the_page.into_iter().chain([page("hide_jump", &hide_id, &number), say("A")]));
+    assert!(run.last_seen(4).contains("The end."), "{}", run.last_seen(4));
+}
+
+#[test]
+fn very_many_short_follow_ups_can_be_read_in_the_transcript() {
+    let follow_ups =
+        (1..=200).map(|number| Move::Inject(format!("Follow-up {number} {}.", "f".repeat(40))));
+    let reading = [call("pay"), page("hide_jump", "transcript", "1"), say("A")];
+
+    let run = Run::with(SMALL_WINDOW).play(follow_ups.chain(reading));
+
+    let view = run.view(2).concat();
+    assert!(
+        ["The task.", "hide_id=transcript", "pay ok", "Follow-up 200 "]
+            .iter()
+            .all(|kept| view.contains(kept))
+    );
+    assert!(!view.contains("Follow-up 1 ") && run.last_seen(3).contains("Follow-up 1 "));
+}

@@ -132,3 +132,37 @@ fn the_cache_key_changes_with_all_that_shapes_the_answer_and_nothing_else() {
     }
     assert_ne!(key("", "{{customer}}", "h", "Ada"), key("", "{{customer}}", "h", "Bob"));
 }
+
+#[test]
+fn max_attempts_bounds_failures_in_a_row() {
+    let mut run = Run::with("tool_rounds: 9");
+    run.plan.max_attempts = 2;
+    let strays = [Move::Fail, call("read"), Move::Fail, call("read"), Move::Fail, say("A")];
+    let run = run.play(strays);
+    assert_eq!((run.ending(), run.state().attempts), ("completed: A".into(), 3));
+
+    for failure in [Move::Fail, reply(Finish::Error, "Half", &[])] {
+        let mut run = Run::with("");
+        run.plan.max_attempts = 2;
+        assert_eq!(run.play([call("read"), failure.clone(), failure]).ending(), "error");
+    }
+}
+
+#[test]
+fn one_fenced_block_counts_as_the_json_of_an_answer() {
+    let json = r#"{"code":"```a```"}"#;
+    for answer in [
+        json.to_owned(),
+        format!("```json\n{json}\n```"),
+        format!("Here it is:\r\n\r\n```JSON\r\n{json}\r\n```\r\nAnything else?"),
+        format!("Sure: ````\n{json}\n````"),
+    ] {
+        let run = Run::with("output_schema: {type: object}").play([say(&answer)]);
+        assert_eq!(run.ending(), format!("completed: {json}"));
+    }
+    let two = say("Either\n```json\n{}\n```\nor\n```json\n{}\n```");
+    assert_eq!(
+        Run::with("output_schema: {type: object}").play(vec![two; 3]).ending(),
+        "invalid_output"
+    );
+}

@@ -4,6 +4,8 @@ mod calls;
 mod context;
 mod endings;
 mod injection;
+mod people;
 mod player;
+mod repeats;
 mod replies;
 mod turns;

@@ -22,6 +22,7 @@ tools:
   - {name: pay_often, max_repeats: -1, http: {method: POST, url: 'http://t/'}}
   - {name: pay_or_fail, on_unknown: fail, http: {method: POST, url: 'http://t/'}}
   - {name: pay_or_park, on_unknown: park, http: {method: POST, url: 'http://t/'}}
+  - {name: pay_if_approved, approval: true, http: {method: POST, url: 'http://t/'}}
 "#;
 const OTHER_SKILL: &str = "name: mail\nsystem_prompt_append: Mind your manners.\ntools: [{name: send, http: {method: POST, url: 'http://t/'}}]";
 
@@ -285,7 +286,7 @@ impl Run {
         self.dispatched
             .push(calls.iter().map(|call| call.name.as_str()).collect::<Vec<_>>().join("+"));
         for call in calls {
-            self.keys.push(call.call_id.clone());
+            self.keys.push(call.idempotency_key.clone());
             self.record(Event::ToolStarted { index: call.index, effect: call.effect });
         }
         for call in calls {

@@ -14,7 +14,7 @@ fn a_turns_scope_replaces_the_agents_for_that_turn_alone() {
     let run = turns("", body).play([call("pay"), say("1"), say("2"), call("send"), say("3")]);
     assert_eq!(
         (run.offered(1), run.offered(3).len(), run.offered(4).len()),
-        (vec!["send", "read"], 0, 6)
+        (vec!["send", "read"], 0, 7)
     );
     let systems = [0, 2, 3].map(|request| &*run.requests[request].system);
     assert_eq!(systems, ["System.\n\nMind your manners.", "System.", "System.\n\nUse the kit."]);

@@ -221,7 +221,7 @@ fn tool_span(state: &State, at: Millis, index: usize, tool: &str) -> Span {
     let mut span = open(state, at, Kind::Internal, "execute_tool", tool);
     span.set("gen_ai.tool.name", Some(tool).filter(|tool| !tool.is_empty()));
     span.set("gen_ai.tool.type", "function");
-    span.set("gen_ai.tool.call.id", run::call_id(state, index));
+    span.set("gen_ai.tool.call.id", run::idempotency_key(state, index));
     span
 }
 
