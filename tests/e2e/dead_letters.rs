@@ -28,6 +28,24 @@ async fn expect_the_queue_to_flow(project: &Project) {
 }
 
 #[tokio::test]
+async fn another_systems_json_is_dead_lettered_and_never_taken_for_a_duplicate() {
+    let project = Project::on_rabbitmq().await;
+    project.agent("triage", "", "You sort tickets.\n---\nSort it.");
+    let _daemon = project.serve().await;
+
+    let first = expect_death(&project, r#"{"id":"m","text":"x"}"#, "malformed").await;
+    project.tickets().publish(&Message::new(r#"{"id":"m","data":{"text":"y"}}"#)).await;
+
+    assert_contains(&first.detail(), "`text`");
+    assert_contains(&project.dead_letters().take().await.detail(), "`data`");
+    let long_key = json!({"hide": {"text": "x"}, "group_key": "k".repeat(300)});
+    let too_large = expect_death(&project, long_key.to_string(), "too_large").await;
+    assert_contains(&too_large.detail(), "`group_key`");
+    assert_eq!(project.model.chats().len(), 0);
+    expect_the_queue_to_flow(&project).await;
+}
+
+#[tokio::test]
 async fn a_dead_letter_keeps_the_properties_that_are_safe_to_keep() {
     let project = Project::on_rabbitmq().await;
     let daemon = project.serve().await;

@@ -43,6 +43,57 @@ async fn arguments_are_escaped_for_where_they_land() {
 }
 
 #[tokio::test]
+async fn a_body_keeps_types_and_digits_and_leaves_out_what_is_omitted() {
+    let project = Project::embedded().await;
+    project.only_tool(
+        "order",
+        r#"http:
+  method: POST
+  url: "$TOOLS/order/{{account}}"
+  body: {qty: "{{qty}}", dry_run: false, note: "{{note}}", lines: [{to: "{{account}}", at: "{{price}}"}]}"#,
+    );
+    let arguments =
+        r#"{"qty": 2, "account": 25000000000000000001, "price": 0.10000000000000000001}"#;
+
+    result_of(&project, "order", arguments.parse().unwrap()).await;
+
+    let request = &project.tools.requests()[0];
+    assert_eq!(request.uri, "/order/25000000000000000001");
+    assert_eq!(
+        request.body,
+        r#"{"qty":2,"dry_run":false,"lines":[{"to":25000000000000000001,"at":0.10000000000000000001}]}"#
+    );
+}
+
+#[tokio::test]
+async fn digits_are_kept_from_the_payload_through_an_approval_and_a_kill_to_the_output() {
+    const NUMBERS: &str = r#"{"id":25000000000000000001,"rate":1.10000000000000000001}"#;
+    let numbers: Value = NUMBERS.parse().unwrap();
+    let project = Project::on_rabbitmq().await;
+    project.agent("triage", "skills: [crm]", "Pay {{id}} at {{rate}}.");
+    project.only_tool("pay", "http: {method: POST, url: $TOOLS/pay}\napproval: true");
+    project.model.script([call("pay", numbers.clone()), answer(NUMBERS)]);
+    let mut daemon = project.serve().await;
+    project.tickets().send(&json!({"id": "t-1", "hide": {"text": "Go"}, "payload": numbers})).await;
+    daemon.api.wait_for_run("t-1", "parked").await;
+    daemon.kill().await;
+
+    let daemon = project.serve().await;
+    let run = daemon.api.wait_for_run("t-1", "parked").await;
+    let asked = &run["pending_calls"][0];
+    let verdict = json!({"call_id": asked["call_id"]});
+    daemon.api.post_json(&run_path(&run, "/approve"), &verdict).await.expect(200);
+
+    let output = project.replies().take().await;
+    assert_eq!(asked["arguments"].to_string(), NUMBERS);
+    assert_eq!(project.tools.requests()[0].body, NUMBERS);
+    assert_eq!(output.json()["payload"].to_string(), NUMBERS);
+    assert_eq!(output.answer(), NUMBERS);
+    let prompt = "Pay 25000000000000000001 at 1.10000000000000000001.";
+    assert_eq!(project.model.last_chat().said_by("system"), [prompt]);
+}
+
+#[tokio::test]
 async fn an_argument_that_cannot_be_escaped_is_an_error_and_nothing_is_sent() {
     let project = Project::embedded().await;
     project.only_tool(

@@ -150,3 +150,50 @@ async fn an_unknown_outcome_is_resolved_either_way() {
     daemon.api.wait_for_run("t-2", "completed").await;
     assert_eq!(project.tools.count(), 3);
 }
+
+#[tokio::test]
+async fn two_orders_to_resend_send_once_more_under_the_same_key() {
+    let project = Project::embedded().await;
+    project.only_tool("refund", "http: {method: POST, url: $TOOLS/refund}\non_unknown: park");
+    project.model.script([call("refund", json!({})), answer("Done.")]);
+    project.tools.reply_with(|_| Reply::new(504, ""));
+    let daemon = serve(&project).await;
+    let run = park(&project, &daemon, "t-1").await;
+    runs(&project, "resolve", &run, &[pending_call(&run), "--resend"]).await.success();
+    project.tools.wait_for_requests(2).await;
+    let again = daemon.api.wait_for_run("t-1", "parked").await;
+
+    let late = runs(&project, "resolve", &run, &[pending_call(&run), "--resend"]).await;
+
+    assert_contains(&late.failure(1), "a resend was ordered at ");
+    assert_ne!(pending_call(&again), pending_call(&run));
+    let key = text(&again["pending_calls"][0]["idempotency_key"]);
+    let sent = project.tools.requests();
+    assert_eq!(
+        sent.iter().map(|call| call.header("idempotency-key")).collect::<Vec<_>>(),
+        [key; 2]
+    );
+    let shown = runs(&project, "show", &run, &[]).await.success();
+    assert_contains(&shown, &format!("idempotency key {key}\n"));
+    assert_contains(&shown, pending_call(&again));
+}
+
+#[tokio::test]
+async fn an_old_approval_does_not_send_a_call_that_was_denied_and_redriven() {
+    let project = guarding_refunds("true").await;
+    project.agent("triage", "skills: [crm]\nfail_on_tool_error: true", "You sort tickets.");
+    let daemon = serve(&project).await;
+    let run = park(&project, &daemon, "t-1").await;
+    runs(&project, "deny", &run, &[pending_call(&run)]).await.success();
+    daemon.api.wait_for_run("t-1", "dead").await;
+    project.cli(&["dlq", "redrive", "--all"]).await.success();
+    let again = daemon.api.wait_for_run("t-1", "parked").await;
+
+    let verdict = json!({"call_id": pending_call(&run)});
+    let late = daemon.api.post_json(&run_path(&run, "/approve"), &verdict).await;
+
+    assert_contains(&late.expect_problem(409).text(), "it was denied at ");
+    assert_eq!(project.tools.count(), 0);
+    runs(&project, "approve", &run, &[pending_call(&again)]).await.success();
+    daemon.api.wait_for_run("t-1", "completed").await;
+}

@@ -86,3 +86,42 @@ async fn every_checkpoint_can_be_forked_and_nothing_else() {
     let misspelt = runs(&project, "fork", &run, &["--provider", "defualt"]).await;
     assert_contains(&misspelt.failure(1), "default");
 }
+
+#[tokio::test]
+async fn a_plain_fork_changes_nothing_outside_and_once_calls_sends_every_write() {
+    let project = Project::embedded().await;
+    project.set("notify.ops", json!({"type": "webhook", "url": "$TOOLS/page"}));
+    let skill = r#"name: crm
+tools:
+  - {name: lookup, http: {url: $TOOLS/lookup}, output_file: found.txt}
+  - {name: tag, http: {method: PUT, url: $TOOLS/tag}}
+  - {name: peek, http: {url: $TOOLS/peek}, approval: {notify: ops}}
+"#;
+    project.write("crm.skill.yaml", skill);
+    project.agent("triage", "skills: [crm]\ngoal: {command: 'echo ran >> goal.txt'}", "You sort.");
+    let all = calls(&[("lookup", json!({})), ("tag", json!({})), ("peek", json!({}))]);
+    project.model.script([all, answer("Done.")]);
+    let daemon = serve(&project).await;
+    let finish = async |item_id: &str| {
+        let run = daemon.api.wait_for_run(item_id, "parked").await;
+        runs(&project, "approve", &run, &[super::pending_call(&run)]).await.success();
+        let run = daemon.api.wait_for_run(item_id, "completed").await;
+        daemon.api.wait_for_metric("outbox_pending", &[], 0).await;
+        run
+    };
+    let outside = || {
+        let sent = ["tag", "page"].map(|to| project.tools.requests_to(to).len());
+        (sent, project.read("goal.txt").lines().count(), project.read("state/work/found.txt"))
+    };
+    project.submit(&daemon, &item("t-1", "Help")).await;
+    let run = finish("t-1").await;
+    project.tools.reply_with(|_| Reply::new(200, "newer"));
+
+    let trial = runs(&project, "fork", &run, &["--json"]).await.json_lines();
+    finish(text(&trial[0]["item_id"])).await;
+    assert_eq!(outside(), ([1, 1], 1, "lookup done".into()));
+
+    let real = runs(&project, "fork", &run, &["--json", "--once-calls"]).await.json_lines();
+    finish(text(&real[0]["item_id"])).await;
+    assert_eq!(outside(), ([2, 2], 2, "newer".into()));
+}

@@ -51,3 +51,27 @@ async fn a_paused_embedded_queue_accepts_items_and_starts_none() {
     daemon.api.wait_for_run("t-1", "completed").await;
     assert_contains(&project.cli(&["queues", "pause", "nowhere"]).await.failure(1), "nowhere");
 }
+
+#[tokio::test]
+async fn a_paused_queue_starts_no_call_for_a_run_that_has_a_slot() {
+    for waits_for_its_provider in [true, false] {
+        let project = Project::embedded().await;
+        project.model.script([Reply::new(401, "")]);
+        let reply = project.model.hold(move |_| !waits_for_its_provider);
+        let daemon = serve(&project).await;
+        let status = if waits_for_its_provider { "waiting" } else { "running" };
+        project.run_until(&daemon, &item("t-1", "Help"), status).await;
+        project.model.wait_for_calls(1).await;
+        let tickets = project.queue_name("tickets");
+
+        project.cli(&["queues", "pause", &tickets]).await.success();
+        project.model.script([call("refund", serde_json::json!({})), answer("Done.")]);
+        reply.release();
+
+        daemon.api.wait_for_run("t-1", "queued").await;
+        assert_eq!((project.model.rounds_about("Help"), project.tools.count()), (vec![0], 0));
+        project.cli(&["queues", "resume", &tickets]).await.success();
+        assert_eq!(daemon.api.wait_for_run("t-1", "completed").await["attempts"], 0);
+        assert_eq!(project.tools.count(), 1);
+    }
+}

@@ -64,3 +64,28 @@ async fn a_cancel_holds_and_a_fork_withholds() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn an_order_to_resend_that_is_given_twice_sends_once() {
+    sweep_story(async |crash_at| {
+        let project = Project::embedded().await;
+        project.only_tool("refund", "http: {method: POST, url: $TOOLS/refund}\non_unknown: park");
+        project.model.script([call("refund", json!({}))]);
+        project.tools.reply_with(|_| Reply::new(504, ""));
+        let mut supervisor = Supervisor::start(&project, crash_at).await;
+        let run = supervisor.run_until(&project, &item("t-1", "Help"), "parked").await;
+        let first = &run["pending_calls"][0]["call_id"];
+        let resend = json!({"call_id": first, "outcome": "resend"});
+
+        order(&mut supervisor, &run_path(&run, "/resolve"), &resend).await;
+        let again = supervisor.wait_for_run("t-1", "parked").await;
+        let late = order(&mut supervisor, &run_path(&run, "/resolve"), &resend).await;
+
+        let trace = supervisor.trace().await;
+        assert_ne!(&again["pending_calls"][0]["call_id"], first);
+        assert_contains(text(&late["detail"]), "a resend was ordered");
+        assert!(project.tools.count() <= 2);
+        trace
+    })
+    .await;
+}

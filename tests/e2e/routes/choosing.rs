@@ -17,7 +17,8 @@ async fn when_picks_routes_by_the_answer_and_the_item() {
         ("```json\n{\"kind\": \"bug\"}\n```", true, vec!["bug", "vip"]),
         (r#"{"kind": "idea", "tags": ["outage"]}"#, false, vec!["hot"]),
         ("SPAM, plainly", false, vec!["word"]),
-        ("{{ true }}", false, vec![]),
+        (r#"{"kind": "{{ true }}"}"#, false, vec![]),
+        ("It is a bug.\n\n```json\n{\"kind\": \"bug\"}\n```", false, vec!["bug"]),
     ];
 
     for (number, (answer, vip, expected)) in cases.into_iter().enumerate() {
@@ -26,6 +27,46 @@ async fn when_picks_routes_by_the_answer_and_the_item() {
         let expected: Vec<_> = expected.iter().map(|name| format!("{name}=delivered")).collect();
         assert_eq!(states(&run), expected, "{answer}");
     }
+}
+
+#[tokio::test]
+async fn an_answer_that_is_not_json_and_that_no_route_takes_is_a_failed_delivery() {
+    let bugs = r#"{name: bugs, url: $TOOLS/bugs, when: 'answer["team"] == "bugs"'}"#;
+    let sales = r#"{name: sales, url: $TOOLS/sales, when: 'answer.team == "sales"'}"#;
+    let project = with_routes(&[bugs, sales]).await;
+    let daemon = project.serve().await;
+    project.point_cli_at(&daemon);
+
+    let run = settle(&project, &daemon, &item("t-1", "Give it to bugs.")).await;
+
+    assert_eq!(states(&run), ["bugs=failed"]);
+    assert_contains(text(&run["deliveries"][0]["error"]), "the answer is not JSON");
+    daemon.api.wait_for_metric("outbox_failed", &[], 1).await;
+    daemon.api.post(&run_path(&run, "/redeliver"), "").await.expect(200);
+    assert_contains(&daemon.api.get("/v1/deliveries").await.text(), "the answer is not JSON");
+
+    set_routes(&project, &[r#"{name: bugs, url: $TOOLS/bugs, when: '"bugs" in text'}"#]);
+    project.cli(&["reload"]).await.success();
+    daemon.api.post(&run_path(&run, "/redeliver"), "").await.expect(200);
+    wait_for_states(&daemon, "t-1", &["bugs=delivered"]).await;
+}
+
+#[tokio::test]
+async fn a_fenced_block_is_the_answer_only_where_a_field_is_read() {
+    let project = with_routes(&[
+        r#"{name: prose, queue: a, when: '"Look" in answer'}"#,
+        r#"{name: guarded, url: '$TOOLS/{{answer.id}}', when: payload.vip and answer.id == 25000000000000000001}"#,
+    ])
+    .await;
+    let daemon = project.serve().await;
+    let fenced = "Look:\n```\n{\"id\": 25000000000000000001}\n```";
+
+    let both = settle(&project, &daemon, &with_payload("t-1", fenced, json!({"vip": true}))).await;
+    let neither = settle(&project, &daemon, &item("t-2", "Plain words.")).await;
+
+    assert_eq!(states(&both), ["prose=delivered", "guarded=delivered"]);
+    assert_eq!(project.tools.requests_to("25000000000000000001")[0].body, fenced);
+    assert_eq!(states(&neither), [""; 0]);
 }
 
 #[tokio::test]
