@@ -17,7 +17,7 @@ use super::yaml::At;
 #[derive(Debug, Clone, PartialEq)]
 pub struct McpServer {
     pub transport: McpTransport,
-    /// How many calls it takes at once. Over stdio, each has a process of its own.
+    /// Each takes one write at a time, and any reads. Over stdio, each is a process of its own.
     pub connections: usize,
 }
 
@@ -87,17 +87,14 @@ pub fn read(
 
 impl ServerKeys {
     fn read(&self, findings: &mut Findings) -> Result<McpServer, Problem> {
-        let (transport, usual_connections) = match (self.transport, &self.command, &self.url) {
+        let transport = match (self.transport, &self.command, &self.url) {
             (None | Some(Transport::Stdio), Some(command), None) => {
-                (McpTransport::Stdio(self.command(command).read(findings)?), 8)
+                McpTransport::Stdio(self.command(command).read(findings)?)
             }
-            (None | Some(Transport::Http), None, Some(url)) => (
-                McpTransport::Http {
-                    url: SecretText::read("url", url, findings),
-                    headers: SecretText::read_all(&self.headers, findings),
-                },
-                32,
-            ),
+            (None | Some(Transport::Http), None, Some(url)) => McpTransport::Http {
+                url: SecretText::read("url", url, findings),
+                headers: SecretText::read_all(&self.headers, findings),
+            },
             _ => {
                 return Err(self.name.place.problem_with(
                     "transport",
@@ -105,10 +102,7 @@ impl ServerKeys {
                 ));
             }
         };
-        Ok(McpServer {
-            transport,
-            connections: self.connections.map_or(usual_connections, |most| most.0 as usize),
-        })
+        Ok(McpServer { transport, connections: self.connections.map_or(1, |most| most.0 as usize) })
     }
 
     /// `command` splits at spaces, with no quoting; `args` is for arguments that hold them.

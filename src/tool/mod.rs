@@ -3,7 +3,6 @@
 mod command;
 mod http;
 mod mcp;
-mod mcp_limit;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

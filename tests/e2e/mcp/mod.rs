@@ -1,6 +1,8 @@
 //! MCP tools, against the MCP project's own servers.
 
 mod http;
+mod memory;
+mod sharing;
 mod stdio;
 
 use std::process::{Command, Stdio};

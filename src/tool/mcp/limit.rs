@@ -1,0 +1,88 @@
+//! What one MCP connection may send, and the words for a message that is refused.
+
+use std::io::{self, Cursor};
+use std::sync::{Arc, OnceLock};
+
+use tokio::io::AsyncRead;
+use tokio_util::bytes::BytesMut;
+use tokio_util::codec::{Decoder, FramedRead};
+use tokio_util::io::StreamReader;
+
+use crate::json;
+
+/// How many times the limit a line may reach before it is taken to be endless.
+const ENDLESS: usize = 16;
+
+#[derive(Clone)]
+pub struct MessageLimit {
+    bytes: usize,
+    refused: Arc<OnceLock<String>>,
+}
+
+impl MessageLimit {
+    pub fn new(bytes: usize) -> Self {
+        Self { bytes, refused: Arc::default() }
+    }
+
+    /// rmcp skips a long line and fails only the call that it answers, but would skip for ever.
+    /// This breaks off at an endless line, and at one that could get past the parser's limit on depth.
+    pub fn bound<R: AsyncRead + Unpin>(&self, stdout: R) -> impl AsyncRead + Unpin + use<R> {
+        let lines = Lines { limit: self.clone(), held_back: Vec::new(), length: 0 };
+        StreamReader::new(FramedRead::new(stdout, lines))
+    }
+
+    fn refuse(&self, message: String) -> io::Error {
+        io::Error::other(self.refused.get_or_init(|| message).clone())
+    }
+
+    /// Our words for the error, if the limit caused it. rmcp's own bounds show only in its text.
+    pub fn blame(&self, error: &impl ToString) -> Option<String> {
+        let too_much =
+            || error.to_string().contains("exceeded the maximum").then(|| self.too_much());
+        self.refused.get().cloned().or_else(too_much)
+    }
+
+    pub fn too_much(&self) -> String {
+        format!("a message of over {} bytes (limits.tool_result_bytes)", self.bytes)
+    }
+
+    pub fn explain(&self, error: impl ToString) -> String {
+        self.blame(&error).map_or_else(|| error.to_string(), |message| format!("it sent {message}"))
+    }
+}
+
+/// Whole lines, or the pieces of one that rmcp is going to skip.
+struct Lines {
+    limit: MessageLimit,
+    held_back: Vec<u8>,
+    /// Of the line so far.
+    length: usize,
+}
+
+impl Decoder for Lines {
+    type Item = Cursor<Vec<u8>>;
+    type Error = io::Error;
+
+    fn decode(&mut self, input: &mut BytesMut) -> io::Result<Option<Self::Item>> {
+        let end = input.iter().position(|byte| *byte == b'\n');
+        let piece = input.split_to(end.map_or(input.len(), |end| end + 1));
+        self.held_back.extend_from_slice(&piece);
+        self.length += piece.len();
+        let limit = &self.limit;
+        if self.length > limit.bytes.saturating_mul(ENDLESS) {
+            return Err(limit.refuse(limit.too_much()));
+        }
+        let is_skipped = self.length > limit.bytes;
+        if piece.is_empty() || (end.is_none() && !is_skipped) {
+            return Ok(None);
+        }
+        if !is_skipped && json::has_reserved_key(&self.held_back) {
+            let key = json::RESERVED_KEY;
+            return Err(limit.refuse(format!("a message with the reserved key `{key}`")));
+        }
+        if end.is_some() {
+            self.length = 0;
+        }
+        Ok(Some(Cursor::new(std::mem::take(&mut self.held_back))))
+    }
+}

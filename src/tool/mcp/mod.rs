@@ -1,0 +1,81 @@
+//! MCP tools. rmcp's types stay inside this module.
+//!
+//! Most servers are written for one client that changes one thing at a time. So all runs share one
+//! connection, on which writes take turns, unless the server's `connections` allows more.
+
+mod connection;
+mod limit;
+mod pool;
+mod result;
+mod usage;
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use self::pool::Pool;
+use super::Call;
+use crate::config::{McpServer, McpTool, Secrets};
+use crate::lock::lock;
+use crate::run::{Described, Outcome};
+
+/// For a turn. It outlasts a write that hangs for the default time.
+const LONGEST_WAIT: Duration = Duration::from_secs(240);
+
+pub struct Servers {
+    pools: Mutex<HashMap<String, Arc<Pool>>>,
+    surroundings: Surroundings,
+}
+
+/// What every connection takes from the settings.
+#[derive(Clone)]
+struct Surroundings {
+    work_dir: PathBuf,
+    result_limit: usize,
+}
+
+impl Servers {
+    pub fn new(
+        servers: &BTreeMap<String, McpServer>,
+        work_dir: &Path,
+        result_limit: usize,
+    ) -> Self {
+        let surroundings = Surroundings { work_dir: work_dir.to_owned(), result_limit };
+        let this = Self { pools: Mutex::default(), surroundings };
+        this.replace(servers);
+        this
+    }
+
+    /// A server that is unchanged keeps its connections, and one that is gone stays for the runs that use it.
+    pub fn replace(&self, servers: &BTreeMap<String, McpServer>) {
+        let mut pools = lock(&self.pools);
+        for (name, server) in servers {
+            let old = pools.get(name).map(Arc::as_ref);
+            if old.is_none_or(|pool| pool.server != *server) {
+                let pool = Pool::new(name, server, &self.surroundings, old);
+                pools.insert(name.clone(), Arc::new(pool));
+            }
+        }
+    }
+
+    pub async fn describe(&self, tool: &McpTool) -> Result<Described, String> {
+        self.pool(tool)?.describe(&tool.tool).await
+    }
+
+    pub async fn call(&self, tool: &McpTool, call: &Call<'_>, secrets: &mut Secrets) -> Outcome {
+        let patience = LONGEST_WAIT.max(2 * call.tool.timeout);
+        let turn = async { self.pool(tool)?.wait_for_turn(call.effect, patience).await };
+        match turn.await {
+            Ok(turn) => turn.send(tool, call, secrets).await,
+            Err(cause) => Outcome::Failed(format!("the call was not sent: {cause}")),
+        }
+    }
+
+    fn pool(&self, tool: &McpTool) -> Result<Arc<Pool>, String> {
+        lock(&self.pools)
+            .get(&tool.server)
+            .cloned()
+            .ok_or_else(|| format!("the MCP server {} is no longer defined", tool.server))
+    }
+}

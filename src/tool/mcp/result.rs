@@ -1,0 +1,126 @@
+//! A tool's result as text for the model.
+
+use rmcp::model::CallToolResult;
+use serde_json::{Value, json};
+
+use crate::json;
+use crate::run::Outcome;
+
+pub fn outcome(result: &CallToolResult) -> Outcome {
+    let parts: Vec<Value> = result.content.iter().map(|part| json!(part)).collect();
+    let mut texts: Vec<String> = parts.iter().map(text_of).collect();
+    if let Some(data) = &result.structured_content
+        && !is_held(data, &parts, &texts)
+    {
+        texts.push(data.to_string());
+    }
+    let text = texts.join("\n");
+    if result.is_error == Some(true) { Outcome::Failed(text) } else { Outcome::Done(text) }
+}
+
+fn text_of(part: &Value) -> String {
+    match part["text"].as_str().or(part["resource"]["text"].as_str()).or(part["uri"].as_str()) {
+        Some(text) => text.to_owned(),
+        None => format!("(A part of type {} is not shown.)", part["type"]),
+    }
+}
+
+/// Whether `data` only repeats the parts. Servers wrap what is not an object under one key, as in
+/// `{"result": …}`, and may give each member of a list a part of its own.
+fn is_held(data: &Value, parts: &[Value], texts: &[String]) -> bool {
+    if parts.is_empty() {
+        return false;
+    }
+    let is_shown = |value: &Value| texts.iter().any(|text| shows(text, value));
+    let is_spread = |value: &Value| {
+        value.as_array().is_some_and(|members| {
+            members == parts
+                || (members.len() == texts.len()
+                    && texts.iter().zip(members).all(|(text, member)| shows(text, member)))
+        })
+    };
+    let is_repeat = |value| is_shown(value) || is_spread(value);
+    match data {
+        Value::Null => true,
+        Value::Object(fields) if fields.len() <= 1 => {
+            is_shown(data) || fields.values().all(is_repeat)
+        }
+        _ => is_repeat(data),
+    }
+}
+
+/// Whether `text` is `value`, or has it as JSON among other words.
+fn shows(text: &str, value: &Value) -> bool {
+    let between = |open, close| text.get(text.find(open)?..=text.rfind(close)?);
+    let json = match value {
+        Value::String(string) if string == text => return true,
+        Value::Object(_) => between('{', '}'),
+        Value::Array(_) => between('[', ']'),
+        _ => Some(text),
+    };
+    json.is_some_and(|json| {
+        json::parse_untrusted::<Value>(json.as_bytes()).is_ok_and(|parsed| parsed == *value)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shown(texts: &[&str], data: &str) -> Outcome {
+        let parts: Vec<_> =
+            texts.iter().map(|text| json!({"type": "text", "text": text})).collect();
+        let result = format!(r#"{{"content":{},"structuredContent":{data}}}"#, json!(parts));
+        outcome(&serde_json::from_str(&result).unwrap())
+    }
+
+    #[test]
+    fn data_that_the_text_lacks_follows_it() {
+        for (text, data) in [
+            ("Found 2 orders.", r#"{"orders":[{"id":7},{"id":25000000000000000001}]}"#),
+            ("Found 2 orders.", r#"{"count":2}"#),
+            ("Not ok.", r#"{"status":"ok"}"#),
+            ("Nothing.", r#"{"orders":[]}"#),
+            (r#"{"id":7}"#, r#"{"id":7,"total":12}"#),
+            (r#"{"id":25000000000000000000}"#, r#"{"id":25000000000000000001}"#),
+            ("} and {", r#"{"a":1,"b":2}"#),
+            ("Two.", "[1,2]"),
+        ] {
+            assert_eq!(shown(&[text], data), Outcome::Done(format!("{text}\n{data}")));
+        }
+        assert_eq!(shown(&[], r#"{"id":7}"#), Outcome::Done(r#"{"id":7}"#.into()));
+    }
+
+    #[test]
+    fn data_that_the_text_holds_is_not_repeated() {
+        let cases: [(&[&str], &str); 9] = [
+            (&["{\n  \"b\": \"é\",\n  \"a\": 1\n}"], r#"{"a":1,"b":"\u00e9"}"#),
+            (&["Found it.", r#"{"a":1,"b":2}"#], r#"{"a":1,"b":2}"#),
+            (&["Found it:\n```json\n{\"a\": 1}\n```"], r#"{"a":1}"#),
+            (&["Call\n\"Ada\"."], r#"{"content":"Call\n\"Ada\"."}"#),
+            (&["42"], r#"{"result":42}"#),
+            (&[r#"[{"id": 7}]"#], r#"{"entities":[{"id":7}]}"#),
+            (&["a", r#"{"id": 7}"#], r#"{"result":["a",{"id":7}]}"#),
+            (&["Done."], "{}"),
+            (&["Done."], "null"),
+        ];
+        for (texts, data) in cases {
+            assert_eq!(shown(texts, data), Outcome::Done(texts.join("\n")), "{data}");
+        }
+    }
+
+    #[test]
+    fn an_error_keeps_its_data_and_an_image_stays_out_of_the_text() {
+        let read = |result: Value| outcome(&serde_json::from_value(result).unwrap());
+        let refusal = json!([{"type": "text", "text": "Refused."}]);
+        let failed = json!({"content": refusal, "structuredContent": {"code": 9}, "isError": true});
+        assert_eq!(read(failed), Outcome::Failed("Refused.\n{\"code\":9}".into()));
+
+        let image = json!([{"type": "image", "data": "AAAA", "mimeType": "image/png"}]);
+        let pictured = json!({"content": image, "structuredContent": {"content": image}});
+        assert_eq!(
+            read(pictured),
+            Outcome::Done("(A part of type \"image\" is not shown.)".into())
+        );
+    }
+}
