@@ -11,6 +11,9 @@ pub fn main(path: &Path) -> Result {
     if config.curings.is_empty() {
         complain("warning", "no *.curing.yaml file was found, so `serve` would read no queue");
     }
+    for (name, plan) in &config.agents {
+        say(format_args!("agent {name}: {} turn(s)", plan.agent.turns.len()));
+    }
     for (queue, plan) in &config.curings {
         let routes: Vec<_> =
             plan.routes.iter().map(|route| format!(" -> {}", route.name)).collect();

@@ -2,6 +2,9 @@
 
 use std::iter::Peekable;
 use std::path::Path;
+use std::sync::LazyLock;
+
+use regex::Regex;
 
 use super::agent_keys::{AgentKeys, Names};
 use super::problem::{Place, Problem};
@@ -38,9 +41,8 @@ impl TurnText {
 pub fn parse(path: &Path, text: &str) -> Result<AgentFile, Problem> {
     let file = Place::of_file(path);
     let lines: Vec<Line> = (1..).zip(text.lines()).collect();
-    let mut parts = lines.split(|(_, line)| line.trim_end() == "---");
-    let (Some(before), Some(front), Some(system)) = (parts.next(), parts.next(), parts.next())
-    else {
+    let mut parts = lines.splitn(3, |(_, line)| is_separator(line));
+    let (Some(before), Some(front), Some(body)) = (parts.next(), parts.next(), parts.next()) else {
         return Err(file
             .at(1)
             .problem("an agent file starts with its keys between two `---` lines"));
@@ -52,6 +54,8 @@ pub fn parse(path: &Path, text: &str) -> Result<AgentFile, Problem> {
     let front: String = front.iter().flat_map(|(_, line)| [line, "\n"]).collect();
     let keys: AgentKeys = yaml::parse(path, &("\n".repeat(before.len() + 1) + &front))?;
     keys.refuse_lifecycle_keys()?;
+    let mut parts = divide(&file, body)?.into_iter();
+    let system = parts.next().unwrap_or_default();
     let has_text = |part: &&[Line]| part.iter().any(|(_, line)| !line.trim().is_empty());
     Ok(AgentFile {
         name: keys.name.clone().ok_or_else(|| file.at(1).problem_with("name", "is required"))?,
@@ -62,6 +66,71 @@ pub fn parse(path: &Path, text: &str) -> Result<AgentFile, Problem> {
             .map(|part| parse_turn(&file, part))
             .collect::<Result<_, _>>()?,
     })
+}
+
+fn is_separator(line: &str) -> bool {
+    line.trim_end() == "---"
+}
+
+/// Cuts the body at each separator that is not in a code fence.
+fn divide<'a>(file: &Place, body: &'a [Line<'a>]) -> Result<Vec<&'a [Line<'a>]>, Problem> {
+    let mut parts = Vec::new();
+    let mut start = 0;
+    let mut open: Option<(usize, Fence)> = None;
+    for (position, (_, line)) in body.iter().enumerate() {
+        match &open {
+            Some((_, fence)) if fence.is_closed_by(line) => open = None,
+            Some(_) => {}
+            None if is_separator(line) => {
+                parts.push(&body[start..position]);
+                start = position + 1;
+            }
+            None => open = Fence::opened_by(line).map(|fence| (position, fence)),
+        }
+    }
+    // Either guess could be wrong: one cuts a prompt, and the other lifts a turn's limits.
+    if let Some((opened, fence)) = open
+        && let Some((number, _)) = body[opened..].iter().find(|(_, line)| is_separator(line))
+    {
+        return Err(file.at(body[opened].0).problem(format!(
+            "this code fence is never closed, so the `---` on line {number} could be text or start \
+             a turn; close the fence with a line of {}",
+            fence.marks
+        )));
+    }
+    parts.push(&body[start..]);
+    Ok(parts)
+}
+
+/// The start of a Markdown code block.
+struct Fence<'a> {
+    /// Three or more backticks, or tildes.
+    marks: &'a str,
+    column: usize,
+}
+
+impl<'a> Fence<'a> {
+    /// At any depth, and after a list's marker, since prompts put examples in lists.
+    fn opened_by(line: &'a str) -> Option<Self> {
+        static OPENING: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"^\s*(?:(?:[-*+]|\d+[.)])\s+)*(?:(`{3,})[^`]*|(~{3,}).*)$")
+                .expect("the pattern is valid")
+        });
+        let marks = OPENING.captures(line)?.iter().skip(1).flatten().next()?;
+        Some(Self { marks: marks.as_str(), column: width(&line[..marks.start()]) })
+    }
+
+    /// Marks that stand four columns further in belong to the code.
+    fn is_closed_by(&self, line: &str) -> bool {
+        let indent = &line[..line.len() - line.trim_start().len()];
+        let further = line.trim().strip_prefix(self.marks);
+        further.is_some_and(|further| further.chars().all(|mark| self.marks.starts_with(mark)))
+            && width(indent) < self.column + 4
+    }
+}
+
+fn width(indent: &str) -> usize {
+    indent.chars().map(|character| if character == '\t' { 4 } else { 1 }).sum()
 }
 
 fn join<'a>(file: &Place, lines: impl Iterator<Item = Line<'a>>) -> At<String> {
@@ -147,4 +216,56 @@ fn names<'a>(
         .map(|name| name.trim().trim_matches(['"', '\'']))
         .filter(|name| !name.is_empty());
     names.map(|name| At { value: name.to_owned(), place: place.clone() }).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The system prompt, and then each turn's.
+    fn prompts(body: &str) -> Result<Vec<String>, String> {
+        let text = format!("---\nname: a\ndescription: |\n  ```\n---\n{body}");
+        let file = parse(Path::new("a.agent.md"), &text).map_err(|problem| problem.to_string())?;
+        let turns = file.turns.into_iter().map(|turn| turn.prompt.value);
+        Ok([file.system.value].into_iter().chain(turns).collect())
+    }
+
+    #[test]
+    fn a_separator_in_a_fence_is_text_and_one_after_it_starts_a_turn() {
+        for block in [
+            "```\n---\nstatus: proposed\n---\n```",
+            "~~~yaml `a`\n---\n~~~",
+            "``` yaml\n---\n`````  ",
+            "````markdown\n```\n---\n```\n---\n````",
+            "```\n~~~\n---\n```yaml\n---\n```",
+            "```\n    ```\n---\n\t```\n---\n   ```",
+            "   ```\n---\n```",
+            "1. Start with:\n\n      ```\n---\n      ```",
+            "- ```yaml\n---\n  ```",
+            "\t~~~\n---\n\t~~~",
+            "```\n---\ntools: []\n```",
+        ] {
+            let prompt = format!("Write:\n{block}\nNo more.");
+            let body = format!("{prompt}\n---\n{prompt}\n---\nLast.\n");
+            assert_eq!(prompts(&body).unwrap(), [&prompt, &prompt, "Last."]);
+            assert_eq!(prompts(&body.replace('\n', "\r\n")), prompts(&body));
+        }
+    }
+
+    #[test]
+    fn marks_that_open_no_fence_hide_no_turn() {
+        for line in ["```json``` is inline.", "Use ``` for code.", "``", "~~gone~~", "> ```"] {
+            assert_eq!(prompts(&format!("{line}\n---\nGo.")).unwrap(), [line, "Go."]);
+        }
+    }
+
+    #[test]
+    fn a_fence_that_is_never_closed_is_refused_only_if_a_separator_follows() {
+        assert_eq!(prompts("Sort.\n---\nBegin:\n```json").unwrap(), ["Sort.", "Begin:\n```json"]);
+
+        let error = prompts("Sort.\n````\n```\n---\ntools: []\nGo.").unwrap_err();
+
+        assert!(error.starts_with("a.agent.md:7: this code fence is never closed"), "{error}");
+        assert!(error.contains("line 9") && error.ends_with("a line of ````"), "{error}");
+    }
 }

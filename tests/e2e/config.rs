@@ -59,6 +59,12 @@ async fn a_broken_template_is_refused() {
 }
 
 #[tokio::test]
+async fn a_fence_that_is_left_open_above_a_turn_is_refused() {
+    let text = "---\nname: triage\n---\nYou sort.\n```json\n---\ntools: []\nGo.\n";
+    expect_refusal("triage.agent.md", text, 5, &["never closed", "line 6"]).await;
+}
+
+#[tokio::test]
 async fn a_name_that_nothing_defines_is_refused() {
     let curing = "name: triage\nqueue: tickets\nagent: triag\n";
     expect_refusal("triage.curing.yaml", curing, 3, &["agent", "triag"]).await;

@@ -45,6 +45,22 @@ async fn a_turns_scope_replaces_the_agents_for_that_turn_alone() {
 }
 
 #[tokio::test]
+async fn a_code_fence_is_text_and_validate_counts_the_turns() {
+    let project = Project::embedded().await;
+    let prompt = "Write a record that starts:\n```\n---\nstatus: proposed\n---\n```\nName nobody.";
+    project.agent("triage", "", prompt);
+    project.agent("editor", "", &format!("You edit.\n---\n{prompt}\n---\nShorten it."));
+
+    project.run_once("Help").await;
+    let validated = project.cli(&["validate"]).await.success();
+
+    let [chat] = &project.model.chats()[..] else { panic!("expected one model call") };
+    assert_eq!(chat.said_by("system"), [prompt]);
+    assert_eq!(chat.said_by("user"), ["Help"]);
+    assert_contains(&validated, "agent editor: 2 turn(s)\nagent triage: 0 turn(s)\n");
+}
+
+#[tokio::test]
 async fn a_call_out_of_scope_unknown_or_ill_formed_never_leaves() {
     let project = with_billing().await;
     project.agent("triage", "skills: [crm]", "You sort tickets.\n---\nskills: [billing]\nGo.");
