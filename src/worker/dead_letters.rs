@@ -1,5 +1,6 @@
 //! Dead letters: picking them from the store, which is the authority, and redriving or dropping them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -22,6 +23,8 @@ pub struct Selection {
     reason: Option<Reason>,
     item_id: Option<String>,
     run_id: Option<RunId>,
+    /// Only these, as an earlier answer listed them.
+    letters: Option<BTreeSet<Death>>,
     /// Since it died.
     older_than: Option<Span>,
     newer_than: Option<Span>,
@@ -31,6 +34,13 @@ pub struct Selection {
     /// Only say which.
     #[serde(default)]
     dry_run: bool,
+}
+
+/// Names one letter. A run that is redriven and dies again makes another.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
+struct Death {
+    run_id: RunId,
+    deaths: u32,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -53,13 +63,18 @@ pub enum Remedy {
 
 impl Selection {
     fn is_vague(&self) -> bool {
-        let names_some = self.reason.is_some() || self.item_id.is_some() || self.run_id.is_some();
+        let names_some = self.reason.is_some()
+            || self.item_id.is_some()
+            || self.run_id.is_some()
+            || self.letters.is_some();
         !(names_some || self.older_than.or(self.newer_than).is_some() || self.all || self.dry_run)
     }
 
     fn picks(&self, run: &RunHead) -> bool {
         let age = clock::since(run.ended_at.unwrap_or_default());
+        let death = Death { run_id: run.id, deaths: run.deaths };
         self.reason.is_none_or(|reason| run.reason == Some(reason))
+            && self.letters.as_ref().is_none_or(|letters| letters.contains(&death))
             && self.run_id.is_none_or(|id| run.id == id)
             && self.older_than.is_none_or(|least| age >= least.0)
             && self.newer_than.is_none_or(|most| age < most.0)
@@ -113,16 +128,17 @@ impl Worker {
             self.store_plans().await?;
         }
         for letter in self.dead_letters(Some(queue), &selection).await? {
-            if selection.dry_run || self.apply(remedy, self.load(letter.run_id).await?).await? {
+            if selection.dry_run || self.apply(remedy, &letter).await? {
                 done.push(letter);
             }
         }
         Ok(done)
     }
 
-    async fn apply(self: &Arc<Self>, remedy: Remedy, state: State) -> store::Result<bool> {
+    async fn apply(self: &Arc<Self>, remedy: Remedy, letter: &DeadLetter) -> store::Result<bool> {
+        let state = self.load(letter.run_id).await?;
         match remedy {
-            _ if state.status != Status::Dead => Ok(false),
+            _ if state.status != Status::Dead || state.deaths != letter.deaths => Ok(false),
             Remedy::Redrive if state.was_refused() => {
                 Ok(self.plans.current(&state.queue).is_some() && self.admit_again(&state).await?)
             }

@@ -1,6 +1,7 @@
 // Talks to /v1. Paths are relative, so that a proxy may serve the daemon under a prefix.
 
 /** @import { JournalEvent, Run } from "./types.mjs" */
+import { parse } from "./json.mjs";
 
 const TOKEN = "currier.token";
 const PATIENCE_MS = 15_000;
@@ -38,20 +39,6 @@ async function send(path, options) {
   if (response.ok) return response;
   const problem = await response.json().catch(() => ({}));
   throw new Refusal(response.status, problem.detail ?? `HTTP ${response.status}`);
-}
-
-/**
- * Keeps every digit of a long integer, so that nobody approves an id other than the one shown.
- * @param {string} text
- */
-function parse(text) {
-  const { rawJSON } = /** @type {{rawJSON?: (source: string) => unknown}} */ (JSON);
-  /** @param {string} _ @param {unknown} value @param {{source: string}} [context] */
-  const exact = (_, value, context) =>
-    rawJSON && context && Number.isInteger(value) && !Number.isSafeInteger(value)
-      ? rawJSON(context.source)
-      : value;
-  return JSON.parse(text, exact);
 }
 
 /** @param {string} path */

@@ -3,7 +3,8 @@
 /** @import { PendingCall, Run, View } from "./types.mjs" */
 import { approve, deny, markHappened, resend } from "./actions.mjs";
 import { h } from "./dom.mjs";
-import { duration, json } from "./format.mjs";
+import { duration } from "./format.mjs";
+import { json } from "./json.mjs";
 import { listing, narrowed } from "./listing.mjs";
 import { ago, badge, button, runLink } from "./parts.mjs";
 import { heldCalls } from "./why.mjs";
@@ -44,6 +45,18 @@ function decision(run, call) {
       ),
       h("div", { class: "actions" }, choices),
     ),
-    h("pre", {}, json(call.arguments)),
+    particulars(call),
   );
+}
+
+/** Nothing can be decided about a call of a run that has ended. @param {PendingCall} call */
+export function doubt(call) {
+  const title = h("h2", {}, call.tool, badge("outcome unknown", "warn"));
+  return h("section", { class: "card decision", "data-key": `${call.call_id} ended` }, h("div", { class: "bar" }, title), particulars(call));
+}
+
+/** @param {PendingCall} call */
+function particulars(call) {
+  const key = call.idempotency_key && [", idempotency key ", h("code", {}, call.idempotency_key)];
+  return [h("p", { class: "muted" }, "Call ", h("code", {}, call.call_id), key), h("pre", {}, json(call.arguments))];
 }

@@ -11,7 +11,7 @@ import { isGathering, rootCause, why } from "./why.mjs";
 const SAMPLE = 10;
 const CAUSES_SHOWN = 2;
 
-/** @typedef {{tone: Tone, title: string, causes: string[], link: string, verb: string}} Concern */
+/** @typedef {{key: string, tone: Tone, title: string, causes: string[], link: string, verb: string}} Concern */
 
 export async function attention() {
   const [dead, failing, waiting, parked] = await Promise.all([
@@ -51,32 +51,35 @@ async function deadLetters({ queue, size, runs }) {
   const title = `${count(size, "dead letter")} in ${queue}`;
   const oneOfEach = runs.filter((run, index) => runs.findIndex(({ reason }) => reason === run.reason) === index);
   const causes = await Promise.all(oneOfEach.slice(0, CAUSES_SHOWN).map(rootCause));
-  return { tone: "bad", title, causes, link: href("dead", { queue }), verb: "Inspect" };
+  return { key: `dead ${queue}`, tone: "bad", title, causes, link: href("dead", { queue }), verb: "Inspect" };
 }
 
 /** @param {Sample} sample @returns {Promise<Concern>} */
 async function waitingRuns({ queue, size, runs }) {
   const title = `${count(size, "run")} waiting in ${queue}`;
   const causes = await Promise.all(runs.filter((run) => !isGathering(run)).slice(0, CAUSES_SHOWN).map(rootCause));
-  return { tone: "warn", title, causes, link: href("runs", { queue, status: "waiting" }), verb: "Inspect" };
+  const link = href("runs", { queue, status: "waiting" });
+  return { key: `waiting ${queue}`, tone: "warn", title, causes, link, verb: "Inspect" };
 }
 
 /** @param {Sample} sample @returns {Concern} */
 function parkedRuns({ queue, size, runs }) {
   const title = `${count(size, "run")} parked in ${queue}`;
-  return { tone: "warn", title, causes: runs.map(why), link: href("approvals", { queue }), verb: "Decide" };
+  const link = href("approvals", { queue });
+  return { key: `parked ${queue}`, tone: "warn", title, causes: runs.map(why), link, verb: "Decide" };
 }
 
 /** @param {Queue} queue @returns {Concern} */
 function pausedQueue(queue) {
   const causes = [`${count(backlog(queue), "item")} yet to start`];
   const link = href("runs", { queue: queue.name });
-  return { tone: "warn", title: `${queue.name} is paused`, causes, link, verb: "Inspect" };
+  return { key: `paused ${queue.name}`, tone: "warn", title: `${queue.name} is paused`, causes, link, verb: "Inspect" };
 }
 
 /** @param {FailingDelivery[]} deliveries @returns {Concern[]} */
 function failingDeliveries(deliveries) {
   return [...Map.groupBy(deliveries, ({ queue, name }) => `${queue} to ${name}`)].map(([route, failing]) => ({
+    key: `failing ${route}`,
     tone: "bad",
     title: `${count(failing.length, "delivery", "deliveries")} failing from ${route}`,
     causes: failing.map(({ error }) => error ?? ""),
@@ -86,11 +89,11 @@ function failingDeliveries(deliveries) {
 }
 
 /** @param {Concern} concern */
-function line({ tone, title, causes, link, verb }) {
+function line({ key, tone, title, causes, link, verb }) {
   const shown = [...new Set(causes)].slice(0, CAUSES_SHOWN);
   return h(
     "li",
-    { class: tone, "data-key": link },
+    { class: tone, "data-key": key },
     h("strong", {}, title),
     h("div", {}, shown.map((text) => h("p", {}, text))),
     h("a", { href: link, class: "button", "data-row": true, "aria-label": `${verb}: ${title}` }, verb),

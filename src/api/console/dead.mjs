@@ -23,7 +23,7 @@ export function deadLetters(root, query, signal) {
 function group(key, runs) {
   const { queue } = runs[0];
   const reason = runs[0].reason ?? "error";
-  const all = [button("Drop all", () => drop(queue, { reason })), button("Redrive all", () => redrive(queue, { reason }), "primary")];
+  const all = [button("Drop all", () => drop({ queue, reason })), button("Redrive all", () => redrive({ queue, reason }), "primary")];
   return h(
     "section",
     { class: "card letters", "data-key": key },
@@ -39,6 +39,6 @@ function letter(run) {
 }
 
 /** @param {Run} run */
-export function letterActions({ queue, run_id }) {
-  return [button("Drop", () => drop(queue, { run_id })), button("Redrive", () => redrive(queue, { run_id }))];
+export function letterActions(run) {
+  return [button("Drop", () => drop(run)), button("Redrive", () => redrive(run))];
 }

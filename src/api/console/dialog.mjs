@@ -18,6 +18,8 @@ const TOAST_MS = 6000;
  * @returns {Promise<boolean>}
  */
 export function ask(title, body, verb, kind = "primary") {
+  // An action that was pressed twice before its question came up asks once.
+  if (document.querySelector("dialog[open]")) return Promise.resolve(false);
   const dialog = h("dialog", { "aria-labelledby": "question" });
   const back = button(verb ? "Back" : "Close", () => dialog.close());
   const confirm = verb && h("button", { class: kind, value: "yes" }, verb);
@@ -35,19 +37,23 @@ export function ask(title, body, verb, kind = "primary") {
 }
 
 /**
- * Runs an action and reports on it. A failure stays until it is dismissed.
- * @param {() => Promise<string | false>} action Says what it did, or false if it was called off.
+ * Runs an action and reports on it. A warning or a failure stays until it is dismissed.
+ * @param {() => Promise<string | {warning: string} | false>} action Says what it did, or false if it was called off.
  */
 export async function act(action) {
   const place = byId("toast");
+  const dismiss = button("Dismiss", () => render(place));
   try {
     const done = await action();
     if (!done) return;
-    const toast = h("p", { class: "card notice good" }, done);
-    place.replaceChildren(toast);
-    setTimeout(() => toast.remove(), TOAST_MS);
+    if (typeof done === "string") {
+      const toast = h("p", { class: "card notice good" }, done);
+      place.replaceChildren(toast);
+      setTimeout(() => toast.remove(), TOAST_MS);
+    } else {
+      place.replaceChildren(h("p", { class: "card notice warn" }, done.warning, dismiss));
+    }
   } catch (error) {
-    const dismiss = button("Dismiss", () => render(place));
     place.replaceChildren(h("p", { class: "card notice bad" }, `That failed: ${cause(error)}.`, dismiss));
   }
   refresh();

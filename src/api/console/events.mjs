@@ -4,7 +4,8 @@
 /** @import { JournalEvent, Tone } from "./types.mjs" */
 import { get, readHide, runPath } from "./api.mjs";
 import { h } from "./dom.mjs";
-import { clock, json, spending } from "./format.mjs";
+import { clock, spending } from "./format.mjs";
+import { json } from "./json.mjs";
 import { onDemand, quote } from "./parts.mjs";
 
 /** @typedef {{title: string, tone?: Tone, note?: string, body?: Leaf[]}} Line */

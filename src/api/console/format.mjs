@@ -37,12 +37,3 @@ export function spending({ input_tokens, output_tokens, cost_usd }) {
   const cost = cost_usd > 0 ? `, $${cost_usd.toFixed(4)}` : "";
   return `${number(input_tokens)} tokens in, ${number(output_tokens)} out${cost}`;
 }
-
-/**
- * Spells out characters that are invisible or reorder text, which could disguise a call's arguments.
- * @param {unknown} value
- */
-export function json(value) {
-  const escape = (/** @type {string} */ unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
-  return JSON.stringify(value, null, 2).replace(/\p{Cf}/gu, (found) => found.split("").map(escape).join(""));
-}

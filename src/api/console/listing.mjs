@@ -3,9 +3,10 @@
 /** @import { Child } from "./dom.mjs" */
 /** @import { Run } from "./types.mjs" */
 import { listRuns } from "./api.mjs";
-import { h, render } from "./dom.mjs";
+import { h } from "./dom.mjs";
 import { button, empty, failure, href } from "./parts.mjs";
 import { poll } from "./poll.mjs";
+import { letGo, redraw } from "./steady.mjs";
 
 const PAGE = 50;
 
@@ -20,12 +21,13 @@ export function listing(filter, signal, none, draw) {
   let wanted = PAGE;
   const more = () => {
     wanted += PAGE;
+    letGo();
     loadAgain();
   };
   const load = async () => {
     const { runs, hasMore } = await listRuns(filter, wanted);
     const older = hasMore && h("p", { "data-key": "older" }, button("Show older runs", more));
-    render(place, runs.length > 0 ? draw(runs) : !hasMore && empty(none), older);
+    redraw(place, runs.length > 0 ? draw(runs) : !hasMore && empty(none), older);
   };
   const loadAgain = poll(3000, signal, load, failure(place));
   return place;

@@ -13,6 +13,7 @@ import { poll } from "./poll.mjs";
 import { runView } from "./run.mjs";
 import { search } from "./search.mjs";
 import { signIn } from "./sign-in.mjs";
+import { letGo } from "./steady.mjs";
 import { survey, takeSurvey, total } from "./survey.mjs";
 import { nextTheme, theme } from "./theme.mjs";
 
@@ -43,6 +44,7 @@ function showView() {
   leaving = new AbortController();
   shown = location.hash;
   main.replaceChildren();
+  letGo();
   view(main, query, leaving.signal);
   // A search rebuilds its own form, and must not lose the user's place in it.
   (document.getElementById(focused) ?? main).focus({ preventScroll: true });

@@ -4,26 +4,30 @@
 import { togglePause } from "./actions.mjs";
 import { attention } from "./attention.mjs";
 import { depthChart, throughputChart } from "./charts.mjs";
-import { h, render } from "./dom.mjs";
+import { h } from "./dom.mjs";
 import { number } from "./format.mjs";
 import { TONES, badge, button, empty, failure, href, row, table } from "./parts.mjs";
 import { pipeline } from "./pipeline.mjs";
 import { poll } from "./poll.mjs";
+import { redraw } from "./steady.mjs";
 import { onSurvey, survey } from "./survey.mjs";
 
 const HEADINGS = ["Queue", "Depth", "Completed, 15 min", "Running", "Waiting", "Parked", "Dead", ""];
 
 /** @type {View} */
 export function overview(root, _, signal) {
-  const [concerns, queues] = [h("div", { id: "attention" }), h("div")];
+  const concerns = h("div", { id: "attention" });
+  // The concerns stand above the queues, and would push them down if they came later.
+  const queues = h("div", { hidden: true });
   root.append(h("h1", {}, "Needs attention"), concerns, queues);
-  const lookAgain = poll(5000, signal, async () => render(concerns, await attention()), failure(concerns));
+  const look = async () => redraw(concerns, await attention().finally(() => (queues.hidden = false)));
+  const lookAgain = poll(5000, signal, look, failure(concerns));
   let known = stuckness();
   onSurvey(signal, () => {
     if (known !== stuckness()) lookAgain();
     known = stuckness();
-    if (survey.queues.length === 0) return render(queues, empty("No curing reads a queue."));
-    render(
+    if (survey.queues.length === 0) return redraw(queues, empty("No curing reads a queue."));
+    redraw(
       queues,
       h("h2", {}, "Queues"),
       h("div", { class: "card", id: "queues" }, table(HEADINGS, survey.queues.map(queueRow))),

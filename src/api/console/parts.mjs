@@ -4,6 +4,7 @@
 /** @import { Run, Tone } from "./types.mjs" */
 import { h, render } from "./dom.mjs";
 import { cause, clip, duration, nameOf } from "./format.mjs";
+import { redraw } from "./steady.mjs";
 
 const UNFOLDED_LENGTH = 600;
 
@@ -50,7 +51,10 @@ export function table(headings, rows) {
 }
 
 /** @param {string} key @param {Child[]} cells */
-export const row = (key, ...cells) => h("tr", { "data-key": key }, cells.map((cell) => h("td", {}, cell)));
+export function row(key, ...cells) {
+  // A table cell's own height cannot be pinned.
+  return h("tr", { "data-key": key }, cells.map((cell) => h("td", {}, h("div", { class: "cell" }, cell))));
+}
 
 /** Someone else's text, folded if it is long. @param {string} text */
 export function quote(text) {
@@ -69,5 +73,5 @@ export function onDemand(label, load) {
 /** Shows in `place` why it could not be filled. @param {Element} place */
 export function failure(place) {
   return (/** @type {unknown} */ error) =>
-    render(place, h("p", { class: "card notice bad", "data-key": "failure" }, `Cannot load this: ${cause(error)}.`));
+    redraw(place, h("p", { class: "card notice bad", "data-key": "failure" }, `Cannot load this: ${cause(error)}.`));
 }

@@ -4,45 +4,52 @@
 /** @import { Run, View } from "./types.mjs" */
 import { cancel, redeliver } from "./actions.mjs";
 import { get, runPath } from "./api.mjs";
-import { decisions } from "./approvals.mjs";
+import { decisions, doubt } from "./approvals.mjs";
 import { letterActions } from "./dead.mjs";
 import { h, render } from "./dom.mjs";
 import { nameOf, spending, upstreamOf } from "./format.mjs";
 import { ago, badge, button, failure, href } from "./parts.mjs";
 import { poll } from "./poll.mjs";
+import { redraw } from "./steady.mjs";
 import { timeline } from "./timeline.mjs";
-import { why } from "./why.mjs";
+import { callsInDoubt, why } from "./why.mjs";
 
 /** @type {View} */
 export function runView(root, query, signal) {
   const id = query.get("id") || "none";
   const [head, side] = [h("div", { class: "stack" }), h("aside", { class: "card", "aria-label": "Record" })];
+  // The heading would push the timeline down if it came later.
+  const body = h("div", { class: "run", hidden: true });
   const load = async () => {
     const run = await get(runPath(id));
-    render(head, heading(run), run.status === "parked" ? decisions(run) : notice(run));
+    redraw(head, heading(run), run.status === "parked" ? decisions(run) : notice(run), callsInDoubt(run).map(doubt));
+    body.hidden = false;
     render(side, facts(run));
   };
   const loadAgain = poll(3000, signal, load, failure(head));
-  root.append(head, h("div", { class: "run" }, timeline(id, signal, loadAgain), side));
+  body.append(timeline(id, signal, loadAgain), side);
+  root.append(head, body);
 }
 
 /** @param {Run} run */
 function heading(run) {
   const isDead = run.status === "dead";
   const isOpen = !isDead && !["completed", "cancelled"].includes(run.status);
+  const hasFailedDelivery = run.deliveries.some(({ error }) => error);
   const actions = [
     ...(isDead ? letterActions(run) : []),
-    run.deliveries.some(({ error }) => error) && button("Redeliver", () => redeliver(run)),
+    hasFailedDelivery && button("Redeliver", () => redeliver(run)),
     isOpen && button("Cancel run", () => cancel(run)),
   ];
   const title = h("h1", {}, nameOf(run), badge(run.status));
-  // The key keeps a focused button from turning into another.
-  return h("div", { class: "bar" }, title, h("div", { class: "actions", "data-key": `${isDead} ${isOpen}` }, actions));
+  // The key keeps a button under the focus or the pointer from turning into another.
+  const key = String([isDead, hasFailedDelivery, isOpen]);
+  return h("div", { class: "bar heading" }, title, h("div", { class: "actions", "data-key": key }, actions));
 }
 
 /** @param {Run} run */
 function notice(run) {
-  const tone = { running: "busy", waiting: "warn" }[run.status] ?? "bad";
+  const tone = { running: "busy", waiting: "warn", cancelled: "warn" }[run.status] ?? "bad";
   return why(run) && h("p", { class: `card notice ${tone}` }, why(run));
 }
 

@@ -49,6 +49,7 @@
  * @property {string | null} waiting_for_provider
  * @property {{key: string, size: number} | null} group
  * @property {string[]} item_ids
+ * @property {{call_id: string, outcome: string}[]} tool_events
  * @property {PendingCall[]} pending_calls
  * @property {Delivery[]} deliveries
  * @property {string} admitted_at
@@ -59,12 +60,15 @@
 
 /**
  * @typedef {object} PendingCall
- * @property {string} call_id
+ * @property {string} call_id Differs each time that a person is asked.
+ * @property {string | null} idempotency_key A harness's launch has none.
  * @property {string} tool
  * @property {unknown} arguments
  * @property {string} state
  * @property {string | null} [deadline]
  */
+
+/** @typedef {{run_id: string, item_id: string, reason: string | null, died_at: string, deaths: number}} DeadLetter */
 
 /** @typedef {{id: string, name: string, state: string, error: string | null}} Delivery */
 /** @typedef {Delivery & {run_id: string, queue: string}} FailingDelivery */

@@ -1,6 +1,6 @@
 // Why a run is where it is.
 
-/** @import { JournalEvent, Run } from "./types.mjs" */
+/** @import { JournalEvent, PendingCall, Run } from "./types.mjs" */
 import { get, runPath } from "./api.mjs";
 import { clip, count } from "./format.mjs";
 
@@ -8,6 +8,21 @@ import { clip, count } from "./format.mjs";
 export function heldCalls(run) {
   const held = run.pending_calls.filter((call) => ["awaiting_approval", "unknown"].includes(call.state));
   return run.status === "parked" ? held : [];
+}
+
+/** The calls of a cancelled run that change things and got no answer. @param {Run} run */
+export function callsInDoubt(run) {
+  const isUnsettled = (/** @type {PendingCall} */ call) =>
+    run.tool_events.some(({ call_id, outcome }) => call_id === call.idempotency_key && outcome === "unknown");
+  return run.status === "cancelled" ? run.pending_calls.filter(isUnsettled) : [];
+}
+
+/** What a cancelled run may have done, if anything is in doubt. @param {Run} run */
+export function doubtAfterCancel(run) {
+  const [call] = callsInDoubt(run);
+  if (call) return `the call to ${call.tool} got no answer, so it may have happened`;
+  // A detail that explains no failure is about a harness's calls.
+  return run.status === "cancelled" && !run.reason ? (run.detail ?? "") : "";
 }
 
 /** Waiting for the rest of a group is no fault. @param {Run} run */
@@ -21,6 +36,7 @@ export function why(run) {
   const failed = run.deliveries.find((delivery) => delivery.error);
   const inFlight = run.pending_calls.find((call) => call.state === "in_flight");
   if (held) return `${held.tool} ${held.state === "unknown" ? "may or may not have happened" : "needs approval"}`;
+  if (doubtAfterCancel(run)) return doubtAfterCancel(run);
   if (run.status === "dead") return `${run.reason}: ${run.detail}`;
   if (run.status === "running" && inFlight) return `calling ${inFlight.tool}`;
   if (run.status === "waiting") {

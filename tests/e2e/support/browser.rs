@@ -1,4 +1,4 @@
-//! Headless Chromium, driven over WebDriver, and by keyboard alone.
+//! Headless Chromium, driven over WebDriver, by keyboard and mouse.
 
 use std::os::unix::process::CommandExt as _;
 use std::process::{Child, Command, Stdio};
@@ -10,8 +10,9 @@ use tempfile::TempDir;
 
 use super::{Api, eventually, text};
 
-const FLAGS: [&str; 9] = [
+const FLAGS: [&str; 10] = [
     "--headless",
+    "--window-size=1280,900",
     "--disable-gpu",
     "--disable-quic",
     "--disable-dev-shm-usage",
@@ -35,6 +36,14 @@ const WATCH: &str = r"
     const [observer, timer] = [new MutationObserver(check), setTimeout(finish, 2000)];
     observer.observe(document, {subtree: true, childList: true, characterData: true, attributes: true});
     check();
+";
+
+/// The middle of the first element that matches and says the label.
+const LOCATE: &str = r"
+    const [selector, label] = arguments;
+    const found = [...document.querySelectorAll(selector)].find((e) => e.textContent === label);
+    const box = found?.getBoundingClientRect();
+    return box?.width ? [Math.round(box.x + box.width / 2), Math.round(box.y + box.height / 2)] : null;
 ";
 
 /// Browsers that start together starve each other, and the other tests.
@@ -134,6 +143,37 @@ impl Browser {
         })
         .await;
         self.press(Self::ENTER).await;
+    }
+
+    /// Waits for the element that matches `selector` and says `label`, and gives its middle.
+    pub async fn locate(&self, selector: &str, label: &str) -> (i64, i64) {
+        let script = json!({"script": LOCATE, "args": [selector, label]});
+        eventually(&format!("{label:?} in {selector}"), async || {
+            serde_json::from_value(self.send("/execute/sync", script.clone()).await).unwrap()
+        })
+        .await
+    }
+
+    pub async fn point_at(&self, selector: &str, label: &str) -> (i64, i64) {
+        let (x, y) = self.locate(selector, label).await;
+        self.use_mouse(vec![json!({"type": "pointerMove", "x": x, "y": y, "duration": 0})]).await;
+        (x, y)
+    }
+
+    /// Clicks wherever the pointer is, so quickly that two make a double click.
+    pub async fn click(&self, times: usize) {
+        let click = ["pointerDown", "pointerUp"].map(|kind| json!({"type": kind, "button": 0}));
+        self.use_mouse(click.into_iter().cycle().take(2 * times).collect()).await;
+    }
+
+    async fn use_mouse(&self, actions: Vec<Value>) {
+        let mouse = json!({"type": "pointer", "id": "mouse", "actions": actions});
+        self.send("/actions", json!({"actions": [mouse]})).await;
+    }
+
+    /// Has the page poll now, as it does when its tab comes back into view.
+    pub async fn wake(&self) {
+        self.evaluate("document.dispatchEvent(new Event('visibilitychange'))").await;
     }
 
     /// Uncaught errors and breaches of the page's policy.

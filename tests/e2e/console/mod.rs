@@ -1,10 +1,26 @@
 //! The console, in a real browser. Starting one is slow, so each test walks through several views.
 
+mod aim;
+
 use serde_json::{Value, json};
 
 use crate::support::*;
 
 const MARKUP: &str = "<img id=planted src=x><b id=planted>bold</b>";
+
+const LONG_NUMBERS: [&str; 5] =
+    ["9007199254740993", "25000000000000000001", "0.10000000000000000001", "900.50", "1e-400"];
+
+fn long_numbers() -> Value {
+    serde_json::from_str(&format!("[{}]", LONG_NUMBERS.join(","))).unwrap()
+}
+
+#[track_caller]
+fn assert_has_long_numbers(shown: &str) {
+    for number in LONG_NUMBERS {
+        assert_contains(shown, number);
+    }
+}
 
 async fn console_of(daemon: &Daemon) -> Browser {
     Browser::open(&format!("http://{}/", daemon.api.address)).await
@@ -119,8 +135,8 @@ async fn the_overview_says_what_died_and_leads_to_a_redrive() {
     browser.wait_for("dialog[open]", "Drop 3 dead letters").await;
     // The focus starts on Back.
     browser.press(Browser::ENTER).await;
-    confirm(&browser, "Drop", "Drop 1 dead letter", "Drop").await;
-    browser.wait_for("#toast", "Dropped 1").await;
+    confirm(&browser, "Drop", &format!("Drop the dead letter {MARKUP}"), "Drop").await;
+    browser.wait_for("#toast", "Dropped the dead letter").await;
     assert_sound(&browser).await;
     daemon.api.put("/v1/hides/late", "Help").await.expect(201);
     confirm(&browser, "Redrive all", "Redrive 2 dead letters", "Redrive").await;
@@ -155,7 +171,7 @@ async fn parked_calls_are_approved_denied_resolved_and_cancelled() {
     let project = Project::embedded().await;
     let keys = "approval: true\non_unknown: park\nhttp: {method: POST, url: $TOOLS/refund}";
     project.only_tool("refund", keys);
-    let arguments = json!({"order": 9_007_199_254_740_993_u64, "to": "a\u{202e}b", "note": MARKUP});
+    let arguments = json!({"sums": long_numbers(), "to": "a\u{202e}b", "note": MARKUP});
     project.model.script([call("refund", arguments), answer("Done.")]);
     project.tools.reply_with(|_| Reply::new(504, ""));
     let daemon = project.serve().await;
@@ -165,10 +181,12 @@ async fn parked_calls_are_approved_denied_resolved_and_cancelled() {
     browser.wait_for("#attention", "refund needs approval").await;
     browser.choose("Decide").await;
     let shown = browser.wait_for(".decision", MARKUP).await;
-    assert_contains(&shown, "9007199254740993");
+    assert_has_long_numbers(&shown);
     assert_contains(&shown, r"a\u202eb");
     assert_eq!(project.tools.count(), 0);
-    confirm(&browser, "Approve", "Approve refund for t-1?", "Approve").await;
+    browser.choose("Approve").await;
+    assert_has_long_numbers(&browser.wait_for("dialog[open]", "Approve refund for t-1?").await);
+    browser.choose("Approve").await;
     browser.wait_for(".decision", "outcome unknown").await;
     browser.choose("It happened").await;
     browser.wait_for("dialog[open]", "Did refund happen").await;
@@ -186,9 +204,13 @@ async fn parked_calls_are_approved_denied_resolved_and_cancelled() {
     assert_contains(project.model.last_chat().said_by("tool")[0], "Too much");
     assert_eq!(project.tools.count(), 1);
 
-    project.submit(&daemon, &item("t-3", "Help")).await;
+    let mut third = item("t-3", "Help");
+    third["payload"] = json!({"sums": long_numbers()});
+    project.submit(&daemon, &third).await;
     browser.choose("t-3").await;
-    browser.wait_for(".timeline", "Approval asked for refund").await;
+    assert_has_long_numbers(&browser.wait_for(".timeline", "Approval asked for refund").await);
+    browser.choose("Payload").await;
+    assert_has_long_numbers(&browser.wait_for("details[open]", "sums").await);
     confirm(&browser, "Approve", "Approve refund for t-3?", "Approve").await;
     confirm(&browser, "Send again", "may happen twice", "Send again").await;
     project.tools.wait_for_requests(3).await;
