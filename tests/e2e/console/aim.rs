@@ -26,11 +26,6 @@ async fn order(project: &Project, daemon: &Daemon, remedy: &str, selection: Valu
     daemon.api.post_json(&path, &selection).await.expect(200).json()
 }
 
-async fn click(browser: &Browser, selector: &str, label: &str) {
-    browser.point_at(selector, label).await;
-    browser.click(1).await;
-}
-
 async fn wait_until_held(browser: &Browser) {
     browser.wake().await;
     browser.wait_for("#held:not([hidden])", "There are changes").await;
@@ -49,7 +44,7 @@ async fn a_drop_or_a_redrive_takes_only_the_letters_that_its_question_named() {
         let_die(&project, &daemon, id).await;
     }
     let browser = console_of(&daemon).await;
-    click(&browser, "a", "Inspect").await;
+    browser.click_on("a", "Inspect").await;
 
     let drop_first = within(&first, "button");
     let aim = browser.point_at(&drop_first, "Drop").await;
@@ -63,7 +58,7 @@ async fn a_drop_or_a_redrive_takes_only_the_letters_that_its_question_named() {
     assert_eq!(browser.locate(&drop_first, "Drop").await, aim);
     browser.click(2).await;
     browser.wait_for("dialog[open]", "Drop the dead letter t-1 of").await;
-    click(&browser, "dialog button", "Drop").await;
+    browser.click_on("dialog button", "Drop").await;
     browser.wait_for("#toast", "Dropped the dead letter t-1").await;
     assert_eq!(browser.evaluate("document.querySelectorAll('dialog').length").await, 0);
     order(&project, &daemon, "drop", json!({"item_id": wide})).await;
@@ -71,20 +66,20 @@ async fn a_drop_or_a_redrive_takes_only_the_letters_that_its_question_named() {
     browser.point_at("h1 a", "Show every queue").await;
     browser.wait_for(".letters:not(:has(.stale))", "t-4").await;
 
-    click(&browser, "button", "Redrive all").await;
+    browser.click_on("button", "Redrive all").await;
     let question = browser.wait_for("dialog[open]", "Redrive 2 dead letters").await;
     assert_contains(&question, "t-3: hide_unresolved");
     let_die(&project, &daemon, "t-6").await;
-    click(&browser, "dialog button", "Redrive").await;
+    browser.click_on("dialog button", "Redrive").await;
     browser.wait_for("#toast", "Redrove 2 dead letters").await;
     wait_for_letters(&daemon, &["t-3:2", "t-4:2", "t-6:1"]).await;
 
-    click(&browser, "button", "Drop all").await;
+    browser.click_on("button", "Drop all").await;
     browser.wait_for("dialog[open]", "Drop 3 dead letters").await;
     let_die(&project, &daemon, "t-7").await;
     order(&project, &daemon, "redrive", json!({"item_id": "t-3"})).await;
     wait_for_letters(&daemon, &["t-3:3", "t-4:2", "t-6:1", "t-7:1"]).await;
-    click(&browser, "dialog button", "Drop").await;
+    browser.click_on("dialog button", "Drop").await;
     let report = browser.wait_for("#toast", "Dropped 2 dead letters").await;
     assert_contains(&report, "1 letter was no longer as listed");
     assert_eq!(dead_letters(&daemon).await, ["t-3:3", "t-7:1"]);
@@ -113,7 +108,7 @@ async fn rows_stay_under_the_pointer_and_a_double_click_acts_once() {
     assert_eq!(paused.collect::<Vec<_>>(), [false, true]);
     browser.point_at("h1", "Needs attention").await;
     browser.wait_for("#attention", "is paused").await;
-    click(&browser, &pause, "Resume").await;
+    browser.click_on(&pause, "Resume").await;
 
     let first = project.run_until(&daemon, &item("t-1", "Help"), "parked").await;
     browser.press("4").await;
@@ -123,7 +118,7 @@ async fn rows_stay_under_the_pointer_and_a_double_click_acts_once() {
     wait_until_held(&browser).await;
     assert_eq!(browser.locate(&approve, "Approve").await, aim);
 
-    click(&browser, "nav a", "Runs").await;
+    browser.click_on("nav a", "Runs").await;
     let aim = browser.point_at("td a", "t-1").await;
     let_die(&project, &daemon, "t-3").await;
     daemon.api.post(&run_path(&second, "/cancel"), "").await.expect(200);

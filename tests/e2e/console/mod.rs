@@ -209,12 +209,50 @@ async fn parked_calls_are_approved_denied_resolved_and_cancelled() {
     project.submit(&daemon, &third).await;
     browser.choose("t-3").await;
     assert_has_long_numbers(&browser.wait_for(".timeline", "Approval asked for refund").await);
-    browser.choose("Payload").await;
+    browser.evaluate("document.querySelector('.timeline details').open = true").await;
     assert_has_long_numbers(&browser.wait_for("details[open]", "sums").await);
     confirm(&browser, "Approve", "Approve refund for t-3?", "Approve").await;
     confirm(&browser, "Send again", "may happen twice", "Send again").await;
     project.tools.wait_for_requests(3).await;
     confirm(&browser, "Cancel run", "Cancel t-3?", "Cancel the run").await;
     browser.wait_for("h1", "cancelled").await;
+    assert_sound(&browser).await;
+}
+
+#[tokio::test]
+async fn a_stale_answer_is_refused_and_a_cancel_says_what_may_have_happened() {
+    let project = Project::embedded().await;
+    project.only_tool("refund", "on_unknown: park\nhttp: {method: POST, url: $TOOLS/refund}");
+    project.model.script([call("refund", json!({"order": 7})), answer("Done.")]);
+    project.tools.reply_with(|_| Reply::new(504, ""));
+    let daemon = project.serve().await;
+    let run = project.run_until(&daemon, &item("t-1", "Help"), "parked").await;
+    let first = &run["pending_calls"][0];
+    let key = text(&first["idempotency_key"]);
+    let page = format!("http://{}/#/run?id={}", daemon.api.address, text(&run["run_id"]));
+    let browser = Browser::open(&page).await;
+
+    browser.click_on("button", "Send again").await;
+    browser.wait_for("dialog[open]", "may happen twice").await;
+    let resend = json!({"call_id": first["call_id"], "outcome": "resend"});
+    daemon.api.post_json(&run_path(&run, "/resolve"), &resend).await.expect(200);
+    project.tools.wait_for_requests(2).await;
+    let again = daemon.api.wait_for_run("t-1", "parked").await;
+    browser.click_on("dialog button", "Send again").await;
+    browser.wait_for("#toast", "a resend was ordered").await;
+    browser.point_at("nav a", "Runs").await;
+    let call_id = text(&again["pending_calls"][0]["call_id"]);
+    assert_ne!(call_id, key);
+    browser.wait_for(".decision", &format!("Call {call_id}, idempotency key {key}")).await;
+    assert_eq!(project.tools.count(), 2);
+
+    browser.click_on("button", "Cancel run").await;
+    browser.click_on("dialog button", "Cancel the run").await;
+    let doubt = "the call to refund got no answer, so it may have happened";
+    browser.wait_for("#toast", &format!("Cancelled t-1, but {doubt}")).await;
+    browser.point_at("nav a", "Runs").await;
+    browser.wait_for("main .notice", doubt).await;
+    browser.wait_for(".decision", key).await;
+    assert_eq!(browser.evaluate("document.querySelectorAll('main button').length").await, 0);
     assert_sound(&browser).await;
 }

@@ -166,6 +166,11 @@ impl Browser {
         self.use_mouse(click.into_iter().cycle().take(2 * times).collect()).await;
     }
 
+    pub async fn click_on(&self, selector: &str, label: &str) {
+        self.point_at(selector, label).await;
+        self.click(1).await;
+    }
+
     async fn use_mouse(&self, actions: Vec<Value>) {
         let mouse = json!({"type": "pointer", "id": "mouse", "actions": actions});
         self.send("/actions", json!({"actions": [mouse]})).await;
