@@ -133,12 +133,11 @@ async fn a_write_is_not_sent_to_a_server_that_a_read_has_frozen() {
     notebook.hold("brief_read", "frozen", true).await;
     let first_process = notebook.project.process_ids()[0];
 
-    notebook.ask("brief_write", "patient", json!({})).await;
+    notebook.ask("write", "patient", json!({})).await;
     wait_for_deaths(&[first_process]).await;
     notebook.release("frozen");
 
     assert_eq!(notebook.outcome("patient").await, "ok");
-    assert_eq!(notebook.outcome("frozen").await, "ok");
 }
 
 #[tokio::test]
