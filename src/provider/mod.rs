@@ -18,6 +18,7 @@ mod sse;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod thinking;
 mod upstream;
 mod wire;
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use super::fault::{self, Fault, Kind};
-use super::{anthropic, openai};
+use super::{anthropic, openai, thinking};
 use crate::config::{Protocol, Quirks};
 use crate::json::{self, Object};
 use crate::run::{Call, Message, Reply, Request};
@@ -82,6 +82,7 @@ pub fn reply(protocol: Protocol, body: &Value) -> Result<Reply, Fault> {
         Protocol::Openai => openai::reply(body),
         Protocol::Anthropic => anthropic::reply(body),
     }
+    .map(thinking::set_apart)
 }
 
 pub fn text(value: &Value) -> &str {

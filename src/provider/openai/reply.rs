@@ -24,8 +24,7 @@ pub fn reply(body: &Value) -> Result<Reply, Fault> {
     if message["content"].is_array() && !reasoning.is_empty() {
         echo.insert("content".into(), message["content"].clone());
     }
-    let (answer, inline) = without_think_tags(&answer);
-    let fields = [text(&message["reasoning_content"]), text(&message["reasoning"]), inline];
+    let fields = [text(&message["reasoning_content"]), text(&message["reasoning"])];
     if let Some(given) = fields.into_iter().find(|given| !given.is_empty()) {
         reasoning = given.to_owned();
     }
@@ -33,9 +32,9 @@ pub fn reply(body: &Value) -> Result<Reply, Fault> {
     if calls.is_empty() && message["function_call"].is_object() {
         calls.push(call(&serde_json::json!({"function": message["function_call"]})));
     }
-    let answer = if answer.is_empty() { text(&message["refusal"]) } else { answer };
+    let answer = if answer.is_empty() { text(&message["refusal"]).to_owned() } else { answer };
     Ok(Reply {
-        text: answer.to_owned(),
+        text: answer,
         calls,
         finish,
         reasoning,
@@ -71,13 +70,6 @@ pub fn content(content: &Value) -> (String, String) {
         }
     }
     (answer, thinking)
-}
-
-/// The answer, and the reasoning that some models put ahead of it. An unclosed tag is all reasoning.
-fn without_think_tags(text: &str) -> (&str, &str) {
-    let Some(tagged) = text.trim_start().strip_prefix("<think>") else { return (text, "") };
-    let (reasoning, answer) = tagged.split_once("</think>").unwrap_or((tagged, ""));
-    (answer.trim_start(), reasoning.trim())
 }
 
 fn call(call: &Value) -> Call {

@@ -6,6 +6,7 @@ mod properties;
 mod replies;
 mod requests;
 mod streams;
+mod thinking;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;

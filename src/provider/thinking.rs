@@ -1,0 +1,116 @@
+//! Reasoning that a model writes into its text, ahead of the answer.
+//!
+//! It stands between two tags, or only before the closing one, when the server's chat template has
+//! written the opening one. An answer can also be about such tags, and must then stay whole.
+
+use crate::run::Reply;
+
+const TAGS: [(&str, &str); 4] = [
+    ("<think>", "</think>"),
+    ("<thought>", "</thought>"),
+    ("<thinking>", "</thinking>"),
+    ("[THINK]", "[/THINK]"),
+];
+
+/// Bounds the work on a reply that is nothing but tags.
+const TAGS_EXAMINED: usize = 16;
+
+/// Moves any reasoning out of the reply's text.
+pub fn set_apart(mut reply: Reply) -> Reply {
+    let mut thoughts = Vec::new();
+    let mut answer = reply.text.as_str();
+    if let Some((thought, rest)) = enclosed(answer).or_else(|| only_closed(answer)) {
+        thoughts.push(thought.trim());
+        answer = rest.trim_start();
+    }
+    while let Some((thought, rest)) = enclosed(answer)
+        && thoughts.len() < TAGS_EXAMINED
+    {
+        thoughts.push(thought.trim());
+        answer = rest.trim_start();
+    }
+    if thoughts.is_empty() {
+        return reply;
+    }
+    if reply.reasoning.is_empty() {
+        reply.reasoning = thoughts.join("\n");
+    }
+    reply.text = answer.to_owned();
+    reply
+}
+
+/// The reasoning and the rest, of a text that starts with a tag. An unclosed tag is all reasoning.
+fn enclosed(text: &str) -> Option<(&str, &str)> {
+    let (inside, closing) = TAGS.iter().find_map(|(opening, closing)| {
+        Some((text.trim_start().strip_prefix(opening)?, *closing))
+    })?;
+    let unquoted = splits(inside, closing).find(|(before, after)| !is_quoted(before, after));
+    match unquoted.or_else(|| inside.split_once(closing)) {
+        Some((thought, rest)) => {
+            let joins_two_names =
+                ["", "and", "or", "...", "…"].contains(&thought.trim_matches(' '));
+            (!(joins_two_names && continues_sentence(rest))).then_some((thought, rest))
+        }
+        None => (!continues_sentence(inside)).then_some((inside, "")),
+    }
+}
+
+/// The reasoning and the rest, of a text that has a closing tag and no opening one.
+fn only_closed(text: &str) -> Option<(&str, &str)> {
+    let split = |(opening, closing): &(&str, &str)| {
+        let (thought, rest) =
+            splits(text, closing).find(|(before, after)| ends_thought(before, after))?;
+        let opens = |(before, after)| !is_quoted(before, after) && !continues_sentence(after);
+        (!splits(thought, opening).any(opens)).then_some((thought, rest))
+    };
+    TAGS.iter().filter_map(split).min_by_key(|(thought, _)| thought.len())
+}
+
+/// The text before and after each occurrence of `tag`.
+fn splits<'a>(text: &'a str, tag: &str) -> impl Iterator<Item = (&'a str, &'a str)> {
+    let found = text.match_indices(tag).take(TAGS_EXAMINED);
+    found.map(move |(at, tag)| (&text[..at], &text[at + tag.len()..]))
+}
+
+/// Whether a closing tag between these does its job, and is not a word in a sentence.
+fn ends_thought(before: &str, after: &str) -> bool {
+    let follows_sentence = before.trim_end().ends_with(['.', '!', '?', '。']);
+    let is_amid_words =
+        before.ends_with(' ') && !last_line(before).trim().is_empty() && !follows_sentence;
+    let is_introduced = before.trim_end().ends_with([':', '(']);
+    let is_glued_to_sentence = follows_sentence && !before.ends_with(char::is_whitespace);
+    let is_subject = continues_sentence(after) && !is_glued_to_sentence;
+    !(is_quoted(before, after) || is_amid_words || is_introduced || is_subject)
+}
+
+/// Whether what lies between these is in quotes, a JSON string, a code span or a code fence.
+fn is_quoted(before: &str, after: &str) -> bool {
+    let line_before = last_line(before);
+    let line_after = after.lines().next().unwrap_or_default();
+    let is_open = |text: &str, mark: &str| {
+        let escaped = text.matches(&format!("\\{mark}")).count();
+        text.matches(mark).count().saturating_sub(escaped) % 2 == 1
+    };
+    let is_within = |mark: &&str| is_open(line_before, mark) && is_open(line_after, mark);
+    let touches =
+        |(left, right): &(char, char)| before.ends_with(*left) && after.starts_with(*right);
+    (is_open(before, "```") && is_open(after, "```"))
+        || ["\"", "`"].iter().any(is_within)
+        || [('`', '`'), ('\'', '\''), ('“', '”'), ('‘', '’'), ('*', '*')].iter().any(touches)
+}
+
+/// Whether the text after a tag reads as more of the same sentence.
+fn continues_sentence(after: &str) -> bool {
+    let line = after.lines().next().unwrap_or_default();
+    let has_more_words = line.strip_prefix(' ').is_some_and(|words| {
+        words.starts_with(char::is_lowercase) && words.trim_end().contains(' ')
+    });
+    has_more_words
+        || line.starts_with([',', ';', ':', ')'])
+        || line.starts_with(". ")
+        || line == "."
+}
+
+fn last_line(text: &str) -> &str {
+    text.rsplit('\n').next().unwrap_or_default()
+}
