@@ -1,4 +1,4 @@
-//! Whose fault a failed request is. An item is charged only when the provider is shown to work.
+//! Whose fault a failed request is. An item is charged only when its model is shown to work.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,14 +10,18 @@ use tokio::time::Instant;
 
 use super::fault::{Fault, Kind};
 use super::governor::Permit;
+use super::lane::Lane;
 use super::pace::PAUSE_WITHOUT_HINT;
 use super::stream::Listener;
-use super::upstream::Upstream;
 use crate::run::{Refusal, Refusals, Reply, Request};
 use crate::{crash_point, retry};
 
 /// Probes overlap, so that one that hangs does not hide the provider's return.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A model that only an agent names is probed until no run has wanted it for this long. Otherwise a
+/// misspelt name would keep its circuit open long after it was corrected.
+const UNWANTED_AFTER: Duration = Duration::from_secs(60);
 
 /// A request that fails each time the provider has just recovered may be what brings it down.
 /// After this many times it is sent alone, which tells it from those that were only in flight too.
@@ -45,23 +49,23 @@ pub enum ModelError {
     Failed(String),
 }
 
-/// Leave to send one request to one provider.
+/// Leave to send one request to one model.
 pub struct Slot {
-    upstream: Arc<Upstream>,
+    lane: Arc<Lane>,
     permit: Permit,
 }
 
 impl Slot {
-    pub(super) fn new(upstream: Arc<Upstream>, permit: Permit) -> Self {
-        Self { upstream, permit }
+    pub(super) fn new(lane: Arc<Lane>, permit: Permit) -> Self {
+        Self { lane, permit }
     }
 
     pub fn provider(&self) -> &str {
-        &self.upstream.name
+        &self.lane.upstream.name
     }
 
-    pub fn model(&self, request: &Request) -> String {
-        self.upstream.model_for(request)
+    pub fn model(&self) -> &str {
+        &self.lane.model
     }
 
     pub async fn complete(
@@ -71,25 +75,25 @@ impl Slot {
         time_left: Duration,
         listener: Listener<'_>,
     ) -> Result<Reply, ModelError> {
-        let Self { upstream, permit } = &self;
+        let Self { lane, permit } = &self;
         let _turn = match refusals.doubtful >= SUSPICIOUS_OUTAGES {
-            true => Either::Left(upstream.isolation.write().await),
-            false => Either::Right(upstream.isolation.read().await),
+            true => Either::Left(lane.upstream.isolation.write().await),
+            false => Either::Right(lane.upstream.isolation.read().await),
         };
-        if upstream.governor.opened_at() > Some(permit.sent_at) {
-            upstream.governor.settle(permit, 0);
+        if lane.governor.opened_at() > Some(permit.sent_at) {
+            lane.governor.settle(permit, 0);
             return Err(ModelError::Unavailable {
                 refusal: Refusal::Outage,
-                cause: upstream.governor.trouble(),
+                cause: lane.trouble(),
             });
         }
-        let sending = std::pin::pin!(upstream.send(request, time_left, listener));
+        let sending = std::pin::pin!(lane.send(request, time_left, listener));
         let outcome = crash_point::around(|| "model".into(), sending).await;
-        upstream.governor.settle(permit, outcome.as_ref().map_or(0, |reply| reply.usage.tokens()));
+        lane.governor.settle(permit, outcome.as_ref().map_or(0, |reply| reply.usage.tokens()));
         match outcome {
             Ok(reply) => {
-                upstream.governor.succeeded(permit.sent_at);
-                upstream.record(request, &reply).await;
+                lane.governor.succeeded(permit.sent_at);
+                lane.upstream.record(request, &reply).await;
                 Ok(reply)
             }
             Err(fault) => Err(Box::pin(self.blame(fault, request, refusals)).await),
@@ -97,40 +101,36 @@ impl Slot {
     }
 
     async fn blame(&self, fault: Fault, request: &Request, refusals: Refusals) -> ModelError {
-        let Self { upstream, permit } = self;
-        let probe = Request::probe(
-            &request.model,
-            upstream.own_model().unwrap_or_else(|| upstream.model_for(request)),
-            &upstream.name,
-        );
+        let Self { lane, permit } = self;
+        let probe = Request::probe(&request.model, lane.model.clone(), &lane.upstream.name);
         let refusal = match fault.kind {
             Kind::Overflow(window) => return ModelError::Overflow { window },
             Kind::Item => None,
             Kind::Outage(_) => {
-                upstream.open(&fault, &fault.summary, probe);
+                lane.open(&fault, &fault.summary, probe);
                 Some(Refusal::Outage)
             }
             Kind::Throttled
                 if is_always_throttled(refusals.throttled, fault.retry_after)
-                    && upstream.probe(&probe).await.is_ok() =>
+                    && lane.probe(&probe).await.is_ok() =>
             {
                 None
             }
             Kind::Throttled => {
-                if upstream.governor.throttled(permit.sent_at, &fault) {
-                    upstream.open(&fault, &fault.summary, probe);
+                if lane.governor.throttled(permit.sent_at, &fault) {
+                    lane.open(&fault, &fault.summary, probe);
                 }
                 Some(Refusal::Throttled)
             }
             _ if permit.is_trial => Some(Refusal::Outage),
             _ => {
-                let had_worked = upstream.governor.has_ever_succeeded();
-                match upstream.works_around(permit.sent_at, probe).await {
+                let had_worked = lane.governor.has_ever_succeeded();
+                match lane.works_around(permit.sent_at, probe).await {
                     // Overload comes and goes, so it takes more than one probe to speak against the item.
                     true if fault.kind == Kind::Overloaded
                         && refusals.doubtful < SUSPICIOUS_OUTAGES =>
                     {
-                        upstream.governor.pause(
+                        lane.governor.pause(
                             fault
                                 .retry_after
                                 .unwrap_or_else(|| retry::probe_delay(refusals.doubtful)),
@@ -149,15 +149,15 @@ impl Slot {
             None if fault.kind == Kind::OutOfTime => ModelError::OutOfTime,
             None => ModelError::Failed(format!(
                 "the provider {} gave {}",
-                upstream.name,
+                lane.upstream.name,
                 fault.detail()
             )),
         }
     }
 }
 
-impl Upstream {
-    /// Whether the provider was up all through a request that has just failed, and still answers.
+impl Lane {
+    /// Whether the model was up all through a request that has just failed, and still answers.
     async fn works_around(self: &Arc<Self>, sent_at: Instant, probe: Request) -> bool {
         let failed_at = Instant::now();
         let _one_at_a_time = self.probing.lock().await;
@@ -178,10 +178,17 @@ impl Upstream {
         self.send(probe, PROBE_TIMEOUT, &|_| {}).await.map(|_| self.governor.succeeded(sent_at))
     }
 
-    fn open(self: &Arc<Self>, fault: &Fault, detail: &str, probe: Request) {
+    pub(super) fn open(self: &Arc<Self>, fault: &Fault, detail: &str, probe: Request) {
         if self.governor.open(fault, detail) {
             tokio::spawn(self.clone().probe_until_back(probe, self.governor.opened_at()));
         }
+    }
+
+    /// Asked by the prober, which holds the lane, as its provider does. So does each run that waits.
+    fn is_abandoned(self: &Arc<Self>) -> bool {
+        Arc::strong_count(self) <= 2
+            && !self.is_providers_own()
+            && self.governor.close_if_unwanted_for(UNWANTED_AFTER)
     }
 
     /// Ends when this outage does, even if another has begun.
@@ -201,6 +208,9 @@ impl Upstream {
                     },
                     () = tokio::time::sleep_until(wake_at) => break,
                 }
+            }
+            if self.is_abandoned() {
+                return;
             }
             if self.governor.is_open() {
                 in_flight.push(self.probe(&probe));

@@ -1,27 +1,30 @@
-//! One provider's governor, shared by all runs: its limits, its pauses, and its circuit.
+//! One model's governor, shared by all runs: its pace, its pauses, and its circuit.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{Notify, OwnedSemaphorePermit};
 use tokio::time::Instant;
 
+use super::allowance::Allowance;
 use super::fault::{Cause, Fault, Kind};
 use super::pace::Pace;
-use crate::config::ProviderSettings;
 use crate::lock::lock;
-use crate::telemetry::metrics;
 
 pub struct Governor {
-    name: String,
+    provider: String,
+    model: String,
     state: Mutex<State>,
-    in_flight: Arc<Semaphore>,
+    allowance: Arc<Allowance>,
     /// Requests wait for the pace in order of arrival.
     queue: tokio::sync::Mutex<()>,
     changed: Arc<Notify>,
 }
 
 struct State {
+    /// What 429s have taught. Hosted servers limit each model apart.
     pace: Pace,
+    /// When a run last asked for the model.
+    wanted_at: Instant,
     /// While the circuit is open, only probes go out.
     outage: Option<Outage>,
     opened_at: Option<Instant>,
@@ -49,22 +52,25 @@ pub struct Permit {
 }
 
 impl Governor {
-    pub fn new(name: &str, settings: &ProviderSettings, changed: Arc<Notify>) -> Self {
-        let pace =
-            Pace::new(settings.requests_per_minute, settings.tokens_per_minute, Instant::now());
+    pub fn new(
+        provider: &str,
+        model: &str,
+        allowance: Arc<Allowance>,
+        changed: Arc<Notify>,
+    ) -> Self {
         Self {
-            name: name.to_owned(),
+            provider: provider.to_owned(),
+            model: model.to_owned(),
             state: Mutex::new(State {
-                pace,
+                pace: Pace::new(None, None, Instant::now()),
+                wanted_at: Instant::now(),
                 outage: None,
                 opened_at: None,
                 success_sent_at: None,
                 failed_probes: 0,
                 probe_streak: 0,
             }),
-            in_flight: Arc::new(Semaphore::new(
-                settings.max_concurrency.map_or(Semaphore::MAX_PERMITS, |most| most as usize),
-            )),
+            allowance,
             queue: tokio::sync::Mutex::default(),
             changed,
         }
@@ -74,17 +80,24 @@ impl Governor {
         lock(&self.state)
     }
 
-    /// Waits for the limits. `None` when the provider is, or becomes, unavailable.
+    /// Waits for the limits. `None` when the model is, or becomes, unavailable.
     pub async fn admit(&self, estimated_tokens: u64) -> Option<Permit> {
+        self.state().wanted_at = Instant::now();
         self.state().is_available(Instant::now()).then_some(())?;
-        let in_flight = self.in_flight.clone().acquire_owned().await.ok()?;
+        let in_flight = self.allowance.enter().await?;
         // With nothing to wait for, there is no need to queue.
         let mut turn = None;
+        let mut shared_turn = None;
         loop {
-            let ready_at = {
-                let (mut state, now) = (self.state(), Instant::now());
+            let (ready_at, awaits_allowance) = {
+                let mut state = self.state();
+                let now = Instant::now();
                 state.is_available(now).then_some(())?;
-                if state.pace.ready_at() <= now {
+                if state.pace.ready_at() > now {
+                    (state.pace.ready_at(), false)
+                } else if let Err(ready_at) = self.allowance.spend(now, estimated_tokens) {
+                    (ready_at, true)
+                } else {
                     state.pace.send(now, estimated_tokens);
                     let is_trial = state
                         .outage
@@ -97,11 +110,13 @@ impl Governor {
                         is_trial,
                     });
                 }
-                state.pace.ready_at()
             };
-            match turn {
-                None => turn = Some(self.queue.lock().await),
-                Some(_) => tokio::time::sleep_until(ready_at).await,
+            if turn.is_none() {
+                turn = Some(self.queue.lock().await);
+            } else if awaits_allowance && shared_turn.is_none() {
+                shared_turn = Some(self.allowance.take_turn().await);
+            } else {
+                tokio::time::sleep_until(ready_at).await;
             }
         }
     }
@@ -112,27 +127,27 @@ impl Governor {
         state.pace.answered(Instant::now());
         state.success_sent_at = state.success_sent_at.max(Some(sent_at));
         if Some(sent_at) >= state.opened_at && state.outage.take().is_some() {
-            tracing::info!(provider = self.name, "provider available");
+            tracing::info!(provider = self.provider, model = self.model, "provider available");
             self.changed.notify_waiters();
         }
     }
 
     /// `used_tokens` is 0 for a request that failed.
     pub fn settle(&self, permit: &Permit, used_tokens: u64) {
-        let mut state = self.state();
-        state.pace.settle(permit.estimated_tokens, used_tokens);
+        self.allowance.settle(permit.estimated_tokens, used_tokens);
         if used_tokens > 0 {
-            state.probe_streak = 0;
+            self.state().probe_streak = 0;
         }
     }
 
-    /// Pauses every run. Says whether the circuit should open too.
+    /// Pauses every run on the model. Says whether the circuit should open too.
     pub fn throttled(&self, sent_at: Instant, fault: &Fault) -> bool {
         let (mut state, now) = (self.state(), Instant::now());
         if !state.pace.is_adapted(now) && state.outage.is_none() {
             let pause_ms = fault.retry_after.map(crate::clock::millis);
             tracing::warn!(
-                provider = self.name,
+                provider = self.provider,
+                model = self.model,
                 cause = Cause::Throttled.as_str(),
                 pause_ms,
                 "provider throttled"
@@ -157,7 +172,8 @@ impl Governor {
         if was_closed {
             state.opened_at = Some(now);
             tracing::warn!(
-                provider = self.name,
+                provider = self.provider,
+                model = self.model,
                 cause = fault.cause().as_str(),
                 detail,
                 "provider unavailable"
@@ -189,6 +205,17 @@ impl Governor {
         Some(state.probe_streak)
     }
 
+    /// Closes the circuit unproven, if no run has asked for the model in this long. Says whether it did.
+    pub fn close_if_unwanted_for(&self, duration: std::time::Duration) -> bool {
+        let mut state = self.state();
+        let is_unwanted = state.wanted_at.elapsed() >= duration;
+        if is_unwanted && state.outage.take().is_some() {
+            state.probe_streak = 0;
+            tracing::info!(provider = self.provider, model = self.model, "model no longer in use");
+        }
+        is_unwanted
+    }
+
     pub fn opened_at(&self) -> Option<Instant> {
         self.state().opened_at
     }
@@ -197,9 +224,9 @@ impl Governor {
         self.state().outage.is_some()
     }
 
-    /// It is down, or has asked for a pause.
-    pub fn is_barred(&self) -> bool {
-        self.state().barred_by().is_some()
+    /// Why it is down, or has asked for a pause.
+    pub fn barred_by(&self) -> Option<Cause> {
+        self.state().barred_by()
     }
 
     pub fn has_ever_succeeded(&self) -> bool {
@@ -236,15 +263,6 @@ impl Governor {
                 Cause::Throttled.as_str().into()
             }
             None => "at its configured limit".into(),
-        }
-    }
-
-    pub fn update_gauges(&self) {
-        let barred_by = self.state().barred_by();
-        metrics::PROVIDER_CIRCUIT_OPEN.set([&self.name], barred_by.is_some().into());
-        for cause in Cause::ALL {
-            metrics::PROVIDER_UNAVAILABLE
-                .set([&self.name, cause.as_str()], (barred_by == Some(cause)).into());
         }
     }
 }

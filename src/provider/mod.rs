@@ -1,8 +1,9 @@
 //! Model servers, and the one owner of retrying them.
 //!
-//! A run reserves a [`Slot`] and makes one request with it. If the provider is at fault, its
-//! governor closes it to everyone until it is back, and the run asks for another slot.
+//! A run reserves a [`Slot`] and makes one request with it. If the server is at fault, the
+//! model's governor closes it to everyone until it is back, and the run asks for another slot.
 
+mod allowance;
 mod anthropic;
 mod blame;
 mod endpoint;
@@ -10,6 +11,7 @@ mod fault;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod governor;
+mod lane;
 mod openai;
 mod pace;
 mod quirks;
@@ -23,69 +25,93 @@ mod upstream;
 mod wire;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
 use tokio::sync::Notify;
 
 pub use self::blame::{ModelError, Slot};
+use self::fault::Cause;
+use self::lane::Lane;
 pub use self::stream::Delta;
 use self::upstream::Upstream;
 use crate::config::{Model, Retry, Settings, Source};
+use crate::lock::lock;
 use crate::run::{Refusals, Request};
+use crate::telemetry::metrics;
 
 /// Under `retry: standard`, how many failed requests or probes a run puts up with.
 const STANDARD_TRIES: u32 = 4;
 
 pub struct Providers {
-    all: BTreeMap<String, Arc<Upstream>>,
-    /// Some provider has become available, or has failed a probe.
+    all: BTreeMap<String, Provider>,
+    /// Some model has become available, or has failed a probe.
     changed: Arc<Notify>,
+}
+
+struct Provider {
+    upstream: Arc<Upstream>,
+    /// By model, from its first use.
+    lanes: Mutex<BTreeMap<String, Arc<Lane>>>,
+}
+
+impl Provider {
+    /// Why each of its models that is down, or has asked for a pause, is so.
+    fn bars(&self) -> Vec<Cause> {
+        lock(&self.lanes).values().filter_map(|lane| lane.governor.barred_by()).collect()
+    }
 }
 
 impl Providers {
     pub fn new(settings: &Settings) -> Self {
-        let changed = Arc::new(Notify::new());
-        let upstream = |(name, provider): (&String, _)| {
-            (
-                name.clone(),
-                Arc::new(Upstream::new(name, provider, settings.limits, changed.clone())),
-            )
+        let provider = |(name, provider): (&String, _)| {
+            let upstream = Arc::new(Upstream::new(name, provider, settings.limits));
+            (name.clone(), Provider { upstream, lanes: Mutex::default() })
         };
-        Self { all: settings.providers.iter().map(upstream).collect(), changed }
+        Self { all: settings.providers.iter().map(provider).collect(), changed: Arc::default() }
     }
 
-    fn get(&self, name: &str) -> Result<&Arc<Upstream>, String> {
+    fn get(&self, name: &str) -> Result<&Provider, String> {
         self.all.get(name).ok_or_else(|| format!("the provider {name} is no longer configured"))
+    }
+
+    /// Where the provider `name` takes the calls of an agent with this `model`.
+    fn lane(&self, name: &str, model: &Model) -> Result<Arc<Lane>, String> {
+        let Provider { upstream, lanes } = self.get(name)?;
+        let model = upstream.model_named_by(model);
+        let new = |model: &String| {
+            Arc::new(Lane::new(upstream.clone(), model.clone(), self.changed.clone()))
+        };
+        Ok(lock(lanes).entry(model).or_insert_with_key(new).clone())
     }
 
     /// Waits until the request's provider, or else one of its fallbacks, will take it.
     /// The error is the item's to bear.
     pub async fn reserve(&self, request: &Request, refusals: &Refusals) -> Result<Slot, String> {
-        let primary = self.get(&request.model.provider)?;
-        let chain = || {
-            [primary]
-                .into_iter()
-                .chain(primary.settings.fallback.iter().filter_map(|name| self.all.get(name)))
-        };
+        let model = &request.model;
+        let primary = self.lane(&model.provider, model)?;
+        let settings = &primary.upstream.settings;
         let probes_before = primary.governor.failed_probes();
         loop {
             let changed = self.changed.notified();
-            let tries = refusals.all / chain().count() as u32
+            // Looked up afresh, since a provider's `model` can be a file that is corrected meanwhile.
+            let names = [&model.provider].into_iter().chain(&settings.fallback);
+            let chain: Vec<_> = names.filter_map(|name| self.lane(name, model).ok()).collect();
+            let tries = refusals.all / chain.len() as u32
                 + (primary.governor.failed_probes() - probes_before);
-            if primary.settings.retry == Retry::Standard && tries >= STANDARD_TRIES {
+            if settings.retry == Retry::Standard && tries >= STANDARD_TRIES {
                 return Err(format!(
                     "the provider {} is still unavailable after {tries} tries: {}",
-                    primary.name,
-                    primary.governor.trouble()
+                    model.provider,
+                    primary.trouble()
                 ));
             }
-            for upstream in chain() {
-                if let Some(permit) = upstream.governor.admit(request.input_tokens as u64).await {
-                    return Ok(Slot::new(upstream.clone(), permit));
+            for lane in &chain {
+                if let Some(permit) = lane.governor.admit(request.input_tokens as u64).await {
+                    return Ok(Slot::new(lane.clone(), permit));
                 }
             }
-            match chain().filter_map(|upstream| upstream.governor.look_again_at()).min() {
+            match chain.iter().filter_map(|lane| lane.governor.look_again_at()).min() {
                 Some(end) => drop(tokio::time::timeout_at(end, changed).await),
                 None => changed.await,
             }
@@ -94,45 +120,53 @@ impl Providers {
 
     /// Sends one small request, for `doctor`. `like` is an agent's model, for a provider that has none.
     pub async fn try_out(&self, name: &str, like: &Model) -> Result<String, String> {
-        let upstream = self.get(name)?;
-        if matches!(upstream.settings.source, Source::Replay(_)) {
+        let lane = self.lane(name, like)?;
+        let settings = &lane.upstream.settings;
+        if matches!(settings.source, Source::Replay(_)) {
             return Ok("it replays a recording".into());
         }
-        let model = upstream.model_named_by(like);
-        match upstream
-            .send(&Request::probe(like, model.clone(), name), upstream.settings.timeout, &|_| {})
-            .await
-        {
-            Ok(_) => Ok(format!("{model} answers")),
+        let probe = Request::probe(like, lane.model.clone(), name);
+        match lane.send(&probe, settings.timeout, &|_| {}).await {
+            Ok(_) => Ok(format!("{} answers", lane.model)),
             Err(fault) => Err(format!("{} {}", fault.summary, fault.said)),
         }
     }
 
     pub fn is_any_barred(&self) -> bool {
-        self.all.values().any(|upstream| upstream.governor.is_barred())
+        self.all.values().any(|provider| !provider.bars().is_empty())
     }
 
-    /// Why a run of this provider waits, or falls back.
-    pub fn trouble(&self, name: &str) -> String {
-        self.get(name).map_or_else(|cause| cause, |upstream| upstream.governor.trouble())
+    /// Why a run of this model waits, or falls back.
+    pub fn trouble(&self, model: &Model) -> String {
+        self.lane(&model.provider, model).map_or_else(|cause| cause, |lane| lane.trouble())
     }
 
     /// What tells this provider's answers from another's.
     pub fn identity(&self, name: &str) -> String {
-        self.get(name).map(|upstream| upstream.identity()).unwrap_or_default()
+        self.get(name).map(|provider| provider.upstream.identity()).unwrap_or_default()
     }
 
     /// The request as it goes to `provider`.
     pub fn body(&self, provider: &str, model: &str, request: &Request) -> Result<Value, String> {
-        Ok(self.get(provider)?.body(model, request))
+        let Provider { upstream, lanes } = self.get(provider)?;
+        let learned = lock(lanes).get(model).map(|lane| lane.quirks());
+        Ok(upstream.body(request, model, learned.unwrap_or(upstream.configured_quirks())))
     }
 
     pub fn declare_metrics(&self) {
-        self.all.values().for_each(|upstream| upstream.declare_metrics());
+        self.all.values().for_each(|provider| provider.upstream.declare_metrics());
     }
 
+    /// A provider counts as unavailable while any of its models is.
     pub fn update_gauges(&self) {
-        self.all.values().for_each(|upstream| upstream.governor.update_gauges());
+        for (name, provider) in &self.all {
+            let bars = provider.bars();
+            metrics::PROVIDER_CIRCUIT_OPEN.set([name], (!bars.is_empty()).into());
+            for cause in Cause::ALL {
+                metrics::PROVIDER_UNAVAILABLE
+                    .set([name, cause.as_str()], bars.contains(&cause).into());
+            }
+        }
     }
 }
 

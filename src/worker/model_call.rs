@@ -21,9 +21,9 @@ impl Driver<'_> {
         match self.reserved.take().or_else(at_once) {
             Some(Ok(slot)) => return self.call_with(slot, request).await,
             Some(Err(cause)) => self.journal.record(Event::failed(Reason::Error, cause)),
-            None => self.journal.record(Event::ProviderAwaited {
-                cause: providers.trouble(&request.model.provider),
-            }),
+            None => self
+                .journal
+                .record(Event::ProviderAwaited { cause: providers.trouble(&request.model) }),
         }
         Ok(())
     }
@@ -60,7 +60,7 @@ impl Driver<'_> {
             (state.id, state.model_calls + 1, state.refusals, state.time_left(plan, clock::now()));
         let (asked, provider) = (&request.model.provider, slot.provider().to_owned());
         if provider != *asked {
-            let cause = worker.providers.trouble(asked);
+            let cause = worker.providers.trouble(&request.model);
             self.journal.record(Event::FellBack(Fallback {
                 call,
                 from: asked.clone(),
@@ -68,7 +68,7 @@ impl Driver<'_> {
                 cause,
             }));
         }
-        self.journal.record(Event::ModelCalled { call, provider, model: slot.model(request) });
+        self.journal.record(Event::ModelCalled { call, provider, model: slot.model().to_owned() });
         self.journal.commit().await?;
         if self.journal.state.model_calls < call {
             // A message has arrived, and the request lacks it.

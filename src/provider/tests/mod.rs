@@ -1,6 +1,7 @@
 //! What parsing and body building show alone. The daemon's part is in `tests/e2e/providers`.
 
 mod anthropic;
+mod circuit;
 mod errors;
 mod properties;
 mod replies;

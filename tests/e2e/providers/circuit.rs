@@ -145,3 +145,56 @@ async fn a_thousand_items_with_one_attempt_outlast_thirty_seconds_of_outage() {
     assert_eq!(project.dead_letters().depth().await, Some(0));
     assert_eq!(daemon.logged("provider unavailable").len(), 1);
 }
+
+/// One agent names the model `big`, and another uses the provider's, `fake`.
+async fn one_model_is_down(down: &'static str, failure: Reply) {
+    let project = with_one_attempt().await;
+    let (waiting, working) = if down == "big" { ("big", "fake") } else { ("fake", "big") };
+    let keys = |model| if model == "big" { "model: big" } else { "" };
+    project.agent("triage", keys(waiting), "You sort tickets.");
+    project.agent("other", keys(working), "You sort mail.");
+    project.curing("other", "mail", "replies", "max_attempts: 1");
+    project.model.reply_with(move |chat| {
+        if chat.0["model"] == down { failure.clone() } else { answer("Fine.") }
+    });
+    let daemon = project.serve().await;
+    submit_many(&project, &daemon, 8).await;
+    assert_eq!(daemon.wait_for_log("provider unavailable").await["model"], down);
+    wait_for_waiting(&daemon, 4).await;
+
+    daemon.api.enqueue(&project.queue_name("mail"), &item("m-1", "Hello")).await.expect(202);
+
+    assert_completed_at_no_attempt(&daemon.api.wait_for_run("m-1", "completed").await);
+    daemon.api.wait_for_metric("provider_circuit_open", &[("provider", "default")], 1).await;
+    assert!(daemon.logged("provider available").is_empty());
+
+    project.model.script([answer("Fine.")]);
+
+    wait_for_runs(&daemon, "completed", 9).await;
+    daemon.api.wait_for_metric("provider_circuit_open", &[], 0).await;
+}
+
+#[tokio::test]
+async fn a_model_that_is_down_costs_its_items_nothing_and_holds_up_no_other_model() {
+    tokio::join!(
+        one_model_is_down("big", Reply::new(503, "")),
+        one_model_is_down("big", error(404, json!({"code": "model_not_found"}))),
+        one_model_is_down("big", Reply::new(429, "").header("retry-after-ms", "50")),
+        one_model_is_down("fake", Reply::new(503, "")),
+    );
+}
+
+#[tokio::test]
+async fn a_poison_item_on_an_agents_model_dies_while_the_providers_model_is_down() {
+    let project = with_one_attempt().await;
+    project.agent("triage", "model: big", "You sort tickets.");
+    project.model.reply_with(|chat| match chat.0["model"] == "big" && is_probe(chat) {
+        true => answer("OK"),
+        false => Reply::new(500, ""),
+    });
+    let daemon = project.serve().await;
+
+    project.run_until(&daemon, &item("t-1", "Poison"), "dead").await;
+
+    assert_lacks(&daemon.log(), "provider unavailable");
+}
