@@ -9,6 +9,9 @@ use crate::text;
 
 pub const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
+/// Shorter than the 5 s after which Node and uvicorn close an idle connection under us.
+pub const IDLE_CONNECTION_KEPT: Duration = Duration::from_secs(4);
+
 /// A client that follows no redirect and repeats nothing on its own.
 pub fn client() -> reqwest::ClientBuilder {
     #[cfg(test)]
@@ -19,8 +22,7 @@ pub fn client() -> reqwest::ClientBuilder {
     reqwest::Client::builder()
         .user_agent(concat!("currier/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(Duration::from_secs(10))
-        // Shorter than the 5 s after which Node and uvicorn close an idle connection under us.
-        .pool_idle_timeout(Duration::from_secs(4))
+        .pool_idle_timeout(IDLE_CONNECTION_KEPT)
         // Each holds some 30 KiB, and a wave of runs that all turn to their tools would keep them all.
         .pool_max_idle_per_host(256)
         .redirect(reqwest::redirect::Policy::none())

@@ -1,11 +1,12 @@
 //! One HTTP exchange with a model server.
 
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use futures_util::TryStreamExt as _;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Response, Url};
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::fault::{self, Cause, Fault, Kind};
 use super::stream::{self, Listener};
@@ -14,6 +15,7 @@ use crate::config::{Protocol, Secrets, ServerSettings};
 use crate::http::{self, BodyError, SendError};
 use crate::json;
 use crate::limits::Limits;
+use crate::lock::lock;
 use crate::run::{BYTES_PER_TOKEN, Reply};
 
 const ANTHROPIC_VERSION: &str = "2023-06-01";
@@ -22,21 +24,40 @@ const ERROR_BODY_BYTES: usize = 1024 * 1024;
 pub struct Endpoint {
     pub settings: ServerSettings,
     limits: Limits,
-    /// Built on first use, since it reads the system's certificates.
-    client: OnceLock<Client>,
+    /// Built on first use, since each reads the system's certificates.
+    pooled_client: OnceLock<Client>,
+    fresh_client: OnceLock<Client>,
+    /// When the latest exchange ended, and may have left its connection in the pool.
+    pooled_at: Mutex<Option<Instant>>,
     /// The first `base_url`, and what it gave.
     url: OnceLock<(String, Url)>,
 }
 
+#[derive(Clone, Copy)]
+enum Connection {
+    Pooled,
+    Fresh,
+}
+
+/// Makes a request's body. Thousands of calls can be in flight, so none keeps its own to send again.
+pub type Body<'a> = &'a (dyn Fn() -> Value + Sync);
+
 impl Endpoint {
     pub fn new(settings: ServerSettings, limits: Limits) -> Self {
-        Self { settings, limits, client: OnceLock::new(), url: OnceLock::new() }
+        Self {
+            settings,
+            limits,
+            pooled_client: OnceLock::new(),
+            fresh_client: OnceLock::new(),
+            pooled_at: Mutex::default(),
+            url: OnceLock::new(),
+        }
     }
 
     /// Secrets are read for each request, so a key that is replaced in its file takes effect at once.
     pub async fn exchange(
         &self,
-        body: Value,
+        body: Body<'_>,
         tokens: usize,
         listener: Listener<'_>,
     ) -> Result<Reply, Fault> {
@@ -51,35 +72,22 @@ impl Endpoint {
 
     async fn send(
         &self,
-        body: Value,
+        body: Body<'_>,
         tokens: usize,
         secrets: &mut Secrets,
         listener: Listener<'_>,
     ) -> Result<Reply, Fault> {
-        let ServerSettings { protocol, idle_timeout, .. } = self.settings;
-        let unusable = |cause| move |detail| Fault::new(Kind::Outage(cause), detail);
-        let url = self
-            .settings
-            .base_url
-            .reveal(secrets)
-            .and_then(|base| self.url(base))
-            .map_err(unusable(Cause::Unreachable))?;
-        let headers = self.headers(&url, secrets).map_err(unusable(Cause::Unauthorized))?;
-        let mut bytes = Vec::with_capacity(512 + BYTES_PER_TOKEN * tokens);
-        json::write(&mut bytes, &body);
-        let is_streamed = body["stream"] == true;
-        // Thousands of calls can be in flight, and the tree is larger than its text.
-        drop(body);
-        let client = self.client(secrets).map_err(unusable(Cause::Unreachable))?;
-        let request = client.post(url).headers(headers).body(bytes).build();
-        let request = request.map_err(http::describe).map_err(unusable(Cause::Unreachable))?;
-        let sending = http::send(client, request);
-        let response = match is_streamed {
-            true => tokio::time::timeout(idle_timeout, sending)
-                .await
-                .map_err(|_| stream::silent_for(idle_timeout))?,
-            false => sending.await,
-        };
+        let sent_at = Instant::now();
+        let (mut response, is_streamed) =
+            self.post(Connection::Pooled, body, tokens, secrets).await?;
+        // The server may have closed the connection just as we reused it, and its other idle ones too.
+        if matches!(response, Err(SendError::Broken(_))) && self.may_have_reused(sent_at) {
+            match Box::pin(self.post(Connection::Fresh, body, tokens, secrets)).await?.0 {
+                // The request may be what brought the server down, which only the first failure shows.
+                Err(SendError::NotSent(_)) => {}
+                again => response = again,
+            }
+        }
         let response = response.map_err(|error| match error {
             SendError::NotSent(cause) => {
                 Fault::new(Kind::Outage(Cause::Unreachable), format!("no connection ({cause})"))
@@ -88,7 +96,46 @@ impl Endpoint {
                 Fault::new(Kind::Failed, format!("no answer ({cause})"))
             }
         })?;
-        wire::reply(protocol, &self.read(response, is_streamed, listener).await?)
+        let reply = self.read(response, is_streamed, listener).await;
+        *lock(&self.pooled_at) = Some(Instant::now());
+        wire::reply(self.settings.protocol, &reply?)
+    }
+
+    /// reqwest does not say whether a connection was reused, but its pool forgets the idle ones.
+    fn may_have_reused(&self, sent_at: Instant) -> bool {
+        lock(&self.pooled_at)
+            .is_some_and(|pooled_at| pooled_at + http::IDLE_CONNECTION_KEPT >= sent_at)
+    }
+
+    /// Waits for the response to begin. Also says whether a stream was asked for.
+    async fn post(
+        &self,
+        connection: Connection,
+        body: Body<'_>,
+        tokens: usize,
+        secrets: &mut Secrets,
+    ) -> Result<(Result<Response, SendError>, bool), Fault> {
+        let unusable = |cause| move |detail| Fault::new(Kind::Outage(cause), detail);
+        let url = self.url(secrets).map_err(unusable(Cause::Unreachable))?;
+        let headers = self.headers(&url, secrets).map_err(unusable(Cause::Unauthorized))?;
+        let mut bytes = Vec::with_capacity(512 + BYTES_PER_TOKEN * tokens);
+        let is_streamed = {
+            let body = body();
+            json::write(&mut bytes, &body);
+            body["stream"] == true
+        };
+        let client = self.client(connection, secrets).map_err(unusable(Cause::Unreachable))?;
+        let request = client.post(url).headers(headers).body(bytes).build();
+        let request = request.map_err(http::describe).map_err(unusable(Cause::Unreachable))?;
+        let sending = http::send(client, request);
+        let idle_timeout = self.settings.idle_timeout;
+        let response = match is_streamed {
+            true => tokio::time::timeout(idle_timeout, sending)
+                .await
+                .map_err(|_| stream::silent_for(idle_timeout))?,
+            false => sending.await,
+        };
+        Ok((response, is_streamed))
     }
 
     async fn read(
@@ -131,18 +178,26 @@ impl Endpoint {
         }
     }
 
-    fn url(&self, base: String) -> Result<Url, String> {
+    fn url(&self, secrets: &mut Secrets) -> Result<Url, String> {
+        let base = self.settings.base_url.reveal(secrets)?;
         if let Some((_, url)) = self.url.get().filter(|(known, _)| *known == base) {
             return Ok(url.clone());
         }
         url(&base, self.settings.protocol).inspect(|url| drop(self.url.set((base, url.clone()))))
     }
 
-    fn client(&self, secrets: &mut Secrets) -> Result<&Client, String> {
-        if let Some(client) = self.client.get() {
+    fn client(&self, connection: Connection, secrets: &mut Secrets) -> Result<&Client, String> {
+        let built = match connection {
+            Connection::Pooled => &self.pooled_client,
+            Connection::Fresh => &self.fresh_client,
+        };
+        if let Some(client) = built.get() {
             return Ok(client);
         }
-        let mut builder = http::client();
+        let mut builder = match connection {
+            Connection::Pooled => http::client(),
+            Connection::Fresh => http::client().pool_max_idle_per_host(0),
+        };
         if let Some(proxy) = &self.settings.proxy {
             builder =
                 builder.proxy(reqwest::Proxy::all(proxy.reveal(secrets)?).map_err(http::describe)?);
@@ -158,7 +213,7 @@ impl Endpoint {
                 })?);
         }
         let client = builder.build().map_err(http::describe)?;
-        Ok(self.client.get_or_init(|| client))
+        Ok(built.get_or_init(|| client))
     }
 
     fn headers(&self, url: &Url, secrets: &mut Secrets) -> Result<HeaderMap, String> {

@@ -109,7 +109,7 @@ impl Lane {
         loop {
             let quirks = tried[tried.len() - 1];
             let body = || self.upstream.body(request, &self.model, quirks);
-            let outcome = server.exchange(body(), request.input_tokens, listener).await;
+            let outcome = server.exchange(&body, request.input_tokens, listener).await;
             let next = match &outcome {
                 Err(Fault { kind: Kind::Rejected, said, .. }) if tried.len() <= ADAPTATIONS => {
                     quirks::after_rejection(quirks, &body(), said)

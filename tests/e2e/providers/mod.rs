@@ -11,6 +11,7 @@ mod habits;
 mod limits;
 mod real_model;
 mod replay;
+mod reuse;
 mod streaming;
 mod tls;
 
