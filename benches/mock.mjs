@@ -51,7 +51,9 @@ function after(ms, fn) {
 }
 const textOf = (m) => (typeof m.content === 'string' ? m.content : JSON.stringify(m.content));
 
-function model({ messages }, socket) {
+function model(body, socket) {
+  const { messages } = JSON.parse(body);
+  const promptTokens = body.length >> 2; // a count that stayed low would look like a cut prompt
   const text = textOf(messages.find((m) => m.role === 'user'));
   const id = /item=([\w-]+) /.exec(text)[1];
   const results = messages.filter((m) => m.role === 'tool');
@@ -75,7 +77,7 @@ function model({ messages }, socket) {
     if (round === 2 && first && ++totals.finished === watcher?.finished) watcher.answer();
     send(socket, JSON.stringify({ id: 'chatcmpl-mock', object: 'chat.completion', created: 0, model: 'mock',
       choices: [{ index: 0, message, finish_reason: round === 2 ? 'stop' : 'tool_calls' }],
-      usage: { prompt_tokens: 1100, completion_tokens: 20, total_tokens: 1120 } }));
+      usage: { prompt_tokens: promptTokens, completion_tokens: 20, total_tokens: promptTokens + 20 } }));
   });
 }
 
@@ -95,7 +97,7 @@ function stats(finished, socket) {
 
 function route(target, body, socket) {
   switch (target) {
-    case 'POST /v1/chat/completions': return model(JSON.parse(body), socket);
+    case 'POST /v1/chat/completions': return model(body, socket);
     case 'POST /tool': return tool(JSON.parse(body), socket);
     case 'POST /stats': return stats(+body, socket);
     case 'POST /reset': reset(); break;

@@ -24,7 +24,6 @@ use crate::json::Object;
 use crate::text;
 
 const DEFAULT_TOOL_ROUNDS: u32 = 5;
-const DEFAULT_OUTPUT_TOKENS: u32 = 8192;
 
 pub fn usual_timeout(is_on_harness: bool) -> Duration {
     Duration::from_secs(if is_on_harness { 60 * 60 } else { 15 * 60 })
@@ -249,19 +248,22 @@ fn read_model(agent: &At<String>, keys: &AgentKeys, settings: &Settings) -> Resu
         chain().map(|provider| provider.context_window).min().unwrap_or(provider.context_window);
     let written_window = keys.context_window.as_ref().or(keys.max_tokens.as_ref());
     let context_window = written_window.map_or(smallest_window, |window| window.0);
+    let learns_window = written_window.is_none() && provider.window_is_assumed;
     let max_output_tokens = match &keys.max_output_tokens {
         Some(tokens) if tokens.0 >= context_window => {
             let message = format!("must be less than the context window of {context_window}");
             return Err(tokens.place.problem_with("max_output_tokens", message));
         }
         Some(tokens) => tokens.0,
-        None => DEFAULT_OUTPUT_TOKENS.min(context_window / 4).max(1),
+        None => Model::usual_output_tokens(context_window),
     };
     Ok(Model {
         provider: provider_name.to_owned(),
         name: keys.model.clone(),
         context_window,
+        learns_window,
         max_output_tokens,
+        output_follows_window: learns_window && keys.max_output_tokens.is_none(),
         temperature: keys.temperature.map(|temperature| temperature.0),
         reasoning_effort: keys.reasoning_effort.clone(),
         thinking: keys.thinking,
@@ -274,7 +276,9 @@ fn no_model() -> Model {
         provider: String::new(),
         name: None,
         context_window: 128_000,
-        max_output_tokens: DEFAULT_OUTPUT_TOKENS,
+        learns_window: false,
+        max_output_tokens: Model::usual_output_tokens(128_000),
+        output_follows_window: false,
         temperature: None,
         reasoning_effort: None,
         thinking: None,

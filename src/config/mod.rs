@@ -58,7 +58,7 @@ pub use self::paths::find_program;
 pub use self::plan::*;
 pub use self::problem::Findings;
 pub use self::provider::{
-    EmptyContent, Prices, Protocol, ProviderSettings, Quirks, Retry, ServerSettings, Source,
+    EmptyContent, Form, Prices, Protocol, ProviderSettings, Quirks, Retry, ServerSettings, Source,
 };
 pub use self::runner::RunnerSettings;
 pub use self::schedule::{Calendar, Schedule};

@@ -221,10 +221,33 @@ pub struct Model {
     /// `None` leaves the choice to the provider's settings.
     pub name: Option<String>,
     pub context_window: u32,
+    /// Nobody has set the window, so the server's word for it comes first.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub learns_window: bool,
     pub max_output_tokens: u32,
+    /// Nobody has set `max_output_tokens` either.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub output_follows_window: bool,
     pub temperature: Option<f64>,
     pub reasoning_effort: Option<String>,
     pub thinking: Option<bool>,
+}
+
+impl Model {
+    pub fn usual_output_tokens(window: u32) -> u32 {
+        (window / 4).clamp(1, 8192)
+    }
+
+    /// The length of a reply, in a window that the server has told.
+    pub fn output_tokens_in(&self, window: u32) -> u32 {
+        if self.output_follows_window {
+            Self::usual_output_tokens(window)
+        } else if window < self.context_window {
+            self.max_output_tokens.min(window / 2)
+        } else {
+            self.max_output_tokens
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

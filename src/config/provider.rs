@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::paths::existing_file;
 use super::problem::{Findings, Problem};
 use super::secret::SecretText;
 use super::values::{Amount, Span, Tokens, Within};
 use super::yaml::At;
-use crate::json::Object;
+use crate::json::{Object, is_default};
 use crate::text;
 
 const DEFAULT_CONTEXT_WINDOW: u32 = 32_768;
@@ -24,6 +24,8 @@ pub struct ProviderSettings {
     pub source: Source,
     pub model: Option<SecretText>,
     pub context_window: u32,
+    /// `context_window` is not set, so the server is asked for it.
+    pub window_is_assumed: bool,
     pub timeout: Duration,
     pub max_concurrency: Option<u32>,
     pub requests_per_minute: Option<u32>,
@@ -56,8 +58,25 @@ pub struct ServerSettings {
     pub quirks: Quirks,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+/// What shapes a request's body, beside the run itself. Part of the store's format, as are its fields' types.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Form {
+    #[serde(skip_serializing_if = "is_default")]
+    pub protocol: Protocol,
+    #[serde(skip_serializing_if = "is_default")]
+    pub stream: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub quirks: Quirks,
+    /// Less its secrets.
+    #[serde(skip_serializing_if = "is_default")]
+    pub extra_body: Object,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Protocol {
+    #[default]
     Openai,
     Anthropic,
 }
@@ -82,27 +101,41 @@ pub struct Prices {
 }
 
 /// Where a server departs from the usual form of a request. Each is also learned from its refusals.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Quirks {
+    #[serde(skip_serializing_if = "is_default")]
     pub max_completion_tokens: bool,
     /// How an assistant message with calls says that it has no text.
+    #[serde(skip_serializing_if = "is_default")]
     pub empty_content: EmptyContent,
+    #[serde(skip_serializing_if = "is_default")]
     pub always_reasoning_content: bool,
+    #[serde(skip_serializing_if = "is_default")]
     pub short_call_ids: bool,
+    #[serde(skip_serializing_if = "is_default")]
     pub no_user_after_tool: bool,
+    #[serde(skip_serializing_if = "is_default")]
     pub sign_foreign_calls: bool,
+    #[serde(skip_serializing_if = "is_default")]
     pub no_tool_choice: bool,
+    #[serde(skip_serializing_if = "is_default")]
     pub no_stream_options: bool,
+    #[serde(skip_serializing_if = "is_default")]
     pub no_temperature: bool,
+    #[serde(skip_serializing_if = "is_default")]
     pub no_reasoning_effort: bool,
+    #[serde(skip_serializing_if = "is_default")]
     pub no_template_kwargs: bool,
+    #[serde(skip_serializing_if = "is_default")]
     pub no_echo: bool,
+    #[serde(skip_serializing_if = "is_default")]
     pub no_cache_control: bool,
+    #[serde(skip_serializing_if = "is_default")]
     pub adaptive_thinking: bool,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum EmptyContent {
     #[default]
@@ -201,6 +234,7 @@ fn read(keys: &At<ProviderKeys>, findings: &mut Findings) -> Result<ProviderSett
         source,
         model: keys.model.as_ref().map(|model| SecretText::read("model", model, findings)),
         context_window: keys.context_window.map_or(DEFAULT_CONTEXT_WINDOW, |window| window.0),
+        window_is_assumed: keys.context_window.is_none(),
         timeout: keys.timeout.map_or(DEFAULT_TIMEOUT, Span::limit),
         max_concurrency: keys.max_concurrency.map(|most| most.0),
         requests_per_minute: keys.requests_per_minute.map(|most| most.0),

@@ -44,7 +44,10 @@ pub fn play(dice: &mut Dice, mut model: impl FnMut(&Plan, &State, &Request) -> E
                 (calls, steps) = (calls + 1, 0);
                 check_pairing(&request);
                 let (call, provider) = (state.model_calls + 1, "default".into());
-                record(&mut state, Event::ModelCalled { call, provider, model: "m".into() });
+                record(
+                    &mut state,
+                    Event::ModelCalled { call, provider, model: "m".into(), form: None },
+                );
                 model(plan, &state, &request)
             }
             Step::Dispatch(dispatched) => {

@@ -13,6 +13,7 @@ use super::governor::Permit;
 use super::lane::Lane;
 use super::pace::PAUSE_WITHOUT_HINT;
 use super::stream::Listener;
+use crate::config::{Form, Quirks};
 use crate::run::{Refusal, Refusals, Reply, Request};
 use crate::{crash_point, retry};
 
@@ -53,11 +54,19 @@ pub enum ModelError {
 pub struct Slot {
     lane: Arc<Lane>,
     permit: Permit,
+    /// Fixed here, so that the journal and the request agree whatever other runs learn meanwhile.
+    quirks: Quirks,
+}
+
+pub struct Completion {
+    pub outcome: Result<Reply, ModelError>,
+    /// The form that the request was last sent in, if the server rejected the slot's own.
+    pub adapted: Option<Form>,
 }
 
 impl Slot {
     pub(super) fn new(lane: Arc<Lane>, permit: Permit) -> Self {
-        Self { lane, permit }
+        Self { quirks: lane.quirks(), lane, permit }
     }
 
     pub fn provider(&self) -> &str {
@@ -68,14 +77,34 @@ impl Slot {
         &self.lane.model
     }
 
+    pub fn form(&self) -> Form {
+        self.lane.upstream.form(self.quirks)
+    }
+
     pub async fn complete(
         self,
         request: &Request,
         refusals: Refusals,
         time_left: Duration,
         listener: Listener<'_>,
+    ) -> Completion {
+        let mut quirks = self.quirks;
+        let outcome = self.call(request, &mut quirks, refusals, time_left, listener).await;
+        Completion {
+            outcome,
+            adapted: (quirks != self.quirks).then(|| self.lane.upstream.form(quirks)),
+        }
+    }
+
+    async fn call(
+        &self,
+        request: &Request,
+        quirks: &mut Quirks,
+        refusals: Refusals,
+        time_left: Duration,
+        listener: Listener<'_>,
     ) -> Result<Reply, ModelError> {
-        let Self { lane, permit } = &self;
+        let Self { lane, permit, .. } = self;
         let _turn = match refusals.doubtful >= SUSPICIOUS_OUTAGES {
             true => Either::Left(lane.upstream.isolation.write().await),
             false => Either::Right(lane.upstream.isolation.read().await),
@@ -87,13 +116,14 @@ impl Slot {
                 cause: lane.trouble(),
             });
         }
-        let sending = std::pin::pin!(lane.send(request, time_left, listener));
+        let sending = std::pin::pin!(lane.call(request, quirks, time_left, listener));
         let outcome = crash_point::around(|| "model".into(), sending).await;
         lane.governor.settle(permit, outcome.as_ref().map_or(0, |reply| reply.usage.tokens()));
         match outcome {
             Ok(reply) => {
                 lane.governor.succeeded(permit.sent_at);
-                lane.upstream.record(request, &reply).await;
+                let window = lane.known_window().map(|window| window.tokens);
+                lane.upstream.record(request, &reply, window).await;
                 Ok(reply)
             }
             Err(fault) => Err(Box::pin(self.blame(fault, request, refusals)).await),
@@ -101,7 +131,7 @@ impl Slot {
     }
 
     async fn blame(&self, fault: Fault, request: &Request, refusals: Refusals) -> ModelError {
-        let Self { lane, permit } = self;
+        let Self { lane, permit, .. } = self;
         let probe = Request::probe(&request.model, lane.model.clone(), &lane.upstream.name);
         let refusal = match fault.kind {
             Kind::Overflow(window) => return ModelError::Overflow { window },
@@ -175,7 +205,7 @@ impl Lane {
 
     async fn probe(&self, probe: &Request) -> Result<(), Fault> {
         let sent_at = Instant::now();
-        self.send(probe, PROBE_TIMEOUT, &|_| {}).await.map(|_| self.governor.succeeded(sent_at))
+        self.send(probe, PROBE_TIMEOUT).await.map(|_| self.governor.succeeded(sent_at))
     }
 
     pub(super) fn open(self: &Arc<Self>, fault: &Fault, detail: &str, probe: Request) {

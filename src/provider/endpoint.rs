@@ -3,23 +3,25 @@
 use std::sync::{Mutex, OnceLock};
 
 use futures_util::TryStreamExt as _;
-use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::{CONNECTION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Response, Url};
 use serde_json::Value;
 use tokio::time::Instant;
 
 use super::fault::{self, Cause, Fault, Kind};
 use super::stream::{self, Listener};
-use super::wire;
+use super::{form, wire};
 use crate::config::{Protocol, Secrets, ServerSettings};
 use crate::http::{self, BodyError, SendError};
-use crate::json;
+use crate::json::{self, Object};
 use crate::limits::Limits;
 use crate::lock::lock;
 use crate::run::{BYTES_PER_TOKEN, Reply};
 
 const ANTHROPIC_VERSION: &str = "2023-06-01";
 const ERROR_BODY_BYTES: usize = 1024 * 1024;
+/// A gateway's list of models can take a megabyte or two.
+const DESCRIPTION_BYTES: usize = 8 * 1024 * 1024;
 
 pub struct Endpoint {
     pub settings: ServerSettings,
@@ -176,6 +178,40 @@ impl Endpoint {
                 Err(Fault::new(Kind::Failed, format!("a reply that broke off ({cause})")))
             }
         }
+    }
+
+    pub fn operation_url(&self) -> Option<Url> {
+        self.url(&mut Secrets::default()).ok()
+    }
+
+    /// The JSON that the server has at `url`, if any. The error says why it cannot be reached.
+    pub async fn get(&self, url: Url) -> Result<Option<Value>, String> {
+        let secrets = &mut Secrets::default();
+        let mut headers = self.headers(&self.url(secrets)?, secrets)?;
+        headers.remove(CONTENT_TYPE);
+        // Several questions go at once, and a model call has no use for that many connections.
+        headers.insert(CONNECTION, HeaderValue::from_static("close"));
+        let client = self.client(Connection::Pooled, secrets)?;
+        let request = client.get(url).headers(headers).build().map_err(http::describe)?;
+        match http::send(client, request).await {
+            Ok(response) if response.status().is_success() => {
+                let body = http::read_body(response, DESCRIPTION_BYTES).await;
+                Ok(body.ok().and_then(|body| json::parse_untrusted(&body).ok()))
+            }
+            Err(SendError::NotSent(cause)) => Err(cause),
+            _ => Ok(None),
+        }
+    }
+
+    /// `extra_body`, fit to be stored and shown.
+    pub fn extra_body_less_secrets(&self) -> Object {
+        let ServerSettings { extra_body, .. } = &self.settings;
+        let mut secrets = Secrets::default();
+        // One that cannot be read fails the request itself.
+        if !extra_body.is_empty() {
+            let _ = self.url(&mut secrets).and_then(|url| self.headers(&url, &mut secrets));
+        }
+        form::without_secrets(extra_body, &secrets)
     }
 
     fn url(&self, secrets: &mut Secrets) -> Result<Url, String> {

@@ -7,13 +7,16 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 
+use super::cut::{Counts, Evidence};
 use super::endpoint::Endpoint;
 use super::fault::{Fault, Kind};
 use super::governor::Governor;
 use super::quirks;
 use super::stream::Listener;
 use super::upstream::{Backend, OUTCOMES, Upstream};
-use crate::config::{Prices, Quirks};
+use super::window::Inquiry;
+use super::wire::Outgoing;
+use crate::config::{Prices, Quirks, ServerSettings};
 use crate::lock::lock;
 use crate::run::{Finish, Reply, Request, Usage};
 use crate::telemetry::metrics;
@@ -27,6 +30,8 @@ pub struct Lane {
     pub governor: Governor,
     /// One probe answers for all the runs that failed together.
     pub probing: tokio::sync::Mutex<()>,
+    pub inquiry: Inquiry,
+    pub counts: Mutex<Counts>,
     quirks: Mutex<Quirks>,
 }
 
@@ -35,6 +40,8 @@ impl Lane {
         Self {
             governor: Governor::new(&upstream.name, &model, upstream.allowance.clone(), changed),
             probing: tokio::sync::Mutex::default(),
+            inquiry: Inquiry::default(),
+            counts: Mutex::default(),
             quirks: Mutex::new(upstream.configured_quirks()),
             model,
             upstream,
@@ -58,18 +65,51 @@ impl Lane {
         }
     }
 
-    /// One request, within the provider's timeout and `time_left`.
-    pub async fn send(
+    /// A run's request. `quirks` are the form to try first, and become the one that was sent last.
+    pub async fn call(
         &self,
         request: &Request,
+        quirks: &mut Quirks,
         time_left: Duration,
         listener: Listener<'_>,
     ) -> Result<Reply, Fault> {
         let start = Instant::now();
+        let mut outcome = self.exchange(request, quirks, time_left, listener).await;
+        let duration = start.elapsed();
+        if let Backend::Server(server) = &self.upstream.backend
+            && let Some(evidence) =
+                outcome.as_ref().ok().and_then(|reply| Evidence::of(request, reply))
+        {
+            let check =
+                self.check_for_cut(server, request, evidence, time_left.saturating_sub(duration));
+            outcome = check.await.and(outcome);
+        }
+        self.count(&outcome, duration);
+        outcome.map(|reply| self.completed(reply, request))
+    }
+
+    /// A request of our own, such as a probe. The reply's usage is as the server gave it.
+    pub async fn send(&self, request: &Request, time_left: Duration) -> Result<Reply, Fault> {
+        let start = Instant::now();
+        let outcome = self.exchange(request, &mut self.quirks(), time_left, &|_| {}).await;
+        self.count(&outcome, start.elapsed());
+        outcome
+    }
+
+    /// One request, within the provider's timeout and `time_left`.
+    async fn exchange(
+        &self,
+        request: &Request,
+        quirks: &mut Quirks,
+        time_left: Duration,
+        listener: Listener<'_>,
+    ) -> Result<Reply, Fault> {
         let timeout = self.upstream.settings.timeout;
         let asking = async {
             match &self.upstream.backend {
-                Backend::Server(server) => self.ask_adapting(server, request, listener).await,
+                Backend::Server(server) => {
+                    self.ask_adapting(server, request, quirks, listener).await
+                }
                 Backend::Replay(recording) => Box::pin(recording.play(request)).await,
             }
         };
@@ -78,23 +118,24 @@ impl Lane {
                 let kind = if time_left < timeout { Kind::OutOfTime } else { Kind::Failed };
                 Err(Fault::new(kind, format!("no whole reply within {:?}", timeout.min(time_left))))
             });
+        // The model's failures, not the server's: the loop knows what to do with each.
+        outcome.or_else(|fault| match fault.kind {
+            Kind::Filtered => Ok(Reply { finish: Finish::Refused, ..Reply::default() }),
+            Kind::BadGeneration => Ok(Reply { finish: Finish::Malformed, ..Reply::default() }),
+            _ => Err(fault),
+        })
+    }
+
+    fn count(&self, outcome: &Result<Reply, Fault>, duration: Duration) {
         let [ok, overflow, throttled, error] = OUTCOMES;
-        let (label, outcome) = match outcome {
-            Ok(reply) => (ok, Ok(reply)),
-            // The model's failures, not the server's: the loop knows what to do with each.
-            Err(Fault { kind: Kind::Filtered, .. }) => {
-                (ok, Ok(Reply { finish: Finish::Refused, ..Reply::default() }))
-            }
-            Err(Fault { kind: Kind::BadGeneration, .. }) => {
-                (ok, Ok(Reply { finish: Finish::Malformed, ..Reply::default() }))
-            }
-            Err(fault @ Fault { kind: Kind::Overflow(_), .. }) => (overflow, Err(fault)),
-            Err(fault @ Fault { kind: Kind::Throttled, .. }) => (throttled, Err(fault)),
-            Err(fault) => (error, Err(fault)),
+        let label = match outcome.as_ref().map_err(|fault| fault.kind) {
+            Ok(_) => ok,
+            Err(Kind::Overflow(_)) => overflow,
+            Err(Kind::Throttled) => throttled,
+            Err(_) => error,
         };
         metrics::MODEL_REQUESTS.add([&self.upstream.name, label], 1);
-        metrics::MODEL_REQUEST_SECONDS.record([&self.upstream.name], start.elapsed());
-        outcome.map(|reply| self.completed(reply, request))
+        metrics::MODEL_REQUEST_SECONDS.record([&self.upstream.name], duration);
     }
 
     /// A rejection that names a quirk is no failure yet: the request goes again in the other form.
@@ -103,12 +144,16 @@ impl Lane {
         &self,
         server: &Endpoint,
         request: &Request,
+        latest: &mut Quirks,
         listener: Listener<'_>,
     ) -> Result<Reply, Fault> {
-        let mut tried = vec![self.quirks()];
+        let ServerSettings { protocol, stream, ref extra_body, .. } = server.settings;
+        let provider = &self.upstream.name;
+        let mut tried = vec![*latest];
         loop {
-            let quirks = tried[tried.len() - 1];
-            let body = || self.upstream.body(request, &self.model, quirks);
+            let quirks = *latest;
+            let outgoing = Outgoing { request, provider, model: &self.model, stream, quirks };
+            let body = || outgoing.body(protocol, extra_body);
             let outcome = server.exchange(&body, request.input_tokens, listener).await;
             let next = match &outcome {
                 Err(Fault { kind: Kind::Rejected, said, .. }) if tried.len() <= ADAPTATIONS => {
@@ -118,13 +163,14 @@ impl Lane {
             };
             if let Some(next) = next.filter(|next| !tried.contains(next)) {
                 tried.push(next);
+                *latest = next;
                 continue;
             }
             if outcome.is_ok()
                 && tried.len() > 1
                 && std::mem::replace(&mut *lock(&self.quirks), quirks) != quirks
             {
-                tracing::info!(provider = self.upstream.name, ?quirks, "adapted to the server");
+                tracing::info!(provider, model = self.model, ?quirks, "adapted to the server");
             }
             return outcome;
         }

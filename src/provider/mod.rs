@@ -6,8 +6,10 @@
 mod allowance;
 mod anthropic;
 mod blame;
+mod cut;
 mod endpoint;
 mod fault;
+mod form;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod governor;
@@ -22,6 +24,7 @@ mod stream;
 mod tests;
 mod thinking;
 mod upstream;
+mod window;
 mod wire;
 
 use std::collections::BTreeMap;
@@ -30,12 +33,13 @@ use std::sync::{Arc, Mutex};
 use serde_json::Value;
 use tokio::sync::Notify;
 
-pub use self::blame::{ModelError, Slot};
+pub use self::blame::{Completion, ModelError, Slot};
 use self::fault::Cause;
 use self::lane::Lane;
 pub use self::stream::Delta;
 use self::upstream::Upstream;
-use crate::config::{Model, Retry, Settings, Source};
+use self::wire::Outgoing;
+use crate::config::{Form, Model, Retry, Settings, Source};
 use crate::lock::lock;
 use crate::run::{Refusals, Request};
 use crate::telemetry::metrics;
@@ -126,10 +130,46 @@ impl Providers {
             return Ok("it replays a recording".into());
         }
         let probe = Request::probe(like, lane.model.clone(), name);
-        match lane.send(&probe, settings.timeout, &|_| {}).await {
-            Ok(_) => Ok(format!("{} answers", lane.model)),
-            Err(fault) => Err(format!("{} {}", fault.summary, fault.said)),
+        let answered = lane.send(&probe, settings.timeout).await;
+        answered.map_err(|fault| format!("{} {}", fault.summary, fault.said))?;
+        let told = lane.window_for(like).await.map(|window| window.tokens);
+        let window = match (told, like.learns_window && like.provider == name) {
+            (Some(told), false) if told < like.context_window => format!(
+                "the server's context window is {told} tokens, less than the {} that requests are made for",
+                like.context_window
+            ),
+            (Some(told), _) => format!("the server's context window is {told} tokens"),
+            (None, _) => format!(
+                "the server does not say its context window, so requests are made for {} tokens",
+                like.context_window
+            ),
+        };
+        Ok(format!("{} answers; {window}", lane.model))
+    }
+
+    /// Whether the server has yet to be asked for the model's window, or is to be asked again.
+    pub fn is_window_due(&self, model: &Model) -> bool {
+        self.lane(&model.provider, model).is_ok_and(|lane| lane.is_window_due())
+    }
+
+    /// Asks the server for the model's window, unless it has been asked lately.
+    pub async fn ask_for_window(&self, model: &Model) {
+        if let Ok(lane) = self.lane(&model.provider, model) {
+            lane.window_for(model).await;
         }
+    }
+
+    /// The window that the model's server has told, or the smaller one of a fallback.
+    pub fn window(&self, model: &Model) -> Option<u32> {
+        let lane = self.lane(&model.provider, model).ok()?;
+        let told = lane.known_window()?.tokens;
+        let fallbacks =
+            lane.upstream.settings.fallback.iter().filter_map(|name| self.all.get(name));
+        Some(
+            fallbacks
+                .map(|fallback| fallback.upstream.settings.context_window)
+                .fold(told, u32::min),
+        )
     }
 
     pub fn is_any_barred(&self) -> bool {
@@ -146,11 +186,10 @@ impl Providers {
         self.get(name).map(|provider| provider.upstream.identity()).unwrap_or_default()
     }
 
-    /// The request as it goes to `provider`.
-    pub fn body(&self, provider: &str, model: &str, request: &Request) -> Result<Value, String> {
-        let Provider { upstream, lanes } = self.get(provider)?;
-        let learned = lock(lanes).get(model).map(|lane| lane.quirks());
-        Ok(upstream.body(request, model, learned.unwrap_or(upstream.configured_quirks())))
+    /// The form of the provider's requests, as it is configured today.
+    pub fn form(&self, name: &str) -> Result<Form, String> {
+        let upstream = &self.get(name)?.upstream;
+        Ok(upstream.form(upstream.configured_quirks()))
     }
 
     pub fn declare_metrics(&self) {
@@ -168,6 +207,12 @@ impl Providers {
             }
         }
     }
+}
+
+/// The body of `request`, as it went to `provider` in this form.
+pub fn body(request: &Request, provider: &str, model: &str, form: &Form) -> Value {
+    Outgoing { request, provider, model, stream: form.stream, quirks: form.quirks }
+        .body(form.protocol, &form.extra_body)
 }
 
 /// Where an OpenAI-compatible server at `base_url` takes its requests.

@@ -13,6 +13,7 @@ use serde_json::json;
 use tokio::sync::OnceCell;
 
 use super::fault::{Fault, Kind};
+use crate::config::Model;
 use crate::run::{Message, Reply, Request};
 use crate::{digest, json, text};
 
@@ -20,6 +21,22 @@ use crate::{digest, json, text};
 struct Line {
     request: String,
     reply: Reply,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    window: Option<ToldWindow>,
+}
+
+/// The window that the server told, which shapes the prompts.
+#[derive(Serialize, Deserialize)]
+struct ToldWindow {
+    /// As the agent names it.
+    model: Option<String>,
+    tokens: u32,
+}
+
+#[derive(Default)]
+struct Contents {
+    replies: HashMap<String, Reply>,
+    windows: HashMap<Option<String>, u32>,
 }
 
 /// Leaves out what tools returned, which tends to hold times and ids that differ in every run.
@@ -36,9 +53,15 @@ fn key(request: &Request) -> String {
     digest::of_json(json!([request.system, tools, messages.collect::<Vec<_>>()]))
 }
 
-pub async fn record(path: &Path, request: &Request, reply: &Reply) -> std::io::Result<()> {
-    let (path, mut line) =
-        (path.to_owned(), json::to_bytes(&Line { request: key(request), reply: reply.clone() }));
+pub async fn record(
+    path: &Path,
+    request: &Request,
+    reply: &Reply,
+    window: Option<u32>,
+) -> std::io::Result<()> {
+    let path = path.to_owned();
+    let window = window.map(|tokens| ToldWindow { model: request.model.name.clone(), tokens });
+    let mut line = json::to_bytes(&Line { request: key(request), reply: reply.clone(), window });
     line.push(b'\n');
     // One appending write, so that lines of concurrent runs do not mix.
     let write = move || {
@@ -49,26 +72,32 @@ pub async fn record(path: &Path, request: &Request, reply: &Reply) -> std::io::R
 
 pub struct Recording {
     pub path: PathBuf,
-    replies: OnceCell<HashMap<String, Reply>>,
+    contents: OnceCell<Contents>,
 }
 
 impl Recording {
     pub fn new(path: PathBuf) -> Self {
-        Self { path, replies: OnceCell::new() }
+        Self { path, contents: OnceCell::new() }
     }
 
     pub async fn play(&self, request: &Request) -> Result<Reply, Fault> {
         let fault =
             |cause: String| Fault::new(Kind::Item, format!("{cause} in {}", self.path.display()));
-        let replies = self.replies.get_or_try_init(|| self.load()).await.map_err(fault)?;
-        replies
+        let contents = self.contents.get_or_try_init(|| self.load()).await.map_err(fault)?;
+        contents
+            .replies
             .get(&key(request))
             .cloned()
             .ok_or_else(|| fault("no reply to these prompts and tools; record them again".into()))
     }
 
+    pub async fn window(&self, model: &Model) -> Option<u32> {
+        let contents = self.contents.get_or_try_init(|| self.load()).await.ok()?;
+        contents.windows.get(&model.name).copied()
+    }
+
     /// Of two replies to one request the later counts, since it is the one that let its run go on.
-    async fn load(&self) -> Result<HashMap<String, Reply>, String> {
+    async fn load(&self) -> Result<Contents, String> {
         let bytes = tokio::fs::read(&self.path)
             .await
             .map_err(|error| format!("a failed read ({error})"))?;
@@ -78,6 +107,12 @@ impl Recording {
             serde_json::from_str::<Line>(line)
                 .map_err(|_| format!("line {number} is not a recorded reply"))
         };
-        lines.map(|line| parse(line).map(|line| (line.request, line.reply))).collect()
+        let mut contents = Contents::default();
+        for line in lines.map(parse) {
+            let Line { request, reply, window } = line?;
+            contents.replies.insert(request, reply);
+            contents.windows.extend(window.map(|window| (window.model, window.tokens)));
+        }
+        Ok(contents)
     }
 }

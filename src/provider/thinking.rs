@@ -19,7 +19,10 @@ const TAGS_EXAMINED: usize = 16;
 pub fn set_apart(mut reply: Reply) -> Reply {
     let mut thoughts = Vec::new();
     let mut answer = reply.text.as_str();
-    if let Some((thought, rest)) = enclosed(answer).or_else(|| only_closed(answer)) {
+    if enclosed(answer).is_none()
+        && let Some((thought, rest)) = only_closed(answer)
+    {
+        reply.closes_thought = true;
         thoughts.push(thought.trim());
         answer = rest.trim_start();
     }

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::allowance::Allowance;
 use super::endpoint::Endpoint;
 use super::replay::{self, Recording};
-use super::wire::Outgoing;
-use crate::config::{Protocol, ProviderSettings, Quirks, Secrets, Source};
+use crate::config::{Form, ProviderSettings, Quirks, Secrets, Source};
 use crate::limits::Limits;
 use crate::run::{Reply, Request, Usage};
 use crate::telemetry::metrics;
@@ -72,12 +71,16 @@ impl Upstream {
         .unwrap_or_default()
     }
 
-    pub fn body(&self, request: &Request, model: &str, quirks: Quirks) -> Value {
-        let outgoing = Outgoing { request, provider: &self.name, model, stream: false, quirks };
+    /// The form of a request with these quirks, as the journal keeps it.
+    pub fn form(&self, quirks: Quirks) -> Form {
         match &self.backend {
-            Backend::Server(server) => Outgoing { stream: server.settings.stream, ..outgoing }
-                .body(server.settings.protocol, &server.settings.extra_body),
-            Backend::Replay(_) => outgoing.body(Protocol::Openai, &Default::default()),
+            Backend::Server(server) => Form {
+                protocol: server.settings.protocol,
+                stream: server.settings.stream,
+                quirks,
+                extra_body: server.extra_body_less_secrets(),
+            },
+            Backend::Replay(_) => Form::default(),
         }
     }
 
@@ -88,9 +91,9 @@ impl Upstream {
         }
     }
 
-    pub async fn record(&self, request: &Request, reply: &Reply) {
+    pub async fn record(&self, request: &Request, reply: &Reply, window: Option<u32>) {
         if let Some(path) = &self.settings.record
-            && let Err(error) = Box::pin(replay::record(path, request, reply)).await
+            && let Err(error) = Box::pin(replay::record(path, request, reply, window)).await
         {
             tracing::warn!(provider = self.name, %error, "cannot add to the `record` file");
         }

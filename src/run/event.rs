@@ -14,7 +14,7 @@ use super::message::Reply;
 use super::names::{Checkpoint, Reason, RunId, ToolOutcome};
 use super::paging::Passage;
 use crate::clock::Millis;
-use crate::config::{Effect, Hook, Runner, Schema};
+use crate::config::{Effect, Form, Hook, Runner, Schema};
 use crate::item::Item;
 use crate::json::{Object, is_default};
 use crate::text;
@@ -82,6 +82,10 @@ pub enum Event {
     ToolsDescribed {
         tools: BTreeMap<String, Described>,
     },
+    /// What the server said its context window is, where the plan leaves that to it.
+    WindowLearned {
+        tokens: u32,
+    },
     InputRead(Passage),
     TurnOpened(Opening),
     CacheMissed {
@@ -97,6 +101,13 @@ pub enum Event {
         call: u32,
         provider: String,
         model: String,
+        /// Absent when it is the same as the last call's.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        form: Option<Arc<Form>>,
+    },
+    /// The server rejected the call's form, and it was sent again in this one.
+    RequestAdapted {
+        form: Arc<Form>,
     },
     /// The call went unanswered through the provider's fault, so neither it nor its time counts.
     ModelUnavailable {

@@ -23,6 +23,9 @@ pub struct Reply {
     pub finish: Finish,
     #[serde(skip_serializing_if = "is_default")]
     pub reasoning: String,
+    /// The reasoning had no opening tag, so it may have begun in a reply that the token limit cut.
+    #[serde(skip_serializing_if = "is_default")]
+    pub closes_thought: bool,
     /// Fields that go back unchanged, and only to the provider that made them.
     #[serde(skip_serializing_if = "is_default")]
     pub echo: Object,

@@ -109,7 +109,12 @@ impl Paged {
 pub(super) fn sizes(plan: &Plan, state: &State) -> Sizes {
     let from_window = u64::from(room(plan, state).input) * BYTES_PER_TOKEN as u64 / 4;
     let page_bytes = match plan.page_size_bytes {
-        Some(set) if state.room.is_some() => set.min(from_window),
+        Some(set)
+            if state.room.is_some()
+                || state.context_window(plan) < plan.agent.model.context_window =>
+        {
+            set.min(from_window)
+        }
         set => set.unwrap_or(from_window),
     };
     let page_bytes = page_bytes.max(hide::SMALLEST_PAGE_BYTES);

@@ -88,15 +88,25 @@ impl Request {
     }
 }
 
-/// The configured window, or less once a server has reported an overflow.
+impl State {
+    /// The window that the server told, or else the plan's.
+    pub fn context_window(&self, plan: &Plan) -> u32 {
+        self.window.unwrap_or(plan.agent.model.context_window)
+    }
+}
+
+/// The run's window, or less once a server has reported an overflow.
 pub(super) fn room(plan: &Plan, state: &State) -> Room {
-    let window = state.room.map_or(plan.agent.model.context_window, |room| room.window);
+    let window = state.context_window(plan);
+    let window = state.room.map_or(window, |room| room.window.min(window));
     let input = window.saturating_sub(output_tokens(plan, state));
     Room { window, input: state.room.map_or(input, |room| room.input.min(input)) }
 }
 
 pub(super) fn output_tokens(plan: &Plan, state: &State) -> u32 {
-    let configured = plan.agent.model.max_output_tokens;
+    let model = &plan.agent.model;
+    let configured =
+        state.window.map_or(model.max_output_tokens, |window| model.output_tokens_in(window));
     state.room.map_or(configured, |room| configured.min(room.window / 4).max(1))
 }
 
@@ -158,7 +168,7 @@ pub fn request(plan: &Plan, state: &State) -> Result<Request, String> {
         (view, input_tokens) = fit(&tools)?;
     }
     Ok(Request {
-        model: plan.agent.model.clone(),
+        model: Model { context_window: state.context_window(plan), ..plan.agent.model.clone() },
         system: state.system.clone(),
         messages: view.messages,
         tools,

@@ -18,7 +18,7 @@ use super::names::{Checkpoint, Reason, RunId, Status, ToolOutcome};
 use super::paging::{Passage, Readable};
 use super::repeats::Writes;
 use crate::clock::Millis;
-use crate::config::Effect;
+use crate::config::{Effect, Form};
 use crate::item::Item;
 use crate::json::Object;
 
@@ -49,6 +49,10 @@ pub struct State {
     pub failures_in_a_row: u32,
     pub deaths: u32,
     pub model_calls: u32,
+    /// Of the latest model call.
+    pub form: Option<Arc<Form>>,
+    /// The context window that the server told.
+    pub window: Option<u32>,
     pub usage: Usage,
     pub refusals: Refusals,
     pub fallbacks: Vec<Fallback>,
@@ -338,6 +342,11 @@ impl State {
     /// Whether a message for the run would still reach its model.
     pub fn takes_messages(&self) -> bool {
         self.seq > 0 && !self.status.has_ended() && !self.is_cancelling
+    }
+
+    /// Undoes `remember`, but for what a second one would only repeat.
+    pub fn forget_history(&mut self) {
+        self.history.clear();
     }
 
     /// Puts an earlier run's transcript ahead of the history so far, and returns its size in tokens.

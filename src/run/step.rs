@@ -53,6 +53,16 @@ pub enum Step<'a> {
 }
 
 impl Step<'_> {
+    /// Whether it was decided by the size of the context window.
+    pub fn depends_on_window(&self) -> bool {
+        matches!(
+            self,
+            Self::Read(_)
+                | Self::CallModel(_)
+                | Self::Record(Event::AttemptFailed(Failure { reason: Reason::TooLarge, .. }))
+        )
+    }
+
     /// Whether it sets a model or a tool to work, which a paused queue does not.
     pub fn starts_work(&self) -> bool {
         matches!(

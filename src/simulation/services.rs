@@ -36,6 +36,10 @@ pub fn marks_in(text: &str) -> impl Iterator<Item = usize> {
 }
 
 pub async fn serve(request: Request) -> Result<Response, SendError> {
+    // The model's server does not say its window.
+    if request.method() == reqwest::Method::GET {
+        return Ok(axum::http::Response::builder().status(404).body("").unwrap().into());
+    }
     delay(0..10).await;
     let exchange = Exchange {
         tool: (request.url().host_str() == Some("tools.invalid"))

@@ -91,8 +91,10 @@ impl Worker {
     /// Adds the earlier runs of the conversation, as far back as the window could show.
     pub(super) async fn recall_conversation(&self, state: &mut State) -> Result<()> {
         let (mut link, mut tokens) = (state.continues, 0);
-        let window =
-            self.plans.get(&*self.store, &state.plan).await?.agent.model.context_window as usize;
+        let plan = self.plans.get(&*self.store, &state.plan).await?;
+        // Never less than before the window was learned, since some of what was recalled then stays.
+        let window = state.context_window(&plan).max(plan.agent.model.context_window) as usize;
+        state.forget_history();
         for _ in 0..EARLIER_RUNS {
             let Some(earlier) = link.filter(|_| tokens < window) else { break };
             let journal = self.store.journal(earlier.run, 0).await?;

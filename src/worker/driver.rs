@@ -170,6 +170,9 @@ impl<'a> Driver<'a> {
             Step::Salvage => Box::pin(self.salvage()).await?,
             _ if self.worker.draining.is_cancelled() => self.journal.record(Event::Released),
             step if step.starts_work() && self.is_paused() => self.journal.record(Event::Released),
+            step if step.depends_on_window() && self.can_learn_window() => {
+                Box::pin(self.learn_window()).await?
+            }
             Step::Read(read) => self.read(read).await?,
             Step::LookUpCache { last_turn } => self.look_up_cache(last_turn).await?,
             Step::CallModel(request) => self.call_model(&request).await?,

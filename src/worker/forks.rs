@@ -80,6 +80,7 @@ impl Worker {
             let provider = providers.get(name).ok_or_else(|| {
                 Refusal::Invalid(format!("there is no provider {}{hint}", text::line(name, 255)))
             })?;
+            model.learns_window &= provider.window_is_assumed;
             model.context_window = model.context_window.min(provider.context_window);
             model.max_output_tokens = model.max_output_tokens.min(model.context_window / 2).max(1);
             (model.provider, model.name) =

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::control::no_run;
 use super::{Refusal, Worker};
+use crate::provider;
 use crate::run::{self, DeliveryState, Event, Record, RunId, Stamped, State};
 use crate::store::{self, ItemKey, RunHead, RunQuery};
 
@@ -112,7 +113,7 @@ impl Worker {
         let (journal, _) = self.events(run, 0).await?;
         let wanted =
             journal.iter().enumerate().rev().find_map(|(position, stamped)| match &stamped.event {
-                Event::ModelCalled { call: number, provider, model }
+                Event::ModelCalled { call: number, provider, model, .. }
                     if call.is_none_or(|call| call == *number) =>
                 {
                     Some((position, provider, model))
@@ -124,9 +125,21 @@ impl Worker {
         let mut state = State::fold(run, &journal[..position]);
         self.recall_conversation(&mut state).await?;
         let plan = self.plans.get(&*self.store, &state.plan).await?;
-        run::request(&plan, &state)
-            .and_then(|request| self.providers.body(provider, model, &request))
-            .map_err(Refusal::Conflict)
+        let request = run::request(&plan, &state).map_err(Refusal::Conflict)?;
+        let is_this_call = |stamped: &&Stamped| !matches!(stamped.event, Event::ModelCalled { .. });
+        state.apply(&journal[position]);
+        let adapted = journal[position + 1..].iter().take_while(is_this_call).find_map(|stamped| {
+            match &stamped.event {
+                Event::RequestAdapted { form } => Some(form.clone()),
+                _ => None,
+            }
+        });
+        let form = match adapted.or(state.form) {
+            Some(form) => form,
+            // Journals from before forms were recorded have none.
+            None => self.providers.form(provider).map_err(Refusal::Conflict)?.into(),
+        };
+        Ok(provider::body(&request, provider, model, &form))
     }
 
     /// Why the worker is not ready, if it is not.

@@ -1,15 +1,49 @@
 //! A run's model calls, and its waits for a provider.
 
+use std::sync::Arc;
+
 use futures_util::FutureExt as _;
 
 use super::News;
 use super::driver::{Driver, Result};
 use crate::clock;
-use crate::provider::{ModelError, Slot};
+use crate::provider::{Completion, ModelError, Slot};
 use crate::run::{self, Event, Fallback, Reason, Request, State};
 use crate::telemetry::logs::run_log;
 
 impl Driver<'_> {
+    /// Whether the run lacks a window that its server has told, or has yet to be asked for.
+    pub fn can_learn_window(&self) -> bool {
+        let model = &self.plan.agent.model;
+        let state = &self.journal.state;
+        let providers = &self.worker.providers;
+        model.learns_window
+            && state.window.is_none()
+            && !state.is_on_harness()
+            && (providers.is_window_due(model) || providers.window(model).is_some())
+    }
+
+    pub async fn learn_window(&mut self) -> Result {
+        let model = &self.plan.agent.model;
+        let providers = &self.worker.providers;
+        if providers.is_window_due(model) {
+            // The server may take a while, and a reply or result must not wait in memory for it.
+            if self.journal.state.model_calls > 0 {
+                self.journal.commit().await?;
+            }
+            if self.await_unless(self.interrupt, providers.ask_for_window(model)).await.is_none() {
+                return Ok(());
+            }
+        }
+        if let Some(tokens) = providers.window(model) {
+            self.journal.record(Event::WindowLearned { tokens });
+            if tokens > model.context_window {
+                self.worker.recall_conversation(&mut self.journal.state).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// If no provider can take the call at once, the run is set to wait, which is not working time.
     pub async fn call_model(&mut self, request: &Request) -> Result {
         let providers = &self.worker.providers;
@@ -68,7 +102,14 @@ impl Driver<'_> {
                 cause,
             }));
         }
-        self.journal.record(Event::ModelCalled { call, provider, model: slot.model().to_owned() });
+        let form = slot.form();
+        let is_new = self.journal.state.form.as_deref() != Some(&form);
+        self.journal.record(Event::ModelCalled {
+            call,
+            provider,
+            model: slot.model().to_owned(),
+            form: is_new.then(|| Arc::new(form)),
+        });
         self.journal.commit().await?;
         if self.journal.state.model_calls < call {
             // A message has arrived, and the request lacks it.
@@ -78,7 +119,12 @@ impl Driver<'_> {
         let listener = |delta| worker.announce(run, || News::Delta { call, delta });
         // Pinned, since each wrapper would otherwise hold and copy the whole future.
         let completion = std::pin::pin!(slot.complete(request, refusals, time_left, &listener));
-        let Some(outcome) = self.perform(completion).await? else { return Ok(()) };
+        let Some(Completion { outcome, adapted }) = self.perform(completion).await? else {
+            return Ok(());
+        };
+        if let Some(form) = adapted {
+            self.journal.record(Event::RequestAdapted { form: Arc::new(form) });
+        }
         let state = &self.journal.state;
         self.journal.record(match outcome {
             Ok(reply) => run::model_replied(state, request, reply),

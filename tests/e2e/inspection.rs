@@ -154,3 +154,59 @@ async fn the_record_of_a_failed_run_says_all_that_it_did() {
     assert_eq!(tool_events(&run), ["refund:ok", "tag:error", "erase:rejected", "refund:replayed"]);
     assert_eq!(run["had_injections"], true);
 }
+
+async fn context_of(daemon: &Daemon, run: &Value, call: u32) -> Value {
+    daemon.api.get(&run_path(run, &format!("/context?call={call}"))).await.expect(200).json()
+}
+
+#[tokio::test]
+async fn context_has_the_form_that_was_sent_whatever_becomes_of_the_provider() {
+    let project = Project::embedded().await;
+    project.set("providers.default.extra_body", json!({"top_p": 0.5, "seed": 7}));
+    project.model.reply_with(|chat| match (chat.round(), chat.0.get("max_tokens")) {
+        (0, _) => call("lookup", json!({})),
+        (_, Some(_)) => Reply::new(400, "Unsupported parameter: 'max_tokens'"),
+        (1, None) => call("tag", json!({})),
+        _ => answer("Done."),
+    });
+    let mut daemon = project.serve().await;
+    let run = project.run_until(&daemon, &item("t-1", "Help"), "completed").await;
+    let events = daemon.api.events(&run).await;
+    let with_form = events.iter().filter(|event| event.get("form").is_some());
+    assert!(with_form.map(|event| &event["type"]).eq(["model_called", "request_adapted"].iter()));
+    let mut sent = project.model.chats();
+    // The second call's first form was rejected.
+    sent.remove(1);
+
+    for providers in [
+        json!({"default": {"base_url": "$MODEL", "model": "fake", "extra_body": {"top_k": 3}}}),
+        json!({"default": {"kind": "anthropic", "base_url": "$MODEL", "model": "m", "stream": true}}),
+        json!({"other": {"base_url": "$MODEL", "model": "fake"}}),
+    ] {
+        daemon.stop().await;
+        project.set("providers", providers);
+        daemon = project.serve().await;
+        for (call, chat) in (1..=3).zip(&sent) {
+            assert_eq!(context_of(&daemon, &run, call).await, chat.0, "call {call}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn secrets_in_extra_body_are_sent_but_neither_stored_nor_shown() {
+    let project = Project::embedded().await;
+    project.set("providers.default.api_key", "made-up-key");
+    let extra =
+        json!({"route": {"api_key": "made-up-other", "note": "by made-up-key", "stop_token": "x"}});
+    project.set("providers.default.extra_body", extra.clone());
+    let daemon = project.serve().await;
+
+    let run = project.run_until(&daemon, &item("t-1", "Help"), "completed").await;
+
+    assert_eq!(project.model.last_chat().0["route"], extra["route"]);
+    assert_eq!(
+        context_of(&daemon, &run, 1).await["route"],
+        json!({"api_key": "[secret]", "note": "by [secret]", "stop_token": "x"})
+    );
+    assert_lacks(&json!(daemon.api.events(&run).await).to_string(), "made-up");
+}

@@ -176,6 +176,7 @@ pub fn describe(event: &Value) -> String {
         "approval_asked" => moment("deadline"),
         "approval_denied" if event["timed_out"] == true => "the deadline passed".into(),
         "model_replied" => of(&["reply/text"]),
+        "window_learned" => format!("{} tokens", event["tokens"]),
         "member_joined" => of(&["item/id"]),
         "forked" => of(&["fork/from"]),
         "group_opened" => of(&["key", "size"]),

@@ -16,6 +16,7 @@ fn providers(requests_per_minute: Option<u32>) -> Providers {
         source: Source::Replay("".into()),
         model: None,
         context_window: 32_768,
+        window_is_assumed: false,
         timeout: MINUTE,
         max_concurrency: None,
         requests_per_minute,

@@ -8,6 +8,7 @@ mod replies;
 mod requests;
 mod streams;
 mod thinking;
+mod windows;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -77,7 +78,9 @@ fn after(reply: Reply) -> Request {
             provider: "maker".into(),
             name: None,
             context_window: 32_768,
+            learns_window: false,
             max_output_tokens: 4096,
+            output_follows_window: false,
             temperature: None,
             reasoning_effort: None,
             thinking: None,

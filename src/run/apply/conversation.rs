@@ -35,7 +35,18 @@ impl State {
                 let turn = self.turn_mut();
                 (turn.answer, turn.rounds, turn.tries) = (None, 0, Tries::default());
             }
-            Event::ModelCalled { call, .. } => self.model_calls = *call,
+            Event::WindowLearned { tokens } => {
+                self.window = Some(*tokens);
+                // The server was away when the input was first paged.
+                if self.input.is_some() {
+                    self.start_over_if_unanswered();
+                }
+            }
+            Event::ModelCalled { call, form, .. } => {
+                self.model_calls = *call;
+                self.form = form.clone().or(self.form.take());
+            }
+            Event::RequestAdapted { form } => self.form = Some(form.clone()),
             Event::ContextOverflowed(room) => {
                 self.room = Some(*room);
                 self.overflows += 1;
@@ -43,6 +54,9 @@ impl State {
             }
             Event::ModelReplied { reply } => {
                 self.count(reply);
+                if reply.closes_thought && !self.has_thought_before_fragments() {
+                    self.turn_mut().fragments.clear();
+                }
                 self.turn_mut().reply = Some(reply.clone());
             }
             Event::AttemptFailed(_) => {
@@ -76,6 +90,16 @@ impl State {
             }
             _ => {}
         }
+    }
+
+    /// If not, what the token limit cut was the start of the reasoning, and not of the answer.
+    fn has_thought_before_fragments(&self) -> bool {
+        let cut = self.turn.as_ref().map_or(0, |turn| turn.tries.continuations as usize);
+        let replies = self.transcript.iter().rev().filter_map(|entry| match entry {
+            Entry::Assistant(reply) => Some(reply),
+            _ => None,
+        });
+        replies.take(cut).any(|reply| reply.closes_thought || !reply.reasoning.is_empty())
     }
 
     fn take_cached(&mut self, answer: &Arc<str>, last_turn: usize) {

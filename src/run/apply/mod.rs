@@ -24,6 +24,7 @@ impl State {
                 Event::Started { .. }
                     | Event::MessageReceived(_)
                     | Event::CancelRequested
+                    | Event::RequestAdapted { .. }
                     | Event::ModelUnavailable { .. }
                     | Event::Stalled
             )
@@ -34,6 +35,7 @@ impl State {
             event,
             Event::MessageReceived(_)
                 | Event::CancelRequested
+                | Event::RequestAdapted { .. }
                 | Event::MemberJoined { .. }
                 | Event::DeliveryWithdrawn { .. }
         ) {
@@ -157,6 +159,7 @@ impl State {
         (self.attempts, self.failures_in_a_row, self.worked, self.overflows) = (0, 0, 0, 0);
         (self.spent, self.crashes, self.deliveries, self.is_cancelling) = Default::default();
         (self.described, self.room, self.ran_pre_run_hook) = (None, None, false);
+        self.window = None;
         if let Some(turn) = &mut self.turn {
             (turn.rounds, turn.tries, turn.stale_prompts) = (0, Tries::default(), true);
         }

@@ -256,6 +256,7 @@ impl Run {
 
     fn call_model(&mut self, state: &State, request: Request, moves: &mut VecDeque<Move>) {
         self.record(Event::ModelCalled {
+            form: None,
             call: state.model_calls + 1,
             provider: "default".into(),
             model: "m".into(),

@@ -90,7 +90,7 @@ impl Reader {
     fn read(&mut self, state: &State, stamped: &Stamped, before: Millis, settings: &Settings) {
         let Stamped { at, event, .. } = stamped;
         match event {
-            Event::ModelCalled { call, provider, model } => {
+            Event::ModelCalled { call, provider, model, .. } => {
                 let mut span = open(state, *at, Kind::Client, "chat", model);
                 span.set("gen_ai.provider.name", protocol(settings, provider));
                 span.set("gen_ai.request.model", &**model);

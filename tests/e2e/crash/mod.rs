@@ -16,3 +16,4 @@ mod story;
 mod supervisor;
 mod sweep;
 mod under_load;
+mod window;

@@ -181,3 +181,20 @@ async fn require_tool_uses_tool_choice_where_the_server_takes_it() {
     assert_completed_at_no_attempt(&project.run_once("Help again").await);
     assert_eq!(choices(), json!(["required", null, "required", null, null]));
 }
+
+#[tokio::test]
+async fn reasoning_with_only_a_closing_tag_is_no_answer_even_when_the_token_limit_cuts_it() {
+    for parts in [
+        &["They seem cross.\n</think>\n\nBugs."][..],
+        &["They seem", " cross.\n</think>\n\nBugs."],
+        &["They seem cross.</think>Bu", "Go on.</think>gs."],
+    ] {
+        let project = with_one_attempt().await;
+        project.model.reply_with(move |chat| {
+            let finish = if chat.round() + 1 < parts.len() { "length" } else { "stop" };
+            completion(json!({"content": parts[chat.round()]}), finish, Value::Null)
+        });
+
+        assert_eq!(project.run_once("Help").await["output"], "Bugs.", "{parts:?}");
+    }
+}

@@ -4,6 +4,7 @@ mod blame;
 mod circuit;
 mod connection;
 mod cost;
+mod cut;
 mod documented;
 mod echo;
 mod fallback;
@@ -14,6 +15,7 @@ mod replay;
 mod reuse;
 mod streaming;
 mod tls;
+mod window;
 
 use serde_json::{Value, json};
 

@@ -94,6 +94,7 @@ async fn a_context_overflow() {
     let server = SERVER.lock().await;
     for form in FORMS {
         let project = project_on(&server.0, form).await;
+        set(&project, "context_window", 32_768);
         project.agent(
             "triage",
             "reflection: false\ntemperature: 0\nmax_output_tokens: 4",
@@ -106,5 +107,22 @@ async fn a_context_overflow() {
 
         let events = events_up_to_a_reply(&daemon).await;
         assert_eq!(of_type(&events, "context_overflowed")[0]["window"], 1024);
+    }
+}
+
+#[tokio::test]
+async fn the_server_is_asked_for_its_window() {
+    let server = SERVER.lock().await;
+    for kind in ["openai", "anthropic"] {
+        let project = project_on(&server.0, (kind, false)).await;
+        let keys = "reflection: false\ntemperature: 0\nmax_output_tokens: 4";
+        project.agent("triage", keys, "Be brief.");
+        let daemon = project.serve().await;
+
+        project.submit(&daemon, &item("t-1", &"international ".repeat(1500))).await;
+
+        let events = events_up_to_a_reply(&daemon).await;
+        assert_eq!(of_type(&events, "window_learned")[0]["tokens"], 1024);
+        assert_eq!(of_type(&events, "context_overflowed"), [&Value::Null; 0]);
     }
 }

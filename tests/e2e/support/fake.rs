@@ -36,6 +36,13 @@ impl Request {
         serde_json::from_slice(&self.body).unwrap()
     }
 
+    /// Whether it asks a model server about itself, as for its window.
+    fn is_question(&self) -> bool {
+        let path = self.uri.path();
+        self.method == Method::GET
+            && (path.contains("/models") || path.ends_with("/api/ps") || path.ends_with("/props"))
+    }
+
     /// The first segment of the path. A fake tool is served under its own name.
     pub fn tool(&self) -> &str {
         self.uri.path().split('/').nth(1).unwrap_or_default()
@@ -71,6 +78,13 @@ impl Reply {
         Self::new(200, body.to_string()).header("content-type", "application/json")
     }
 
+    /// The same chat completion, with this count of the prompt's tokens.
+    pub fn counting(self, prompt_tokens: usize) -> Self {
+        let mut body: Value = serde_json::from_str(&self.body).unwrap();
+        body["usage"] = serde_json::json!({"prompt_tokens": prompt_tokens, "completion_tokens": 3});
+        Self { body: body.to_string(), ..self }
+    }
+
     pub fn header(mut self, name: &'static str, value: &str) -> Self {
         self.headers.insert(name, value.parse().unwrap());
         self
@@ -93,6 +107,9 @@ struct Shared {
     script: Rule<Reply>,
     holds: Vec<(Rule<bool>, CancellationToken)>,
     requests: Vec<Request>,
+    /// Questions about the server are answered and kept apart from its work.
+    description: Rule<Reply>,
+    questions: Vec<Request>,
 }
 
 pub struct Fake {
@@ -108,6 +125,8 @@ impl Fake {
             script: Box::new(|request| Reply::new(200, format!("{} done", request.tool()))),
             holds: Vec::new(),
             requests: Vec::new(),
+            description: Box::new(|_| Reply::new(404, "404 page not found")),
+            questions: Vec::new(),
         }));
         let app = axum::Router::new()
             .fallback(respond)
@@ -123,6 +142,15 @@ impl Fake {
 
     pub fn reply_with(&self, script: impl Fn(&Request) -> Reply + Send + 'static) {
         self.shared.lock().unwrap().script = Box::new(script);
+    }
+
+    /// Answers the questions about the server, which otherwise get 404.
+    pub fn describe_with(&self, script: impl Fn(&Request) -> Reply + Send + 'static) {
+        self.shared.lock().unwrap().description = Box::new(script);
+    }
+
+    pub fn questions(&self) -> Vec<Request> {
+        self.shared.lock().unwrap().questions.clone()
     }
 
     pub fn hold(&self, matches: impl Fn(&Request) -> bool + Send + 'static) -> Hold {
@@ -161,6 +189,23 @@ async fn respond(
     body: Bytes,
 ) -> Response {
     let request = Request { method, uri, headers, body, arrived: SystemTime::now() };
+    let reply = match request.is_question() {
+        true => {
+            let mut shared = shared.lock().unwrap();
+            shared.questions.push(request.clone());
+            (shared.description)(&request)
+        }
+        false => work(&shared, request).await,
+    };
+    let Some(more) = reply.endless else {
+        return (reply.status, reply.headers, reply.body).into_response();
+    };
+    let pieces = stream::iter([reply.body.into()]).chain(stream::repeat(more));
+    (reply.status, reply.headers, Body::from_stream(pieces.map(Ok::<_, Infallible>)))
+        .into_response()
+}
+
+async fn work(shared: &Mutex<Shared>, request: Request) -> Reply {
     let holds: Vec<_> = {
         let mut shared = shared.lock().unwrap();
         shared.requests.push(request.clone());
@@ -170,11 +215,5 @@ async fn respond(
     for released in holds {
         released.cancelled().await;
     }
-    let reply = (shared.lock().unwrap().script)(&request);
-    let Some(more) = reply.endless else {
-        return (reply.status, reply.headers, reply.body).into_response();
-    };
-    let pieces = stream::iter([reply.body.into()]).chain(stream::repeat(more));
-    (reply.status, reply.headers, Body::from_stream(pieces.map(Ok::<_, Infallible>)))
-        .into_response()
+    (shared.lock().unwrap().script)(&request)
 }

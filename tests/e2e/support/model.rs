@@ -1,6 +1,9 @@
 //! A fake OpenAI-compatible model. Its reply depends on the request alone, never on how many came
 //! before, so a call that is repeated after a crash gets the same reply.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use serde_json::{Value, json};
 
 use super::fake::Hold;
@@ -34,6 +37,32 @@ impl Chat {
     /// How many replies the model has already given in this run.
     pub fn round(&self) -> usize {
         self.messages("assistant").count()
+    }
+
+    /// As a tokenizer might count: one for each digit, and one for any other four bytes.
+    pub fn tokens(&self) -> usize {
+        let text = format!("{}{}", self.0["messages"], self.0["tools"]);
+        let digits = text.bytes().filter(u8::is_ascii_digit).count();
+        digits + (text.len() - digits) / 4
+    }
+
+    /// What Ollama lets its model see, and counts. It drops the oldest messages but for the system's
+    /// and the last. If that is not enough, it keeps only the end, of half the window.
+    fn cut_to(&self, window: usize) -> (Self, usize) {
+        let mut seen = self.clone();
+        while seen.tokens() > window {
+            let messages = seen.0["messages"].as_array_mut().unwrap();
+            let oldest = messages.iter().position(|message| message["role"] != "system").unwrap();
+            if oldest + 1 == messages.len() {
+                let last = text(&messages[oldest]["content"]);
+                let end = &last[last.len().saturating_sub(window / 2)..];
+                *messages = vec![json!({"role": "user", "content": end})];
+                return (seen, window / 2 + 2);
+            }
+            messages.remove(oldest);
+        }
+        let tokens = seen.tokens();
+        (seen, tokens)
     }
 
     pub fn offered_tools(&self) -> Vec<&str> {
@@ -86,6 +115,26 @@ impl Model {
 
     pub fn reply_with(&self, script: impl Fn(&Chat) -> Reply + Send + 'static) {
         self.server.reply_with(move |request| script(&Chat::of(request)));
+    }
+
+    /// Plays Ollama: `script` sees only what fits `window`, and `/api/ps` tells that once a request
+    /// has loaded the model.
+    pub fn play_ollama(&self, window: usize, script: impl Fn(&Chat) -> Reply + Send + 'static) {
+        let is_loaded = Arc::new(AtomicBool::new(false));
+        let loads = is_loaded.clone();
+        self.reply_with(move |chat| {
+            loads.store(true, Ordering::Relaxed);
+            let (seen, tokens) = chat.cut_to(window);
+            script(&seen).counting(tokens)
+        });
+        self.server.describe_with(move |request| match request.uri.path() {
+            "/api/ps" if is_loaded.load(Ordering::Relaxed) => {
+                Reply::json(&json!({"models": [{"name": "fake:latest", "context_length": window}]}))
+            }
+            "/api/ps" => Reply::json(&json!({"models": []})),
+            "/v1/models" => Reply::json(&json!({"data": [{"id": "fake:latest"}]})),
+            _ => Reply::new(404, "404 page not found"),
+        });
     }
 
     /// Gives every run these replies, one a round. The last one repeats.
