@@ -6,6 +6,7 @@ mod mcp;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 pub use self::command::Script;
 use crate::config::{Action, Effect, McpServer, McpTool, Secrets, Settings, Tool};
@@ -27,6 +28,9 @@ pub struct Call<'a> {
     pub idempotency_key: &'a str,
 }
 
+/// A call's turn on its MCP server, or why it got none.
+pub struct Turn(Box<Result<mcp::Turn, String>>);
+
 impl Tools {
     pub fn new(settings: &Settings, mcp_servers: &BTreeMap<String, McpServer>) -> Self {
         let (work_dir, result_limit) =
@@ -43,8 +47,22 @@ impl Tools {
         self.mcp.replace(servers);
     }
 
-    /// Dispatches the call exactly once.
-    pub async fn call(&self, call: Call<'_>) -> Outcome {
+    /// The wait of a call that has to stand in line. It sends nothing, and so can be given up.
+    pub fn line_up(&self, tool: &Tool, effect: Effect) -> Option<impl Future<Output = Turn>> {
+        match &tool.action {
+            Action::Mcp(mcp) if effect != Effect::ReadOnly => {
+                Some(self.wait_for_turn(mcp, effect, tool.timeout))
+            }
+            _ => None,
+        }
+    }
+
+    async fn wait_for_turn(&self, tool: &McpTool, effect: Effect, timeout: Duration) -> Turn {
+        Turn(Box::new(Box::pin(self.mcp.wait_for_turn(tool, effect, timeout)).await))
+    }
+
+    /// Dispatches the call exactly once. `turn` is what `line_up` gave.
+    pub async fn call(&self, call: Call<'_>, turn: Option<Turn>) -> Outcome {
         let mut secrets = Secrets::default();
         let outcome = match &call.tool.action {
             Action::Http(http) => {
@@ -53,7 +71,16 @@ impl Tools {
             Action::Command(command) => {
                 Box::pin(self.run_command(command, &call, &mut secrets)).await
             }
-            Action::Mcp(tool) => Box::pin(self.mcp.call(tool, &call, &mut secrets)).await,
+            Action::Mcp(tool) => {
+                let turn = match turn {
+                    Some(turn) => turn,
+                    None => self.wait_for_turn(tool, call.effect, call.tool.timeout).await,
+                };
+                match *turn.0 {
+                    Ok(turn) => Box::pin(turn.send(tool, &call, &mut secrets)).await,
+                    Err(cause) => Outcome::Failed(format!("the call was not sent: {cause}")),
+                }
+            }
         };
         match outcome {
             Outcome::Done(text) => Outcome::Done(secrets.scrub(text)),

@@ -196,7 +196,7 @@ impl<'a> Driver<'a> {
         Ok(true)
     }
 
-    fn is_paused(&self) -> bool {
+    pub fn is_paused(&self) -> bool {
         self.worker.gates.get(&self.journal.state.queue).is_some_and(|gate| gate.is_paused())
     }
 

@@ -11,20 +11,33 @@ use super::driver::{Driver, Result};
 use crate::config::{Action, Effect};
 use crate::run::{self, Dispatch, Event, Outcome, Reason, Work};
 use crate::telemetry::logs::run_log;
-use crate::tool::Call;
+use crate::tool::{Call, Turn};
 use crate::{clock, crash_point};
 
 impl Driver<'_> {
     /// Each result is committed as it comes, so a crash in a batch loses no finished call.
     pub async fn dispatch(&mut self, calls: Vec<Dispatch<'_>>) -> Result {
         let (worker, run) = (self.worker, self.journal.state.id);
+        let mut turn = None;
+        // A write is not started while it stands in line, so nothing that ends the wait puts it in doubt.
+        if let [Dispatch { work: Work::Tool { tool, .. }, effect, .. }] = &calls[..]
+            && let Some(wait) = worker.tools.line_up(tool, *effect)
+        {
+            turn = Box::pin(self.stand_in_line(wait)).await?;
+            if turn.is_none() {
+                return Ok(());
+            }
+        }
         let time_left = self.journal.state.time_left(self.plan, clock::now());
         for call in &calls {
             self.journal.record(Event::ToolStarted { index: call.index, effect: call.effect });
         }
         let mut in_flight: FuturesUnordered<_> = calls
             .iter()
-            .map(|call| async move { (call, worker.call_tool(run, call, time_left).await) })
+            .map(|call| {
+                let turn = turn.take();
+                async move { (call, worker.call_tool(run, call, turn, time_left).await) }
+            })
             .collect();
         // A cancel waits for a call that changes things, so that its outcome is known.
         let stop = if calls.iter().all(|call| call.effect == Effect::ReadOnly) {
@@ -60,6 +73,16 @@ impl Driver<'_> {
         Ok(())
     }
 
+    /// `None` after a cancel, a stop, a pause or the end of the run's time. The next step sees which.
+    async fn stand_in_line(&mut self, wait: impl Future<Output = Turn>) -> Result<Option<Turn>> {
+        let time_left = self.journal.state.time_left(self.plan, clock::now());
+        let wait = self.worker.draining.run_until_cancelled(tokio::time::timeout(time_left, wait));
+        match self.perform(wait).await? {
+            Some(Some(Ok(turn))) if !self.is_paused() => Ok(Some(turn)),
+            _ => Ok(None),
+        }
+    }
+
     pub async fn describe_tools(&mut self) -> Result {
         let (worker, plan) = (self.worker, self.plan);
         let describe = async {
@@ -84,19 +107,23 @@ impl Worker {
         &self,
         run: run::RunId,
         call: &Dispatch<'_>,
+        turn: Option<Turn>,
         time_left: Duration,
     ) -> crate::store::Result<Outcome> {
         let (tool, arguments) = match &call.work {
             Work::Paging(paging) => return self.page(paging).await,
             Work::Tool { tool, arguments } => (tool, arguments),
         };
-        let dispatched = self.tools.call(Call {
-            tool,
-            effect: call.effect,
-            arguments,
-            run,
-            idempotency_key: &call.idempotency_key,
-        });
+        let dispatched = self.tools.call(
+            Call {
+                tool,
+                effect: call.effect,
+                arguments,
+                run,
+                idempotency_key: &call.idempotency_key,
+            },
+            turn,
+        );
         let dispatched = pin!(dispatched);
         let dispatched = crash_point::around(|| format!("tool:{}", call.name), dispatched);
         Ok(match call.effect {

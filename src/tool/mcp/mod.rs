@@ -15,10 +15,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use self::pool::Pool;
-use super::Call;
-use crate::config::{McpServer, McpTool, Secrets};
+pub use self::pool::Turn;
+use crate::config::{Effect, McpServer, McpTool};
 use crate::lock::lock;
-use crate::run::{Described, Outcome};
+use crate::run::Described;
 
 /// For a turn. It outlasts a write that hangs for the default time.
 const LONGEST_WAIT: Duration = Duration::from_secs(240);
@@ -63,13 +63,14 @@ impl Servers {
         self.pool(tool)?.describe(&tool.tool).await
     }
 
-    pub async fn call(&self, tool: &McpTool, call: &Call<'_>, secrets: &mut Secrets) -> Outcome {
-        let patience = LONGEST_WAIT.max(2 * call.tool.timeout);
-        let turn = async { self.pool(tool)?.wait_for_turn(call.effect, patience).await };
-        match turn.await {
-            Ok(turn) => turn.send(tool, call, secrets).await,
-            Err(cause) => Outcome::Failed(format!("the call was not sent: {cause}")),
-        }
+    /// The error says why the call cannot be sent.
+    pub async fn wait_for_turn(
+        &self,
+        tool: &McpTool,
+        effect: Effect,
+        timeout: Duration,
+    ) -> Result<Turn, String> {
+        self.pool(tool)?.wait_for_turn(effect, LONGEST_WAIT.max(2 * timeout)).await
     }
 
     fn pool(&self, tool: &McpTool) -> Result<Arc<Pool>, String> {

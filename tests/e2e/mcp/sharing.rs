@@ -155,6 +155,39 @@ async fn an_answer_that_is_too_long_fails_only_its_own_call() {
 }
 
 #[tokio::test]
+async fn a_write_that_waits_its_turn_is_not_put_in_doubt_by_a_cancel_or_a_crash() {
+    let mut notebook = Notebook::start().await;
+    notebook.hold("write", "sent", false).await;
+    let cancelled = notebook.ask("write", "cancelled", json!({})).await;
+    notebook.ask("write", "waiting", json!({})).await;
+
+    notebook.daemon.api.post(&run_path(&cancelled, "/cancel"), "").await.expect(200);
+    let cancelled = notebook.daemon.api.wait_for_run("cancelled", "cancelled").await;
+    notebook.daemon.kill().await;
+    notebook.daemon = notebook.project.serve().await;
+
+    assert_eq!(cancelled["pending_calls"][0]["state"], "not_started");
+    assert_eq!(notebook.outcome("sent").await, "unknown");
+    assert_eq!(notebook.outcome("waiting").await, "ok");
+    assert_eq!(notebook.log(), ["begin sent", "begin waiting", "end waiting"]);
+}
+
+#[tokio::test]
+async fn a_write_whose_run_times_out_in_line_was_never_started() {
+    let notebook = Notebook::start().await;
+    notebook.hold("write", "sent", false).await;
+    notebook.project.agent("triage", "skills: [crm]\ntimeout: 2s", "You sort tickets.");
+    notebook.project.curing("triage", "tickets", "replies", "max_attempts: 1");
+    notebook.daemon.api.post("/v1/reload", "").await.expect(200);
+
+    notebook.ask("write", "waiting", json!({})).await;
+
+    let run = notebook.daemon.api.wait_for_run("waiting", "dead").await;
+    assert_eq!(run["reason"], "timeout");
+    assert_eq!(run["pending_calls"][0]["state"], "not_started");
+}
+
+#[tokio::test]
 async fn connections_lets_that_many_writes_go_at_once() {
     let mut server = over_stdio();
     server["connections"] = 2.into();
