@@ -122,9 +122,14 @@ async fn restore(store: &Path, backup: &Path) -> Result {
     let unusable = |cause: &dyn std::fmt::Display| {
         Failure::Other(format!("{} is not a sound backup: {cause}", backup.display()))
     };
-    let examined = Redb::examine(draft.path(), Scrutiny::Pages).await;
-    if !examined.map_err(|error| unusable(&error))?.has_format {
-        return Err(unusable(&"it is not a store of currier's"));
+    match Redb::examine(draft.path(), Scrutiny::Pages).await {
+        Ok(examined) if examined.has_format => {}
+        Ok(_) => return Err(unusable(&"it is not a store of currier's")),
+        // The draft's log is gone by the time that the message is read.
+        Err(OpenError::DamagedWal { at, .. }) => {
+            return Err(unusable(&OpenError::DamagedWal { log: store::wal_path(backup), at }));
+        }
+        Err(error) => return Err(unusable(&error)),
     }
     let copy = Redb::open(draft.path()).await.map_err(|error| unusable(&error))?;
     let checked = store::check(&copy).await;
@@ -181,6 +186,9 @@ async fn find_damage(path: &Path) -> Result<Option<String>> {
         Ok(_) => Ok(None),
         Err(OpenError::Store(damage)) => {
             Ok(Some(format!("{} is damaged; restore a backup: {}", path.display(), damage.0)))
+        }
+        Err(damage @ OpenError::DamagedWal { .. }) => {
+            Ok(Some(format!("{}: {damage}", path.display())))
         }
         Err(error) => Err(cannot_open(path, &error)),
     }

@@ -7,6 +7,7 @@
 
 use std::future::poll_fn;
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
@@ -206,6 +207,10 @@ impl Disk for SimulatedDisk {
             true => Ok(Box::new(Handle(WAL))),
             false => Err(io::ErrorKind::NotFound.into()),
         }
+    }
+
+    fn wal_path(&self) -> PathBuf {
+        "the simulated log".into()
     }
 
     fn new_wal(&self) -> io::Result<Option<Box<dyn StorageBackend>>> {

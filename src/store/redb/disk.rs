@@ -15,6 +15,8 @@ pub type DiskFile = Box<dyn StorageBackend>;
 pub trait Disk: Send + Sync {
     fn database(&self) -> io::Result<DiskFile>;
     fn wal(&self) -> io::Result<DiskFile>;
+    /// For messages.
+    fn wal_path(&self) -> PathBuf;
     /// An empty one in place of any other, with a durable name. `None` if it has nowhere to be.
     fn new_wal(&self) -> io::Result<Option<DiskFile>>;
     /// One that stays does no harm.
@@ -88,6 +90,10 @@ impl Disk for LocalDisk {
 
     fn wal(&self) -> io::Result<DiskFile> {
         self.naming_wal(open(&self.wal))
+    }
+
+    fn wal_path(&self) -> PathBuf {
+        self.wal.clone()
     }
 
     fn new_wal(&self) -> io::Result<Option<DiskFile>> {

@@ -1,6 +1,7 @@
 //! Opening the store, and recovering it after an unclean stop.
 
 use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use redb::{Database, DatabaseError, ReadableDatabase as _, ReadableTable as _, TableError};
@@ -23,10 +24,24 @@ pub enum OpenError {
     Newer(u64),
     #[error("it was not closed properly, and the file with its last commits is missing: {0}")]
     NoWal(std::io::Error),
+    #[error(
+        "its log is damaged at byte {at}, and whole commits follow the damage\n\
+         Keep a copy of the store and its log. Then do one of these:\n\
+         - put a backup in their place: currier store restore FILE\n\
+         - give up the commits from the damage on: truncate -s {at} {}\n\
+         Either way the store forgets its latest items and steps, so `once` calls can repeat.",
+        quoted(.log)
+    )]
+    DamagedWal { log: PathBuf, at: u64 },
     #[error("{0}")]
     Io(#[from] std::io::Error),
     #[error("{}", .0.0)]
     Store(#[from] StoreError),
+}
+
+/// For a command that the reader will paste into a shell.
+fn quoted(path: &Path) -> String {
+    format!("'{}'", path.display().to_string().replace('\'', r"'\''"))
 }
 
 /// How much of the file an open reads.
@@ -75,6 +90,11 @@ impl Untouched {
             Err(error) => Err(error.into()),
         });
         let leftover = leftover.transpose()?;
+        if let Some(log) = &leftover
+            && let Some(at) = log.find_damage()?
+        {
+            return Err(OpenError::DamagedWal { log: disk.wal_path(), at });
+        }
         Ok(Self { disk, database, file, leftover, has_format: format.is_some() })
     }
 

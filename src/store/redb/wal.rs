@@ -7,8 +7,12 @@
 //! Each flush names a new *lap*, and the log starts again from its first byte. A record counts if it
 //! has that lap's name and its checksum, and so do all before it. Records say what rows became, so
 //! redoing one that redb has already does no harm.
+//!
+//! A record is begun only when the one before it is on disk, so a power loss can tear none but the
+//! last. A bad record with a whole one of its lap anywhere behind it was whole once, and is damage.
 
 use std::cell::RefCell;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use redb::{Database, Durability};
@@ -26,6 +30,9 @@ const HEADER_BYTES: usize = 16;
 
 /// More than this is not worth writing twice, and is flushed.
 const LARGEST_RECORD: usize = 4 * 1024 * 1024;
+
+/// How much of the log a search for records holds in memory.
+const SEARCH_BYTES: u64 = 256 * 1024;
 
 /// A sync is slower when the file has grown, so it grows to its full size in this many steps.
 const GROWTH_STEPS: usize = 128;
@@ -138,6 +145,37 @@ impl Log {
         (u128::from(self.lap) | length << 64 | checksum << 96).to_le_bytes()
     }
 
+    /// Where the lap's records break off, if whole ones come after that.
+    pub fn find_damage(&self) -> Result<Option<u64>> {
+        let mut end = 0;
+        let mut sound = HashSet::new();
+        while let Some(record) = self.record_at(end)? {
+            sound.insert(self.header(&record));
+            end += (HEADER_BYTES + record.len()) as u64;
+        }
+        // The bad record's length cannot be trusted, so the next one may start anywhere.
+        for start in (end..self.file.len()?).step_by(SEARCH_BYTES as usize) {
+            for offset in self.places_of_lap(start)? {
+                // A torn record may hold copies of earlier ones, if someone submitted the log itself.
+                let found = self.record_at(offset)?;
+                if found.is_some_and(|record| !sound.contains(&self.header(&record))) {
+                    return Ok(Some(end));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Where the lap's name begins, within `SEARCH_BYTES` of `start`.
+    fn places_of_lap(&self, start: u64) -> Result<Vec<u64>> {
+        let name = self.lap.to_le_bytes();
+        let length = (self.file.len()? - start).min(SEARCH_BYTES + name.len() as u64 - 1);
+        let mut bytes = vec![0; length as usize];
+        self.file.read(start, &mut bytes)?;
+        let windows = (start..).zip(bytes.windows(name.len()));
+        Ok(windows.filter(|(_, window)| *window == name).map(|(offset, _)| offset).collect())
+    }
+
     fn redo(&self, tables: &mut Tables) -> Result<()> {
         let (mut offset, mut commits) = (0, 0);
         while let Some(record) = self.record_at(offset)? {
@@ -159,7 +197,8 @@ impl Log {
         let mut header = [0; HEADER_BYTES];
         self.file.read(offset, &mut header)?;
         let length = (u128::from_le_bytes(header) >> 64) as u32;
-        if u64::from(length) > rest.min(LARGEST_RECORD as u64) {
+        // No record is empty. The lap's name before zeros, as in a torn header, would pass for one.
+        if length == 0 || u64::from(length) > rest.min(LARGEST_RECORD as u64) {
             return Ok(None);
         }
         let mut changes = vec![0; length as usize];
@@ -168,9 +207,77 @@ impl Log {
     }
 }
 
-fn flush(database: &Database, work: impl FnOnce(&mut Tables) -> Result<()>) -> Result<()> {
+/// Commits to redb's own file, past the log.
+pub fn flush(database: &Database, work: impl FnOnce(&mut Tables) -> Result<()>) -> Result<()> {
     let mut transaction = database.begin_write()?;
     transaction.set_quick_repair(true);
     work(&mut Tables::open(&transaction, &RefCell::default())?)?;
     Ok(transaction.commit()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use redb::backends::InMemoryBackend;
+
+    use super::*;
+
+    const THIS_LAP: u64 = 0x9E37_79B9_7F4A_7C15;
+    const EARLIER_LAP: u64 = 0x8F1B_BCDC_BFA5_3E0B;
+
+    fn record(lap: u64, changes: &[u8]) -> Vec<u8> {
+        [&Log::new(Box::new(InMemoryBackend::new()), lap).header(changes), changes].concat()
+    }
+
+    fn damage_in(bytes: &[u8]) -> Option<u64> {
+        let file: DiskFile = Box::new(InMemoryBackend::new());
+        file.set_len(bytes.len() as u64).unwrap();
+        file.write(0, bytes).unwrap();
+        Log::new(file, THIS_LAP).find_damage().unwrap()
+    }
+
+    /// What a lap leaves in the file for the next one to write over.
+    fn stale_records() -> Vec<u8> {
+        (0..12).flat_map(|number| record(EARLIER_LAP, &[number; 9])).collect()
+    }
+
+    #[test]
+    fn any_flipped_bit_before_a_whole_record_is_damage() {
+        let records = ["first", "the second", "last"].map(|it| record(THIS_LAP, it.as_bytes()));
+        let sound = [records.concat(), stale_records()].concat();
+        assert_eq!(damage_in(&sound), None);
+
+        let second = records[0].len();
+        for bit in 0..8 * (second + records[1].len()) {
+            let mut damaged = sound.clone();
+            damaged[bit / 8] ^= 1 << (bit % 8);
+            let start = if bit / 8 < second { 0 } else { second };
+            assert_eq!(damage_in(&damaged), Some(start as u64), "bit {bit}");
+        }
+    }
+
+    #[test]
+    fn a_record_is_found_however_long_the_gap_before_it() {
+        let search = SEARCH_BYTES as usize;
+        for gap in search - HEADER_BYTES..=search {
+            let bytes = [vec![0; gap], record(THIS_LAP, b"last")].concat();
+            assert_eq!(damage_in(&bytes), Some(0), "a gap of {gap}");
+        }
+    }
+
+    #[test]
+    fn no_part_of_a_last_record_is_damage_even_over_stale_ones() {
+        let first = record(THIS_LAP, b"first");
+        let last = record(THIS_LAP, &[b"a copy of the log: ", &first[..], b"."].concat());
+        for beneath in [vec![0; last.len()], stale_records()] {
+            for from in 0..=last.len() {
+                for to in from..=last.len() {
+                    let mut tail = beneath.clone();
+                    tail[from..to].copy_from_slice(&last[from..to]);
+                    assert_eq!(damage_in(&[&first[..], &tail].concat()), None, "{from}..{to}");
+                }
+                assert_eq!(damage_in(&[&first[..], &last[..from]].concat()), None, "cut at {from}");
+            }
+        }
+        assert_eq!(damage_in(&stale_records()), None);
+    }
 }

@@ -53,6 +53,93 @@ async fn a_store_without_its_log_is_refused_untouched() {
     assert_contains(&project.cli(&["store", "check"]).await.success(), "1 run(s)");
 }
 
+/// Where each of the log's records starts, and where the last one ends.
+fn record_bounds(log: &[u8]) -> Vec<usize> {
+    let mut bounds = vec![0];
+    let mut at = 0;
+    while log[at..][..8] == log[..8] {
+        at += 16 + u32::from_le_bytes(log[at + 8..][..4].try_into().unwrap()) as usize;
+        bounds.push(at);
+    }
+    bounds
+}
+
+/// Of three runs, the first is in `good.redb`. Returns the log, and where the second run starts in it.
+async fn killed_after_three_runs() -> (Project, Vec<u8>, usize) {
+    let project = Project::embedded().await;
+    let mut daemon = project.serve().await;
+    project.point_cli_at(&daemon);
+    project.run_until(&daemon, &item("t-1", "Help"), "completed").await;
+    project.cli(&["store", "backup", "good.redb"]).await.success();
+    for id in ["second-run", "third-run"] {
+        project.run_until(&daemon, &item(id, "Help"), "completed").await;
+    }
+    daemon.kill().await;
+    project.set("api.listen", "127.0.0.1:0");
+    let log = std::fs::read(project.path(WAL)).unwrap();
+    let named = log.windows(10).position(|window| window == b"second-run").unwrap();
+    let start = record_bounds(&log).into_iter().rfind(|start| *start < named).unwrap();
+    (project, log, start)
+}
+
+fn flip_a_bit(project: &Project, log: &[u8], at: usize) -> Vec<u8> {
+    let mut damaged = log.to_vec();
+    damaged[at] ^= 1;
+    std::fs::write(project.path(WAL), &damaged).unwrap();
+    damaged
+}
+
+#[tokio::test]
+async fn a_flipped_bit_in_the_log_stops_everything_until_the_commits_behind_it_are_given_up() {
+    let (project, log, start) = killed_after_three_runs().await;
+    let before = store_bytes(&project);
+    let expected = format!("its log is damaged at byte {start},");
+
+    // In the record's lap, length, checksum and changes.
+    for within in [0, 10, 12, 30] {
+        let damaged = flip_a_bit(&project, &log, start + within);
+        for verb in [&["serve"][..], &["runs", "list"], &["store", "check"], &["store", "compact"]]
+        {
+            assert_contains(&project.cli(verb).await.failure(1), &expected);
+        }
+        assert!(store_bytes(&project) == before);
+        assert!(std::fs::read(project.path(WAL)).unwrap() == damaged);
+    }
+
+    let advice = project.cli(&["serve"]).await.failure(1);
+    let way_out =
+        advice.lines().find_map(|line| line.split_once("from the damage on: ")).unwrap().1;
+    finish(tokio::process::Command::new("sh").args(["-c", way_out]), b"").await.success();
+    assert_contains(&project.cli(&["store", "check"]).await.success(), "1 run(s)");
+    let daemon = project.serve().await;
+    project.run_until(&daemon, &item("t-4", "More"), "completed").await;
+}
+
+#[tokio::test]
+async fn a_backup_replaces_a_store_whose_log_is_damaged_and_the_log_is_kept() {
+    let (project, log, start) = killed_after_three_runs().await;
+    let damaged = flip_a_bit(&project, &log, start + 30);
+    assert_contains(&project.cli(&["store", "check"]).await.failure(1), "store restore FILE");
+
+    let said = project.cli(&["store", "restore", "good.redb"]).await.success();
+
+    assert_eq!(project.serve().await.api.runs("").await.len(), 1);
+    let aside = said.lines().find_map(|line| line.strip_prefix("the old store is now ")).unwrap();
+    let its_log = format!("{aside}-wal");
+    assert!(std::fs::read(&its_log).unwrap() == damaged);
+    assert_contains(&project.cli(&["store", "restore", aside]).await.failure(1), &its_log);
+}
+
+#[tokio::test]
+async fn a_torn_last_record_is_skipped() {
+    let (project, mut log, _) = killed_after_three_runs().await;
+    let [.., start, end] = record_bounds(&log)[..] else { panic!("the log is empty") };
+    log[start.midpoint(end)..end].fill(0);
+    std::fs::write(project.path(WAL), log).unwrap();
+
+    assert_contains(&project.cli(&["store", "check"]).await.success(), "3 run(s)");
+}
+
 #[tokio::test]
 async fn an_empty_file_stands_in_for_a_lost_log_and_is_not_written_to() {
     let project = killed_after_one_run().await;
