@@ -26,7 +26,7 @@ pub use self::postgres::Postgres;
 pub use self::redb::Disk;
 pub use self::redb::{OpenError, Redb, Scrutiny, wal_path};
 pub use self::rows::{Row, Table, Walk};
-pub use self::transfer::{copy, count_rows, sums};
+pub use self::transfer::{Sum, copy, count_rows, sums};
 use crate::clock::Millis;
 use crate::run::{RunId, Stamped};
 

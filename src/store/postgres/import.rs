@@ -30,7 +30,17 @@ impl Postgres {
         self.link.query("update meta set is_importing = false", &[]).await.map(drop)
     }
 
-    pub(super) async fn is_importing(&self) -> Result<bool> {
+    /// What is written to the database meanwhile would be cleared away by the next try.
+    pub async fn refuse_if_importing(&self) -> Result<()> {
+        if self.is_importing().await? {
+            return Err(StoreError(
+                "a `store migrate` into it has not finished; run it again".into(),
+            ));
+        }
+        Ok(())
+    }
+
+    pub async fn is_importing(&self) -> Result<bool> {
         Ok(self.find("select is_importing from meta", &[], |row| Ok(row.try_get(0)?)).await?
             == Some(true))
     }

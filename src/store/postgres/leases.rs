@@ -183,11 +183,7 @@ impl Fleet for Postgres {
     }
 
     async fn join(&self, reads: Vec<String>, knows: Vec<String>) -> Result<()> {
-        if self.is_importing().await? {
-            return Err(StoreError(
-                "a `store migrate` into it has not finished; run it again".into(),
-            ));
-        }
+        self.refuse_if_importing().await?;
         self.card.send_modify(|card| (card.reads, card.knows) = (reads, knows));
         if lock(&self.keeper).is_some() {
             return Ok(());

@@ -6,6 +6,7 @@ mod disk;
 mod held;
 mod hides;
 mod journal;
+mod migration;
 mod open;
 mod outbox;
 mod readers;
@@ -88,12 +89,22 @@ impl Redb {
         upkeep::compact(path)
     }
 
+    fn database(&self) -> Result<Arc<Database>> {
+        lock(&self.database).clone().ok_or_else(|| StoreError("it is closed".into()))
+    }
+
+    /// If a read still holds the database, it closes when that read ends.
+    async fn close_database(&self) -> Result<()> {
+        let database = lock(&self.database).take();
+        let close = || Ok(database.and_then(Arc::into_inner).map_or(Ok(()), Database::close)?);
+        self.readers.read(close).await
+    }
+
     async fn read<T: Send + 'static>(
         &self,
         read: impl FnOnce(&ReadTransaction) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let database = lock(&self.database).clone();
-        let database = database.ok_or_else(|| StoreError("it is closed".into()))?;
+        let database = self.database()?;
         self.readers.read(move || read(&database.begin_read()?)).await
     }
 
@@ -322,10 +333,7 @@ impl Store for Redb {
 
     async fn close(&self) -> Result<()> {
         self.writer.stop().await?;
-        let database = lock(&self.database).take();
-        // If a read still holds the database, it closes when that read ends.
-        let close = || Ok(database.and_then(Arc::into_inner).map_or(Ok(()), Database::close)?);
-        self.readers.read(close).await
+        self.close_database().await
     }
 }
 

@@ -9,8 +9,9 @@ use redb::{Database, DatabaseError, ReadableDatabase as _, ReadableTable as _, T
 use super::disk::Disk;
 use super::held::HeldFile;
 use super::hides;
-use super::tables::{FORMAT, META};
+use super::tables::{FORMAT, META, MIGRATED_AT};
 use super::wal::{LAP, Log, Wal};
+use crate::clock::{self, Millis};
 use crate::store::StoreError;
 
 /// The operating system caches the file too.
@@ -33,6 +34,13 @@ pub enum OpenError {
         quoted(.log)
     )]
     DamagedWal { log: PathBuf, at: u64 },
+    #[error(
+        "`store migrate` moved it to PostgreSQL at {:.0}, so its unfinished runs would run twice\n\
+         Set `store.url` to that database. If the migration was cut short, run it again.\n\
+         To abandon the database instead: currier store restore --undo-migration FILE",
+        clock::timestamp(*.0)
+    )]
+    Migrated(Millis),
     #[error("{0}")]
     Io(#[from] std::io::Error),
     #[error("{}", .0.0)]
@@ -61,10 +69,22 @@ pub struct Untouched {
     leftover: Option<Log>,
     /// Otherwise it is new, or not ours.
     pub has_format: bool,
+    pub migrated_at: Option<Millis>,
 }
 
 impl Untouched {
     pub fn open(disk: Arc<dyn Disk>, scrutiny: Scrutiny) -> Result<Self, OpenError> {
+        let store = Self::open_even_if_migrated(disk, scrutiny)?;
+        match store.migrated_at {
+            Some(at) => Err(OpenError::Migrated(at)),
+            None => Ok(store),
+        }
+    }
+
+    pub(super) fn open_even_if_migrated(
+        disk: Arc<dyn Disk>,
+        scrutiny: Scrutiny,
+    ) -> Result<Self, OpenError> {
         let file = HeldFile::new(disk.database()?);
         let database = Database::builder()
             .set_cache_size(CACHE_BYTES)
@@ -95,7 +115,8 @@ impl Untouched {
         {
             return Err(OpenError::DamagedWal { log: disk.wal_path(), at });
         }
-        Ok(Self { disk, database, file, leftover, has_format: format.is_some() })
+        let migrated_at = meta(&database, MIGRATED_AT)?;
+        Ok(Self { disk, database, file, leftover, has_format: format.is_some(), migrated_at })
     }
 
     pub(super) fn into_writable(self) -> Result<(Database, Wal), OpenError> {

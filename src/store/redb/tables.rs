@@ -10,8 +10,11 @@ use crate::store::rules::decode;
 use crate::store::{Result, StoreError};
 
 /// Raised when an older version could misread the file. Format 1 lacks some tables, which opening
-/// it adds. Format 2 has no write-ahead log.
-pub const FORMAT: u64 = 3;
+/// it adds. Format 2 has no write-ahead log. Format 3 is never marked as migrated.
+pub const FORMAT: u64 = 4;
+
+/// The key in `meta` of the time at which `store migrate` moved the store's contents to PostgreSQL.
+pub const MIGRATED_AT: &str = "migrated_at";
 
 type Str = &'static str;
 type Bytes = &'static [u8];

@@ -89,3 +89,78 @@ async fn the_source_can_be_a_bare_file_name_with_its_log_beside_it() {
 
     assert_eq!(project.serve().await.api.runs("").await.len(), 1);
 }
+
+const OLD_FILE: &str = "state/currier.redb";
+const MOVED: &str = "`store migrate` moved it to PostgreSQL";
+
+/// Leaves a run that has yet to make its `once` call.
+async fn owing_a_refund() -> Project {
+    let project = Project::embedded().await;
+    project.model.script([call("refund", json!({})), answer("Done.")]);
+    project
+        .cli(&["submit", &project.queue_name("tickets"), "--id", "t-1", "--text", "Help"])
+        .await
+        .success();
+    project
+}
+
+fn use_the_old_file(project: &Project) {
+    project.set("store", json!({"path": OLD_FILE}));
+}
+
+#[tokio::test]
+async fn the_old_file_is_refused_until_the_migration_is_undone() {
+    let project = owing_a_refund().await;
+    let _database = project.on_postgres(ENDLESS_LEASE).await;
+    project.cli(MIGRATE).await.success();
+
+    let _another = project.on_postgres(ENDLESS_LEASE).await;
+    assert_contains(&project.cli(MIGRATE).await.failure(1), MOVED);
+    use_the_old_file(&project);
+    for verb in [
+        &["serve"][..],
+        &["runs", "list"],
+        &["submit", &project.queue_name("tickets"), "--text", "More"],
+        &["store", "check"],
+        &["store", "backup", "copy.redb"],
+        &["store", "restore", OLD_FILE],
+    ] {
+        assert_contains(&project.cli(verb).await.failure(1), MOVED);
+    }
+    assert_eq!(project.tools.count(), 0);
+
+    project.cli(&["store", "restore", "--undo-migration", OLD_FILE]).await.success();
+    project.serve().await.api.wait_for_run("t-1", "completed").await;
+}
+
+#[tokio::test]
+async fn a_kill_around_the_mark_leaves_one_store_at_most_to_serve() {
+    for (point, is_marked) in
+        [("before:commit:migrated#1", false), ("after:commit:migrated#1", true)]
+    {
+        let project = owing_a_refund().await;
+        let other = project.on_postgres(ENDLESS_LEASE).await;
+        let kill_at = async |point| {
+            let mut migrate = project.command(MIGRATE);
+            assert_eq!(finish(migrate.env("CURRIER_CRASH_AT", point), b"").await.code, None);
+        };
+        kill_at("before:commit:migrated#1").await;
+        let database = project.on_postgres(ENDLESS_LEASE).await;
+
+        kill_at(point).await;
+
+        assert_contains(&project.cli(&["serve"]).await.failure(1), "has not finished");
+        use_the_old_file(&project);
+        assert_eq!(project.cli(&["runs", "list"]).await.stderr.contains(MOVED), is_marked);
+        if is_marked {
+            project.use_store(&other.url, ENDLESS_LEASE);
+            assert_contains(&project.cli(MIGRATE).await.failure(1), MOVED);
+        }
+        project.use_store(&database.url, ENDLESS_LEASE);
+        project.cli(MIGRATE).await.success();
+        project.serve().await.api.wait_for_run("t-1", "completed").await;
+        use_the_old_file(&project);
+        assert_contains(&project.cli(&["serve"]).await.failure(1), MOVED);
+        assert_eq!(project.tools.requests_to("refund").len(), 1);
+    }
+}

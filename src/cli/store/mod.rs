@@ -1,5 +1,7 @@
 //! `currier store`.
 
+mod migrate;
+
 use std::fs::File;
 use std::io::Write as _;
 use std::os::unix::fs::{MetadataExt as _, OpenOptionsExt as _};
@@ -17,7 +19,12 @@ pub enum Verb {
     /// Copy the redb store to a new file, as of one instant; the daemon can stay up
     Backup { file: PathBuf },
     /// Put a backup in the store's place; the daemon must be stopped
-    Restore { file: PathBuf },
+    Restore {
+        file: PathBuf,
+        /// Accept a file that `store migrate` has marked; never serve its database again
+        #[arg(long)]
+        undo_migration: bool,
+    },
     /// Read every journal and hide, and list what does not add up
     Check {
         /// Print JSON
@@ -40,10 +47,12 @@ pub enum Verb {
 pub async fn main(config: &Path, verb: Verb) -> Result {
     match verb {
         Verb::Backup { file } => back_up(config, &std::path::absolute(file)?).await,
-        Verb::Restore { file } => restore(&redb_path(config)?, &file).await,
+        Verb::Restore { file, undo_migration } => {
+            restore(&redb_path(config)?, &file, undo_migration).await
+        }
         Verb::Check { json } => check(config, json).await,
         Verb::Compact => compact(&redb_path(config)?),
-        Verb::Migrate { from, json } => migrate(config, from, json).await,
+        Verb::Migrate { from, json } => migrate::main(config, from, json).await,
     }
 }
 
@@ -63,10 +72,6 @@ fn existing(path: &Path) -> Result<&Path> {
     has_content
         .then_some(path)
         .ok_or_else(|| Failure::Usage(format!("there is no store at {}", path.display())))
-}
-
-async fn open_existing(path: &Path) -> Result<Redb> {
-    Redb::open(existing(path)?).await.map_err(|error| cannot_open(path, &error))
 }
 
 /// A file that gets its name only once it is whole.
@@ -108,7 +113,7 @@ async fn back_up(config: &Path, file: &Path) -> Result {
     .await
 }
 
-async fn restore(store: &Path, backup: &Path) -> Result {
+async fn restore(store: &Path, backup: &Path, undo_migration: bool) -> Result {
     let store = &store.canonicalize().unwrap_or_else(|_| store.to_owned());
     crate::file::create_folder(store.parent().unwrap_or(store))?;
     let mut draft = draft_beside(store)?;
@@ -122,6 +127,9 @@ async fn restore(store: &Path, backup: &Path) -> Result {
     let unusable = |cause: &dyn std::fmt::Display| {
         Failure::Other(format!("{} is not a sound backup: {cause}", backup.display()))
     };
+    if undo_migration {
+        Redb::undo_migration(draft.path()).map_err(|error| unusable(&error))?;
+    }
     match Redb::examine(draft.path(), Scrutiny::Pages).await {
         Ok(examined) if examined.has_format => {}
         Ok(_) => return Err(unusable(&"it is not a store of currier's")),
@@ -211,50 +219,5 @@ fn compact(path: &Path) -> Result {
     let before = existing(path)?.metadata()?.len();
     Redb::compact(path).map_err(|error| cannot_open(path, &error))?;
     say(format_args!("{before} bytes before, {} after", path.metadata()?.len()));
-    Ok(())
-}
-
-async fn migrate(config: &Path, from: Option<PathBuf>, json: bool) -> Result {
-    let settings = load_settings(config)?;
-    let target = settings
-        .postgres
-        .ok_or_else(|| Failure::Usage("set `store.url` to the database to migrate into".into()))?;
-    let path = std::path::absolute(from.unwrap_or(settings.store_path))?;
-    let (source, target) = (open_existing(&path).await?, Postgres::new(target, false));
-    target.begin_import().await?;
-
-    let rows = store::count_rows(&source).await?;
-    let bar = progress(rows, "copying");
-    store::copy(&source, &target, &|| bar.inc(1)).await?;
-    bar.finish_and_clear();
-    let bar = progress(2 * rows, "checking");
-    let step = || bar.inc(1);
-    let (expected, found) =
-        tokio::try_join!(store::sums(&source, &step), store::sums(&target, &step))?;
-    bar.finish_and_clear();
-    source.close().await?;
-
-    if let Some((table, sum)) = expected.iter().find(|(table, sum)| found.get(*table) != Some(sum))
-    {
-        let copied = found.get(table).map_or(0, |sum| sum.rows);
-        return Err(Failure::Other(format!(
-            "the copy of {table} differs, with {copied} of {} rows; no daemon will start on it",
-            sum.rows
-        )));
-    }
-    target.finish_import().await?;
-    for (table, sum) in &expected {
-        let digest = format!("{:032x}", sum.digest);
-        match json {
-            true => say(serde_json::json!({"table": table, "rows": sum.rows, "digest": digest})),
-            false => say(format_args!("{table:14} {:>10}  {digest}", sum.rows)),
-        }
-    }
-    if !json {
-        say(format_args!(
-            "Counts and digests agree. Never serve {} again: its unfinished runs would run twice.",
-            path.display()
-        ));
-    }
     Ok(())
 }
