@@ -75,8 +75,8 @@ pub trait Store: Send + Sync {
     /// Every entry, or those of one run.
     async fn outbox(&self, run: Option<RunId>) -> Result<Vec<Entry>>;
     async fn outbox_entries(&self, ids: Vec<String>) -> Result<Vec<(Entry, Vec<u8>)>>;
-    /// Removes the delivered entries, and rewrites the others if they are still there.
-    async fn settle(&self, delivered: Vec<String>, changed: Vec<Entry>) -> Result<()>;
+    /// `false` means that an entry has changed or gone since it was read, and nothing was written.
+    async fn settle(&self, settlement: Settlement) -> Result<bool>;
 
     /// `false` means that the mark had moved, and nothing was written.
     async fn put(&self, batch: Batch) -> Result<bool>;

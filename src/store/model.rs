@@ -274,6 +274,24 @@ pub struct Entry {
     pub give_up_after: Option<Duration>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub traceparent: Option<TraceParent>,
+    /// How often the store has rewritten it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub revision: u32,
+}
+
+/// What has become of some entries. Each has the revision that it was read with.
+#[derive(Clone, Default)]
+pub struct Settlement {
+    pub removed: Vec<Entry>,
+    pub rewritten: Vec<Entry>,
+    /// It records tries, so this daemon must also still hold the entries.
+    pub is_holder: bool,
+}
+
+impl Settlement {
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.removed.iter().chain(&self.rewritten)
+    }
 }
 
 impl Entry {
@@ -294,6 +312,7 @@ impl Entry {
             retry_delay: None,
             give_up_after: None,
             traceparent: None,
+            revision: 0,
         }
     }
 

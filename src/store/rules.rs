@@ -1,8 +1,8 @@
-//! What every back end does alike: when an append is refused, and how events and hides are cut up.
+//! What every back end does alike: when a write is refused, and how events and hides are cut up.
 
 use std::ops::Range;
 
-use super::{Advance, Attachments, CHUNK_BYTES, Fence, Result, StoreError};
+use super::{Advance, Attachments, CHUNK_BYTES, Entry, Fence, Result, Settlement, StoreError};
 use crate::json;
 use crate::run::{RunId, Stamped};
 
@@ -39,6 +39,35 @@ impl Found {
             with.conversation.as_ref().is_none_or(|turn| turn.after == self.latest_in_conversation);
         claim.filter(|_| is_key_free && is_next)
     }
+}
+
+/// What a settlement finds of an entry in the store.
+#[derive(Clone, Copy)]
+pub struct FoundEntry {
+    revision: u32,
+    /// No other daemon has taken the entry over.
+    is_held: bool,
+}
+
+impl FoundEntry {
+    pub fn read(stored: &[u8], is_held: bool) -> Result<Self> {
+        #[derive(serde::Deserialize)]
+        struct Revised {
+            #[serde(default)]
+            revision: u32,
+        }
+
+        Ok(Self { revision: decode::<Revised>(stored)?.revision, is_held })
+    }
+
+    pub fn admits(self, settlement: &Settlement, entry: &Entry) -> bool {
+        self.revision == entry.revision && (self.is_held || !settlement.is_holder)
+    }
+}
+
+/// An entry as a settlement stores it.
+pub fn revised(entry: &Entry) -> Entry {
+    Entry { revision: entry.revision.wrapping_add(1), ..entry.clone() }
 }
 
 /// The events of one append, as JSON Lines.

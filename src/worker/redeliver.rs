@@ -2,47 +2,57 @@
 
 use std::sync::Arc;
 
+use super::journal::Journal;
 use super::outputs::Outputs;
 use super::{Refusal, Worker};
 use crate::config::{Destination, Ending, Plan, Route};
 use crate::item::Item;
-use crate::run::{RunId, State, Status};
-use crate::store::{Batch, Entry, Result, Target};
+use crate::run::{Event, RunId, State, Status};
+use crate::store::{Batch, Entry, Result, Settlement, Target};
 
 impl Worker {
     /// Tries the run's failed and failing deliveries again now, and returns how many.
     pub async fn redeliver(self: &Arc<Self>, run: RunId) -> std::result::Result<usize, Refusal> {
-        let state = self.existing(run).await?;
+        // A try that is recorded meanwhile makes the store refuse, and the entries are read again.
+        loop {
+            let state = self.existing(run).await?;
+            let mut repair = self.repair(&state).await?;
+            if !repair.removed.is_empty() && !self.record_withdrawal(state, &repair.removed).await?
+            {
+                repair.removed.clear();
+            }
+            if self.store.settle(repair.clone()).await? {
+                repair.rewritten.iter().for_each(|entry| self.deliver(entry));
+                return Ok(repair.rewritten.iter().filter(|entry| entry.due_at.is_some()).count());
+            }
+        }
+    }
+
+    /// Aims each of the run's failing entries afresh, or removes it if its route does not want it.
+    async fn repair(&self, state: &State) -> Result<Settlement> {
         let then = self.plans.get(&*self.store, &state.plan).await?;
-        let _alone = self.relay.rewriting.write().await;
-        let (mut unwanted, mut entries) = (Vec::new(), Vec::new());
-        for mut entry in self
-            .store
-            .outbox(Some(run))
-            .await?
-            .into_iter()
-            .filter(|entry| entry.last_error.is_some())
-        {
-            match self.todays_target(&state, &then, &entry) {
-                Ok(None) => unwanted.push(entry.id),
-                target => {
-                    entry.aim(target.map(|target| target.unwrap_or(Target::Nowhere)));
-                    entries.push(entry);
+        let entries = self.store.outbox(Some(state.id)).await?;
+        let mut repair = Settlement::default();
+        for mut entry in entries.into_iter().filter(|entry| entry.last_error.is_some()) {
+            match self.todays_target(state, &then, &entry).transpose() {
+                None => repair.removed.push(entry),
+                Some(target) => {
+                    entry.aim(target);
+                    repair.rewritten.push(entry);
                 }
             }
         }
-        if !unwanted.is_empty() {
-            let mut journal = super::journal::Journal::new(self, state);
-            unwanted.iter().for_each(|id| {
-                journal.record(crate::run::Event::DeliveryWithdrawn { id: id.clone() })
-            });
-            if !journal.commit_and_schedule().await? {
-                unwanted.clear();
+        Ok(repair)
+    }
+
+    async fn record_withdrawal(self: &Arc<Self>, state: State, entries: &[Entry]) -> Result<bool> {
+        let mut journal = Journal::new(self, state);
+        for entry in entries {
+            if !journal.state.withdrawn.contains(&entry.id) {
+                journal.record(Event::DeliveryWithdrawn { id: entry.id.clone() });
             }
         }
-        self.store.settle(unwanted, entries.clone()).await?;
-        entries.iter().for_each(|entry| self.deliver(entry));
-        Ok(entries.iter().filter(|entry| entry.due_at.is_some()).count())
+        journal.commit_and_schedule().await
     }
 
     /// The point is repair, so a route of the same name in today's definitions says where to go.

@@ -7,7 +7,6 @@ use std::collections::{BinaryHeap, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::sync::RwLock;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -19,7 +18,7 @@ use crate::clock::{self, Millis};
 use crate::lock::lock;
 use crate::retry;
 use crate::route::Undelivered;
-use crate::store::{Entry, Result, Target};
+use crate::store::{Entry, Result, Settlement, Target};
 use crate::telemetry::metrics;
 
 const FIRST_DELAY: Duration = Duration::from_secs(1);
@@ -32,8 +31,6 @@ pub struct Relay {
     lanes: Mutex<HashMap<Lane, UnboundedSender<Due>>>,
     /// The queue and size of each entry that a lane has in its charge.
     pending: Mutex<HashMap<String, (String, usize)>>,
-    /// Keeps `redeliver` and the record of a try from writing over each other.
-    pub(super) rewriting: RwLock<()>,
     tasks: TaskTracker,
     flushing: CancellationToken,
 }
@@ -203,19 +200,24 @@ impl Worker {
 
     /// `redeliver` gives an entry a second place in a lane, and the first is then out of date.
     async fn still_due(&self, lane: &Lane, ids: Vec<String>) -> Result<Vec<(Entry, Vec<u8>)>> {
-        let mut entries = match self.store.fleet() {
-            Some(fleet) => fleet.held_entries(ids.clone()).await?,
-            None => self.store.outbox_entries(ids.clone()).await?,
-        };
-        for id in ids.iter().filter(|_| entries.len() < ids.len()) {
-            if entries.iter().all(|(entry, _)| entry.id != *id) {
-                self.discharge(id);
-            }
-        }
+        let mut entries = self.still_held(ids).await?;
         let now = clock::now();
         entries.retain(|(entry, _)| {
             entry.due_at.is_some_and(|due| due <= now) && Lane::of(entry) == *lane
         });
+        Ok(entries)
+    }
+
+    /// Reads the entries, and lets go of those that are gone or that another daemon has taken.
+    async fn still_held(&self, ids: Vec<String>) -> Result<Vec<(Entry, Vec<u8>)>> {
+        let entries = match self.store.fleet() {
+            Some(fleet) => fleet.held_entries(ids.clone()).await?,
+            None => self.store.outbox_entries(ids.clone()).await?,
+        };
+        if entries.len() < ids.len() {
+            let is_lost = |id: &&String| entries.iter().all(|(entry, _)| entry.id != **id);
+            ids.iter().filter(is_lost).for_each(|id| self.discharge(id));
+        }
         Ok(entries)
     }
 
@@ -232,43 +234,53 @@ impl Worker {
         entries: Vec<(Entry, Vec<u8>)>,
         proofs: Vec<Proof>,
     ) -> Result<Vec<Entry>> {
-        let (mut delivered, mut changed, mut untried) = (Vec::new(), Vec::new(), Vec::new());
-        let _shared = self.relay.rewriting.read().await;
+        let mut settlement = Settlement { is_holder: true, ..Settlement::default() };
+        let mut untried = Vec::new();
         for ((mut entry, _), proof) in entries.into_iter().zip(proofs) {
             match proof {
-                Proof::Delivered => delivered.push(entry.id),
+                Proof::Delivered => settlement.removed.push(entry),
                 Proof::Untried => untried.push(entry),
                 Proof::Advanced => {
                     if let Target::Notify { parts_sent, .. } = &mut entry.target {
                         *parts_sent += 1;
                     }
                     entry.start_afresh();
-                    changed.push(entry);
+                    settlement.rewritten.push(entry);
                 }
-                Proof::Rejected(_) if self.was_redelivered(&entry).await? => {}
-                Proof::Rejected(why) => changed.push(after_rejection(entry, why, clock::now())),
+                Proof::Rejected(why) => {
+                    settlement.rewritten.push(after_rejection(entry, why, clock::now()));
+                }
             }
         }
-        if !delivered.is_empty() || !changed.is_empty() {
-            self.store.settle(delivered.clone(), changed.clone()).await?;
+        while settlement.entries().next().is_some()
+            && !self.store.settle(settlement.clone()).await?
+        {
+            self.forget_overtaken(&mut settlement).await?;
         }
-        delivered.iter().for_each(|id| self.discharge(id));
-        for entry in changed.iter().filter(|entry| entry.last_error.is_some()) {
+        settlement.removed.iter().for_each(|entry| self.discharge(&entry.id));
+        for entry in settlement.rewritten.iter().filter(|entry| entry.last_error.is_some()) {
             report_failure(entry);
             if entry.due_at.is_none() {
                 self.discharge(&entry.id);
             }
         }
-        Ok(changed.into_iter().chain(untried).collect())
+        Ok(settlement.rewritten.into_iter().chain(untried).collect())
     }
 
-    /// Whether `redeliver` gave the entry a fresh start while it was being tried.
-    async fn was_redelivered(&self, tried: &Entry) -> Result<bool> {
-        if tried.tries == 0 {
-            return Ok(false);
+    /// A try says nothing of an entry that was redelivered, or taken over, while it was under way.
+    /// Whoever did that has put the entry in a lane again.
+    async fn forget_overtaken(&self, settlement: &mut Settlement) -> Result<()> {
+        let ids = settlement.entries().map(|entry| entry.id.clone()).collect();
+        let held = self.still_held(ids).await?;
+        let is_as_tried = |tried: &Entry| {
+            held.iter().any(|(entry, _)| entry.id == tried.id && entry.revision == tried.revision)
+        };
+        for tried in settlement.entries().filter(|tried| !is_as_tried(tried)) {
+            tracing::info!(run = %tried.run, delivery = tried.id, "try overtaken");
         }
-        let stored = self.store.outbox_entries(vec![tried.id.clone()]).await?;
-        Ok(stored.iter().all(|(entry, _)| entry.tries != tried.tries))
+        settlement.removed.retain(is_as_tried);
+        settlement.rewritten.retain(is_as_tried);
+        Ok(())
     }
 }
 

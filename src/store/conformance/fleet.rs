@@ -96,3 +96,18 @@ async fn each_orphan_goes_to_one_heir() {
     taken.sort();
     assert_eq!(taken, (1..=200).collect::<Vec<_>>());
 }
+
+#[tokio::test]
+async fn only_its_holder_records_a_try_at_an_entry_and_anyone_repairs_it() {
+    let [leaver, heir, other] = fleet_of().await;
+    put(&leaver, Batch { outbox: vec![entry(1, "a")], ..Batch::default() }).await;
+    leaver.close().await.unwrap();
+    let taken = heir.take_entries().await.unwrap().remove(0);
+
+    assert!(!settle(&leaver, &[], &[&taken], true).await);
+    assert!(!settle(&leaver, &[&taken], &[], true).await);
+    assert_eq!(heir.holdings().await.unwrap().1.len(), 1);
+
+    assert!(settle(&other, &[], &[&taken], false).await);
+    assert_eq!(other.holdings().await.unwrap().1.len(), 1);
+}

@@ -97,6 +97,17 @@ fn entry(run: u128, name: &str) -> (Entry, Vec<u8>) {
     (Entry { queue: QUEUE.into(), ..entry }, body)
 }
 
+async fn settle(
+    store: &dyn Store,
+    removed: &[&Entry],
+    rewritten: &[&Entry],
+    is_holder: bool,
+) -> bool {
+    let owned = |entries: &[&Entry]| entries.iter().copied().cloned().collect();
+    let settlement = Settlement { removed: owned(removed), rewritten: owned(rewritten), is_holder };
+    store.settle(settlement).await.unwrap()
+}
+
 fn message(id: &str) -> (String, Queued) {
     (QUEUE.into(), Queued { id: id.into(), body: format!("{id}\0").into() })
 }

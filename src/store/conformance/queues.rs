@@ -4,6 +4,7 @@ use super::*;
 
 on_each_back_end!(
     entries_stay_until_they_are_settled,
+    a_settlement_is_refused_whole_if_an_entry_has_changed,
     an_embedded_queue_keeps_its_order_until_it_is_dequeued,
     a_batch_is_refused_whole_if_its_mark_has_moved,
 );
@@ -19,8 +20,8 @@ async fn entries_stay_until_they_are_settled(store: &dyn Store) {
     assert_eq!(ids(Some(1)).await, [&*a.id, &*b.id]);
 
     let given_up = Entry { due_at: None, last_error: Some("no\0".into()), ..b.clone() };
-    store.settle(vec![a.id.clone()], vec![given_up]).await.unwrap();
-    store.settle(vec![], vec![a.clone()]).await.unwrap();
+    assert!(settle(store, &[&a], &[&given_up], true).await);
+    assert!(!settle(store, &[], &[&a], true).await);
 
     assert_eq!(ids(None).await, [&*b.id, &*c.id]);
     let found = store.outbox_entries(vec![a.id, b.id]).await.unwrap();
@@ -28,6 +29,22 @@ async fn entries_stay_until_they_are_settled(store: &dyn Store) {
     assert_eq!((entry.last_error.as_deref(), &**body), (Some("no\0"), &b"b\0"[..]));
     let census = store.census().await.unwrap();
     assert_eq!((census.outbox_pending, census.outbox_failed), (1, 1));
+}
+
+async fn a_settlement_is_refused_whole_if_an_entry_has_changed(store: &dyn Store) {
+    let outbox = vec![entry(1, "a"), entry(1, "b")];
+    let [a, b] = [0, 1].map(|position| outbox[position].0.clone());
+    put(store, Batch { outbox, ..Batch::default() }).await;
+    let repaired = Entry { route: "repaired".into(), ..a.clone() };
+    assert!(settle(store, &[], &[&repaired], false).await);
+
+    assert!(!settle(store, &[&b], &[&a], true).await);
+    assert!(!settle(store, &[&a, &b], &[], true).await);
+    assert!(!settle(store, &[], &[&a], false).await);
+
+    let stored = store.outbox(None).await.unwrap();
+    assert_eq!(stored.iter().map(|entry| &*entry.route).collect::<Vec<_>>(), ["repaired", ""]);
+    assert!(settle(store, &[&stored[0], &b], &[], true).await);
 }
 
 async fn an_embedded_queue_keeps_its_order_until_it_is_dequeued(store: &dyn Store) {

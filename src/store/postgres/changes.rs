@@ -13,7 +13,7 @@ use crate::run::{RunId, Status};
 use crate::store::rules::{self, Lines};
 use crate::store::{
     Advance, Attachments, Batch, Cached, Entry, ItemKey, KnownItem, Mark, NewHide, Original, Row,
-    RunHead,
+    RunHead, Settlement,
 };
 
 const SHARDS: u64 = 64;
@@ -143,15 +143,8 @@ impl<'a> Changes<'a> {
                 return false;
             }
             Write::Batch(batch) => self.batch(batch),
-            Write::Settle { delivered, changed } => {
-                delivered.iter().for_each(|id| self.push(Change::DeliveredEntry, [id.into()]));
-                for entry in changed {
-                    self.push(
-                        Change::ChangedEntry,
-                        [(&entry.id).into(), self.holder_of(entry), json::to_bytes(entry).into()],
-                    );
-                }
-            }
+            Write::Settle(settlement) if !locked.admits(settlement) => return false,
+            Write::Settle(settlement) => self.settle(settlement),
         }
         true
     }
@@ -229,6 +222,19 @@ impl<'a> Changes<'a> {
             }
         }
         self.hides_and_entries(&batch.hides, &batch.outbox);
+    }
+
+    fn settle(&mut self, settlement: &'a Settlement) {
+        for entry in &settlement.removed {
+            self.push(Change::DeliveredEntry, [(&entry.id).into()]);
+        }
+        for entry in &settlement.rewritten {
+            let stored = json::to_bytes(&rules::revised(entry));
+            self.push(
+                Change::ChangedEntry,
+                [(&entry.id).into(), self.holder_of(entry), stored.into()],
+            );
+        }
     }
 
     fn item(&mut self, key: &'a ItemKey, known: &KnownItem) {

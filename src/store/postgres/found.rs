@@ -6,8 +6,8 @@ use super::columns::{Decode as _, run_bytes};
 use super::connection::{Connection, Parameters, Trouble};
 use super::writer::Write;
 use crate::run::{RunId, Status};
-use crate::store::rules::Found;
-use crate::store::{Advance, Attachments, Fence, ItemKey, Mark};
+use crate::store::rules::{Found, FoundEntry};
+use crate::store::{Advance, Attachments, Fence, ItemKey, Mark, Settlement};
 
 /// A key may have no row to lock yet. Every daemon locks in the same order, so none deadlocks.
 const LOCK_KEYS: &str = "select count(pg_advisory_xact_lock(id)) from unnest($1::bigint[]) id";
@@ -16,14 +16,17 @@ const ITEMS: &str = "select id, queue, variant from unnest($1::bytea[], $2::byte
     join items using (id, queue, variant)";
 const CONVERSATIONS: &str = "select queue, id, run from unnest($1::bytea[], $2::bytea[]) wanted (queue, id) join conversations using (queue, id)";
 const MARKS: &str = "select name, value, at from marks where name = any($1)";
+const ENTRIES: &str =
+    "select id, entry, holder = $2 from outbox where id = any($1) order by id for update";
 
-pub const STATEMENTS: [&str; 5] = [LOCK_KEYS, RUNS, ITEMS, CONVERSATIONS, MARKS];
+pub const STATEMENTS: [&str; 6] = [LOCK_KEYS, RUNS, ITEMS, CONVERSATIONS, MARKS, ENTRIES];
 
 pub enum Key<'a> {
     Run { id: RunId, is_new: bool },
     Item(&'a ItemKey),
     Conversation(&'a str, &'a str),
     Mark(&'a str),
+    Entry(&'a str),
 }
 
 impl<'a> Key<'a> {
@@ -42,8 +45,15 @@ impl<'a> Key<'a> {
                     .collect()
             }
             Write::Batch(batch) => batch.mark.iter().map(|mark| Self::Mark(&mark.name)).collect(),
-            Write::Settle { .. } => Vec::new(),
+            Write::Settle(settlement) => {
+                settlement.entries().map(|entry| Self::Entry(&entry.id)).collect()
+            }
         }
+    }
+
+    /// Otherwise the write would make the row, and takes an advisory lock in its place.
+    fn needs_a_row(&self) -> bool {
+        matches!(self, Self::Run { is_new: false, .. } | Self::Entry(_))
     }
 
     /// FNV-1a, which every version computes alike. Keys that collide only wait for each other.
@@ -53,6 +63,7 @@ impl<'a> Key<'a> {
             Self::Item(key) => ["item", &key.queue, &key.id],
             Self::Conversation(queue, id) => ["conversation", queue, id],
             Self::Mark(name) => ["mark", name, ""],
+            Self::Entry(id) => ["entry", id, ""],
         };
         let bytes = parts.into_iter().flat_map(|part| part.bytes().chain([0xFF]));
         bytes.fold(0xCBF2_9CE4_8422_2325_u64, |hash, byte| {
@@ -73,11 +84,18 @@ pub struct Locked {
     items: HashSet<[String; 3]>,
     conversations: HashMap<[String; 2], RunId>,
     pub marks: HashMap<String, Mark>,
+    entries: HashMap<String, FoundEntry>,
 }
 
 impl Locked {
     pub fn status(&self, run: RunId) -> Option<Status> {
         self.runs.get(&run)?.status
+    }
+
+    pub fn admits(&self, settlement: &Settlement) -> bool {
+        settlement.entries().all(|entry| {
+            self.entries.get(&entry.id).is_some_and(|found| found.admits(settlement, entry))
+        })
     }
 
     pub fn for_append(&self, run: RunId, with: &Attachments) -> Found {
@@ -106,8 +124,11 @@ pub async fn lock_and_read(
     let (mut runs, mut marks, mut locks) = (Vec::new(), Vec::new(), Vec::new());
     let (mut items, mut conversations) =
         (<[Vec<&[u8]>; 3]>::default(), <[Vec<&[u8]>; 2]>::default());
+    let mut entries = Vec::new();
     for key in keys {
-        locks.extend((!matches!(key, Key::Run { is_new: false, .. })).then(|| key.lock_id()));
+        if !key.needs_a_row() {
+            locks.push(key.lock_id());
+        }
         match key {
             Key::Run { id, .. } => runs.push(run_bytes(*id)),
             Key::Item(key) => items
@@ -119,24 +140,33 @@ pub async fn lock_and_read(
                 .zip([queue, id])
                 .for_each(|(column, part)| column.push(part.as_bytes())),
             Key::Mark(name) => marks.push(name.as_bytes()),
+            Key::Entry(id) => entries.push(id.as_bytes()),
         }
     }
     locks.sort_unstable();
-    let parameters: [Parameters; 5] = [
+    let parameters: [Parameters; 6] = [
         &[&locks],
         &[&runs, owner],
         &[&items[0], &items[1], &items[2]],
         &[&conversations[0], &conversations[1]],
         &[&marks],
+        &[&entries, owner],
     ];
-    let is_needed = [locks.len(), runs.len(), items[0].len(), conversations[0].len(), marks.len()]
-        .map(|count| count > 0);
+    let is_needed = [
+        locks.len(),
+        runs.len(),
+        items[0].len(),
+        conversations[0].len(),
+        marks.len(),
+        entries.len(),
+    ]
+    .map(|count| count > 0);
     let query = async |number: usize| match is_needed[number] {
         true => connection.query(STATEMENTS[number], parameters[number]).await,
         false => Ok(Vec::new()),
     };
-    let (_, runs, items, conversations, marks) =
-        tokio::try_join!(biased; query(0), query(1), query(2), query(3), query(4))?;
+    let (_, runs, items, conversations, marks, entries) =
+        tokio::try_join!(biased; query(0), query(1), query(2), query(3), query(4), query(5))?;
 
     let mut locked = Locked::default();
     for row in runs {
@@ -155,6 +185,10 @@ pub async fn lock_and_read(
     }
     for row in marks {
         locked.marks.insert(row.text(0)?, row.mark(1)?);
+    }
+    for row in entries {
+        let is_held = row.try_get::<_, Option<bool>>(2)? == Some(true);
+        locked.entries.insert(row.text(0)?, FoundEntry::read(row.bytes(1)?, is_held)?);
     }
     Ok(locked)
 }

@@ -232,8 +232,8 @@ impl Store for Postgres {
         )
     }
 
-    async fn settle(&self, delivered: Vec<String>, changed: Vec<Entry>) -> Result<()> {
-        self.write("delivered", Write::Settle { delivered, changed }).await.map(drop)
+    async fn settle(&self, settlement: Settlement) -> Result<bool> {
+        self.write("delivered", Write::Settle(settlement)).await
     }
 
     async fn put(&self, batch: Batch) -> Result<bool> {

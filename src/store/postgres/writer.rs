@@ -13,7 +13,7 @@ use super::found::{self, Key};
 use super::link::{Link, PATIENCE};
 use crate::run::RunId;
 use crate::store::rules::Lines;
-use crate::store::{Advance, Attachments, Batch, Entry, Result, StoreError};
+use crate::store::{Advance, Attachments, Batch, Result, Settlement, StoreError};
 use crate::telemetry::metrics;
 
 /// Each write takes a few locks, of which the server has about 6,000 by default.
@@ -26,7 +26,7 @@ const NOTE_BATCH: &str = "insert into writers (id, batch) values ($1, $2) on con
 pub enum Write {
     Append { run: RunId, advance: Advance, lines: Lines, with: Arc<Attachments> },
     Batch(Batch),
-    Settle { delivered: Vec<String>, changed: Vec<Entry> },
+    Settle(Settlement),
 }
 
 type Order = (Write, oneshot::Sender<Result<bool>>);
@@ -67,7 +67,7 @@ impl Write {
                 &batch.hides,
                 &batch.outbox,
             ),
-            Self::Settle { .. } => return 0,
+            Self::Settle(_) => return 0,
         };
         own + hides
             .iter()

@@ -229,8 +229,8 @@ impl Store for Redb {
         self.read(move |read| outbox::get(read, &ids)).await
     }
 
-    async fn settle(&self, delivered: Vec<String>, changed: Vec<Entry>) -> Result<()> {
-        self.write("delivered", move |tables| outbox::settle(tables, &delivered, changed)).await
+    async fn settle(&self, settlement: Settlement) -> Result<bool> {
+        self.write("delivered", move |tables| outbox::settle(tables, &settlement)).await
     }
 
     async fn put(&self, batch: Batch) -> Result<bool> {

@@ -6,8 +6,8 @@ use serde::Deserialize;
 use super::tables::{OUTBOX, Tables};
 use crate::json;
 use crate::run::RunId;
-use crate::store::rules::decode;
-use crate::store::{Entry, Result};
+use crate::store::rules::{FoundEntry, decode, revised};
+use crate::store::{Entry, Result, Settlement};
 
 pub fn put(tables: &mut Tables, entries: &[(Entry, Vec<u8>)]) -> Result<()> {
     for (entry, body) in entries {
@@ -16,15 +16,21 @@ pub fn put(tables: &mut Tables, entries: &[(Entry, Vec<u8>)]) -> Result<()> {
     Ok(())
 }
 
-pub fn settle(tables: &mut Tables, delivered: &[String], changed: Vec<Entry>) -> Result<()> {
-    for id in delivered {
-        tables.outbox.remove(&**id)?;
+pub fn settle(tables: &mut Tables, settlement: &Settlement) -> Result<bool> {
+    for entry in settlement.entries() {
+        let Some(stored) = tables.outbox.get(&*entry.id)? else { return Ok(false) };
+        if !FoundEntry::read(stored.value().0, true)?.admits(settlement, entry) {
+            return Ok(false);
+        }
     }
-    for entry in changed {
+    for entry in &settlement.removed {
+        tables.outbox.remove(&*entry.id)?;
+    }
+    for entry in &settlement.rewritten {
         let body = tables.outbox.get(&*entry.id)?.map(|found| found.value().1.to_vec());
-        put(tables, body.map(|body| (entry, body)).as_slice())?;
+        put(tables, body.map(|body| (revised(entry), body)).as_slice())?;
     }
-    Ok(())
+    Ok(true)
 }
 
 pub fn list(read: &ReadTransaction, run: Option<RunId>) -> Result<Vec<Entry>> {

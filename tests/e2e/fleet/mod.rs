@@ -2,6 +2,7 @@
 
 mod connecting;
 mod control;
+mod deliveries;
 mod frozen;
 mod gauges;
 mod migration;
