@@ -16,19 +16,45 @@ pub fn create_folder(folder: &Path) -> io::Result<()> {
 /// Leaves `path` with mode 0600, on disk, and never half written. A second try with the same
 /// `writer` clears away what a crash left of the first.
 pub fn replace(path: &Path, bytes: &[u8], writer: &str) -> io::Result<()> {
-    let path = &std::path::absolute(path)?;
-    let folder = path.parent().unwrap_or(path);
-    create_folder(folder)?;
-    let draft = folder.join(format!(".{writer}.tmp"));
-    let _ = std::fs::remove_file(&draft);
-    let write = || {
-        let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
+    Draft::write(path, bytes, writer)?.put_in_place()
+}
+
+/// A file's next content, on disk beside it under a hidden name. Dropping it removes it.
+pub struct Draft {
+    hidden: tempfile::TempPath,
+    path: PathBuf,
+}
+
+impl Draft {
+    pub fn write(path: &Path, bytes: &[u8], writer: &str) -> io::Result<Self> {
+        let path = std::path::absolute(path)?;
+        create_folder(path.parent().unwrap_or(&path))?;
+        Self::remove(&path, writer)?;
+        let name = Self::name(&path, writer);
+        let mut file = File::options().write(true).create_new(true).mode(0o600).open(&name)?;
+        let hidden = tempfile::TempPath::try_from_path(name)?;
         file.write_all(bytes)?;
         file.sync_all()?;
-        std::fs::rename(&draft, path)
-    };
-    write().inspect_err(|_| drop(std::fs::remove_file(&draft)))?;
-    File::open(folder)?.sync_all()
+        Ok(Self { hidden, path })
+    }
+
+    /// Fails with `NotFound` if the draft has been removed.
+    pub fn put_in_place(self) -> io::Result<()> {
+        self.hidden.persist(&self.path)?;
+        File::open(self.path.parent().unwrap_or(&self.path))?.sync_all()
+    }
+
+    /// Removes the draft that `writer` has for `path`, if there is one.
+    pub fn remove(path: &Path, writer: &str) -> io::Result<()> {
+        match std::fs::remove_file(Self::name(path, writer)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    fn name(path: &Path, writer: &str) -> PathBuf {
+        path.with_file_name(format!(".{writer}.tmp"))
+    }
 }
 
 /// Of the disk that `path` is, or would be, on.

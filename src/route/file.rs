@@ -1,11 +1,10 @@
-//! The `file` route.
+//! The names of the `file` route's files.
 
 use std::path::{Component, Path, PathBuf};
 
-use super::Undelivered;
 use crate::config::{self, Prompt};
 use crate::json::Object;
-use crate::{crash_point, digest, file, text};
+use crate::{digest, text};
 
 /// What Linux allows in one part of a path.
 const NAME_BYTES: usize = 255;
@@ -41,31 +40,6 @@ fn shortened(name: String) -> String {
             text::tail(&name, 7)
         ),
     }
-}
-
-pub async fn write_file(
-    folder: PathBuf,
-    name: PathBuf,
-    bytes: Vec<u8>,
-    delivery: String,
-) -> Result<(), Undelivered> {
-    let path = folder.join(name);
-    let write = move || {
-        let write = || {
-            file::create_folder(&folder)?;
-            let nearest =
-                path.ancestors().skip(1).find(|parent| parent.exists()).unwrap_or(&folder);
-            if !nearest.canonicalize()?.starts_with(folder.canonicalize()?) {
-                return Err(std::io::Error::other("a link leads out of the route's folder"));
-            }
-            file::replace(&path, &bytes, &delivery)
-        };
-        write().map_err(|error| format!("cannot write in {}: {error}", folder.display()))
-    };
-    let written = crash_point::around(|| "route:file".into(), async {
-        tokio::task::spawn_blocking(write).await
-    });
-    Ok(written.await.map_err(|error| error.to_string())??)
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! Outputs that leave by a file, by HTTP or as a notification. Retrying is the relay's job.
 
 mod file;
+mod file_write;
 mod http;
 mod notify;
 mod wording;
@@ -9,7 +10,8 @@ use std::collections::BTreeMap;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-pub use self::file::{file_name, write_file};
+pub use self::file::file_name;
+pub use self::file_write::{FILE_MARK, FileError, Written, write_file};
 pub use self::notify::Notification;
 use crate::config::Backend;
 

@@ -89,7 +89,7 @@ pub trait Store: Send + Sync {
 
     /// The next page of a table.
     async fn rows(&self, table: Table, after: Option<Row>) -> Result<Vec<Row>>;
-    /// Removes those of these runs, hides, items, conversations and cached answers that have not changed.
+    /// Removes those of these runs, hides, items, conversations, cached answers and marks that have not changed.
     async fn remove(&self, rows: Vec<Row>) -> Result<()>;
 
     /// Writes a copy to an empty file. A failure here is not the store's.

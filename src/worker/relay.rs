@@ -72,7 +72,7 @@ impl Lane {
             (Target::Notify { backend, .. }, _) => return Self::Backend(backend.clone()),
             (_, Some(_)) => 32,
             (Target::Http { .. }, _) => 16,
-            // Of two outputs for one path, the later must win.
+            // Two outputs for one path would only take each other's drafts away.
             (Target::File { .. }, _) => 1,
             _ => 4,
         };

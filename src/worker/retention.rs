@@ -9,10 +9,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Worker;
 use super::conversations::EARLIER_RUNS;
+use super::{Worker, send};
 use crate::clock::{self, Millis};
 use crate::item::{self, Fallbacks};
+use crate::route::FILE_MARK;
 use crate::run::RunId;
 use crate::store::{Result, Row, RunHead, Table, Target, Walk};
 use crate::telemetry::metrics;
@@ -36,6 +37,8 @@ struct Needed {
     hides: HashSet<String>,
     /// Old runs whose items must still be known.
     dedup: HashSet<RunId>,
+    /// When the oldest output was made that may yet go to a file. Newer claims on paths hold it off.
+    oldest_output: Option<Millis>,
 }
 
 impl Worker {
@@ -121,6 +124,11 @@ impl Worker {
     async fn note_outbox(&self, needed: &mut Needed) -> Result<()> {
         for entry in self.store.outbox(None).await? {
             self.note_run(entry.run, needed).await?;
+            // `redeliver` can turn any route that sends text into a `file` route.
+            if send::address(&entry).is_none() {
+                let oldest = needed.oldest_output.get_or_insert(entry.created_at);
+                *oldest = entry.created_at.min(*oldest);
+            }
             // The item that it carries may name a hide.
             if matches!(entry.target, Target::Queue { .. }) {
                 for (_, body) in self.store.outbox_entries(vec![entry.id]).await? {
@@ -174,6 +182,7 @@ impl Worker {
             (Table::Items, "dedup"),
             (Table::Cache, "cache"),
             (Table::Conversations, "conversation"),
+            (Table::Marks, "file_claim"),
         ] {
             let (mut walk, mut start) = (Walk::new(&*self.store, table), Instant::now());
             while let Some(page) = walk.next_page().await? {
@@ -212,6 +221,11 @@ impl Worker {
             }
             Row::Conversation { run, .. } => {
                 run.made_at() < cutoffs.runs && self.store.run(*run).await?.is_none()
+            }
+            Row::Mark { name, mark } => {
+                name.starts_with(FILE_MARK)
+                    && mark.at < cutoffs.runs
+                    && needed.oldest_output.is_none_or(|oldest| mark.at < oldest)
             }
             _ => false,
         })

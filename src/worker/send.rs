@@ -1,12 +1,13 @@
 //! One try at delivering a batch of outbox entries.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use futures_util::future::join_all;
 
 use super::{Worker, dead_letter_queue};
 use crate::broker::{Address, DeathMark, Label, Publication, PublishError};
-use crate::route::{self, Notification, Undelivered};
+use crate::route::{self, FileError, Notification, Undelivered, Written};
 use crate::store::{Entry, Queued, Result, Target};
 
 #[derive(Clone)]
@@ -37,8 +38,8 @@ impl Worker {
             let proofs = match address {
                 Some(address) => self.publish(&address, &batch).await?,
                 None => {
-                    join_all(batch.iter().map(|(entry, body)| Box::pin(self.carry(entry, body))))
-                        .await
+                    let tries = batch.iter().map(|(entry, body)| Box::pin(self.carry(entry, body)));
+                    join_all(tries).await.into_iter().collect::<Result<_>>()?
                 }
             };
             Result::Ok(positions.into_iter().zip(proofs))
@@ -90,13 +91,9 @@ impl Worker {
     }
 
     /// Delivers an entry that does not go through the broker.
-    async fn carry(&self, entry: &Entry, body: &[u8]) -> Proof {
-        match &entry.target {
-            Target::File { folder, name } => {
-                route::write_file(folder.clone(), name.clone(), body.to_vec(), entry.id.clone())
-                    .await
-                    .into()
-            }
+    async fn carry(&self, entry: &Entry, body: &[u8]) -> Result<Proof> {
+        Ok(match &entry.target {
+            Target::File { folder, name } => self.write_file(entry, folder, name, body).await?,
             Target::Http { post, variables } => {
                 self.couriers.post(post, variables, &entry.id, entry.traceparent, body).await.into()
             }
@@ -122,6 +119,26 @@ impl Worker {
                 Proof::Delivered
             }
             _ => Proof::Rejected("the output has no destination".to_owned().into()),
+        })
+    }
+
+    async fn write_file(
+        &self,
+        entry: &Entry,
+        folder: &Path,
+        name: &Path,
+        body: &[u8],
+    ) -> Result<Proof> {
+        match route::write_file(&*self.store, entry, folder, name, body).await {
+            Ok(Written::InPlace) => Ok(Proof::Delivered),
+            Ok(Written::Superseded) => {
+                tracing::info!(queue = entry.queue, item = entry.item_id, run = %entry.run, route = entry.route, "the file keeps a newer answer");
+                Ok(Proof::Delivered)
+            }
+            Err(FileError::Disk(error)) => {
+                Ok(Proof::Rejected(format!("cannot write in {}: {error}", folder.display()).into()))
+            }
+            Err(FileError::Store(error)) => Err(error),
         }
     }
 }

@@ -49,7 +49,7 @@ async fn walk(store: &dyn Store, tables: &[Table]) -> Vec<Row> {
 }
 
 const REMOVABLE: &[Table] =
-    &[Table::Runs, Table::Hides, Table::Items, Table::Conversations, Table::Cache];
+    &[Table::Runs, Table::Hides, Table::Items, Table::Conversations, Table::Cache, Table::Marks];
 
 async fn a_walk_meets_every_row_once(store: &dyn Store) {
     fill(store, MANY).await;
@@ -89,6 +89,7 @@ async fn a_row_that_has_changed_since_it_was_read_stays(store: &dyn Store) {
         Row::Item { key: key(name), known: known(2) },
         Row::Conversation { queue: QUEUE.into(), id: name.into(), run: RunId(2) },
         Row::Cached { key: name.into(), cached: Cached { hide_id: name.into(), expires_at: 2 } },
+        Row::Mark { name: name.into(), mark: Mark { value: 2, at: 2 } },
     ];
     let hides = vec![hide(name, name.as_bytes(), 2)];
     put(store, Batch { rows, hides, ..Batch::default() }).await;

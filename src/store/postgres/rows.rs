@@ -111,6 +111,9 @@ const REMOVE_ITEMS: &str = "delete from items using unnest($1::bytea[], $2::byte
     where (items.id, items.queue, items.variant, items.run) = (old.id, old.queue, old.variant, old.run)";
 const REMOVE_CONVERSATIONS: &str = "delete from conversations using unnest($1::bytea[], $2::bytea[], $3::bytea[]) old (queue, id, run)
     where (conversations.queue, conversations.id, conversations.run) = (old.queue, old.id, old.run)";
+const REMOVE_MARKS: &str =
+    "delete from marks using unnest($1::bytea[], $2::bigint[], $3::bigint[]) old (name, value, at)
+    where (marks.name, marks.value, marks.at) = (old.name, old.value, old.at)";
 
 /// What daemons that are long gone have left: uploads that they did not finish, and their last commit's number.
 const REMOVE_LITTER: &str = "with gone as (delete from staged where staged_at < now() - interval '1 day' returning blob),
@@ -137,6 +140,9 @@ pub async fn remove_if_unchanged(link: &Link, rows: &[Row]) -> Result<()> {
             ),
             Row::Conversation { queue, id, run } => {
                 (REMOVE_CONVERSATIONS, vec![queue.into(), id.into(), (*run).into()])
+            }
+            Row::Mark { name, mark } => {
+                (REMOVE_MARKS, vec![name.into(), mark.value.into(), mark.at.into()])
             }
             _ => continue,
         };

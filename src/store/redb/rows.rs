@@ -5,7 +5,7 @@ use std::ops::Bound::{self, Excluded, Unbounded};
 use redb::{Key, ReadTransaction, ReadableTable as _, TableDefinition, Value};
 
 use super::tables::*;
-use super::{hides, journal, runs};
+use super::{hides, journal, read_mark, runs};
 use crate::json;
 use crate::run::RunId;
 use crate::store::rules::decode;
@@ -162,6 +162,9 @@ pub fn remove_if_unchanged(tables: &mut Tables, row: &Row) -> Result<()> {
                 .is_some_and(|now| now.expires_at == cached.expires_at) =>
         {
             tables.cache.remove(&**key)?;
+        }
+        Row::Mark { name, mark } if read_mark(&*tables.marks, name)? == Some(*mark) => {
+            tables.marks.remove(&**name)?;
         }
         _ => {}
     }

@@ -9,7 +9,7 @@ use crate::routes::{asking, names_in, set_routes, states};
 use crate::support::*;
 
 impl Supervisor<'_> {
-    /// Waits until the one delivery of the one run has this state.
+    /// Waits until the one delivery of the latest run has this state.
     async fn wait_for_delivery(&mut self, state: &str) -> Value {
         let reached = async |api: &Api| {
             let page = Response::try_to(api.request(Method::GET, "/v1/runs")).await?.json();
@@ -61,6 +61,36 @@ async fn a_file() {
         assert_eq!(names_in(&project, "out"), ["t-1.md"]);
         assert_eq!(project.read("out/t-1.md"), "Help");
         points
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_older_answer_for_a_file_that_a_newer_one_has() {
+    sweep_story(async |crash_at| {
+        let project = Project::embedded().await;
+        set_routes(&project, &["{path: out/latest.md, give_up_after: 0s}"]);
+        project.write("out", "A file, where a folder should be.");
+        let mut supervisor = Supervisor::start(&project, crash_at).await;
+        supervisor.run_until(&project, &item("t-1", "Older"), "completed").await;
+        let older = supervisor.wait_for_delivery("failed").await;
+        std::fs::remove_file(project.path("out")).unwrap();
+        supervisor.run_until(&project, &item("t-2", "Newer"), "completed").await;
+        supervisor.wait_for_delivery("delivered").await;
+
+        let is_settled = async |api: &Api| {
+            Response::try_to(api.request(Method::POST, &run_path(&older, "/redeliver"))).await?;
+            let run = Response::try_to(api.request(Method::GET, &run_path(&older, ""))).await?;
+            (states(&run.json()) == ["file=delivered"]).then_some(())
+        };
+        supervisor.until("the older answer to be settled", is_settled).await;
+
+        let trace = supervisor.trace().await;
+        assert_eq!(names_in(&project, "out"), ["latest.md"]);
+        assert_eq!(project.read("out/latest.md"), "Newer");
+        let is_of_a_file =
+            |point: &String| point.contains("commit:mark") || point.contains("route:file");
+        trace.into_iter().filter(is_of_a_file).collect()
     })
     .await;
 }

@@ -50,3 +50,23 @@ async fn a_thawed_daemons_failed_try_does_not_undo_a_repair() {
 async fn nor_does_its_success_at_the_old_address() {
     thaw_after_a_repair(200).await;
 }
+
+#[tokio::test]
+async fn an_older_answer_leaves_the_file_that_another_daemon_wrote() {
+    let project = Project::embedded().await;
+    let _database = project.on_postgres(ENDLESS_LEASE).await;
+    set_routes(&project, &["{path: out/latest.md, give_up_after: 0s}"]);
+    project.write("out", "A file, where a folder should be.");
+    let mut first = project.serve().await;
+    let older = project.run_until(&first, &item("t-1", "Older"), "completed").await;
+    first.wait_for_log("delivery failed").await;
+    std::fs::remove_file(project.path("out")).unwrap();
+    project.run_until(&first, &item("t-2", "Newer"), "completed").await;
+    first.stop().await;
+    let second = project.serve().await;
+
+    second.api.post(&run_path(&older, "/redeliver"), "").await.expect(200);
+
+    second.wait_for_log("the file keeps a newer answer").await;
+    assert_eq!(project.read("out/latest.md"), "Newer");
+}

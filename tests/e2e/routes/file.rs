@@ -95,3 +95,54 @@ async fn no_answer_is_loaded_as_a_definition() {
     assert_contains(&validated.stderr, "a folder of their own");
     assert_contains(&validated.success(), "ok: 1 agent(s)");
 }
+
+#[tokio::test]
+async fn a_redeliver_after_a_restart_leaves_a_newer_answer_in_place() {
+    let project = with_routes(&[
+        "{name: blocked, path: out/latest.md, give_up_after: 0s}",
+        "{name: misspelt, path: 'repaired/{{cureing}}.md'}",
+    ])
+    .await;
+    project.write("out", "A file, where a folder should be.");
+    let mut daemon = project.serve().await;
+    let older = settle(&project, &daemon, &item("t-1", "Older")).await;
+    assert_eq!(states(&older), ["blocked=failed", "misspelt=failed"]);
+    std::fs::remove_file(project.path("out")).unwrap();
+    set_routes(
+        &project,
+        &[
+            "{name: blocked, path: out/latest.md}",
+            "{name: misspelt, path: 'repaired/{{curing}}.md'}",
+        ],
+    );
+    daemon.api.post("/v1/reload", "").await.expect(200);
+    settle(&project, &daemon, &item("t-2", "Newer")).await;
+    daemon.kill().await;
+    let daemon = project.serve().await;
+
+    daemon.api.post(&run_path(&older, "/redeliver"), "").await.expect(200);
+
+    wait_for_states(&daemon, "t-1", &["blocked=delivered", "misspelt=delivered"]).await;
+    assert_eq!(
+        ["out/latest.md", "repaired/triage.md"].map(|file| project.read(file)),
+        ["Newer"; 2]
+    );
+    assert_eq!(names_in(&project, "out"), ["latest.md"]);
+}
+
+#[tokio::test]
+async fn a_retry_leaves_a_newer_answer_in_place() {
+    let project = with_routes(&["{path: '{{folder}}/latest.md'}"]).await;
+    project.write("late", "A file, where a folder should be.");
+    let daemon = project.serve().await;
+    project.submit(&daemon, &with_payload("t-1", "Older", json!({"folder": "late"}))).await;
+    daemon.wait_for_log("delivery failed").await;
+    settle(&project, &daemon, &with_payload("t-2", "Newer", json!({"folder": "out"}))).await;
+
+    // In one step, the older answer's path becomes the newer one's.
+    symlink("out", project.path("link")).unwrap();
+    std::fs::rename(project.path("link"), project.path("late")).unwrap();
+
+    wait_for_states(&daemon, "t-1", &["file=delivered"]).await;
+    assert_eq!(project.read("out/latest.md"), "Newer");
+}

@@ -264,3 +264,21 @@ async fn a_kill_at_any_step_leaves_a_sound_store_and_the_next_pass_finishes() {
     let points = (1..=5).map(|step| format!("after:commit:remove#{step}"));
     futures_util::future::join_all(points.map(&kill_at)).await;
 }
+
+#[tokio::test]
+async fn a_files_claim_stays_until_no_older_answer_is_owed() {
+    let project = Project::embedded().await;
+    route_nowhere(&project, "output: {path: out/latest.md, give_up_after: 0s}");
+    project.write("out", "A file, where a folder should be.");
+    let older = complete(&project, &[item("t-1", "Older")]).await.remove(0);
+    std::fs::remove_file(project.path("out")).unwrap();
+    complete(&project, &[item("t-2", "Newer")]).await;
+    keep_for(&project, BRIEFLY);
+    let daemon = project.serve().await;
+    wait_for_pass(&daemon).await;
+
+    daemon.api.post(&run_path(&older, "/redeliver"), "").await.expect(200);
+
+    daemon.api.wait_for_metric("expired_total", &[("kind", "file_claim")], 1).await;
+    assert_eq!(project.read("out/latest.md"), "Re: Newer");
+}
