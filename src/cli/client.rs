@@ -1,6 +1,7 @@
 //! How commands reach the store: through the daemon's API. When no daemon has the store open, the
-//! command opens it and serves that same API to itself.
+//! command opens it, says so, and serves that same API to itself.
 
+use std::fmt::Display;
 use std::io::Write as _;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::unix::fs::MetadataExt as _;
@@ -12,16 +13,20 @@ use reqwest::{Method, RequestBuilder, Response};
 use serde_json::Value;
 use tokio::net::{TcpListener, TcpStream};
 
-use super::{Failure, Result, cannot_open, load, load_settings};
+use super::{Failure, Result, cannot_open, complain, load, load_settings};
 use crate::api::{self, Tokens};
-use crate::config::{Secrets, Settings};
+use crate::config::{PostgresSettings, Secrets, Settings};
 use crate::limits::Limits;
-use crate::store::{OpenError, Postgres, Redb, Store};
+use crate::store::{OpenError, Postgres, Redb, Scrutiny, Store};
 use crate::worker::Worker;
 use crate::{http, json};
 
 /// A daemon that has opened its store is about to listen.
 const DAEMON_PATIENCE: Duration = Duration::from_secs(10);
+const DAEMON_POLL: Duration = Duration::from_millis(50);
+
+/// The URL itself may hold a password.
+const DATABASE: &str = "`store.url`";
 
 pub struct Client {
     http: reqwest::Client,
@@ -42,6 +47,11 @@ impl Client {
             .read_timeout(Duration::from_secs(3600))
             .build()?;
         Ok(Self { http, address, token, is_daemon: true, limits: Limits::default() })
+    }
+
+    fn of_daemon(settings: &Settings) -> Result<Self> {
+        let client = Self::new(daemon_address(settings), token(settings))?;
+        Ok(Self { limits: settings.limits, ..client })
     }
 
     pub fn request(&self, method: Method, segments: &[&str]) -> Result<RequestBuilder> {
@@ -93,12 +103,72 @@ impl Client {
     }
 }
 
+/// What a command does when there is neither a daemon nor a store.
+#[derive(Clone, Copy, PartialEq)]
+enum IfAbsent {
+    Fail,
+    Create,
+}
+
 pub async fn with_client(path: &Path, work: impl AsyncFnOnce(&Client) -> Result) -> Result {
+    with_daemon_or_store(path, IfAbsent::Fail, work).await
+}
+
+/// For the commands that bring input, which may come before the daemon's first start.
+pub async fn with_client_creating_store(
+    path: &Path,
+    work: impl AsyncFnOnce(&Client) -> Result,
+) -> Result {
+    with_daemon_or_store(path, IfAbsent::Create, work).await
+}
+
+/// For what the store alone cannot do. `what` names it.
+pub async fn with_daemon(
+    path: &Path,
+    what: &str,
+    work: impl AsyncFnOnce(&Client) -> Result,
+) -> Result {
     let settings = load_settings(path)?;
-    let Some(store) = open_unless_served(&settings).await? else {
-        let client = Client::new(daemon_address(&settings), token(&settings))?;
-        return work(&Client { limits: settings.limits, ..client }).await;
+    let start = Instant::now();
+    loop {
+        let is_held = is_file_held(&settings).await;
+        let is_served = answers(&settings).await;
+        // If the file is free, what answers is the daemon of some other store.
+        if is_served && is_held != Some(false) {
+            break;
+        }
+        if is_held != Some(true) || start.elapsed() > DAEMON_PATIENCE {
+            return Err(Failure::Other(format!(
+                "{what} needs a daemon, and none serves this store at {}",
+                daemon_address(&settings)
+            )));
+        }
+        tokio::time::sleep(DAEMON_POLL).await;
+    }
+    work(&Client::of_daemon(&settings)?).await
+}
+
+/// Whether a process has the redb file open. `None` if there is no such file that we may look at.
+async fn is_file_held(settings: &Settings) -> Option<bool> {
+    let path = &settings.store_path;
+    if settings.postgres.is_some() || !holds_a_store(path) || !is_ours(path) {
+        return None;
+    }
+    Some(matches!(Redb::examine(path, Scrutiny::Format).await, Err(OpenError::InUse)))
+}
+
+async fn with_daemon_or_store(
+    path: &Path,
+    if_absent: IfAbsent,
+    work: impl AsyncFnOnce(&Client) -> Result,
+) -> Result {
+    let settings = load_settings(path)?;
+    let store = match &settings.postgres {
+        Some(_) if answers(&settings).await => None,
+        Some(database) => Some(open_database(database, if_absent).await?),
+        None => open_file_unless_served(&settings, if_absent).await?,
     };
+    let Some(store) = store else { return work(&Client::of_daemon(&settings)?).await };
     let worker = Worker::new(load(path)?.0, store);
     let (listener, token) = (TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?, one_time_token()?);
     let client = Client {
@@ -115,36 +185,76 @@ pub async fn with_client(path: &Path, work: impl AsyncFnOnce(&Client) -> Result)
     outcome
 }
 
-pub async fn is_served(path: &Path) -> Result<bool> {
-    Ok(TcpStream::connect(daemon_address(&load_settings(path)?)).await.is_ok())
+pub async fn answers(settings: &Settings) -> bool {
+    TcpStream::connect(daemon_address(settings)).await.is_ok()
+}
+
+/// Opening an empty file would make a store of it.
+pub fn holds_a_store(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0)
+}
+
+pub fn no_store(place: impl Display) -> Failure {
+    Failure::Usage(format!("there is no store at {place}"))
+}
+
+/// With the wrong settings, a command would otherwise seem to have reached the daemon.
+pub fn note_direct_use(place: impl Display) {
+    complain("note", format_args!("acting directly on the store at {place}, without a daemon"));
+}
+
+fn note_opening(place: impl Display, existed: bool) {
+    if !existed {
+        complain("note", format_args!("created a store at {place}"));
+    }
+    note_direct_use(place);
+}
+
+async fn open_database(database: &PostgresSettings, if_absent: IfAbsent) -> Result<Arc<dyn Store>> {
+    let store = Postgres::new(database.clone(), false);
+    let exists = store.exists().await?;
+    if !exists && if_absent == IfAbsent::Fail {
+        return Err(no_store(format_args!("{DATABASE}, and no daemon answers")));
+    }
+    store.refuse_if_importing().await?;
+    note_opening(DATABASE, exists);
+    Ok(Arc::new(store))
 }
 
 /// `None` when a daemon answers instead.
-async fn open_unless_served(settings: &Settings) -> Result<Option<Arc<dyn Store>>> {
-    let (path, address, start) = (&settings.store_path, daemon_address(settings), Instant::now());
+async fn open_file_unless_served(
+    settings: &Settings,
+    if_absent: IfAbsent,
+) -> Result<Option<Arc<dyn Store>>> {
+    let path = &settings.store_path;
+    let address = daemon_address(settings);
+    let start = Instant::now();
     loop {
-        let is_served = TcpStream::connect(address).await.is_ok();
-        if let Some(postgres) = settings.postgres.clone().filter(|_| !is_served) {
-            return Ok(Some(Arc::new(Postgres::new(postgres, false))));
-        }
-        if is_served && (settings.postgres.is_some() || !path.exists()) {
+        let is_served = answers(settings).await;
+        let exists = holds_a_store(path);
+        if is_served && !(exists && is_ours(path)) {
             return Ok(None);
         }
         if !is_ours(path) {
-            let advice = format!(
+            return Err(Failure::Other(format!(
                 "no daemon answers at {address}, and the store {} is not this user's; start the daemon",
                 path.display()
-            );
-            return if is_served { Ok(None) } else { Err(Failure::Other(advice)) };
+            )));
+        }
+        if !exists && if_absent == IfAbsent::Fail {
+            let place = path.display();
+            return Err(no_store(format_args!("{place}, and no daemon answers at {address}")));
         }
         match Redb::open(path).await {
+            Ok(store) => {
+                note_opening(path.display(), exists);
+                return Ok(Some(Arc::new(store)));
+            }
             Err(OpenError::InUse) if is_served => return Ok(None),
             Err(OpenError::InUse) if start.elapsed() < DAEMON_PATIENCE => {
-                tokio::time::sleep(Duration::from_millis(50)).await
+                tokio::time::sleep(DAEMON_POLL).await
             }
-            opened => {
-                return Ok(Some(Arc::new(opened.map_err(|error| cannot_open(path, &error))?)));
-            }
+            Err(error) => return Err(cannot_open(path, &error)),
         }
     }
 }

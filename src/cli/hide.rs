@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use reqwest::{Body, Method};
 
-use super::client::{Client, with_client};
+use super::client::{Client, with_client, with_client_creating_store};
 use super::{Result, input, say};
 
 #[derive(clap::Subcommand)]
@@ -29,18 +29,20 @@ pub enum Verb {
 }
 
 pub async fn main(config: &Path, verb: Verb) -> Result {
-    with_client(config, async |client| {
-        match verb {
-            Verb::Put { file, id, kind, json } => {
-                let id =
-                    put(client, id.as_deref(), kind.as_deref(), input::open(&file).await?).await?;
+    match verb {
+        Verb::Put { file, id, kind, json } => {
+            let bytes = input::open(&file).await?;
+            with_client_creating_store(config, async |client| {
+                let id = put(client, id.as_deref(), kind.as_deref(), bytes).await?;
                 say(if json { serde_json::json!({"hide_id": id}).to_string() } else { id });
-            }
-            Verb::Get { id } => client.copy_to_stdout(&["hides", &id]).await?,
+                Ok(())
+            })
+            .await
         }
-        Ok(())
-    })
-    .await
+        Verb::Get { id } => {
+            with_client(config, async |client| client.copy_to_stdout(&["hides", &id]).await).await
+        }
+    }
 }
 
 pub async fn put(

@@ -56,10 +56,10 @@ async fn list(client: &Client, json: bool) -> Result {
             ),
         }
     }
-    match overview["trouble"].as_str() {
-        _ if !client.is_daemon => complain("note", "no daemon is running"),
-        Some(trouble) => complain("note", trouble),
-        None => {}
+    if client.is_daemon
+        && let Some(trouble) = overview["trouble"].as_str()
+    {
+        complain("note", trouble);
     }
     Ok(())
 }

@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use super::client::with_client;
+use super::client::with_daemon;
 use super::{Failure, Result, cell, complain, say};
 
 pub async fn main(config: &Path) -> Result {
-    with_client(config, async |client| {
+    with_daemon(config, "reload", async |client| {
         let reloaded = client.post(&["reload"], &serde_json::json!({})).await.map_err(
             |failure| match failure {
-                Failure::Other(cause) if client.is_daemon => {
+                Failure::Other(cause) => {
                     Failure::Other(format!("{cause}\nthe old definitions stand"))
                 }
                 other => other,

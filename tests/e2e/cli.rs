@@ -125,3 +125,57 @@ async fn a_second_daemon_on_the_same_store_is_refused() {
     assert_contains(&second.failure(1), "currier.redb");
     daemon.api.get("/readyz").await.expect(200);
 }
+
+const DIRECTLY: &str = "note: acting directly on the store";
+
+/// `has_store` looks behind the commands' backs.
+async fn expect_only_input_to_create_a_store(project: &Project, has_store: impl AsyncFn() -> bool) {
+    let tickets = project.queue_name("tickets");
+    let on_the_store = [
+        &["dlq", "list"][..],
+        &["dlq", "drop", "--all"],
+        &["queues", "list"],
+        &["queues", "pause", &tickets],
+        &["runs", "list"],
+        &["runs", "redeliver", "--all"],
+        &["hide", "get", "h-1"],
+        &["store", "check"],
+    ];
+    for verb in on_the_store {
+        assert_contains(&project.cli(verb).await.failure(2), "there is no store");
+    }
+    for verb in [&["reload"][..], &["submit", &tickets, "--text", "Help", "--wait"]] {
+        assert_contains(&project.cli(verb).await.failure(1), "needs a daemon");
+    }
+    assert!(!has_store().await);
+
+    let put = finish(&mut project.command(&["hide", "put", "--id", "h-1"]), b"Help").await;
+
+    assert_contains(&put.stderr, "note: created a store");
+    assert_contains(&put.stderr, DIRECTLY);
+    assert!(has_store().await);
+    for verb in on_the_store {
+        let done = project.cli(verb).await;
+        assert_contains(&done.stderr, DIRECTLY);
+        assert_lacks(&done.stderr, "created");
+        assert_lacks(&done.success(), "note:");
+    }
+    let daemon = project.serve().await;
+    project.point_cli_at(&daemon);
+    assert_eq!(project.cli(&["dlq", "list"]).await.stderr, "");
+}
+
+#[tokio::test]
+async fn only_input_creates_a_store_and_whoever_acts_on_it_directly_says_so() {
+    let project = Project::embedded().await;
+    expect_only_input_to_create_a_store(&project, async || project.path("state").exists()).await;
+}
+
+#[tokio::test]
+async fn the_same_holds_for_the_tables_in_postgres() {
+    let project = Project::embedded().await;
+    let database = project.on_postgres("1h").await;
+    let has_tables =
+        async || database.finds("select from pg_namespace where nspname = 'currier'").await;
+    expect_only_input_to_create_a_store(&project, has_tables).await;
+}

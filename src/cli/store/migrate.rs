@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::existing;
+use crate::cli::client::note_direct_use;
 use crate::cli::{Failure, Result, cannot_open, load_settings, progress, say};
 use crate::clock;
 use crate::store::{self, Batch, Mark, OpenError, Postgres, Redb, Row, Store as _, Sum};
@@ -19,6 +20,7 @@ pub async fn main(config: &Path, from: Option<PathBuf>, json: bool) -> Result {
     let path = std::path::absolute(from.unwrap_or(settings.store_path))?;
     let (source, migrated_at) =
         Redb::open_to_migrate(existing(&path)?).map_err(|error| cannot_open(&path, &error))?;
+    note_direct_use(path.display());
     let target = Postgres::new(database, false);
 
     let sums = match migrated_at {
@@ -54,7 +56,8 @@ pub async fn main(config: &Path, from: Option<PathBuf>, json: bool) -> Result {
 
 /// Whether the file was marked by a migration into this database, which then did not finish.
 async fn was_cut_short(source: &Redb, target: &Postgres) -> Result<bool> {
-    Ok(target.is_importing().await?
+    Ok(target.exists().await?
+        && target.is_importing().await?
         && target.mark(MIGRATION).await? == source.mark(MIGRATION).await?)
 }
 

@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 use reqwest::Method;
 use tempfile::NamedTempFile;
 
-use super::client::{Client, is_served, with_client};
+use super::client::{Client, answers, holds_a_store, no_store, note_direct_use, with_client};
 use super::{Failure, Result, cannot_open, load_settings, progress, say};
-use crate::store::{self, Checked, OpenError, Postgres, Redb, Scrutiny, Store as _};
+use crate::store::{self, Checked, OpenError, Redb, Scrutiny, Store as _};
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
@@ -66,12 +66,8 @@ fn redb_path(config: &Path) -> Result<PathBuf> {
     }
 }
 
-/// Opening a path that holds nothing would make an empty store.
 fn existing(path: &Path) -> Result<&Path> {
-    let has_content = path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0);
-    has_content
-        .then_some(path)
-        .ok_or_else(|| Failure::Usage(format!("there is no store at {}", path.display())))
+    if holds_a_store(path) { Ok(path) } else { Err(no_store(path.display())) }
 }
 
 /// A file that gets its name only once it is whole.
@@ -88,12 +84,9 @@ fn name(draft: NamedTempFile, path: &Path) -> Result {
 }
 
 async fn back_up(config: &Path, file: &Path) -> Result {
-    let store = redb_path(config)?;
+    redb_path(config)?;
     if file.exists() {
         return Err(Failure::Usage(format!("{} exists already", file.display())));
-    }
-    if !is_served(config).await? {
-        existing(&store)?;
     }
     with_client(config, async |client| {
         let (mut draft, mut response) = (
@@ -115,9 +108,10 @@ async fn back_up(config: &Path, file: &Path) -> Result {
 
 async fn restore(store: &Path, backup: &Path, undo_migration: bool) -> Result {
     let store = &store.canonicalize().unwrap_or_else(|_| store.to_owned());
+    existing(backup)?;
     crate::file::create_folder(store.parent().unwrap_or(store))?;
     let mut draft = draft_beside(store)?;
-    std::io::copy(&mut File::open(existing(backup)?)?, &mut draft)?;
+    std::io::copy(&mut File::open(backup)?, &mut draft)?;
     // The files of a store that was killed are a backup too.
     let draft_wal = tempfile::TempPath::try_from_path(store::wal_path(draft.path()))?;
     if store::wal_path(backup).exists() {
@@ -152,6 +146,7 @@ async fn restore(store: &Path, backup: &Path, undo_migration: bool) -> Result {
         },
         false => None,
     };
+    note_direct_use(store.display());
     if let Ok(old) = store.metadata() {
         let aside = store.with_extension(format!("before-restore-{}", crate::clock::now()));
         std::fs::hard_link(store, &aside)?;
@@ -172,16 +167,14 @@ async fn restore(store: &Path, backup: &Path, undo_migration: bool) -> Result {
 
 async fn check(config: &Path, json: bool) -> Result {
     let settings = load_settings(config)?;
-    match settings.postgres {
-        _ if is_served(config).await? => {}
-        // A database that cannot be reached would show as a fault in every table.
-        Some(postgres) => drop(Postgres::new(postgres, false).mark("").await?),
-        None => {
-            if let Some(damage) = find_damage(existing(&settings.store_path)?).await? {
-                // Its rows cannot be trusted, and opening it to read them would write to it.
-                return report(&Checked { faults: vec![damage], ..Checked::default() }, json);
-            }
-        }
+    let path = &settings.store_path;
+    if settings.postgres.is_none()
+        && !answers(&settings).await
+        && let Some(damage) = find_damage(existing(path)?).await?
+    {
+        // Its rows cannot be trusted, and opening it to read them would write to it.
+        note_direct_use(path.display());
+        return report(&Checked { faults: vec![damage], ..Checked::default() }, json);
     }
     with_client(config, async |client| {
         report(&serde_json::from_value(client.get(&["store", "check"]).await?)?, json)
@@ -218,6 +211,7 @@ fn report(checked: &Checked, json: bool) -> Result {
 fn compact(path: &Path) -> Result {
     let before = existing(path)?.metadata()?.len();
     Redb::compact(path).map_err(|error| cannot_open(path, &error))?;
+    note_direct_use(path.display());
     say(format_args!("{before} bytes before, {} after", path.metadata()?.len()));
     Ok(())
 }

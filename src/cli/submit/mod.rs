@@ -11,7 +11,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use self::sources::Source;
-use super::client::{Client, with_client};
+use super::client::{Client, with_client_creating_store, with_daemon};
 use super::input::{self, Variables};
 use super::{Failure, Result, hide, progress, say};
 use crate::json::Object;
@@ -70,12 +70,7 @@ pub async fn main(config: &Path, arguments: Arguments) -> Result {
         }
         files.push("-".into());
     }
-    with_client(config, async |client| {
-        if wait && !client.is_daemon {
-            return Err(Failure::Other(
-                "--wait needs a daemon, and none is running; nothing was submitted".into(),
-            ));
-        }
+    let submit = async |client: &Client| {
         let sources = match text {
             Some(text) => vec![Source::Text(text)],
             None if files.is_empty() => vec![Source::Stored(hide_id)],
@@ -94,8 +89,12 @@ pub async fn main(config: &Path, arguments: Arguments) -> Result {
         });
         let sent = sent.await?;
         if wait { wait::print_answers(client, &queue, &sent, began, json).await } else { Ok(()) }
-    })
-    .await
+    };
+    if wait {
+        with_daemon(config, "nothing was submitted: --wait", submit).await
+    } else {
+        with_client_creating_store(config, submit).await
+    }
 }
 
 struct Submission<'a> {

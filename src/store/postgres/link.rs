@@ -72,8 +72,25 @@ impl Link {
         }
     }
 
-    /// The URL is read each time, so that a new password in its file takes effect.
+    /// The first one makes the tables, or upgrades them.
     pub async fn connect(&self) -> std::result::Result<Connection, Trouble> {
+        let connection = self.dial().await?;
+        self.migrated.get_or_try_init(|| schema::migrate(&connection.client)).await?;
+        Ok(connection)
+    }
+
+    pub async fn has_tables(&self) -> Result<bool> {
+        let mut tries = self.tries();
+        loop {
+            let look = async { schema::rehearse(&self.dial().await?.client).await };
+            if let Some(has_tables) = tries.once(PATIENCE, look).await? {
+                return Ok(has_tables);
+            }
+        }
+    }
+
+    /// The URL is read each time, so that a new password in its file takes effect.
+    async fn dial(&self) -> std::result::Result<Connection, Trouble> {
         let address =
             self.settings.url.reveal(&mut Secrets::default()).and_then(|url| Address::parse(&url));
         let mut address = address.map_err(Trouble::Refused)?;
@@ -89,7 +106,6 @@ impl Link {
         if number > 0 {
             connection.query(END_EARLIER_SESSIONS, &[&self.owner]).await?;
         }
-        self.migrated.get_or_try_init(|| schema::migrate(&connection.client)).await?;
         Ok(connection)
     }
 

@@ -51,6 +51,11 @@ impl Postgres {
         }
     }
 
+    /// Whether the database holds a store. Any other use of it makes one.
+    pub async fn exists(&self) -> Result<bool> {
+        self.link.has_tables().await
+    }
+
     pub fn check_url(url: &str) -> std::result::Result<(), String> {
         address::Address::parse(url).map(drop)
     }

@@ -12,6 +12,19 @@ const TAKE_TURN: &str =
     "begin; set local statement_timeout = 0; select pg_advisory_xact_lock(1668641394, 1768256000)";
 
 pub async fn migrate(client: &Client) -> Result<(), Trouble> {
+    bring_up_to_date(client).await?;
+    Ok(client.batch_execute("commit").await?)
+}
+
+/// Whether the tables are there. It shows that they could be made, and leaves nothing behind.
+pub async fn rehearse(client: &Client) -> Result<bool, Trouble> {
+    let format = bring_up_to_date(client).await?;
+    client.batch_execute("rollback").await?;
+    Ok(format > 0)
+}
+
+/// Returns the format that it found, with the transaction still open.
+async fn bring_up_to_date(client: &Client) -> Result<usize, Trouble> {
     client.batch_execute(TAKE_TURN).await?;
     let exists =
         async |sql: &str| Ok::<bool, Trouble>(client.query_one(sql, &[]).await?.try_get(0)?);
@@ -42,5 +55,5 @@ pub async fn migrate(client: &Client) -> Result<(), Trouble> {
             ))
             .await?;
     }
-    Ok(client.batch_execute("commit").await?)
+    Ok(format)
 }

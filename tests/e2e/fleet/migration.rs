@@ -149,7 +149,10 @@ async fn a_kill_around_the_mark_leaves_one_store_at_most_to_serve() {
 
         kill_at(point).await;
 
-        assert_contains(&project.cli(&["serve"]).await.failure(1), "has not finished");
+        for verb in [&["serve"][..], &["submit", &project.queue_name("tickets"), "--text", "More"]]
+        {
+            assert_contains(&project.cli(verb).await.failure(1), "has not finished");
+        }
         use_the_old_file(&project);
         assert_eq!(project.cli(&["runs", "list"]).await.stderr.contains(MOVED), is_marked);
         if is_marked {
