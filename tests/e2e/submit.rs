@@ -50,6 +50,58 @@ async fn files_and_folders_run_once_however_often_they_are_submitted() {
 }
 
 #[tokio::test]
+async fn wait_says_how_many_answers_are_old_and_again_runs_them_afresh() {
+    let (project, daemon) = served().await;
+    project
+        .model
+        .reply_with(|chat| answer(&format!("{} {}", chat.said_by("system")[0], chat.input())));
+    project.agent("triage", "", "Old");
+    project.cli(&["reload"]).await.success();
+    ["a", "b", "c"].iter().for_each(|name| project.write(name, name));
+    assert_eq!(submit(&project, &["a", "b", "--wait"], "").await.stderr, "");
+    project.agent("triage", "", "New");
+    project.cli(&["reload"]).await.success();
+    let answers = |ended: Finished| {
+        ended.json_lines().iter().map(|run| run["output"].clone()).collect::<Vec<_>>()
+    };
+
+    let mixed = submit(&project, &["a", "b", "c", "--wait", "--json"], "").await;
+
+    assert_contains(&mixed.stderr, "2 of 3 answer(s) were already there");
+    assert_contains(&mixed.stderr, "--again");
+    assert_eq!(answers(mixed), ["Old a", "Old b", "New c"]);
+    for runs in [5, 7] {
+        let afresh = submit(&project, &["a", "b", "a", "--wait", "--json", "--again"], "").await;
+        assert_eq!(afresh.stderr, "");
+        assert_eq!(answers(afresh), ["New a", "New b", "New a"]);
+        assert_eq!(daemon.api.runs("").await.len(), runs);
+    }
+}
+
+#[tokio::test]
+async fn again_runs_items_that_have_ids_of_their_own() {
+    let (project, _daemon) = served().await;
+    let long = "x".repeat(250);
+    let records = [
+        item(&format!("{long}1"), "A"),
+        item(&format!("{long}2"), "B"),
+        json!({"id": 3, "hide": {"text": "C"}}),
+    ];
+    let lines = records.map(|record| record.to_string()).join("\n");
+    submit(&project, &["--jsonl", "--wait"], &lines).await.success();
+
+    let runs =
+        submit(&project, &["--jsonl", "--wait", "--json", "--again"], &lines).await.json_lines();
+
+    assert_eq!(
+        runs.iter().map(|run| text(&run["output"])).collect::<Vec<_>>(),
+        ["Re: A", "Re: B", "Re: C"]
+    );
+    assert!(text(&runs[2]["item_id"]).starts_with("3-again-"));
+    assert_eq!(project.model.chats().len(), 6);
+}
+
+#[tokio::test]
 async fn standard_input_is_one_item_or_json_lines() {
     let (project, _daemon) = served().await;
 

@@ -15,7 +15,7 @@ use super::client::{Client, with_client_creating_store, with_daemon};
 use super::input::{self, Variables};
 use super::{Failure, Result, hide, progress, say};
 use crate::json::Object;
-use crate::{clock, digest};
+use crate::{clock, digest, text};
 
 const ITEMS_AT_ONCE: usize = 16;
 
@@ -40,6 +40,9 @@ pub struct Arguments {
     /// Items that share it form one conversation
     #[arg(long)]
     conversation_id: Option<String>,
+    /// Run the items afresh, under new ids, even if they have run before
+    #[arg(long)]
+    again: bool,
     #[command(flatten)]
     variables: Variables,
     /// Wait for the runs, and print their answers instead of the ids
@@ -59,6 +62,7 @@ pub async fn main(config: &Path, arguments: Arguments) -> Result {
         jsonl,
         id,
         conversation_id,
+        again,
         variables,
         wait,
         json,
@@ -80,7 +84,8 @@ pub async fn main(config: &Path, arguments: Arguments) -> Result {
         if id.is_some() && sources.len() > 1 {
             return Err(Failure::Usage("--id names one item, but there are several files".into()));
         }
-        let submission = Submission { client, queue: &queue, id, conversation_id, payload };
+        let again = again.then(crate::item::mint_id);
+        let submission = Submission { client, queue: &queue, id, conversation_id, again, payload };
         let began = clock::now();
         let sent = submission.send_all(sources, |id| match (wait, json) {
             (true, _) => {}
@@ -102,6 +107,8 @@ struct Submission<'a> {
     queue: &'a str,
     id: Option<String>,
     conversation_id: Option<String>,
+    /// With `--again`, what sets this submission's ids apart from any other's.
+    again: Option<String>,
     payload: Object,
 }
 
@@ -134,7 +141,11 @@ impl Submission<'_> {
     async fn send(&self, source: Source) -> Result<Sent> {
         let label = source.label();
         let send = async {
-            let item = self.item(source).await?;
+            let mut item = self.item(source).await?;
+            if let Some(again) = &self.again {
+                let id = item["id"].as_str().unwrap_or_default();
+                item["id"] = id_afresh(id, again, self.client.limits.id_bytes).into();
+            }
             let request = self.client.request(Method::POST, &["queues", self.queue, "items"])?;
             let accepted = Client::json(request.json(&item)).await?;
             let inline = item["hide"]["text"]
@@ -195,4 +206,10 @@ impl Submission<'_> {
 
 fn derived_id(content: Value) -> String {
     format!("item_{}", &digest::of_json(content)[..32])
+}
+
+/// Starts as `id` does. Items that had one id still have one, so they still make one run.
+fn id_afresh(id: &str, submission: &str, most_bytes: usize) -> String {
+    let suffix = format!("-again-{}", &digest::of_json(json!([id, submission]))[..12]);
+    format!("{}{suffix}", text::head(id, most_bytes.saturating_sub(suffix.len())))
 }

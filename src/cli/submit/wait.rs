@@ -24,7 +24,10 @@ pub async fn print_answers(
     began: Millis,
     json: bool,
 ) -> Result {
-    let (bar, mut failed) = (progress(all.len() as u64, "waiting"), 0);
+    let bar = progress(all.len() as u64, "waiting");
+    let mut failed = 0;
+    let mut old_answers = 0;
+    let mut old_failures = 0;
     for sent in all {
         let run = ended_run(client, queue, sent, began).await?;
         let name = text::line(if sent.label.is_empty() { &sent.id } else { &sent.label }, 255);
@@ -46,8 +49,24 @@ pub async fn print_answers(
                 ),
             ),
         });
-        failed += usize::from(run["status"] != "completed");
+        let is_answered = run["status"] == "completed";
+        let is_old = was_already_there(&run, sent, began);
+        failed += usize::from(!is_answered);
+        old_answers += usize::from(is_old && is_answered);
+        old_failures += usize::from(is_old && !is_answered);
         bar.inc(1);
+    }
+    bar.finish_and_clear();
+    for (count, what) in [(old_answers, "answer(s)"), (old_failures, "failure(s)")] {
+        if count > 0 {
+            complain(
+                "note",
+                format_args!(
+                    "{count} of {} {what} were already there, from earlier runs of the same items; add --again to run them afresh",
+                    all.len()
+                ),
+            );
+        }
     }
     match failed {
         0 => Ok(()),
@@ -102,7 +121,7 @@ async fn expired_run(client: &Client, queue: &str, sent: &Sent) -> Option<Value>
             "item_id": sent.id,
             "status": "expired",
             "reason": "duplicate",
-            "detail": "it ran before, and its record is gone (retention.runs); give it another id to run it again",
+            "detail": "it ran before, and its record is gone (retention.runs); add --again to run it afresh",
         })
     })
 }
@@ -117,8 +136,19 @@ fn is_its_own(run: &Value, sent: &Sent) -> bool {
 
 /// An item that died before any model call starts afresh when it is sent again.
 fn is_about_to_be_readmitted(run: &Value, began: Millis) -> bool {
-    let died_at = run["updated_at"].as_str().and_then(|at| at.parse::<jiff::Timestamp>().ok());
-    run["model_calls"] == 0 && died_at.is_some_and(|at| at < clock::timestamp(began))
+    run["model_calls"] == 0 && is_before(&run["updated_at"], began)
+}
+
+/// A run keeps the definitions that it was admitted with, so it is old even if it has only now
+/// ended. An item that joined another's run is old only if it made no difference to that run.
+fn was_already_there(run: &Value, sent: &Sent, began: Millis) -> bool {
+    let moment = if run["item_id"] == sent.id { "admitted_at" } else { "updated_at" };
+    is_before(&run[moment], began)
+}
+
+fn is_before(time: &Value, moment: Millis) -> bool {
+    let time = time.as_str().and_then(|time| time.parse::<jiff::Timestamp>().ok());
+    time.is_some_and(|time| time < clock::timestamp(moment))
 }
 
 /// A new leg leaves its dead group dead.
