@@ -6,6 +6,7 @@ mod link;
 mod properties;
 mod publisher;
 mod rabbitmq;
+mod scratch;
 mod topology;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,6 +21,7 @@ pub use self::consumer::Delivery;
 pub use self::properties::{DeathMark, Label};
 pub use self::publisher::{Address, Publication, PublishError};
 pub use self::rabbitmq::RabbitMq;
+pub use self::scratch::ScratchQueues;
 
 /// A broker can hang on any call, for one while a quorum queue has no leader.
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);

@@ -9,13 +9,13 @@ use std::time::Duration;
 use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
-use tokio::process::Child;
 
 use self::project::Project;
 use self::services::Services;
 use super::client::Client;
 use super::runs::describe;
-use super::{Failure, Result, cell, printable, say};
+use super::{Failure, Result, cell, complain, printable, say};
+use crate::broker::ScratchQueues;
 use crate::{api, item};
 
 const TICKET: &str = "I was charged twice for order A-1042. Could you sort that out?";
@@ -25,7 +25,7 @@ const POLL: Duration = Duration::from_millis(25);
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Use this RabbitMQ, and its queues `tickets`, `replies` and `outgoing`
+    /// Use this RabbitMQ, with queues of the demo's own that are removed afterwards
     #[arg(long, value_name = "URL")]
     broker: Option<String>,
     /// Use this OpenAI-compatible server, such as http://localhost:11434/v1; OPENAI_API_KEY is its key
@@ -36,26 +36,21 @@ pub struct Arguments {
     model: String,
 }
 
-pub async fn main(arguments: Arguments) -> Result {
+pub async fn main(Arguments { broker, model_url, model }: Arguments) -> Result {
     let stop = super::signals::on_signal()?;
-    stop.run_until_cancelled(demonstrate(arguments))
-        .await
-        .unwrap_or_else(|| Err(Failure::Other("interrupted".into())))
-}
-
-async fn demonstrate(Arguments { broker, model_url, model }: Arguments) -> Result {
-    let (services, listener) = (
-        Services::new(model_url.as_deref()).map_err(Failure::Usage)?,
-        TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?,
-    );
-    let project = Project::unpack(listener.local_addr()?, &model, broker.as_deref())?;
+    let services = Services::new(model_url.as_deref()).map_err(Failure::Usage)?;
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    let mut project = Project::unpack(listener.local_addr()?, &model, broker.as_deref())?;
     api::serve(listener, services.routes());
-    let client = Client::new(project.api, None)?;
+    let queues = match broker {
+        Some(url) => Some(declare_queues(url, &project).await?),
+        None => None,
+    };
     say("A support desk: tickets -> resolve (find_order, refund) -> replies -> reply -> outgoing");
-    say(if broker.is_some() {
-        "Queues: RabbitMQ."
+    say(if queues.is_some() {
+        format!("Queues: RabbitMQ, named {}* and removed afterwards.", project.prefix)
     } else {
-        "Queues: embedded. Give --broker URL to use RabbitMQ."
+        "Queues: embedded. Give --broker URL to use RabbitMQ.".into()
     });
     say(if model_url.is_some() {
         format!("Model:  {model}.")
@@ -63,19 +58,42 @@ async fn demonstrate(Arguments { broker, model_url, model }: Arguments) -> Resul
         "Model:  none, the replies are scripted. Give --model-url URL to use a real one.".into()
     });
 
-    let mut daemon = project.start_daemon()?;
+    let outcome = stop.run_until_cancelled(demonstrate(&mut project, &services)).await;
+
+    // A live daemon would declare its queues again.
+    project.kill_daemon().await?;
+    if let Some(queues) = queues
+        && let Err(error) = queues.remove().await
+    {
+        complain("warning", format_args!("the queues are left to expire in an hour: {error}"));
+    }
+    outcome.unwrap_or_else(|| Err(Failure::Other("interrupted".into())))
+}
+
+async fn declare_queues(url: String, project: &Project) -> Result<ScratchQueues> {
+    let queues =
+        ScratchQueues { url: serde_json::from_value(url.into())?, names: project.queues() };
+    match queues.declare().await {
+        Ok(()) => Ok(queues),
+        Err(error) => Err(Failure::Other(format!("cannot declare queues on the broker: {error}"))),
+    }
+}
+
+async fn demonstrate(project: &mut Project, services: &Services) -> Result {
+    let client = Client::new(project.api, None)?;
+    project.start_daemon()?;
     let id = item::mint_id();
-    submit(&client, &mut daemon, &id).await?;
+    submit(&client, project, &id).await?;
     say(format_args!("\n1. Submitted a ticket: {TICKET}"));
     tokio::select! {
-        () = services.is_stuck.notified() => daemon.kill().await?,
+        () = services.is_stuck.notified() => project.kill_daemon().await?,
         ended = finished_runs(&client, &id) => return ended.and(Err(Failure::Other("the runs ended before the kill".into()))),
     }
     say(format_args!(
         "2. Sent SIGKILL to the worker in the middle of a turn, after {} refund(s).",
         services.seen().refunds
     ));
-    let mut daemon = project.start_daemon()?;
+    project.start_daemon()?;
     say("3. Started it again.");
     let runs = finished_runs(&client, &id).await?;
 
@@ -83,27 +101,22 @@ async fn demonstrate(Arguments { broker, model_url, model }: Arguments) -> Resul
     for run in &runs {
         resumes += print_journal(&client, run).await?;
     }
-    daemon.kill().await?;
     say(format_args!(
         "\nThe answer: {}\n",
         printable(runs.last().and_then(|run| run["output"].as_str()).unwrap_or_default())
     ));
-    verify(&services, resumes)
+    verify(services, resumes)
 }
 
 /// Tries until the daemon, and its broker, take the item.
-async fn submit(client: &Client, daemon: &mut Child, id: &str) -> Result {
-    let (item, start) = (
-        json!({"id": id, "hide": {"text": TICKET}, "payload": {"customer": "Ada"}}),
-        std::time::Instant::now(),
-    );
+async fn submit(client: &Client, project: &mut Project, id: &str) -> Result {
+    let item = json!({"id": id, "hide": {"text": TICKET}, "payload": {"customer": "Ada"}});
+    let queue = project.queue("tickets");
+    let start = std::time::Instant::now();
     loop {
-        match Client::send(
-            client.request(Method::POST, &["queues", "tickets", "items"])?.json(&item),
-        )
-        .await
-        {
-            Err(_) if daemon.try_wait()?.is_some() => {
+        let request = client.request(Method::POST, &["queues", &queue, "items"])?;
+        match Client::send(request.json(&item)).await {
+            Err(_) if !project.has_daemon() => {
                 return Err(Failure::Other("the worker did not start".into()));
             }
             Err(_) if start.elapsed() < START_PATIENCE => tokio::time::sleep(POLL).await,

@@ -25,31 +25,39 @@ const FILES: [(&str, &str); 6] = example![
 /// With a wrong `--model-url`, the demo should say so and not wait for the server.
 const GIVES_UP: &str = "kind: openai\n    retry: standard";
 
+/// Those that the example's curings read and write, and their dead-letter queues.
+const QUEUES: [&str; 5] = ["tickets", "tickets-dlq", "replies", "replies-dlq", "outgoing"];
+
 pub struct Project {
     folder: tempfile::TempDir,
     pub api: SocketAddr,
+    /// Starts every queue's name. On a broker, the plain names may be a real project's.
+    pub prefix: String,
     environment: Vec<(&'static str, String)>,
+    daemon: Option<Child>,
 }
 
 impl Project {
     pub fn unpack(services: SocketAddr, model: &str, broker: Option<&str>) -> Result<Self> {
-        let (folder, api) =
-            (tempfile::tempdir()?, TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?);
+        let folder = tempfile::tempdir()?;
+        let api = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
         let mut added = format!(
             "api: {{listen: \"{api}\"}}\nstore: {{path: state/currier.redb}}\nlog: {{level: warn}}\n"
         );
+        let mut prefix = String::new();
         if broker.is_some() {
             added += "broker: {url: \"{{env:AMQP_URL}}\"}\n";
+            prefix = format!("currier-demo-{:016x}-", crate::id::fresh().as_u64_pair().1);
         }
         for (name, text) in FILES {
-            std::fs::write(
-                folder.path().join(name),
-                if name == "currier.yaml" {
-                    text.replace("kind: openai", GIVES_UP) + &added
-                } else {
-                    text.to_owned()
-                },
-            )?;
+            let text = match name {
+                "currier.yaml" => {
+                    let text = text.replace("kind: openai", GIVES_UP);
+                    text.replace("  tickets:", &format!("  {prefix}tickets:")) + &added
+                }
+                _ => text.replace("queue: ", &format!("queue: {prefix}")),
+            };
+            std::fs::write(folder.path().join(name), text)?;
         }
         let environment = vec![
             ("MODEL_URL", format!("http://{services}/v1")),
@@ -58,16 +66,37 @@ impl Project {
             ("AMQP_URL", broker.unwrap_or_default().to_owned()),
             ("NO_PROXY", services.ip().to_string()),
         ];
-        Ok(Self { folder, api, environment })
+        Ok(Self { folder, api, prefix, environment, daemon: None })
     }
 
-    pub fn start_daemon(&self) -> Result<Child> {
+    pub fn queue(&self, name: &str) -> String {
+        format!("{}{name}", self.prefix)
+    }
+
+    pub fn queues(&self) -> Vec<String> {
+        QUEUES.map(|name| self.queue(name)).into()
+    }
+
+    pub fn start_daemon(&mut self) -> Result {
         let mut command = Command::new(std::env::current_exe()?);
         command
             .arg("serve")
             .arg("--config")
             .arg(self.folder.path().join("currier.yaml"))
             .envs(self.environment.clone());
-        Ok(command.stdin(Stdio::null()).kill_on_drop(true).spawn()?)
+        self.daemon = Some(command.stdin(Stdio::null()).kill_on_drop(true).spawn()?);
+        Ok(())
+    }
+
+    pub fn has_daemon(&mut self) -> bool {
+        self.daemon.as_mut().is_some_and(|daemon| matches!(daemon.try_wait(), Ok(None)))
+    }
+
+    /// Returns once it is gone.
+    pub async fn kill_daemon(&mut self) -> Result {
+        if let Some(daemon) = &mut self.daemon {
+            daemon.kill().await?;
+        }
+        Ok(())
     }
 }
