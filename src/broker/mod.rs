@@ -39,8 +39,8 @@ pub enum BrokerError {
 /// What the worker needs of RabbitMQ. The simulation puts its own broker in this place.
 #[async_trait]
 pub trait Broker: Send + Sync {
-    /// Declares those that are new. If that fails, their first use does.
-    fn set_queues(self: Arc<Self>, queues: BTreeSet<String>);
+    /// Declares those that are new, and waits a little for that. If it fails, their first use does.
+    async fn set_queues(self: Arc<Self>, queues: BTreeSet<String>);
     /// Waits for a connection. The consumer starts out paused.
     async fn consumer(&self, queue: &str, prefetch: u16) -> Result<Box<dyn Consumer>, BrokerError>;
     /// Publishes in order, and gives one outcome for each.

@@ -18,6 +18,7 @@ use crate::config::BrokerSettings;
 
 /// For a scrape or a shutdown, which must not wait on a broker that hangs.
 const BRIEF_TIMEOUT: Duration = Duration::from_secs(2);
+const DECLARING_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct RabbitMq {
     pub(super) settings: BrokerSettings,
@@ -68,13 +69,15 @@ impl RabbitMq {
 
 #[async_trait]
 impl Broker for RabbitMq {
-    fn set_queues(self: Arc<Self>, queues: BTreeSet<String>) {
+    async fn set_queues(self: Arc<Self>, queues: BTreeSet<String>) {
         let earlier = std::mem::replace(&mut *crate::lock::lock(&self.queues), queues.clone());
-        tokio::spawn(async move {
+        let declaring = tokio::spawn(async move {
             for queue in queues.difference(&earlier) {
                 let _ = self.declare(queue).await;
             }
         });
+        // The broker drops what a producer sends to a queue that is not there yet.
+        let _ = tokio::time::timeout(DECLARING_PATIENCE, declaring).await;
     }
 
     async fn consumer(&self, queue: &str, prefetch: u16) -> Result<Box<dyn Consumer>, BrokerError> {

@@ -13,7 +13,7 @@ use crate::broker::RabbitMq;
 use crate::config::{self, Action, Config, Plan, Secrets, Settings, Tool};
 use crate::harness::Harnesses;
 use crate::provider::Providers;
-use crate::store::{OpenError, Postgres, Redb, Scrutiny, Store as _};
+use crate::store::{OpenError, Postgres, Redb, Scrutiny};
 use crate::tool::Tools;
 use crate::{file, http, text};
 
@@ -156,11 +156,11 @@ fn models(config: &Config) -> BTreeMap<(&str, Option<&str>), &config::Model> {
 
 async fn store(settings: &Settings) -> Outcome {
     if let Some(postgres) = &settings.postgres {
-        return Postgres::new(postgres.clone(), false)
-            .mark("")
-            .await
-            .map(|_| "PostgreSQL answers".into())
-            .map_err(|error| error.0);
+        return match Postgres::new(postgres.clone(), false).exists().await {
+            Ok(true) => Ok("PostgreSQL answers".into()),
+            Ok(false) => Ok("PostgreSQL answers; the tables will be created".into()),
+            Err(error) => Err(error.0),
+        };
     }
     let (path, shown) = (&settings.store_path, settings.store_path.display());
     if let Some(free) = file::free_bytes(path).filter(|free| *free < settings.min_free_bytes) {

@@ -66,7 +66,7 @@ pub use self::schema::Schema;
 pub use self::secret::{SecretText, Secrets, secret_reference};
 pub use self::settings::{LogFormat, LogLevel, LogSettings, Settings};
 pub use self::store::PostgresSettings;
-pub use self::template::{Field, Prompt};
+pub use self::template::Prompt;
 pub use self::traces::TraceSettings;
 pub use self::values::Span;
 pub use self::webhook::{Webhook, WebhookRoute};

@@ -50,7 +50,8 @@ pub struct Settings {
     pub retention: Retention,
     /// With less free on redb's disk, intake pauses.
     pub min_free_bytes: u64,
-    pub drain_timeout: Duration,
+    /// `None` lets a `once` call outlast the usual drain.
+    pub drain_timeout: Option<Duration>,
     pub limits: Limits,
     pub log: LogSettings,
 }
@@ -201,7 +202,7 @@ impl SettingsFile {
                 .iter()
                 .map(|(name, keys)| (name.clone(), keys.value.clone()))
                 .collect(),
-            drain_timeout: self.drain_timeout.map_or(Duration::from_secs(30), |span| span.0),
+            drain_timeout: self.drain_timeout.map(|span| span.0),
             limits: self.limits.read(),
             log: self.log,
         })

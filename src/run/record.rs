@@ -176,11 +176,20 @@ fn doubt_after_cancel(state: &State) -> Option<String> {
     if !state.is_cancelling && state.status != Status::Cancelled {
         return None;
     }
-    if let Some((index, tool)) = state.unanswered_writes().first() {
-        let key = idempotency_key(state, *index);
-        return Some(format!(
-            "the call to {tool} was sent and has no answer, so it may have happened; its idempotency key is {key}"
-        ));
+    let unknown = state.tool_events.iter().filter(|event| event.outcome == ToolOutcome::Unknown);
+    let mut doubtful: Vec<_> =
+        unknown.map(|event| (event.tool.as_str(), event.call_id.clone())).collect();
+    if state.status != Status::Cancelled {
+        let in_flight = state.unanswered_writes().into_iter();
+        doubtful.extend(in_flight.map(|(index, tool)| (tool, idempotency_key(state, index))));
+    }
+    if !doubtful.is_empty() {
+        let sentence = |(tool, key): &(&str, String)| {
+            format!(
+                "the call to {tool} has no answer, so it may have happened (idempotency key {key})"
+            )
+        };
+        return Some(doubtful.iter().map(sentence).collect::<Vec<_>>().join("; "));
     }
     let tools: Vec<_> = state.delegation.effects.iter().map(String::as_str).collect();
     (!tools.is_empty()).then(|| {

@@ -102,7 +102,7 @@ pub struct SimulatedBroker;
 
 #[async_trait]
 impl Broker for SimulatedBroker {
-    fn set_queues(self: Arc<Self>, _: BTreeSet<String>) {}
+    async fn set_queues(self: Arc<Self>, _: BTreeSet<String>) {}
 
     async fn consumer(&self, queue: &str, prefetch: u16) -> Result<Box<dyn Consumer>, BrokerError> {
         self.until_publishable().await;

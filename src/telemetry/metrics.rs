@@ -182,7 +182,7 @@ pub fn install() -> Result<(), metrics_exporter_prometheus::BuildError> {
     describe_all();
     RELOAD_FAILED.set([], 0.0);
     ["ok", "failed"].into_iter().for_each(|outcome| RELOADS.add([outcome], 0));
-    ["run", "hide", "dedup", "cache", "conversation"]
+    ["run", "hide", "dedup", "cache", "conversation", "file_claim"]
         .into_iter()
         .for_each(|kind| EXPIRED.add([kind], 0));
     BUILD_INFO.set([env!("CARGO_PKG_VERSION")], 1.0);

@@ -85,19 +85,7 @@ fn request(http: &Http, call: &Call, secrets: &mut Secrets) -> Result<Request, S
     let method = http.method.parse().map_err(|_| "the method is not valid")?;
     let mut request = Request::new(method, url(http, call, secrets)?);
     *request.timeout_mut() = Some(call.tool.timeout);
-    let body = match &http.body {
-        Body::None => None,
-        Body::Arguments => Some(json::to_bytes(call.arguments)),
-        Body::Json(template) => {
-            template.render(call.arguments, secrets)?.map(|body| json::to_bytes(&body))
-        }
-        Body::Fields(fields) => {
-            let render = |(name, field): (&String, &crate::config::Field)| {
-                Ok((name.clone(), field.render(call.arguments, secrets)?.into()))
-            };
-            Some(json::to_bytes(&fields.iter().map(render).collect::<Result<Object, String>>()?))
-        }
-    };
+    let body = body(&http.body, call.arguments, secrets)?;
     if body.is_some() {
         request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     }
@@ -107,6 +95,23 @@ fn request(http: &Http, call: &Call, secrets: &mut Secrets) -> Result<Request, S
         set_header(request.headers_mut(), name, &field.render(call.arguments, secrets)?)?;
     }
     Ok(request)
+}
+
+fn body(body: &Body, arguments: &Object, secrets: &mut Secrets) -> Result<Option<Vec<u8>>, String> {
+    Ok(match body {
+        Body::None => None,
+        Body::Arguments => Some(json::to_bytes(arguments)),
+        Body::Json(template) => {
+            template.render(arguments, secrets)?.map(|body| json::to_bytes(&body))
+        }
+        Body::Fields(fields) => {
+            let mut strings = Object::new();
+            for (name, field) in fields {
+                strings.insert(name.clone(), field.render(arguments, secrets)?.into());
+            }
+            Some(json::to_bytes(&strings))
+        }
+    })
 }
 
 fn url(
@@ -192,5 +197,22 @@ async fn outcome(response: Response, effect: Effect, limit: usize, secrets: &Sec
             Outcome::Done(format!("(The call succeeded with HTTP {status}, but {lost}.)"))
         }
         _ => Outcome::Failed(format!("the tool answered HTTP {status}, but {lost}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A call that is sent again under its key must have the same body.
+    #[test]
+    fn a_stored_plan_whose_body_is_all_strings_still_sends_strings() {
+        let stored = r#"{"fields": {"dry_run": "false", "note": "{{note}}", "qty": "{{qty}}"}}"#;
+        let stored = serde_json::from_str(stored).unwrap();
+        let arguments = serde_json::from_str(r#"{"qty": 2}"#).unwrap();
+
+        let sent = body(&stored, &arguments, &mut Secrets::default()).unwrap().unwrap();
+
+        assert_eq!(sent, br#"{"dry_run":"false","note":"","qty":"2"}"#);
     }
 }

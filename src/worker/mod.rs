@@ -89,6 +89,9 @@ use crate::route::Couriers;
 use crate::store::{Result, Store, StoreError};
 use crate::tool::Tools;
 
+/// What calls in flight get to finish in, unless `drain_timeout` is set.
+const USUAL_DRAIN: Duration = Duration::from_secs(30);
+
 /// After the drain's deadline, for recording that runs were cut short.
 const HALT_GRACE: Duration = Duration::from_secs(5);
 
@@ -128,8 +131,11 @@ pub struct Worker {
     tasks: TaskTracker,
     /// Start nothing new.
     draining: CancellationToken,
-    /// Abandon what is in flight.
+    /// Abandon what is in flight, except `once` calls.
     halted: CancellationToken,
+    once_calls: TaskTracker,
+    /// Abandon those too.
+    abandoned: CancellationToken,
     failure: OnceLock<StoreError>,
 }
 
@@ -183,6 +189,8 @@ impl Worker {
             tasks: TaskTracker::new(),
             draining: CancellationToken::new(),
             halted: CancellationToken::new(),
+            once_calls: TaskTracker::new(),
+            abandoned: CancellationToken::new(),
             failure: OnceLock::new(),
             settings,
         })
@@ -257,7 +265,7 @@ impl Worker {
         self.draining.cancelled().await;
     }
 
-    /// Lets calls in flight be recorded and outputs be delivered, for up to `drain_timeout`.
+    /// Lets calls in flight be recorded and outputs be delivered, for a bounded time.
     pub async fn drain(&self) {
         self.draining.cancel();
         self.tasks.close();
@@ -265,12 +273,20 @@ impl Worker {
             self.tasks.wait().await;
             self.relay.flush().await;
         };
-        if tokio::time::timeout(self.settings.drain_timeout, finished).await.is_err() {
+        let limit = self.settings.drain_timeout.unwrap_or(USUAL_DRAIN);
+        if tokio::time::timeout(limit, finished).await.is_err() {
             tracing::warn!(
                 "drain_timeout has passed; what is still in flight resumes on the next start"
             );
         }
         self.halted.cancel();
+        if self.settings.drain_timeout.is_none() && !self.once_calls.is_empty() {
+            // Each ends within its own timeout. Cut short, its outcome would be unknown.
+            tracing::info!(calls = self.once_calls.len(), "waiting for `once` calls");
+            self.once_calls.close();
+            self.once_calls.wait().await;
+        }
+        self.abandoned.cancel();
         let _ = tokio::time::timeout(HALT_GRACE, self.tasks.wait()).await;
         self.tracer.flush().await;
         if let Some(broker) = self.broker.get() {
@@ -291,11 +307,12 @@ impl Worker {
 
     /// A store error is no item's fault, and nothing can be recorded after it, so everything stops.
     pub fn fail(&self, error: &StoreError) {
-        if !self.halted.is_cancelled() && self.failure.set(error.clone()).is_ok() {
+        if !self.abandoned.is_cancelled() && self.failure.set(error.clone()).is_ok() {
             tracing::error!(%error, "stopping");
         }
         self.draining.cancel();
         self.halted.cancel();
+        self.abandoned.cancel();
     }
 
     fn spawn(

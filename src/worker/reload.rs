@@ -41,8 +41,10 @@ impl Worker {
         self.plans.replace(&*self.store, config.curings).await?;
         self.tools.replace_mcp_servers(&config.mcp_servers);
         observe::declare_metrics(&self.plans);
-        self.broker.get().inspect(|&broker| broker.clone().set_queues(self.queues()));
         self.start_sources(&self.open_gates().await?, config.schedules);
+        if let Some(broker) = self.broker.get() {
+            broker.clone().set_queues(self.queues()).await;
+        }
         warnings.iter().for_each(|warning| tracing::warn!(warning, "definitions"));
         tracing::info!(queues = self.plans.queues().len(), "reloaded");
         Ok(warnings)

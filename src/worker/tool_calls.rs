@@ -39,11 +39,12 @@ impl Driver<'_> {
                 async move { (call, worker.call_tool(run, call, turn, time_left).await) }
             })
             .collect();
-        // A cancel waits for a call that changes things, so that its outcome is known.
-        let stop = if calls.iter().all(|call| call.effect == Effect::ReadOnly) {
-            self.interrupt
-        } else {
-            &worker.halted
+        // A cancel waits for a call that changes things, so that its outcome is known. Such a call
+        // is dispatched alone.
+        let stop = match calls.first().map(|call| call.effect) {
+            Some(Effect::Once) => &worker.abandoned,
+            Some(Effect::Idempotent) => &worker.halted,
+            Some(Effect::ReadOnly) | None => self.interrupt,
         };
         while !in_flight.is_empty() {
             self.journal.commit().await?;
@@ -128,7 +129,7 @@ impl Worker {
         let dispatched = crash_point::around(|| format!("tool:{}", call.name), dispatched);
         Ok(match call.effect {
             // Cutting it short would turn a known outcome into an unknown one.
-            Effect::Once => dispatched.await,
+            Effect::Once => self.once_calls.track_future(dispatched).await,
             _ => tokio::time::timeout(time_left, dispatched)
                 .await
                 .unwrap_or_else(|_| Outcome::Unknown("the run's time ran out".into())),

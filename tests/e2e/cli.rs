@@ -147,6 +147,7 @@ async fn expect_only_input_to_create_a_store(project: &Project, has_store: impl 
     for verb in [&["reload"][..], &["submit", &tickets, "--text", "Help", "--wait"]] {
         assert_contains(&project.cli(verb).await.failure(1), "needs a daemon");
     }
+    assert_contains(&project.cli(&["doctor"]).await.success(), "will be created");
     assert!(!has_store().await);
 
     let put = finish(&mut project.command(&["hide", "put", "--id", "h-1"]), b"Help").await;

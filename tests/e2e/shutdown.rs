@@ -40,6 +40,20 @@ async fn a_tool_call_in_flight_reaches_its_checkpoint() {
 }
 
 #[tokio::test]
+async fn drain_timeout_bounds_a_once_call_too() {
+    let project = Project::on_rabbitmq().await;
+    project.set("drain_timeout", "10ms");
+    let _tool = project.tools.hold(|_| true);
+    let mut daemon = with_one_item(&project).await;
+    project.tools.wait_for_requests(1).await;
+
+    daemon.stop().await;
+
+    expect_the_next_daemon_to_finish(&project).await;
+    assert_contains(project.model.last_chat().newest(), "unknown");
+}
+
+#[tokio::test]
 async fn a_model_call_in_flight_reaches_its_checkpoint() {
     let project = Project::on_rabbitmq().await;
     let model = project.model.hold(|_| true);

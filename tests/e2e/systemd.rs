@@ -70,6 +70,27 @@ async fn it_reports_ready_alive_and_stopping_without_the_broker() {
 }
 
 #[tokio::test]
+async fn a_once_call_outlasts_the_usual_drain_and_systemd_is_told_to_wait() {
+    let project = Project::embedded().await;
+    project.model.script([call("refund", serde_json::json!({})), answer("Refunded.")]);
+    let refund = project.tools.hold(|_| true);
+    let socket = UnixDatagram::bind(project.path("notify")).unwrap();
+    let notify = project.path("notify");
+    let mut daemon = project.serve_with(&[("NOTIFY_SOCKET", notify.to_str().unwrap())]).await;
+    project.submit(&daemon, &item("t-1", "Help")).await;
+    project.tools.wait_for_requests(1).await;
+
+    daemon.signal(rustix::process::Signal::TERM);
+    wait_for_notice(&socket, "EXTEND_TIMEOUT_USEC=30000000").await;
+    daemon.wait_for_log("waiting for `once` calls").await;
+    refund.release();
+
+    assert_eq!(daemon.wait_for_exit().await.code(), Some(0));
+    let run = project.serve().await.api.wait_for_run("t-1", "completed").await;
+    assert_eq!((tool_events(&run), project.tools.count()), (vec!["refund:ok".into()], 1));
+}
+
+#[tokio::test]
 async fn it_uses_the_state_and_credentials_directories() {
     let project = Project::embedded().await;
     project.set("api.token", "{{credential:admin}}");

@@ -95,7 +95,7 @@ fn a_cancel_says_which_call_may_have_happened() {
     let record = run.summary();
     let unknown = json!({"call_id": run.keys[0], "tool": "pay_or_park", "outcome": "unknown"});
     assert_eq!(record["tool_events"], json!([unknown]));
-    assert!(record["detail"].as_str().unwrap().contains("pay_or_park was sent and has no answer"));
+    assert!(record["detail"].as_str().unwrap().contains("pay_or_park has no answer"));
 
     let mut unsent = Run::with("").play([call("pay_if_approved")]);
     unsent.record(Event::Cancelled { was_dead: false });

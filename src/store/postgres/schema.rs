@@ -5,7 +5,11 @@ use tokio_postgres::Client;
 use super::connection::Trouble;
 
 /// Each is applied once, in order. The number applied is the store's format.
-const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
+const MIGRATIONS: [&str; 2] = [
+    include_str!("schema.sql"),
+    // Format 2 has the same tables, and records that a daemon of format 1 cannot read.
+    "select",
+];
 
 /// "currier" in ASCII. The two-part form cannot meet the writers' locks.
 const TAKE_TURN: &str =

@@ -113,10 +113,10 @@ impl Connection {
                         .custom_headers
                         .extend([header.ok_or_else(|| format!("the header {name} is not valid"))?]);
                 }
-                let transport = StreamableHttpClientTransport::with_client(
-                    http::client().build().map_err(http::describe)?,
-                    config,
-                );
+                // A kept connection that the server has just closed would make an outcome unknown.
+                let client =
+                    http::client().pool_max_idle_per_host(0).build().map_err(http::describe)?;
+                let transport = StreamableHttpClientTransport::with_client(client, config);
                 (
                     serve_client_with_lifecycle((), transport, handshake)
                         .await

@@ -96,3 +96,47 @@ async fn a_cancel_that_races_a_request_for_approval_still_ends_the_run() {
         daemon.api.wait_for_run(&id, "cancelled").await;
     }
 }
+
+#[tokio::test]
+async fn a_once_call_that_gets_no_answer_may_have_happened() {
+    let project = Project::embedded().await;
+    project.model.script([call("refund", json!({}))]);
+    project.tools.reply_with(|_| Reply::new(504, ""));
+    let refund = project.tools.hold(|_| true);
+    let daemon = serve(&project).await;
+    let run = project.run_until(&daemon, &item("t-1", "Help"), "running").await;
+    project.tools.wait_for_requests(1).await;
+
+    let while_in_flight = runs(&project, "cancel", &run, &[]).await.success();
+    refund.release();
+
+    let run = daemon.api.wait_for_run("t-1", "cancelled").await;
+    assert_eq!(tool_events(&run), ["refund:unknown"]);
+    for said in [while_in_flight, runs(&project, "cancel", &run, &[]).await.success()] {
+        assert_contains(&said, "refund has no answer, so it may have happened");
+    }
+    let unknown = [("tool", "refund"), ("outcome", "unknown")];
+    daemon.api.wait_for_metric("tool_calls_total", &unknown, 1).await;
+}
+
+#[tokio::test]
+async fn a_follow_up_to_a_run_that_is_being_cancelled_starts_the_next_run() {
+    let project = Project::embedded().await;
+    project.model.script([call("refund", json!({})), answer("Done.")]);
+    let refund = project.tools.hold(|_| true);
+    let daemon = project.serve().await;
+    let run = project.run_until(&daemon, &follow_up("c", "t-1", "One"), "running").await;
+    project.tools.wait_for_requests(1).await;
+    daemon.api.post(&run_path(&run, "/cancel"), "").await.expect(200);
+
+    let message = json!({"id": "m-1", "text": "Wait"});
+    daemon.api.post_json(&run_path(&run, "/messages"), &message).await.expect_problem(409);
+    let next = project.run_until(&daemon, &follow_up("c", "t-2", "Two"), "queued").await;
+    refund.release();
+
+    assert_ne!(next["run_id"], run["run_id"]);
+    daemon.api.wait_for_run("t-2", "completed").await;
+    assert_eq!(daemon.api.wait_for_run("t-1", "cancelled").await["item_ids"], json!(["t-1"]));
+    let chat = project.model.last_chat();
+    assert_eq!((chat.said_by("tool"), chat.newest()), (vec!["refund done"], "Two"));
+}

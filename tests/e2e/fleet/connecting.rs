@@ -17,6 +17,21 @@ async fn daemons_start_together_on_an_empty_database() {
 }
 
 #[tokio::test]
+async fn a_database_of_format_1_is_raised_and_keeps_its_runs() {
+    let project = Project::embedded().await;
+    let database = project.on_postgres(ENDLESS_LEASE).await;
+    let mut daemon = project.serve().await;
+    let run = project.run_until(&daemon, &item("t-1", "Help"), "completed").await;
+    daemon.stop().await;
+    database.execute("update currier.meta set format = 1").await;
+
+    let daemon = project.serve().await;
+
+    assert_eq!(daemon.api.wait_for_run("t-1", "completed").await["output"], run["output"]);
+    assert!(database.finds("select from currier.meta where format = 2").await);
+}
+
+#[tokio::test]
 async fn a_database_of_a_later_version_is_refused() {
     let project = Project::embedded().await;
     let database = project.on_postgres(ENDLESS_LEASE).await;

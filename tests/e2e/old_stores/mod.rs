@@ -172,6 +172,11 @@ async fn so_does_a_store_of_format_3() {
     finish_a_store_of_format_2(&fixture(3)).await;
 }
 
+#[tokio::test]
+async fn so_does_a_store_of_format_4() {
+    finish_a_store_of_format_2(&fixture(4)).await;
+}
+
 /// `CURRIER_TEST_KEEP_STORE` names a file to keep it in, which is how a fixture is made.
 #[tokio::test]
 async fn so_does_a_store_that_this_binary_writes() {
