@@ -25,7 +25,7 @@ pub fn canonical(number: &Number) -> Number {
 }
 
 /// The nearest 64-bit integer or float. `None` when it is past the range of a float.
-pub fn rounded(number: &Number) -> Option<Number> {
+fn rounded(number: &Number) -> Option<Number> {
     if number.is_u64() || number.is_i64() {
         return Some(number.clone());
     }

@@ -25,7 +25,7 @@ macro_rules! agent_keys {
         #[schemars(transform = |schema: &mut _| super::describe::with_aliases(schema, &[("parameters", "vars"), ("completion_reserve", "max_output_tokens")]))]
         pub struct AgentKeys {
             $($(#[$attribute])* pub $key: Option<$type>,)*
-            #[serde(default, alias = "parameters")]
+            #[serde(default, alias = "parameters", deserialize_with = "super::yaml_json::object")]
             pub vars: Object,
         }
 

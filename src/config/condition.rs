@@ -84,6 +84,14 @@ impl Condition {
             .map_err(|error| format!("`when` failed: {}", cause(&error)))
     }
 
+    /// The fields of `answer` that it names.
+    pub fn named_fields(&self) -> Vec<String> {
+        let Ok(expression) = ENVIRONMENT.compile_expression(&self.0) else { return Vec::new() };
+        let field =
+            |path: String| Some(path.strip_prefix("answer.")?.split('.').next()?.to_owned());
+        expression.undeclared_variables(true).into_iter().filter_map(field).collect()
+    }
+
     /// Whether, with these variables, it gets as far as asking for a field of `answer`.
     pub fn reads_a_field(&self, variables: &Object) -> bool {
         let spy = Arc::new(FieldSpy::default());

@@ -42,6 +42,7 @@ mod traces;
 mod values;
 mod webhook;
 mod yaml;
+mod yaml_json;
 
 use std::collections::BTreeMap;
 use std::path::Path;

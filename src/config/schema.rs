@@ -7,9 +7,12 @@ use serde_json::Value;
 
 use super::problem::Problem;
 use super::yaml::At;
-use crate::{number, text};
+use crate::text;
 
 const VIOLATIONS_SHOWN: usize = 8;
+
+/// Numbers are judged exactly, which for a very long or very large one could take hours.
+const MOST_DIGITS: usize = 400;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -65,9 +68,15 @@ impl Schema {
 
     /// The first few violations. They name the place, and do not repeat the value.
     pub fn check(&self, value: &Value) -> Result<(), String> {
-        let compile = || jsonschema::validator_for(&in_floats(&self.json).ok()?).ok();
-        let validator = self.derived.validator.get_or_init(compile);
-        let value = &in_floats(value)?;
+        if has_huge_number(value) {
+            return Err(format!("a number has over {MOST_DIGITS} digits; send it as a string"));
+        }
+        let validator = self.derived.validator.get_or_init(|| {
+            if has_huge_number(&self.json) {
+                return None;
+            }
+            jsonschema::validator_for(&self.json).ok()
+        });
         let violations: Vec<_> = validator
             .iter()
             .flat_map(|validator| validator.iter_errors(value))
@@ -84,15 +93,45 @@ impl Schema {
     }
 }
 
-/// jsonschema judges numbers as 64-bit integers and floats, and panics on one past their range.
-fn in_floats(value: &Value) -> Result<Value, String> {
-    let mut copy = value.clone();
-    let mut is_in_range = true;
-    number::respell(&mut copy, &mut |exact| {
-        number::rounded(exact).unwrap_or_else(|| {
-            is_in_range = false;
-            exact.clone()
-        })
-    });
-    if is_in_range { Ok(copy) } else { Err("a number is over 1e308; send it as a string".into()) }
+/// An exponent counts as the zeros that it stands for.
+fn has_huge_number(value: &Value) -> bool {
+    match value {
+        Value::Number(number) => {
+            let (digits, exponent) =
+                number.as_str().split_once('e').unwrap_or((number.as_str(), "0"));
+            let zeros = exponent.parse().map_or(usize::MAX, isize::unsigned_abs);
+            digits.len().saturating_add(zeros) > MOST_DIGITS
+        }
+        Value::Array(list) => list.iter().any(has_huge_number),
+        Value::Object(fields) => fields.values().any(has_huge_number),
+        Value::Null | Value::Bool(_) | Value::String(_) => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_are_judged_by_all_their_digits() {
+        for (schema, fitting, unfitting) in [
+            (r#"{"enum": [25000000000000000001]}"#, "25000000000000000001", "25000000000000000002"),
+            (r#"{"maximum": 25000000000000000000}"#, "2.5e19", "25000000000000000001"),
+            (r#"{"maximum": 1000}"#, "1000.00", "1000.00000000000000000001"),
+            (r#"{"type": "integer"}"#, "900.0", "1.00000000000000000001"),
+            (r#"{"multipleOf": 0.01}"#, "19.99", "19.999"),
+            (
+                r#"{"uniqueItems": true}"#,
+                "[25000000000000000001, 25000000000000000002]",
+                "[9, 9.0]",
+            ),
+            (r#"{"minimum": 0}"#, "1e350", "1e-999999999"),
+        ] {
+            let check = |value: &str| {
+                Schema::unchecked(schema.parse().unwrap()).check(&value.parse().unwrap())
+            };
+            assert_eq!(check(fitting), Ok(()), "{schema}");
+            assert!(check(unfitting).is_err(), "{schema}");
+        }
+    }
 }

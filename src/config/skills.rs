@@ -23,7 +23,7 @@ pub struct SkillFile {
     #[serde(rename = "description")]
     _description: Option<String>,
     system_prompt_append: Option<At<String>>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "super::yaml_json::object")]
     parameters: Object,
     required_env: Option<Vec<String>>,
     #[serde(default)]

@@ -348,6 +348,7 @@ mod tests {
         for (source, printed) in [
             ("{% for n in n %}{{n}},{% endfor %}", format!("{list},")),
             ("{% for n in n %}{{n|string}},{% endfor %}", format!("{list},")),
+            ("{{n|join(',')}} {{n|string}} {{true|string}}", format!("{list} [{list}] true")),
             ("{{n}}{{s}}", format!(r#"[{list}]["0.1"]"#)),
             ("{{n|tojson}}", format!("[{}]", numbers.join(", "))),
             (

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use minijinja::value::{Kwargs, Value};
+use minijinja::value::{Kwargs, StringInput, Value, ValueKind};
 use minijinja::{Environment, Error, ErrorKind, State};
 use regex::{Captures, Regex};
 use serde_json::Number;
@@ -100,6 +100,7 @@ pub fn to_json(state: &State, value: &Value) -> Result<String, Error> {
 pub fn add_filters(environment: &mut Environment) {
     environment.add_filter("tojson", tojson_filter);
     environment.add_filter("string", string_filter);
+    environment.add_filter("join", join_filter);
 }
 
 fn tojson_filter(
@@ -114,11 +115,35 @@ fn tojson_filter(
     Ok(Value::from_safe_string(json))
 }
 
+/// The text that `{{ value }}` prints.
 fn string_filter(state: &State, value: &Value) -> Result<Value, Error> {
-    if value.is_number() {
-        return to_json(state, value).map(Value::from);
+    if value.is_none() {
+        return Ok(Value::from(""));
     }
-    minijinja::filters::string(state, value)
+    if value.is_undefined() || value.as_str().is_some() {
+        return minijinja::filters::string(state, value);
+    }
+    let json = to_json(state, value)?;
+    state.consume_fuel((json.len() / JSON_BYTES_PER_FUEL) as u64)?;
+    Ok(Value::from(json))
+}
+
+fn join_filter(
+    state: &mut State,
+    list: &Value,
+    joiner: Option<StringInput>,
+    attribute: Option<&str>,
+    options: Kwargs,
+) -> Result<Value, Error> {
+    let spelt = |item: Value| match item.is_number() {
+        true => string_filter(state, &item),
+        false => Ok(item),
+    };
+    let list = match list.kind() {
+        ValueKind::Seq => list.try_iter()?.map(spelt).collect::<Result<_, _>>()?,
+        _ => list.clone(),
+    };
+    minijinja::filters::join(state, &list, joiner, attribute, options)
 }
 
 fn with_written_digits(state: &State, json: &str) -> String {

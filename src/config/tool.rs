@@ -17,6 +17,7 @@ use super::schema::Schema;
 use super::template::Field;
 use super::values::Span;
 use super::yaml::At;
+use super::yaml_json::Json;
 use crate::text;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
@@ -62,7 +63,7 @@ struct HttpKeys {
     #[serde(default)]
     headers: Fields,
     query: Option<Fields>,
-    body: Option<At<Value>>,
+    body: Option<At<Json>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -210,7 +211,9 @@ impl HttpKeys {
             query: read_fields(self.query.iter().flatten(), findings)?,
             query_arguments: Vec::new(),
             body: match &self.body {
-                Some(body) => Body::Json(JsonTemplate::read("body", body, &body.place, findings)?),
+                Some(body) => {
+                    Body::Json(JsonTemplate::read("body", &body.0, &body.place, findings)?)
+                }
                 None if has_body => Body::Arguments,
                 None => Body::None,
             },

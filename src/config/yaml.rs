@@ -17,6 +17,8 @@ use crate::text;
 thread_local! {
     /// The file being parsed. Serde has no way to hand it to `At`.
     static FILE: RefCell<Place> = RefCell::new(Place::of_file(Path::new("")));
+    /// Its text, while it is being parsed.
+    static TEXT: RefCell<String> = const { RefCell::new(String::new()) };
 }
 
 /// A file's text, with Unix line ends.
@@ -47,13 +49,15 @@ pub fn read_yaml<T: DeserializeOwned + Default>(path: &Path) -> Result<T, Proble
 pub fn parse<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T, Problem> {
     let place = Place::of_file(path);
     FILE.set(place.clone());
+    TEXT.set(text.to_owned());
     // A snippet of the file could show a secret.
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
     let mut track = serde_path_to_error::Track::new();
-    serde_saphyr::with_deserializer_from_str_with_options(text, options, |yaml| {
+    let parsed = serde_saphyr::with_deserializer_from_str_with_options(text, options, |yaml| {
         T::deserialize(serde_path_to_error::Deserializer::new(yaml, &mut track))
-    })
-    .map_err(|error| {
+    });
+    TEXT.take();
+    parsed.map_err(|error| {
         let place = place.at(error.location().map_or(1, |location| location.line().max(1)));
         match error.without_snippet() {
             serde_saphyr::Error::SerdeUnknownField { field, expected, .. } => {
@@ -72,6 +76,13 @@ pub fn parse<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T, Problem>
             }
         }
     })
+}
+
+/// What is written at `location` in the file being parsed.
+pub(super) fn text_at(location: serde_saphyr::Location) -> String {
+    let start = location.span().byte_offset().unwrap_or_default() as usize;
+    let length = location.span().byte_len().unwrap_or_default() as usize;
+    TEXT.with_borrow(|text| text.get(start..start + length).unwrap_or_default().to_owned())
 }
 
 fn in_plain_words(message: &str) -> &str {

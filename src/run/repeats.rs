@@ -81,6 +81,9 @@ impl Writes {
             let past = self.by_signature.entry(signature(call)).or_default();
             past.is_unknown |= effect == Effect::Once;
             self.note_change();
+        } else if outcome == ToolOutcome::Error {
+            // A gateway's error or a program's exit status does not show that nothing was changed.
+            self.note_change();
         }
     }
 

@@ -161,10 +161,11 @@ pub fn json_in(answer: &str) -> &str {
         Some(inside.trim_matches(|letter| fence.starts_with(letter)).trim())
     });
     let Some(inside) = fenced else { return whole };
-    match inside.split_at_checked("json".len()) {
-        Some((language, json)) if language.eq_ignore_ascii_case("json") => json.trim(),
-        _ => inside,
-    }
+    let without_language = ["jsonc", "json5", "json"].into_iter().find_map(|name| {
+        let (language, json) = inside.split_at_checked(name.len())?;
+        language.eq_ignore_ascii_case(name).then_some(json.trim())
+    });
+    without_language.unwrap_or(inside)
 }
 
 pub(super) fn check_json(schema: &Schema, answer: &str) -> Result<(), String> {

@@ -171,8 +171,10 @@ impl<'a> Outputs<'a> {
     }
 
     fn holds(&self, when: &Condition) -> Result<bool, String> {
+        let expects_json =
+            || !when.named_fields().is_empty() || when.reads_a_field(self.variables());
         match self.variables_of_block() {
-            Some(of_block) if when.reads_a_field(self.variables()) => when.holds(of_block),
+            Some(of_block) if expects_json() => when.holds(of_block),
             _ => when.holds(self.variables()),
         }
     }
@@ -183,8 +185,13 @@ impl<'a> Outputs<'a> {
             self.state.items().any(|item| self.is_for(route, item))
                 && route.when.as_ref().is_none_or(|when| self.holds(when) != Ok(false))
         };
+        // A block that has none of the fields is about something else.
+        let is_unrelated = |of_block: &Object| {
+            let fields = when.named_fields();
+            !fields.is_empty() && fields.iter().all(|field| of_block["answer"].get(field).is_none())
+        };
         self.is_prose()
-            && self.variables_of_block().is_none()
+            && self.variables_of_block().is_none_or(is_unrelated)
             && when.reads_a_field(self.variables())
             && !self.plan.routes.iter().any(takes_it)
     }

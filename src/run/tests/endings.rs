@@ -155,6 +155,7 @@ fn one_fenced_block_counts_as_the_json_of_an_answer() {
         json.to_owned(),
         format!("```json\n{json}\n```"),
         format!("Here it is:\r\n\r\n```JSON\r\n{json}\r\n```\r\nAnything else?"),
+        format!("```jsonc\n{json}\n```"),
         format!("Sure: ````\n{json}\n````"),
     ] {
         let run = Run::with("output_schema: {type: object}").play([say(&answer)]);

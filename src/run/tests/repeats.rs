@@ -21,13 +21,15 @@ fn an_idempotent_call_runs_again_after_another_write() {
 
 #[test]
 fn an_idempotent_call_runs_again_after_a_write_that_may_have_happened() {
-    let run = Run::with("")
-        .tool(|name| match name {
-            "pay" => Outcome::Unknown("no answer".into()),
-            _ => Outcome::Done("ok".into()),
-        })
-        .play([call("put"), call("pay"), call("put"), say("A")]);
-    assert_eq!(run.dispatched, ["put", "pay", "put"]);
+    for outcome in [Outcome::Unknown, Outcome::Failed] {
+        let run = Run::with("")
+            .tool(move |name| match name {
+                "pay" => outcome("HTTP 504".into()),
+                _ => Outcome::Done("ok".into()),
+            })
+            .play([call("put"), call("pay"), call("put"), say("A")]);
+        assert_eq!(run.dispatched, ["put", "pay", "put"]);
+    }
 }
 
 #[test]
@@ -73,5 +75,5 @@ fn a_schema_judges_long_numbers_without_a_panic() {
     let run = Run::with("")
         .play(one_by_one("read", &[r#"{"n":25000000000000000001}"#, r#"{"n":1e999}"#]));
     assert_eq!(run.last_seen(2), "tool: read ok");
-    assert!(run.last_seen(3).contains("a number is over 1e308"));
+    assert!(run.last_seen(3).contains("a number has over 400 digits"));
 }

@@ -42,6 +42,8 @@ async fn an_answer_that_is_not_json_and_that_no_route_takes_is_a_failed_delivery
     assert_eq!(states(&run), ["bugs=failed"]);
     assert_contains(text(&run["deliveries"][0]["error"]), "the answer is not JSON");
     daemon.api.wait_for_metric("outbox_failed", &[], 1).await;
+    let unrelated = item("t-2", "Run:\n```\n{}\n```\nThe team is sales.");
+    assert_eq!(states(&settle(&project, &daemon, &unrelated).await), ["sales=failed"]);
     daemon.api.post(&run_path(&run, "/redeliver"), "").await.expect(200);
     assert_contains(&daemon.api.get("/v1/deliveries").await.text(), "the answer is not JSON");
 
@@ -55,7 +57,7 @@ async fn an_answer_that_is_not_json_and_that_no_route_takes_is_a_failed_delivery
 async fn a_fenced_block_is_the_answer_only_where_a_field_is_read() {
     let project = with_routes(&[
         r#"{name: prose, queue: a, when: '"Look" in answer'}"#,
-        r#"{name: guarded, url: '$TOOLS/{{answer.id}}', when: payload.vip and answer.id == 25000000000000000001}"#,
+        r#"{name: guarded, url: '$TOOLS/{{answer.id}}', when: payload.vip and answer is mapping and answer.id == 25000000000000000001}"#,
     ])
     .await;
     let daemon = project.serve().await;
