@@ -22,6 +22,10 @@ const LOWEST_CEILING: u64 = 250;
 const SLACK: u64 = 5;
 /// Enough to raise any honest count, and to stand for the framing of the messages that were joined.
 const ADDED_WORDS: usize = 64;
+/// Enough to raise a count that is rounded up to a block of tokens.
+const MORE_WORDS: usize = 1100;
+/// From this count on, the server is asked for its window even where one is configured.
+const WORTH_ASKING: u64 = 1000;
 
 /// What a model's counts have shown so far. It keeps a server that counts oddly from being asked twice.
 #[derive(Default, Clone, Copy)]
@@ -31,6 +35,8 @@ pub struct Counts {
     largest: u64,
     /// The server gives this count whatever it is sent.
     constant: u64,
+    /// The server has rounded a whole prompt's count up to this one.
+    rounded: u64,
     /// Our estimate of the largest prompt that was doubted and found whole.
     largest_cleared: u64,
 }
@@ -50,6 +56,8 @@ struct History {
     /// The most tokens that the messages since then can have, and that any one but the last can.
     most_added: u64,
     most_in_one: u64,
+    /// Our estimate of the messages since the last reply.
+    added: u64,
 }
 
 impl Evidence {
@@ -66,6 +74,8 @@ impl Evidence {
             counted_before: before.usage.input_tokens,
             most_added: request.messages[position..].iter().map(most).sum(),
             most_in_one: request.messages.iter().rev().skip(1).map(most).max().unwrap_or_default(),
+            added: request.messages[position + 1..].iter().map(Message::tokens).sum::<usize>()
+                as u64,
         });
         Some(Self {
             counted: counted(reply)?,
@@ -79,17 +89,25 @@ impl Evidence {
         self.counted < self.estimated / 2 && self.estimated > 2 * LOWEST_CEILING
     }
 
+    /// The count rose by under half of what was added, as when older messages were dropped for it.
+    fn lags(&self) -> bool {
+        self.history.as_ref().is_some_and(|history| {
+            history.added > 2 * LOWEST_CEILING
+                && self.counted < history.counted_before + history.added / 2
+        })
+    }
+
     /// Whether the count is odd for any server, whatever its window.
     fn is_odd(&self, counts: Counts) -> bool {
         let counted = self.counted;
         // A ceiling is at least half of the window, so a count of over twice this one rules it out.
-        let could_be_ceiling = counts.largest <= 2 * counted;
+        let could_be_ceiling = counts.largest <= 2 * counted && counted != counts.rounded;
         if could_be_ceiling && (is_usual_ceiling(counted) || (is_round(counted) && self.is_low())) {
             return true;
         }
         let repeats = counted == counts.latest
             || self.history.as_ref().is_some_and(|history| history.counted_before == counted);
-        self.is_low()
+        (self.is_low() || self.lags())
             && !repeats
             && (counted >= LOWEST_CEILING || self.history.is_some())
             && self.estimated > 2 * counts.largest_cleared
@@ -159,6 +177,7 @@ impl Lane {
         let is_odd = evidence.is_odd(counts);
         // Nothing has asked a fallback for its window, or a server whose window is configured.
         let needs_window = is_odd
+            || evidence.counted >= WORTH_ASKING
             || evidence.has_shrunk()
             || evidence.allows_dropping(request.model.context_window)
             || self.was_not_loaded()
@@ -231,17 +250,17 @@ impl Lane {
             counted(&reply).ok_or_else(|| Fault::new(Kind::Failed, "a reply without a count"))
         };
         let ceiling = count(in_one_message(request, ADDED_WORDS, probe())).await?;
-        if ceiling != first_count {
-            let could_be_ceiling =
-                is_round(ceiling) || window.is_some_and(|tokens| is_ceiling_of(tokens, ceiling));
-            let more_words = 2 * ADDED_WORDS + request.input_tokens / 16;
-            if !could_be_ceiling
-                || count(in_one_message(request, more_words, probe())).await? != ceiling
-            {
-                return Ok(None);
-            }
+        let could_be_ceiling = ceiling == first_count
+            || is_round(ceiling)
+            || window.is_some_and(|tokens| is_ceiling_of(tokens, ceiling));
+        if !could_be_ceiling || ceiling < LOWEST_CEILING {
+            return Ok(None);
         }
-        if ceiling < LOWEST_CEILING {
+        let more_words = MORE_WORDS + request.input_tokens / 16;
+        if count(in_one_message(request, more_words, probe())).await? != ceiling {
+            if ceiling == first_count {
+                lock(&self.counts).rounded = ceiling;
+            }
             return Ok(None);
         }
         if count(probe()).await? == ceiling {

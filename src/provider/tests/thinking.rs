@@ -57,6 +57,12 @@ fn tagged_reasoning_is_not_the_answer() {
             "Is `</think>` a tag?",
             "Yes, </think> is.",
         ),
+        ("So the answer is:\n</think>\n\nbugs", "So the answer is:", "bugs"),
+        (
+            "<think>\nIt chokes on </think> tags.\n</think>\n\nbugs",
+            "It chokes on </think> tags.",
+            "bugs",
+        ),
         ("<thought>Cut off befo", "Cut off befo", ""),
     ] {
         for reply in every_way(text) {
@@ -84,10 +90,23 @@ fn an_answer_that_mentions_a_tag_stays_whole() {
         "<story><thought>I am late.</thought></story>",
         "<think> is the tag that Qwen uses.",
         "<think> and </think> enclose the reasoning.",
+        "<think> tags hold reasoning, and </think> ends them.",
+        "<thinking> is the tag; close it with </thinking> before you answer.",
+        "模型在推理结束时输出</think>标签，然后给出答案。",
+        "It must emit <code></think></code> before the answer.",
+        "Split on /</think>/, [</think>] or |</think>|.",
+        "It was this.\n~~~\nhm\n</think>\nso\n~~~\nStrip it.",
+        "It was this.\n\n    hm\n    </think>\n    so\n\nStrip it.",
         "  Nothing of the kind. ",
     ] {
         for reply in every_way(text) {
             assert_eq!((&*reply.reasoning, &*reply.text), ("", text));
         }
     }
+}
+
+#[test]
+fn an_open_tag_in_a_reply_that_was_cut_is_reasoning_however_it_reads() {
+    let reply = completion(json!({"content": "<think> okay the user wants a team and"}), "length");
+    assert_eq!((&*reply.reasoning, &*reply.text), ("okay the user wants a team and", ""));
 }

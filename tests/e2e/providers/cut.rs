@@ -68,6 +68,44 @@ async fn a_prompt_that_lost_whole_messages_is_an_overflow() {
     );
 }
 
+#[tokio::test]
+async fn so_is_one_that_lost_its_task_to_a_single_result_and_whose_count_still_rose() {
+    let preparations: [fn(&Project); 2] =
+        [|project| set(project, "context_window", 32_768), say_nothing];
+    for prepare in preparations {
+        let project = with_one_attempt().await;
+        project.tools.reply_with(|_| Reply::new(200, "word ".repeat(2600)));
+        project.model.play_ollama(4096, |chat| match chat.said_by("user").first() {
+            Some(_) if chat.round() == 0 => call("lookup", json!({})),
+            Some(_) => answer("Helped."),
+            None => answer("I see no task."),
+        });
+        prepare(&project);
+
+        let run = project.run_once(&format!("Help {}", "word ".repeat(1000))).await;
+
+        assert!(
+            project.model.chats().iter().any(|chat| chat.tokens() > 4096),
+            "nothing was dropped"
+        );
+        assert_eq!(run["output"], "Helped.", "{run:#}");
+    }
+}
+
+#[tokio::test]
+async fn a_cut_is_found_in_a_window_of_any_size_that_is_smaller_than_the_setting() {
+    let project = with_one_attempt().await;
+    project.agent("triage", "reflection: false\ncontext_window: 32768", "You sort tickets.");
+    project.model.play_ollama(10_000, |chat| match Page::find(&chat.said_by("user").concat()) {
+        Some(_) => answer("Paged."),
+        None => answer("I saw the end."),
+    });
+
+    let run = project.run_once(&"123 word ".repeat(2700)).await;
+
+    assert_eq!(run["output"], "Paged.", "{run:#}");
+}
+
 /// Three items of two calls each, on a server that sees everything and counts like this.
 async fn loses_nothing(input: String, count: fn(&Chat) -> usize) {
     let project = with_one_attempt().await;
@@ -94,6 +132,7 @@ async fn a_server_that_counts_in_another_way_loses_no_item() {
         loses_nothing(forty_kilobytes(), |_| 2050),
         loses_nothing(forty_kilobytes(), |chat| chat.all_messages().len()),
         loses_nothing(forty_kilobytes(), |chat| chat.tokens() / 10),
+        loses_nothing("word ".repeat(3000), |chat| chat.tokens().next_multiple_of(1024)),
         // All but the newest message was cached.
         loses_nothing(forty_kilobytes(), |chat| chat.newest().len() / 4),
         // Sixteen spaces make one token.
