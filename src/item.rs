@@ -230,7 +230,7 @@ impl<'a> Fields<'a> {
             names += &format!(" and {} more", unknown.len() - UNKNOWN_FIELDS_NAMED);
         }
         Err(Invalid::malformed(format!(
-            "the body has no `hide`, `hide_id` or `payload`, so no model would see its unknown fields: {names}"
+            r#"the body has no `hide`, `hide_id` or `payload`, so no model would see its unknown fields: {names}; write the input as {{"hide": {{"text": "…"}}}}"#
         )))
     }
 

@@ -58,6 +58,9 @@ pub enum Event {
     },
     MemberJoined {
         item: Item,
+        /// It is another ending of a leg that has been counted.
+        #[serde(default, skip_serializing_if = "is_default")]
+        repeats_leg: bool,
         /// Its dead letter, if the group has died.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         deliveries: Vec<Delivery>,

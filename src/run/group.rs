@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::event::Event;
-use super::names::Status;
+use super::names::{RunId, Status};
 use super::state::State;
 use crate::clock::Millis;
 use crate::item::Item;
@@ -19,14 +19,30 @@ pub struct Group {
     /// Those after the run's own item.
     #[serde(skip)]
     joined: Vec<Item>,
+    /// How many of those are further endings of a leg, which fill no place.
+    #[serde(skip)]
+    repeated_legs: usize,
     /// The hide that holds every member's input.
     #[serde(skip)]
     assembled: Option<String>,
 }
 
+impl Group {
+    fn legs(&self) -> usize {
+        self.joined.len() + 1 - self.repeated_legs
+    }
+}
+
 impl State {
     pub fn lacks_members(&self) -> bool {
-        self.group.as_ref().is_some_and(|group| group.joined.len() + 1 < group.size as usize)
+        self.group.as_ref().is_some_and(|group| group.legs() < group.size as usize)
+    }
+
+    /// Whether a member is another ending of the run that sent `item`, as when a leg's failure has
+    /// arrived, and the leg was then redriven.
+    pub fn has_other_ending_of(&self, item: &Item) -> bool {
+        let Some((run, ending)) = source_of(item) else { return false };
+        self.members().filter_map(source_of).any(|other| other.0 == run && other.1 != ending)
     }
 
     pub fn is_gathering(&self) -> bool {
@@ -65,7 +81,7 @@ impl State {
             .collect();
         Some(format!(
             "only {} of {} members of the group {} arrived in time: {}",
-            arrived.len(),
+            group.legs(),
             group.size,
             text::head(&group.key, 100),
             arrived.join(", ")
@@ -78,8 +94,10 @@ impl State {
                 let group = self.group.get_or_insert_default();
                 (group.key, group.size, group.deadline) = (key.clone(), *size, *deadline);
             }
-            Event::MemberJoined { item, deliveries } => {
-                self.group.get_or_insert_default().joined.push(item.clone());
+            Event::MemberJoined { item, repeats_leg, deliveries } => {
+                let group = self.group.get_or_insert_default();
+                group.joined.push(item.clone());
+                group.repeated_legs += usize::from(*repeats_leg);
                 self.deliveries.extend_from_slice(deliveries);
             }
             Event::GroupAssembled { hide_id } => {
@@ -91,6 +109,12 @@ impl State {
             self.status = if self.lacks_members() { Status::Waiting } else { Status::Queued };
         }
     }
+}
+
+/// The run and the number of its ending, which start the id of each of our outputs.
+fn source_of(item: &Item) -> Option<(RunId, u32)> {
+    let mut parts = item.id.split('.');
+    Some((parts.next()?.parse().ok()?, parts.next()?.parse().ok()?))
 }
 
 /// leather's prompts refer to this form.

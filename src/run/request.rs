@@ -11,6 +11,10 @@ use super::turn::Spec;
 use super::wording;
 use crate::config::{Model, Plan, Schema};
 
+/// The tokens that a run which has begun always has for its messages, however little its system
+/// prompt and tools leave. They come out of the reply's allowance, and the margin of our estimate.
+const LEAST_ROOM_ONCE_BEGUN: usize = 512;
+
 #[derive(Debug)]
 pub struct Request {
     pub model: Model,
@@ -110,6 +114,12 @@ pub(super) fn output_tokens(plan: &Plan, state: &State) -> u32 {
     state.room.map_or(configured, |room| configured.min(room.window / 4).max(1))
 }
 
+/// The usual allowance, less what the input takes beyond its own room, down to half.
+fn undoubled(plan: &Plan, state: &State, input_tokens: usize) -> u32 {
+    let usual = output_tokens(plan, state);
+    room(plan, state).window.saturating_sub(input_tokens as u32).clamp(usual.div_ceil(2), usual)
+}
+
 /// Twice the usual allowance, or as much as the window leaves.
 pub(super) fn doubled(plan: &Plan, state: &State, input_tokens: usize) -> u32 {
     let usual = output_tokens(plan, state);
@@ -139,11 +149,12 @@ pub fn request(plan: &Plan, state: &State) -> Result<Request, String> {
 
     let closing = finalization.map(|text| Entry::User { text: text.into(), origin: Origin::Aside });
     let entries: Vec<&Entry> = state.entries().chain(&closing).collect();
+    let least_room = if state.replies > 0 { LEAST_ROOM_ONCE_BEGUN } else { 0 };
     let fit = |tools: &[ToolSpec]| -> Result<(View, usize), String> {
         let fixed = tokens(state.system.len()) + tools.iter().map(ToolSpec::tokens).sum::<usize>();
         let budget = room(plan, state).input as usize;
         let limits = Limits {
-            budget: budget.saturating_sub(fixed),
+            budget: budget.saturating_sub(fixed).max(least_room),
             page_bytes: paging::sizes(plan, state).page_bytes as usize,
             // Notes on part of a page would count the whole page as read.
             may_cut_newest: !turn.reading,
@@ -175,7 +186,7 @@ pub fn request(plan: &Plan, state: &State) -> Result<Request, String> {
         required_tools: required.into_iter().map(str::to_owned).collect(),
         max_tokens: match turn.tries.doubled_tokens {
             true => doubled(plan, state, input_tokens),
-            false => output_tokens(plan, state),
+            false => undoubled(plan, state, input_tokens),
         },
         input_tokens,
         is_final: finalization.is_some(),

@@ -63,7 +63,7 @@ impl Step<'_> {
         )
     }
 
-    /// Whether it sets a model or a tool to work, which a paused queue does not.
+    /// Whether it sets a model, a tool or a program to work, which a paused queue does not.
     pub fn starts_work(&self) -> bool {
         matches!(
             self,
@@ -72,6 +72,7 @@ impl Step<'_> {
                 | Self::CallModel(_)
                 | Self::Launch(_)
                 | Self::Dispatch(_)
+                | Self::CheckGoal { .. }
         )
     }
 }

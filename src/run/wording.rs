@@ -76,7 +76,13 @@ pub fn compacted(bytes: usize, hide_id: &str, page: usize) -> String {
 
 pub fn dropped(hide_id: &str) -> String {
     format!(
-        "[Messages or tool calls were left out to fit the context window. To read all that was said and done, call hide_jump with hide_id={hide_id} and page=1.]"
+        "[Messages were left out to fit the context window. To read all that was said and done, call hide_jump with hide_id={hide_id} and page=1.]"
+    )
+}
+
+pub fn calls_dropped(calls: usize, hide_id: &str) -> String {
+    format!(
+        "[Here you made {calls} tool call(s), which have been answered. Do not make them again. To read them and their results, call hide_jump with hide_id={hide_id} and page=1.]"
     )
 }
 

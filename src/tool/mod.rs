@@ -102,14 +102,26 @@ impl Tools {
     }
 }
 
-/// The result of a call that succeeded. Bytes that are not text are described, never garbled.
+/// The result of a call that succeeded. A stray byte becomes U+FFFD, and binary data is described.
 fn result_text(bytes: &[u8], encoding: &'static encoding_rs::Encoding) -> String {
     match encoding.decode(bytes) {
-        (text, _, false) => text.into_owned(),
+        (text, _, is_malformed) if !is_malformed || !text.contains('\0') => text.into_owned(),
         _ => format!(
             "(The tool returned {} bytes that are not {} text.)",
             bytes.len(),
             encoding.name()
         ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stray_byte_hides_no_result() {
+        let read = |bytes| result_text(bytes, encoding_rs::UTF_8);
+        assert_eq!(read(b"Paid Ren\xe9, receipt 4411"), "Paid Ren\u{fffd}, receipt 4411");
+        assert!(read(b"\x89PNG\r\n\x1a\n\0\0\0\r").contains("12 bytes that are not UTF-8 text"));
     }
 }

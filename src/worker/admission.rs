@@ -82,7 +82,12 @@ impl Worker {
                 }
             };
             let state = self.load(known.run).await?;
-            let settled = match repeat(&arrival, &state, self.is_same(&arrival, &known).await?) {
+            // The fingerprint leaves the group's key out, so the run is asked.
+            let has_other_group = state
+                .items()
+                .any(|item| item.id == arrival.item.id && item.group_key != arrival.item.group_key);
+            let is_same = !has_other_group && self.is_same(&arrival, &known).await?;
+            let settled = match repeat(&arrival, &state, is_same) {
                 Repeat::Duplicate => {
                     Box::pin(self.reply_again(&state, &arrival.item)).await?;
                     metrics::ITEMS_DUPLICATE.add([&arrival.key.queue], 1);

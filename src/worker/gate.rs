@@ -12,16 +12,15 @@ use crate::lock::lock;
 /// Bounds the memory that deliveries hold before they are admitted.
 const LARGEST_PREFETCH: usize = 256;
 
-/// By the queues that curings read, or have read since the daemon started.
+/// By the queues that curings read, and those that have had a curing or runs since the daemon started.
 #[derive(Default)]
 pub struct Gates(Mutex<BTreeMap<String, Arc<Gate>>>);
 
 impl Gates {
-    /// `false` when the queue has a gate already.
-    pub fn add(&self, settings: &Settings, queue: &str) -> bool {
-        let mut gates = lock(&self.0);
-        !gates.contains_key(queue)
-            && gates.insert(queue.to_owned(), Arc::new(Gate::new(settings, queue))).is_none()
+    /// The queue's gate. A new one is retired until a curing is known to read the queue.
+    pub fn get_or_add(&self, settings: &Settings, queue: &str) -> Arc<Gate> {
+        let new = || Arc::new(Gate::new(settings, queue));
+        lock(&self.0).entry(queue.to_owned()).or_insert_with(new).clone()
     }
 
     pub fn get(&self, queue: &str) -> Option<Arc<Gate>> {
@@ -40,6 +39,8 @@ pub struct Gate {
     bars: Mutex<Bars>,
     room_made: Notify,
     bars_changed: Notify,
+    /// Its intake has been started.
+    pub has_intake: AtomicBool,
     /// The broker's consumer is subscribed, or paused on purpose.
     pub is_consuming: AtomicBool,
     /// When the consumer last paused, in Unix milliseconds. The maximum while it is subscribed.
@@ -86,9 +87,10 @@ impl Gate {
             concurrency: settings.concurrency(queue),
             outbox_limit: settings.limits.outbox_bytes,
             load: Mutex::default(),
-            bars: Mutex::default(),
+            bars: Mutex::new(Bars { is_retired: true, ..Bars::default() }),
             room_made: Notify::new(),
             bars_changed: Notify::new(),
+            has_intake: AtomicBool::new(false),
             is_consuming: AtomicBool::new(false),
             subscribed_until: AtomicU64::new(0),
             has_rivals: AtomicBool::new(false),

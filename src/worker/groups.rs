@@ -126,7 +126,8 @@ impl Journal<'_> {
             );
         }
         let deliveries = self.send(letters);
-        self.record(Event::MemberJoined { item, deliveries });
+        let repeats_leg = self.state.has_other_ending_of(&item);
+        self.record(Event::MemberJoined { item, repeats_leg, deliveries });
         Ok(())
     }
 }

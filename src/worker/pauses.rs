@@ -20,7 +20,10 @@ impl Worker {
         queue: &str,
         is_paused: bool,
     ) -> std::result::Result<(), Refusal> {
-        self.check_queue(queue)?;
+        // A queue whose curing is gone may still have runs.
+        if self.gates.get(queue).is_none() && !self.is_paused(queue).await? {
+            self.check_queue(queue)?;
+        }
         self.call_attention(Some(Row::Mark {
             name: pause_mark(queue),
             mark: Mark { value: is_paused.into(), at: clock::now() },

@@ -1,6 +1,7 @@
 //! Taking up new definitions while the daemon runs. Runs that have begun keep theirs.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use super::{Refusal, Worker, observe};
 use crate::config::{self, Config, Destination, Findings, Plan, Runner, Schedule};
@@ -96,8 +97,10 @@ impl Worker {
         if let Some(fleet) = self.store.fleet() {
             fleet.join(queues.clone(), self.queues().into_iter().collect()).await?;
         }
-        let new =
-            queues.iter().filter(|queue| self.gates.add(&self.settings, queue)).cloned().collect();
+        let is_new = |queue: &&String| {
+            !self.gates.get_or_add(&self.settings, queue).has_intake.swap(true, Ordering::Relaxed)
+        };
+        let new = queues.iter().filter(is_new).cloned().collect();
         for (queue, gate) in self.gates.all() {
             gate.set_retired(!queues.contains(&queue));
             gate.set_short_of_disk(self.check_disk().is_err());

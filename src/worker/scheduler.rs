@@ -68,7 +68,7 @@ impl Worker {
         Ok(())
     }
 
-    /// A queue whose curing is gone has no gate, but its runs still finish.
+    /// The runs of a queue whose curing is gone still finish.
     fn submit(self: &Arc<Self>, queue: &str, ticket: Ticket) {
         if !self.is_started() {
             return;
@@ -89,6 +89,11 @@ impl Worker {
         queue: String,
         mut inbox: UnboundedReceiver<Ticket>,
     ) -> Result<()> {
+        if self.gates.get(&queue).is_none() {
+            // Its curing is gone, and its pause holds all the same.
+            self.gates.get_or_add(&self.settings, &queue);
+            self.read_pauses().await?;
+        }
         let slots = Arc::new(Semaphore::new(self.settings.concurrency(&queue)));
         let (mut line, mut running) = (Line::default(), JoinSet::new());
         let count_off = || self.gates.get(&queue).into_iter().for_each(|gate| gate.count_runs(-1));

@@ -325,3 +325,22 @@ async fn a_prefix_is_one_real_queue_and_a_group_key() {
     assert_eq!(waiting["group"]["key"], "blue");
     assert_eq!(project.queue("join/red").depth().await, None);
 }
+
+#[tokio::test]
+async fn a_leg_counts_once_however_often_it_ends_and_one_id_fits_one_group() {
+    let project = Project::embedded().await;
+    project.curing("triage", "tickets", "replies", "collect_size: 2");
+    let daemon = project.serve().await;
+    let member = |id: &str, key| json!({"id": id, "hide": {"text": id}, "group_key": key});
+    let ids =
+        [(1, "1.f0"), (1, "2.0"), (2, "1.0")].map(|(run, rest)| format!("run_{run:032x}.{rest}"));
+
+    for id in &ids[..2] {
+        project.run_until(&daemon, &member(id, "a"), "waiting").await;
+    }
+    let full = project.run_until(&daemon, &member(&ids[2], "a"), "completed").await;
+    let elsewhere = project.run_until(&daemon, &member(&ids[2], "b"), "dead").await;
+
+    assert_eq!(full["item_ids"], json!(ids));
+    assert_eq!(elsewhere["reason"], "id_conflict");
+}

@@ -176,7 +176,7 @@ async fn bad_records_are_named_by_line_and_nothing_is_sent() {
     let error = submit(&project, &["--jsonl", "in.jsonl"], "").await.failure(2);
 
     for part in
-        ["in.jsonl:4: ", "in.jsonl:5: the record has no `hide`", "in.jsonl:6: ", "3 bad record"]
+        ["in.jsonl:4: ", "in.jsonl:5: the body has no `hide`", "in.jsonl:6: ", "3 bad record"]
     {
         assert_contains(&error, part);
     }

@@ -152,7 +152,7 @@ fn fields(line: &str, limits: &Limits) -> std::result::Result<Object, String> {
     if item.hide_id.is_none() && item.payload.is_empty() {
         return Err(r#"the record has no `hide`, `hide_id` or `payload`; write it as {"hide": {"text": "…"}}"#.into());
     }
-    // A long number would not survive as a number.
+    // A numeric id counts as its text.
     if let Some(id) = fields.get_mut("id").filter(|id| id.is_number()) {
         *id = item.id.into();
     }

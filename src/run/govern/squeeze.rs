@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::{Block, Limits, SMALLEST_COMPACTED_BYTES};
 use crate::config::PAGING_TOOLS;
+use crate::json::Object;
 use crate::run::message::{BYTES_PER_TOKEN, Reply, tokens};
 use crate::run::paging::{TRANSCRIPT, id_of_left_out};
 use crate::run::state::{CallResult, Origin};
@@ -18,12 +19,14 @@ use crate::text;
 const RESULTS_SHARE: usize = 8;
 const PAGES_SHARE: usize = 2;
 
+/// Some servers want the newest reasoning back, so it goes first only past this part of the budget.
+const REASONING_SHARE: usize = 4;
+
 struct Squeeze<'a> {
     blocks: &'a mut [Block],
     limits: &'a Limits<'a>,
     /// Tokens over the budget.
     excess: usize,
-    has_dropped: bool,
 }
 
 /// Takes `excess` tokens out of the view, if it can. `newest` is the latest exchange with results.
@@ -33,20 +36,26 @@ pub(super) fn squeeze(
     excess: usize,
     limits: &Limits,
 ) -> bool {
-    let mut squeeze = Squeeze { blocks, limits, excess, has_dropped: false };
+    let mut squeeze = Squeeze { blocks, limits, excess };
     let mut results_can_give = 0;
     if let Some(newest) = newest {
         squeeze.page_reply(newest);
+        squeeze.shed_reasoning(newest, limits.budget / REASONING_SHARE);
         results_can_give = squeeze.spare_in_results(newest);
     }
     let (old, unanswered) = squeeze.pageable_messages();
     squeeze.page_messages(&old, results_can_give);
     squeeze.page_messages(&unanswered, results_can_give);
+    if let Some(newest) = newest
+        && squeeze.excess > results_can_give
+    {
+        squeeze.shed_reasoning(newest, 0);
+    }
     squeeze.drop_messages(&[old, unanswered].concat(), results_can_give);
     if let Some(newest) = newest {
         squeeze.cut_results(newest);
         if squeeze.excess > 0 && !limits.may_page.is_empty() {
-            squeeze.drop_block(newest);
+            squeeze.drop_calls(newest);
         }
     }
     squeeze.excess == 0
@@ -76,6 +85,23 @@ impl Squeeze<'_> {
             }
         }
         self.replace(position, Block::Exchange { reply: Arc::new(reply), results });
+    }
+
+    fn shed_reasoning(&mut self, position: usize, tolerated: usize) {
+        let Block::Exchange { reply, results } = self.blocks[position].clone() else { return };
+        if self.excess > 0 && reply.reasoning.len() > tolerated * BYTES_PER_TOKEN {
+            // What is echoed holds the reasoning too.
+            let reply =
+                Reply { reasoning: String::new(), echo: Object::new(), ..Reply::clone(&reply) };
+            self.replace(position, Block::Exchange { reply: Arc::new(reply), results });
+        }
+    }
+
+    /// For more calls than there is room to name. The model must still know that it made them.
+    fn drop_calls(&mut self, position: usize) {
+        let calls = self.blocks[position].results().len();
+        let text = wording::calls_dropped(calls, TRANSCRIPT).into();
+        self.replace(position, Block::User { text, origin: Origin::Aside });
     }
 
     fn spare_in_results(&self, position: usize) -> usize {
@@ -123,34 +149,28 @@ impl Squeeze<'_> {
         format!("{kept}\n{note}").trim_start().to_owned()
     }
 
-    /// For very many short messages, which a note each would not shorten. The task goes last, and
-    /// the newest message stays.
+    /// For very many short messages, which a note each would not shorten. The task and the newest
+    /// message stay, and one note speaks for all that is dropped.
     fn drop_messages(&mut self, positions: &[usize], tolerated: usize) {
-        let mut task_last = positions.to_vec();
-        task_last.retain(|position| *position + 1 < self.blocks.len());
-        task_last.sort_by_key(|position| {
-            matches!(self.blocks[*position], Block::User { origin: Origin::Task, .. })
-        });
-        for position in task_last {
+        let is_task = |block: &Block| matches!(block, Block::User { origin: Origin::Task, .. });
+        let task = self.blocks.iter().position(is_task);
+        let mut prompts_last = positions.to_vec();
+        prompts_last
+            .retain(|position| Some(*position) != task && *position + 1 < self.blocks.len());
+        prompts_last.sort_by_key(|position| is_task(&self.blocks[*position]));
+        for (number, position) in prompts_last.into_iter().enumerate() {
             if self.excess <= tolerated {
                 return;
             }
-            self.drop_block(position);
+            // The view must also open with a message.
+            let block = match number == 0 || position == 0 {
+                true => {
+                    Block::User { text: wording::dropped(TRANSCRIPT).into(), origin: Origin::Aside }
+                }
+                false => Block::Dropped,
+            };
+            self.replace(position, block);
         }
-    }
-
-    /// One note speaks for all that is dropped.
-    fn drop_block(&mut self, position: usize) {
-        let is_first = !std::mem::replace(&mut self.has_dropped, true);
-        // The view must open with a message, and leave the model the word.
-        let is_at_edge = position == 0 || position + 1 == self.blocks.len();
-        let block = match is_first || is_at_edge {
-            true => {
-                Block::User { text: wording::dropped(TRANSCRIPT).into(), origin: Origin::Aside }
-            }
-            false => Block::Dropped,
-        };
-        self.replace(position, block);
     }
 
     /// Cuts the longest of the results, unless even that would not be enough.

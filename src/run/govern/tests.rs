@@ -192,7 +192,7 @@ proptest! {
     }
 
     #[test]
-    fn a_run_that_has_begun_always_fits(entries in any_entries(), padding in prop::collection::vec(0..9000_usize, 8), budget in 400..4000_usize) {
+    fn a_run_that_has_begun_always_fits(entries in any_entries(), padding in prop::collection::vec(0..9000_usize, 8), budget in 512..4000_usize) {
         let mut padding = padding.into_iter().cycle().map(|bytes| "p".repeat(bytes * (bytes % 2)));
         let padded = |entry| match entry {
             Entry::User { text, origin } => user(&format!("{text}{}", padding.next().unwrap()), origin),

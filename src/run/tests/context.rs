@@ -265,3 +265,29 @@ fn very_many_short_follow_ups_can_be_read_in_the_transcript() {
     );
     assert!(!view.contains("Follow-up 1 ") && run.last_seen(3).contains("Follow-up 1 "));
 }
+
+#[test]
+fn long_reasoning_gives_way_to_the_task_and_to_the_call_that_was_made() {
+    for system_bytes in [10, 6000] {
+        let Move::Reply(pay) = call("pay") else { panic!("no reply") };
+        let pay = Move::Reply(Reply { reasoning: "t".repeat(9000), ..pay });
+        let plan = plan(&format!("skills: [kit]\n{SMALL_WINDOW}"), &"s".repeat(system_bytes));
+
+        let run = Run::new(plan, "The task.").play([pay, say("A")]);
+
+        assert_eq!(run.view(2), ["user: The task.", "model: <pay>", "tool: pay ok"]);
+    }
+}
+
+#[test]
+fn a_run_whose_first_request_fitted_goes_on_however_little_its_system_prompt_leaves() {
+    let pay = calls(&[("pay", &format!(r#"{{"memo":"{}"}}"#, "m".repeat(1500)))]);
+    for system_bytes in [7000, 7500, 7700] {
+        let plan = plan(&format!("skills: [kit]\n{SMALL_WINDOW}"), &"s".repeat(system_bytes));
+
+        let run = Run::new(plan, "The task.").play([pay.clone(), say("A")]);
+
+        assert_eq!(run.view(2), ["user: The task.", "model: <pay>", "tool: pay ok"]);
+        assert!(run.requests[1].input_tokens + run.requests[1].max_tokens as usize <= 4000);
+    }
+}

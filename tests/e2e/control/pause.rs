@@ -75,3 +75,29 @@ async fn a_paused_queue_starts_no_call_for_a_run_that_has_a_slot() {
         assert_eq!(project.tools.count(), 1);
     }
 }
+
+#[tokio::test]
+async fn a_pause_holds_for_the_runs_of_a_queue_whose_curing_is_gone() {
+    let project = Project::embedded().await;
+    project.model.script([call("refund", serde_json::json!({})), answer("Done.")]);
+    let reply = project.model.hold(|_| true);
+    let mut daemon = serve(&project).await;
+    project.run_until(&daemon, &item("t-1", "Help"), "running").await;
+    project.model.wait_for_calls(1).await;
+    let tickets = project.queue_name("tickets");
+    project.cli(&["queues", "pause", &tickets]).await.success();
+    reply.release();
+    daemon.api.wait_for_run("t-1", "queued").await;
+    daemon.stop().await;
+    project.curing("triage", "letters", "replies", "");
+
+    let daemon = serve(&project).await;
+
+    assert_eq!(daemon.wait_for_log("queue paused").await["queue"], tickets);
+    assert_eq!(project.tools.count(), 0);
+    project.cli(&["queues", "resume", &tickets]).await.success();
+    daemon.api.wait_for_run("t-1", "completed").await;
+    project.curing("triage", "tickets", "replies", "");
+    project.cli(&["reload"]).await.success();
+    project.run_until(&daemon, &item("t-2", "Again"), "completed").await;
+}
