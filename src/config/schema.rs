@@ -12,7 +12,7 @@ use crate::text;
 const VIOLATIONS_SHOWN: usize = 8;
 
 /// Numbers are judged exactly, which for a very long or very large one could take hours.
-const MOST_DIGITS: usize = 400;
+const MOST_DIGITS: usize = 1000;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(transparent)]

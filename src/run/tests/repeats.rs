@@ -73,7 +73,7 @@ fn equal_numbers_are_one_call_and_long_ones_are_told_apart() {
 #[test]
 fn a_schema_judges_long_numbers_without_a_panic() {
     let run = Run::with("")
-        .play(one_by_one("read", &[r#"{"n":25000000000000000001}"#, r#"{"n":1e999}"#]));
+        .play(one_by_one("read", &[r#"{"n":25000000000000000001}"#, r#"{"n":1e9999}"#]));
     assert_eq!(run.last_seen(2), "tool: read ok");
-    assert!(run.last_seen(3).contains("a number has over 400 digits"));
+    assert!(run.last_seen(3).contains("a number has over 1000 digits"));
 }
