@@ -31,6 +31,7 @@ from workloads import (
     idle,
     in_flight,
     large_hide,
+    launch,
     long_run,
     overhead,
     parked,
@@ -62,6 +63,7 @@ ALONE = {
     "throttle": Alone(throttle.measure, "a model with an unknown rate limit"),
     "rounds": Alone(long_run.measure, "one very long run"),
     "hide": Alone(large_hide.measure, "one large hide"),
+    "launch": Alone(launch.measure, "what confinement adds to a launch of a command tool"),
     "parked": Alone(parked.measure, "the memory of runs that wait for approval"),
 }
 

@@ -26,6 +26,7 @@ mod provider;
 mod retry;
 mod route;
 mod run;
+mod sandbox;
 #[cfg(test)]
 mod simulation;
 mod store;

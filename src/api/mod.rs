@@ -11,9 +11,11 @@ mod hides;
 mod items;
 mod openapi;
 mod operations;
+mod peer;
 mod problem;
 mod queues;
 mod runs;
+mod socket;
 mod webhooks;
 
 use std::sync::Arc;
@@ -21,7 +23,6 @@ use std::sync::Arc;
 use axum::Router;
 use axum::http::StatusCode;
 use axum::middleware::from_fn_with_state;
-use axum::serve::ListenerExt as _;
 use tokio::net::TcpListener;
 
 pub use self::access::Tokens;
@@ -60,7 +61,7 @@ fn finish(routes: Router<Arc<Worker>>, worker: Arc<Worker>) -> Router {
 
 /// Serves in the background until the process ends.
 pub fn serve(listener: TcpListener, routes: Router) {
-    let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
+    let routes = routes.into_make_service_with_connect_info::<peer::Peer>();
     tokio::spawn(axum::serve(listener, routes).into_future());
 }
 

@@ -73,9 +73,13 @@ impl Client {
         if status.is_success() {
             return Ok(response);
         }
-        let problem: Value = response.json().await.unwrap_or_default();
-        let hint =
-            if status == reqwest::StatusCode::UNAUTHORIZED { "; set CURRIER_TOKEN" } else { "" };
+        let body = response.bytes().await.unwrap_or_default();
+        let problem: Value = json::parse_untrusted(&body).unwrap_or_default();
+        let hint = if status == reqwest::StatusCode::UNAUTHORIZED {
+            "; set CURRIER_TOKEN, or use sudo if the package made the token"
+        } else {
+            ""
+        };
         Err(Failure::Other(format!(
             "{}{hint}",
             problem["detail"].as_str().unwrap_or(status.as_str())

@@ -13,6 +13,7 @@ use crate::broker::RabbitMq;
 use crate::config::{self, Action, Config, Plan, Secrets, Settings, Tool};
 use crate::harness::Harnesses;
 use crate::provider::Providers;
+use crate::sandbox::{Kernel, Sandboxes};
 use crate::store::{OpenError, Postgres, Redb, Scrutiny};
 use crate::tool::Tools;
 use crate::{file, http, text};
@@ -30,6 +31,8 @@ pub struct Arguments {
 struct Finding {
     subject: String,
     ok: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    warning: bool,
     detail: String,
     advice: Option<&'static str>,
 }
@@ -46,6 +49,7 @@ fn check<'a>(
         Finding {
             subject,
             ok: outcome.is_ok(),
+            warning: false,
             advice: outcome.is_err().then_some(advice),
             detail: outcome.unwrap_or_else(|cause| cause),
         }
@@ -56,11 +60,10 @@ fn check<'a>(
 pub async fn main(path: &Path, Arguments { json }: Arguments) -> Result {
     let (config, findings) = load(path)?;
     let settings = &config.settings;
-    let (providers, tools, harnesses) = (
-        Providers::new(settings),
-        Tools::new(settings, &config.mcp_servers),
-        Harnesses::new(settings),
-    );
+    let sandboxes = Sandboxes::new(config.protected.clone());
+    let providers = Providers::new(settings);
+    let harnesses = Harnesses::new(settings, &sandboxes);
+    let tools = Tools::new(settings, &config.mcp_servers, sandboxes);
     let mut checks = vec![check(
         "store".into(),
         "check `store`: the file's folder, rights and free space, or the database and its role",
@@ -69,7 +72,7 @@ pub async fn main(path: &Path, Arguments { json }: Arguments) -> Result {
     for absent in &findings.absent {
         checks.push(check(
             "this machine".into(),
-            "set the secret, or install the program, for the user that runs the daemon",
+            "provide what is missing, for the user that runs the daemon",
             async move { Err(absent.to_string()) },
         ));
     }
@@ -114,7 +117,25 @@ pub async fn main(path: &Path, Arguments { json }: Arguments) -> Result {
             async { outcome },
         ));
     }
-    report(&join_all(checks).await, json)
+    let mut findings = join_all(checks).await;
+    findings.extend(sandbox());
+    report(&findings, json)
+}
+
+/// A part that the kernel lacks is a warning, since the daemon runs without it.
+fn sandbox() -> Vec<Finding> {
+    let finding = |detail: String, warning: bool| Finding {
+        subject: "sandbox".into(),
+        ok: true,
+        warning,
+        detail,
+        advice: None,
+    };
+    let lacking: Vec<_> = Kernel::here()
+        .unenforced()
+        .map(|part| finding(format!("`{}` is not enforced: {}", part.as_str(), part.lack()), true))
+        .collect();
+    if lacking.is_empty() { vec![finding("every part is enforced".into(), false)] } else { lacking }
 }
 
 fn report(findings: &[Finding], json: bool) -> Result {
@@ -125,7 +146,11 @@ fn report(findings: &[Finding], json: bool) -> Result {
         }
         say(format_args!(
             "{:4}  {}: {}",
-            if finding.ok { "ok" } else { "FAIL" },
+            match finding {
+                Finding { ok: false, .. } => "FAIL",
+                Finding { warning: true, .. } => "warn",
+                _ => "ok",
+            },
             finding.subject,
             text::line(&finding.detail, 600)
         ));

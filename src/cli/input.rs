@@ -59,5 +59,5 @@ fn name_and_value(text: &str) -> std::result::Result<(String, String), &'static 
 }
 
 fn object(text: &str) -> serde_json::Result<Object> {
-    serde_json::from_str(text)
+    crate::json::parse_untrusted(text.as_bytes())
 }

@@ -67,8 +67,12 @@ pub async fn main(path: &Path, arguments: Arguments) -> Result {
     (config.curings, config.settings.broker) = ([(agent.clone(), plan)].into(), None);
     logs::install(LogSettings { level: LogLevel::Warn, ..config.settings.log });
 
-    let (folder, stop) = (tempfile::tempdir()?, on_signal()?);
-    let worker = Worker::new(config, Arc::new(Redb::open(&folder.path().join("run.redb")).await?));
+    let stop = on_signal()?;
+    let folder = tempfile::tempdir()?;
+    let store = Redb::open(&folder.path().join("run.redb")).await?;
+    // With no name, the open store is out of every program's reach, and no kill leaves it behind.
+    folder.close()?;
+    let worker = Worker::new(config, Arc::new(store));
     worker.start().await?;
     let record = stop.run_until_cancelled(run_once(&worker, &agent, input, variables)).await;
     worker.drain().await;

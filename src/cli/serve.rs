@@ -11,6 +11,8 @@ use tokio::sync::Notify;
 use super::signals::{on_hangup, on_signal};
 use super::{Failure, Result, cannot_open, invalid, load};
 use crate::api::{self, Tokens};
+use crate::harness;
+use crate::sandbox::{Kernel, Part};
 use crate::store::{OpenError, Postgres, Redb, Store};
 use crate::telemetry::{logs, metrics, systemd};
 use crate::worker::{Refusal, Worker};
@@ -29,12 +31,16 @@ pub async fn main(path: &Path) -> Result {
     findings.warnings.iter().for_each(|warning| tracing::warn!(%warning, "definitions"));
     super::open_files::make_room(&config);
     metrics::install()?;
+    report_sandbox();
     let (stop, hangups) = (on_signal()?, on_hangup()?);
 
     let store: Arc<dyn Store> = match settings.postgres.clone() {
         Some(postgres) => Arc::new(Postgres::new(postgres, true)),
         None => Arc::new(systemd::extending_timeout(open_store(&settings.store_path)).await?),
     };
+    harness::move_old_folders(&settings).map_err(|error| {
+        Failure::Other(format!("cannot move `runs` from `work_dir` to `runs_dir`: {error}"))
+    })?;
     let api_listener = listen(settings.api.listen).await?;
     let metrics_listener = match settings.metrics_listen {
         Some(address) => Some(listen(address).await?),
@@ -82,6 +88,20 @@ pub async fn main(path: &Path) -> Result {
     worker.close().await?;
     tracing::info!("stopped");
     Ok(())
+}
+
+fn report_sandbox() {
+    let kernel = Kernel::here();
+    for part in Part::ALL {
+        metrics::SANDBOX_UNENFORCED.set([part.as_str()], (!kernel.enforces(part)).into());
+    }
+    for part in kernel.unenforced() {
+        tracing::warn!(
+            part = part.as_str(),
+            effect = part.lack(),
+            "a part of the sandbox is not enforced"
+        );
+    }
 }
 
 async fn reload_on(hangups: &Notify, worker: &Arc<Worker>) {

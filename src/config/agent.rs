@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::agent_file::{AgentFile, TurnText};
 use super::agent_keys::{AgentKeys, GoalKeys};
-use super::command::read_script;
+use super::command::{read_hook, read_script};
 use super::curing::{DEFAULT_ATTEMPTS, DEFAULT_RETRY_DELAY};
 use super::plan::{
     Agent, Budget, Goal, GoalTest, Harness, Model, PAGING_TOOLS, Plan, Runner, Scope, Switches,
@@ -111,7 +111,7 @@ fn read_agent(
             .filter(|cache| cache.enabled != Some(false))
             .map(|cache| cache.ttl.unwrap_or(Span(Duration::ZERO)).limit()),
         hooks: hooks
-            .map(|(hook, script)| Ok((*hook, read_script(hook.as_str(), script, findings)?)))
+            .map(|(hook, script)| Ok((*hook, read_hook(hook.as_str(), script, findings)?)))
             .collect::<Result<_, _>>()?,
         harness,
         model,

@@ -1,15 +1,17 @@
 //! The `api` and `metrics` settings: where the daemon listens, and for whom.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs as _};
+use std::path::Path;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::problem::{Findings, Problem};
+use super::problem::{Findings, Place, Problem};
 use super::secret::{SecretText, Secrets, reveal_now};
 use super::yaml::{At, not_null};
 
 const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 7750);
+const SERVICE_SETTINGS: &str = "/etc/currier";
 
 #[derive(Debug, Clone)]
 pub struct ApiSettings {
@@ -34,24 +36,17 @@ pub struct MetricsKeys {
 }
 
 impl ApiKeys {
-    pub fn read(&self, findings: &mut Findings) -> Result<ApiSettings, Problem> {
+    pub fn read(&self, file: &Place, findings: &mut Findings) -> Result<ApiSettings, Problem> {
         let listen = self
             .listen
             .as_ref()
             .map_or(Ok(DEFAULT_LISTEN), |listen| read_address(listen, findings))?;
-        match (&self.token, &self.submit_token, &self.listen) {
-            (None, Some(submit), _) => {
-                return Err(submit.place.problem_with(
-                    "submit_token",
-                    "needs `token` too, or the rest of the API stays open",
-                ));
-            }
-            (None, _, Some(written)) if !listen.ip().is_loopback() => {
-                return Err(written
-                    .place
-                    .problem_with("listen", "listening beyond loopback needs `api.token`"));
-            }
-            _ => {}
+        if let Some(written) = &self.listen
+            && self.token.is_none()
+            && !listen.ip().is_loopback()
+        {
+            let message = "listening beyond loopback needs `api.token`";
+            return Err(written.place.problem_with("listen", message));
         }
         let mut token = |key: &str, written: &Option<At<String>>| {
             let Some(written) = written else { return Ok(None) };
@@ -65,10 +60,20 @@ impl ApiKeys {
         };
         Ok(ApiSettings {
             listen,
-            token: token("token", &self.token)?,
+            token: token("token", &self.token)?.or_else(|| service_token(file)),
             submit_token: token("submit_token", &self.submit_token)?,
         })
     }
+}
+
+/// The token that the package makes, for the service and for root's commands on its settings.
+fn service_token(file: &Place) -> Option<SecretText> {
+    let is_service = std::env::var_os("CREDENTIALS_DIRECTORY").is_some()
+        || file.folder() == Path::new(SERVICE_SETTINGS);
+    let token = SecretText::plain("{{credential:admin}}");
+    let is_there =
+        || token.reveal(&mut Secrets::default()).is_ok_and(|token| !token.trim().is_empty());
+    (is_service && is_there()).then_some(token)
 }
 
 impl MetricsKeys {

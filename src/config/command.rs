@@ -8,10 +8,12 @@ use serde::Deserialize;
 
 use super::plan::Command;
 use super::problem::{Findings, Place, Problem};
+use super::protection::Workplace;
+use super::sandbox::{self, SandboxKeys};
 use super::secret::SecretText;
 use super::template::Field;
 use super::values::Span;
-use super::yaml::{At, TextOr};
+use super::yaml::{At, TextOr, not_null};
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -27,9 +29,18 @@ pub struct CommandKeys {
     pub inherit_env: Vec<String>,
     #[serde(default)]
     pub optional: bool,
+    #[serde(default)]
+    pub options: bool,
+    #[serde(default, deserialize_with = "not_null")]
+    pub sandbox: Option<SandboxKeys>,
 }
 
 impl CommandKeys {
+    pub fn workplaces(&self) -> Vec<Workplace> {
+        let start = self.cwd.as_ref().map(Workplace::offered);
+        Workplace::demanded_by(self.sandbox.as_ref()).chain(start).collect()
+    }
+
     pub fn read(&self, findings: &mut Findings) -> Result<Command, Problem> {
         let At { value: program, place } = &self.program;
         if program.is_empty() || program.contains("{{") || program.contains("{%") {
@@ -65,8 +76,23 @@ impl CommandKeys {
             timeout: self.timeout.map(Span::limit),
             inherit_env: self.inherit_env.clone(),
             optional: self.optional,
+            options: self.options,
+            sandbox: sandbox::read(self.sandbox.as_ref(), findings)?,
         })
     }
+}
+
+pub fn read_hook(
+    key: &str,
+    written: &At<TextOr<CommandKeys>>,
+    findings: &mut Findings,
+) -> Result<Command, Problem> {
+    if let TextOr::Keys(CommandKeys { sandbox: Some(sandbox), .. }) = &written.value {
+        return Err(sandbox
+            .place
+            .problem_with("sandbox", "a hook is your own, and is not confined"));
+    }
+    read_script(key, written, findings)
 }
 
 /// A hook or a goal. A string is its author's shell script, run in its file's folder; the run
@@ -104,5 +130,7 @@ fn shell(script: &str, place: &Place) -> CommandKeys {
         timeout: None,
         inherit_env: Vec::new(),
         optional: false,
+        options: false,
+        sandbox: None,
     }
 }

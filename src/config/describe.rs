@@ -7,7 +7,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::Value;
 
 use super::values::{Bytes, Span, Within};
-use super::yaml::{At, OneOrMany, TextOr};
+use super::yaml::{At, FlagOr, OneOrMany, TextOr};
 
 type Describe = fn(SchemaGenerator) -> Schema;
 
@@ -61,6 +61,7 @@ described! {
     };
     [T: JsonSchema] OneOrMany<T> => |generator| json_schema!({"anyOf": [generator.subschema_for::<T>(), generator.subschema_for::<Vec<T>>()]});
     [T: JsonSchema] TextOr<T> => |generator| json_schema!({"anyOf": [{"type": "string"}, generator.subschema_for::<T>()]});
+    [T: JsonSchema] FlagOr<T> => |generator| json_schema!({"anyOf": [{"type": "boolean"}, generator.subschema_for::<T>()]});
     [const MIN: u32, const MAX: u32] Within<MIN, MAX> => |_| json_schema!({"type": "integer", "minimum": MIN, "maximum": MAX});
     [] Span => |_| json_schema!({"anyOf": [{"type": "string"}, {"const": 0}], "examples": ["250ms", "90s", "1h30m", "7d"]});
     [] Bytes => |_| json_schema!({"type": ["string", "integer"], "examples": [4096, "64KiB", "16MiB"]});

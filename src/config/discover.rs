@@ -1,17 +1,21 @@
 //! Finds and parses the definition files.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::agent_file::{self, AgentFile};
 use super::agent_keys::AgentKeys;
+use super::command::CommandKeys;
 use super::curing::CuringFile;
 use super::mcp::McpFile;
 use super::problem::{Findings, Place, Problem};
+use super::protection::{Workplace, Workplaces};
+use super::search::Search;
 use super::settings::Settings;
 use super::skills::{SkillFile, ToolsetFile};
 use super::stand_in::CommandsFile;
-use super::yaml::{self, At};
+use super::tool::ToolKeys;
+use super::yaml::{self, At, TextOr};
+use crate::sandbox::Protected;
 
 #[derive(Default)]
 pub struct Files {
@@ -24,101 +28,64 @@ pub struct Files {
     pub commands: Vec<CommandsFile>,
 }
 
+/// Also returns which of the searched places programs may write to.
 pub fn read(
-    folders: &[PathBuf],
     written_at: &Place,
+    defaults: &AgentKeys,
     settings: &Settings,
     findings: &mut Findings,
-) -> Files {
-    let mut paths = BTreeSet::new();
-    for folder in folders {
-        findings.check(
-            list(folder, settings, &mut paths)
-                .map_err(|error| written_at.problem_with("definitions", error)),
-        );
+) -> (Files, Protected) {
+    let mut search = Search::default();
+    for entry in &settings.definitions {
+        let added = search.add(entry, settings);
+        findings.check(added.map_err(|error| written_at.problem_with("definitions", error)));
     }
-    let named: Vec<_> = folders.iter().filter_map(|entry| entry.canonicalize().ok()).collect();
-    let parse = |path: PathBuf| {
+    let parse = |path: &PathBuf| {
         let limit = settings.limits.definition_bytes;
-        let servers = || named.contains(&path).then(|| Definition::servers(&path, limit)).flatten();
-        Some((Definition::parse(&path, limit).or_else(servers)?, path))
+        let servers = || search.roots.contains(path).then(|| Definition::servers(path, limit))?;
+        Some((Definition::parse(path, limit).or_else(servers)?, path.clone()))
     };
-    let parsed: Vec<_> = paths.into_iter().filter_map(parse).collect();
-    let output_folders: Vec<_> = parsed
-        .iter()
-        .flat_map(|(definition, path)| output_folders(definition, path, settings))
-        .collect();
+    let parsed: Vec<_> = search.files.iter().filter_map(parse).collect();
+
+    let mut output_folders = Vec::new();
+    let mut named = goal_workplaces(defaults);
+    named.extend(settings.runners.workplaces.iter().cloned());
+    for (definition, path) in &parsed {
+        let Ok(definition) = definition else { continue };
+        output_folders.extend(definition.output_folders(path, settings));
+        named.extend(definition.workplaces());
+    }
+    let (workplaces, refused) = Workplaces::new(&search, named);
+    let refused = refused.into_iter().filter(|(file, _)| !workplaces.holds(file));
+    findings.errors.extend(refused.map(|(_, problem)| problem));
+
     let mut files = Files::default();
+    let mut loaded = Vec::new();
     for (definition, path) in parsed {
         if output_folders.iter().any(|folder| path.starts_with(folder)) {
             findings.warnings.push(
                 Place::of_file(&path)
                     .problem("is not loaded, since a file route writes to its folder"),
             );
-        } else if let Some(definition) = findings.check(definition) {
+        } else if workplaces.admits(&path, findings)
+            && let Some(definition) = findings.check(definition)
+        {
             files.add(definition);
+            loaded.push(path);
         }
     }
-    files
+    (files, workplaces.protect(&loaded, settings))
 }
 
-/// The folders that the definition's file routes write to, apart from its own.
-fn output_folders(
-    definition: &Result<Definition, Problem>,
-    path: &Path,
-    settings: &Settings,
-) -> Vec<PathBuf> {
-    let outputs = match definition {
-        Ok(Definition::Agent(agent)) => vec![&agent.keys.output],
-        Ok(Definition::Curing(curing)) => vec![&curing.output],
-        Ok(Definition::Lifecycle(keys)) => {
-            let instances = keys.instances.iter().flat_map(|instances| instances.iter());
-            instances.chain([&**keys]).map(|keys| &keys.output).collect()
-        }
-        _ => Vec::new(),
-    };
-    let routes = outputs.into_iter().flatten().flat_map(|output| &output.0);
-    let folders = routes.filter_map(|route| route.output_folder(settings)?.canonicalize().ok());
-    folders.filter(|folder| !path.starts_with(folder)).collect()
-}
-
-/// The two parts of `folder/*ending`. Any other entry of `definitions` is all root.
-pub fn split_ending(entry: &Path) -> (&Path, Option<&str>) {
-    let ending = entry.file_name().and_then(|name| name.to_str()?.strip_prefix('*'));
-    (ending.and(entry.parent()).unwrap_or(entry), ending)
-}
-
-/// Leaves out hidden entries, and the folders that runs write to. `folder/*ending` takes the files
-/// with that ending, and no sub-folder.
-fn list(entry: &Path, settings: &Settings, paths: &mut BTreeSet<PathBuf>) -> Result<(), String> {
-    let (root, ending) = split_ending(entry);
-    let root =
-        root.canonicalize().map_err(|error| format!("cannot read {}: {error}", root.display()))?;
-    let work_dir = settings.work_dir.canonicalize().ok();
-    if work_dir.as_ref().is_some_and(|work_dir| root.starts_with(work_dir)) {
-        return Err(format!("{} is inside `work_dir`, which runs can write to", root.display()));
+fn goal_workplaces(keys: &AgentKeys) -> Vec<Workplace> {
+    match keys.goal.as_ref().and_then(|goal| goal.command.as_deref()) {
+        Some(TextOr::Keys(command)) => command.workplaces(),
+        Some(TextOr::Text(_)) | None => Vec::new(),
     }
-    let state_dir = settings.store_path.parent().and_then(|folder| folder.canonicalize().ok());
-    let is_wanted = |entry: &walkdir::DirEntry| {
-        let name = entry.file_name().to_string_lossy();
-        let folder = entry.file_type().is_dir().then(|| entry.path().canonicalize().ok()).flatten();
-        let is_written_to = folder.is_some() && (folder == work_dir || folder == state_dir);
-        let is_left_out = name.starts_with('.') || name == "node_modules" || is_written_to;
-        entry.depth() == 0 || (!is_left_out && name.ends_with(ending.unwrap_or_default()))
-    };
-    let walk = walkdir::WalkDir::new(&root).max_depth(ending.map_or(usize::MAX, |_| 1));
-    for entry in walk.follow_links(true).into_iter().filter_entry(is_wanted) {
-        match entry {
-            Ok(entry) if entry.file_type().is_file() => drop(paths.insert(entry.into_path())),
-            Ok(_) => {}
-            // A dangling link is only a fault when it is named like a definition; reading it says so.
-            Err(error) if error.path().is_some_and(Path::is_symlink) => {
-                paths.extend(error.path().map(Path::to_owned))
-            }
-            Err(error) => return Err(error.to_string()),
-        }
-    }
-    Ok(())
+}
+
+fn tool_workplaces(tools: &[ToolKeys]) -> Vec<Workplace> {
+    tools.iter().flat_map(|tool| &tool.command).flat_map(CommandKeys::workplaces).collect()
 }
 
 /// Whether a file of this name would be loaded.
@@ -161,6 +128,38 @@ fn parser(name: &str) -> Option<Parser> {
 }
 
 impl Definition {
+    /// An agent's keys, or those of a lifecycle file and of each of its instances.
+    fn agent_keys(&self) -> Vec<&AgentKeys> {
+        match self {
+            Self::Agent(agent) => vec![&agent.keys],
+            Self::Lifecycle(keys) => {
+                let instances = keys.instances.iter().flat_map(|instances| instances.iter());
+                instances.chain([&**keys]).map(|keys| &keys.value).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// The folders that its file routes write to, apart from its own.
+    fn output_folders(&self, path: &Path, settings: &Settings) -> Vec<PathBuf> {
+        let outputs = match self {
+            Self::Curing(curing) => vec![&curing.output],
+            _ => self.agent_keys().into_iter().map(|keys| &keys.output).collect(),
+        };
+        let routes = outputs.into_iter().flatten().flat_map(|output| &output.0);
+        let folders = routes.filter_map(|route| route.output_folder(settings)?.canonicalize().ok());
+        folders.filter(|folder| !path.starts_with(folder)).collect()
+    }
+
+    fn workplaces(&self) -> Vec<Workplace> {
+        match self {
+            Self::Skill(skill) => tool_workplaces(&skill.tools),
+            Self::Commands(commands) => tool_workplaces(&commands.tools),
+            Self::Mcp(servers) => servers.workplaces(),
+            _ => self.agent_keys().into_iter().flat_map(goal_workplaces).collect(),
+        }
+    }
+
     /// `None` for a file of another kind.
     fn parse(path: &Path, limit: usize) -> Option<Result<Self, Problem>> {
         let parse = parser(&path.file_name()?.to_string_lossy())?;

@@ -1,6 +1,7 @@
 //! `mcp-servers.yaml`.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -9,10 +10,12 @@ use super::catalogue::Catalogue;
 use super::command::CommandKeys;
 use super::plan::Command;
 use super::problem::{Findings, Problem};
+use super::protection::Workplace;
+use super::sandbox::SandboxKeys;
 use super::secret::{SecretText, secret_reference};
 use super::stand_in::StandIns;
 use super::values::Within;
-use super::yaml::At;
+use super::yaml::{At, not_null};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct McpServer {
@@ -45,6 +48,8 @@ struct ServerKeys {
     #[serde(default)]
     env: Vec<EnvKeys>,
     cwd: Option<At<String>>,
+    #[serde(default, deserialize_with = "not_null")]
+    sandbox: Option<SandboxKeys>,
     connections: Option<Within<1, 1024>>,
     url: Option<At<String>>,
     #[serde(default)]
@@ -85,11 +90,37 @@ pub fn read(
     servers
 }
 
+impl McpFile {
+    /// A server is often told by an argument which folder it keeps, or by a variable which file.
+    pub fn workplaces(&self) -> Vec<Workplace> {
+        let mut workplaces = Vec::new();
+        for server in &self.servers {
+            let Some(command) = &server.command else { continue };
+            let command = server.command(command);
+            let folders = command.args.iter().filter(|arg| {
+                let path = Path::new(&arg.value);
+                path.is_absolute() && path.is_dir()
+            });
+            let files = command.env.values().filter(|value| {
+                let path = Path::new(&value.value);
+                path.is_absolute() && path.is_file()
+            });
+            workplaces.extend(folders.chain(files).map(Workplace::offered));
+            workplaces.extend(command.workplaces());
+        }
+        workplaces
+    }
+}
+
 impl ServerKeys {
     fn read(&self, findings: &mut Findings) -> Result<McpServer, Problem> {
         let transport = match (self.transport, &self.command, &self.url) {
             (None | Some(Transport::Stdio), Some(command), None) => {
                 McpTransport::Stdio(self.command(command).read(findings)?)
+            }
+            (_, None, Some(_)) if self.sandbox.is_some() => {
+                let message = "is for a server with `command`; one with `url` runs elsewhere";
+                return Err(self.name.place.problem_with("sandbox", message));
             }
             (None | Some(Transport::Http), None, Some(url)) => McpTransport::Http {
                 url: SecretText::read("url", url, findings),
@@ -126,6 +157,8 @@ impl ServerKeys {
             timeout: None,
             inherit_env: Vec::new(),
             optional: false,
+            options: false,
+            sandbox: self.sandbox.clone(),
         }
     }
 }

@@ -18,16 +18,21 @@ mod json_template;
 mod lifecycle;
 mod mcp;
 mod notify;
+mod options;
 mod pass;
 mod paths;
 mod pipeline;
 mod plan;
 mod problem;
+mod protection;
 mod provider;
 mod route;
 mod runner;
+mod sandbox;
 mod schedule;
 mod schema;
+mod scrub;
+mod search;
 mod secret;
 mod settings;
 mod skills;
@@ -51,7 +56,7 @@ pub use self::api::ApiSettings;
 pub use self::broker::{BrokerSettings, QueueType};
 pub use self::condition::{Condition, ROUTE_VARIABLES};
 pub use self::describe::{FILE_KINDS, file_schema};
-pub use self::discover::{is_definition, split_ending};
+pub use self::discover::is_definition;
 pub use self::mcp::{McpServer, McpTransport};
 pub use self::notify::Backend;
 pub use self::pass::allow_pass;
@@ -64,10 +69,11 @@ pub use self::provider::{
 pub use self::runner::RunnerSettings;
 pub use self::schedule::{Calendar, Schedule};
 pub use self::schema::Schema;
+pub use self::search::split_ending;
 pub use self::secret::{SecretText, Secrets, secret_reference};
 pub use self::settings::{LogFormat, LogLevel, LogSettings, Settings};
 pub use self::store::PostgresSettings;
-pub use self::template::Prompt;
+pub use self::template::{Field, Prompt};
 pub use self::traces::TraceSettings;
 pub use self::values::Span;
 pub use self::webhook::{Webhook, WebhookRoute};
@@ -78,6 +84,7 @@ use self::pipeline::Pipeline;
 use self::problem::Place;
 use self::settings::SettingsFile;
 use crate::limits::Limits;
+use crate::sandbox::Protected;
 use crate::text;
 
 #[derive(Clone)]
@@ -90,6 +97,7 @@ pub struct Config {
     pub mcp_servers: BTreeMap<String, McpServer>,
     pub schedules: Vec<Schedule>,
     pub webhooks: Vec<Webhook>,
+    pub protected: Protected,
 }
 
 /// Reads the settings alone, for commands that only talk to a daemon or its store.
@@ -103,7 +111,7 @@ pub fn load(path: &Path, findings: &mut Findings) -> Option<Config> {
     let clean = |findings: &Findings| findings.errors.is_empty().then_some(());
     let (place, file, settings) = read_settings(path, findings)?;
     let written_at = file.definitions.as_ref().map_or(&place, |folders| &folders.place);
-    let files = discover::read(&settings.definitions, written_at, &settings, findings);
+    let (files, mut protected) = discover::read(written_at, &file.defaults, &settings, findings);
     clean(findings)?;
     let stand_ins = stand_in::StandIns::read(&files.commands, findings);
     let mcp_servers = mcp::read(&files.mcp, &stand_ins, findings);
@@ -133,15 +141,18 @@ pub fn load(path: &Path, findings: &mut Findings) -> Option<Config> {
             .warnings
             .push(keys.place.problem_with("queues", format!("no curing reads `{queue}`{hint}")));
     }
+    let agents = agents.into_map();
+    protection::complete(&mut protected, &settings, &agents, findings);
+    if let Some(obstacle) = protected.obstacle_in(&settings.work_dir) {
+        let message = format!(
+            "it holds {}, so programs can create no file directly in it; give it a folder of its own",
+            obstacle.display()
+        );
+        findings.warnings.push(place.problem_with("work_dir", message));
+    }
     findings.drop_repeats();
-    Some(Config {
-        settings,
-        curings,
-        schedules,
-        webhooks,
-        agents: agents.into_map(),
-        mcp_servers: mcp_servers.into_map(),
-    })
+    let mcp_servers = mcp_servers.into_map();
+    Some(Config { settings, curings, agents, mcp_servers, schedules, webhooks, protected })
 }
 
 fn read_settings(path: &Path, findings: &mut Findings) -> Option<(Place, SettingsFile, Settings)> {

@@ -34,6 +34,13 @@ pub fn is_deferred() -> bool {
     lock(&ENTRIES).is_none() && program().is_some()
 }
 
+/// Whoever has the user's GnuPG agent can decrypt this file.
+pub fn file_of(reference: &str) -> Option<PathBuf> {
+    let usual = || Some(std::env::home_dir()?.join(".password-store"));
+    let store = std::env::var_os("PASSWORD_STORE_DIR").map(PathBuf::from).or_else(usual)?;
+    Some(store.join(format!("{}.gpg", split(reference).0))).filter(|file| file.exists())
+}
+
 fn split(reference: &str) -> (&str, Option<&str>) {
     match reference.split_once("|env:") {
         Some((name, variable)) => (name.trim(), Some(variable.trim())),

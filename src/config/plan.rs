@@ -14,7 +14,8 @@ use super::json_template::JsonTemplate;
 use super::schema::Schema;
 use super::secret::SecretText;
 use super::template::{Field, Prompt};
-use crate::json::Object;
+use crate::json::{Object, is_default};
+use crate::sandbox::Sandbox;
 
 /// The tools that currier itself provides, for reading what does not fit in view.
 pub const PAGING_TOOLS: [&str; 3] = ["hide_next", "hide_jump", "hide_search"];
@@ -426,6 +427,12 @@ pub struct Command {
     /// Whether the program may be missing.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub optional: bool,
+    /// Whether a call's values may start an argument with `-`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub options: bool,
+    /// A hook has none, whatever this says.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sandbox: Sandbox,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

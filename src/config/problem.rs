@@ -1,7 +1,8 @@
 //! Faults in settings and definitions, each with the file and line to look at.
 
+use std::collections::BTreeSet;
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 /// Where something was written.
@@ -58,13 +59,15 @@ pub struct Findings {
     pub warnings: Vec<Problem>,
     /// Secrets and programs that this machine lacks. They stop `serve`, and only warn in `validate`.
     pub absent: Vec<Problem>,
+    /// The files that references to secrets name.
+    pub secret_files: BTreeSet<PathBuf>,
 }
 
 impl Findings {
     /// One line can serve several agents, such as the instances of a lifecycle file.
     pub fn drop_repeats(&mut self) {
         for problems in [&mut self.warnings, &mut self.absent] {
-            let mut seen = std::collections::BTreeSet::new();
+            let mut seen = BTreeSet::new();
             problems.retain(|problem| seen.insert(problem.to_string()));
         }
     }

@@ -12,11 +12,14 @@ use super::agent_file::AgentFile;
 use super::agent_keys::{AgentKeys, Names};
 use super::plan::{Harness, Runner, Scope};
 use super::problem::{Findings, Problem};
+use super::protection::Workplace;
+use super::sandbox::{self, SandboxKeys};
 use super::secret::SecretText;
 use super::settings::Settings;
 use super::values::{Bytes, Span, Within};
-use super::yaml::At;
+use super::yaml::{At, not_null};
 use crate::json::Object;
+use crate::sandbox::Sandbox;
 
 /// What an agent can list under `tools` for a harness, in any case.
 const HARNESS_TOOLS: [&str; 7] = ["bash", "read", "edit", "write", "glob", "grep", "webfetch"];
@@ -27,6 +30,7 @@ const CLAUDE_TOOLS: [&str; 4] = ["bash", "read", "edit", "write"];
 #[derive(Debug, Clone, Default)]
 pub struct Runners {
     pub enabled: BTreeMap<Runner, RunnerSettings>,
+    pub(super) workplaces: Vec<Workplace>,
     fallback_host: FallbackHost,
 }
 
@@ -42,6 +46,7 @@ pub struct RunnerSettings {
     /// The first pause after a rate limit that names no delay.
     pub retry_delay: Duration,
     pub output_bytes: usize,
+    pub sandbox: Sandbox,
 }
 
 #[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
@@ -81,18 +86,23 @@ struct RunnerKeys {
     idle_timeout: Option<Span>,
     retry_delay: Option<Span>,
     output_bytes: Option<Bytes>,
+    #[serde(default, deserialize_with = "not_null")]
+    sandbox: Option<SandboxKeys>,
 }
 
 impl RunnersKeys {
     pub fn read(&self, findings: &mut Findings) -> Result<Runners, Problem> {
         let mut enabled = BTreeMap::new();
+        let mut workplaces = Vec::new();
         for (runner, keys) in [(Runner::Claude, &self.claude), (Runner::Opencode, &self.opencode)] {
             if let Some(keys) = keys {
                 enabled.insert(runner, keys.read(runner, findings)?);
+                workplaces.extend(Workplace::demanded_by(keys.sandbox.as_ref()));
             }
         }
         let runners = Runners {
             enabled,
+            workplaces,
             fallback_host: self.fallback_host.as_deref().copied().unwrap_or_default(),
         };
         match (runners.fallback_host(), &self.fallback_host) {
@@ -141,6 +151,7 @@ impl RunnerKeys {
             idle_timeout: self.idle_timeout.map_or(Duration::from_secs(600), Span::limit),
             retry_delay: self.retry_delay.map_or(Duration::from_secs(5), |span| span.0),
             output_bytes: self.output_bytes.map_or(32 * 1024 * 1024, |bytes| bytes.0),
+            sandbox: sandbox::read(self.sandbox.as_ref(), findings)?,
         })
     }
 }

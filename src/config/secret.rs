@@ -6,19 +6,19 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
-use secrecy::{ExposeSecret as _, SecretString};
 use serde::{Deserialize, Serialize};
 
 use super::pass;
 use super::problem::{Findings, Problem};
+use super::scrub::Scrubber;
 use super::yaml::At;
 
 pub(super) static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"\{\{ *(env|file|credential|pass): *([^{}]+?) *\}\}").expect("the pattern is valid")
 });
 
-/// Shorter values, such as a region or a port, would match ordinary text.
-const SHORTEST_SCRUBBED_BYTES: usize = 8;
+/// Where the unit loads its credentials from, each as `currier.NAME`.
+const CREDENTIAL_STORE: &str = "/etc/credstore";
 
 /// Text that may refer to secrets. It holds no secret that it refers to, so it can be stored.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -45,6 +45,8 @@ impl SecretText {
     /// The same, for text that may hold other templates too.
     pub(super) fn read_template(key: &str, written: &At<String>, findings: &mut Findings) -> Self {
         let text = Self(with_absolute_paths(written, written.place.folder()));
+        let references = REFERENCE.captures_iter(&text.0);
+        findings.secret_files.extend(references.filter_map(|found| file_of(&found[1], &found[2])));
         let references = REFERENCE.captures_iter(&text.0);
         let mut readable = references.filter(|found| &found[1] != "pass" || !pass::is_deferred());
         if let Some(error) =
@@ -123,6 +125,36 @@ pub fn secret_reference(entry: Option<&str>, variable: Option<&str>) -> Option<S
     Some(["{{", &inside, "}}"].concat())
 }
 
+/// The file that a reference reads, unless that is one of the credentials, or a device.
+fn file_of(kind: &str, name: &str) -> Option<PathBuf> {
+    match kind {
+        "file" => Some(PathBuf::from(name)).filter(|path| path.is_file() || !path.exists()),
+        "pass" => pass::file_of(name),
+        _ => None,
+    }
+}
+
+/// Those that this process can look into.
+pub(super) fn credential_folders() -> impl Iterator<Item = PathBuf> {
+    let own = std::env::var_os("CREDENTIALS_DIRECTORY").map(PathBuf::from);
+    let store = Some(PathBuf::from(CREDENTIAL_STORE)).filter(|folder| folder.read_dir().is_ok());
+    own.into_iter().chain(store)
+}
+
+/// Outside the service, root's commands read the file that the unit would load.
+fn read_credential(name: &str) -> Result<String, String> {
+    match std::env::var_os("CREDENTIALS_DIRECTORY") {
+        Some(folder) => read_file(&PathBuf::from(folder).join(name)),
+        None => read_file(&Path::new(CREDENTIAL_STORE).join(format!("currier.{name}"))).map_err(
+            |cause| {
+                format!(
+                    "the credential {name} is absent: CREDENTIALS_DIRECTORY is not set, and {cause}"
+                )
+            },
+        ),
+    }
+}
+
 fn with_absolute_paths(text: &str, folder: &Path) -> String {
     let absolute = |reference: &Captures| match &reference[1] {
         "file" => format!("{{{{file:{}}}}}", folder.join(&reference[2]).display()),
@@ -133,7 +165,7 @@ fn with_absolute_paths(text: &str, folder: &Path) -> String {
 
 /// The secrets that one call used, so that they can be removed from whatever comes back.
 #[derive(Default, Clone)]
-pub struct Secrets(Vec<SecretString>);
+pub struct Secrets(Scrubber);
 
 impl Secrets {
     pub(super) fn read(&mut self, kind: &str, name: &str) -> Result<String, String> {
@@ -142,53 +174,23 @@ impl Secrets {
                 .map_err(|_| format!("the environment variable {name} is not set"))?,
             "file" => read_file(Path::new(name))?,
             "pass" => pass::read(name)?,
-            _ => match std::env::var_os("CREDENTIALS_DIRECTORY") {
-                Some(folder) => read_file(&PathBuf::from(folder).join(name))?,
-                None => {
-                    return Err(format!(
-                        "the credential {name} is absent: CREDENTIALS_DIRECTORY is not set"
-                    ));
-                }
-            },
+            _ => read_credential(name)?,
         };
         self.add(&value);
         Ok(value)
     }
 
     pub fn add(&mut self, value: &str) {
-        // A service's address comes from the environment too, and its links must survive in results.
-        let is_address = |url: reqwest::Url| {
-            url.has_host()
-                && url.username().is_empty()
-                && url.password().is_none()
-                && url.query().is_none()
-                && url.path().len() <= SHORTEST_SCRUBBED_BYTES
-        };
-        if value.len() >= SHORTEST_SCRUBBED_BYTES
-            && !reqwest::Url::parse(value).is_ok_and(is_address)
-        {
-            self.0.push(value.into());
-        }
+        self.0.add(value);
     }
 
-    /// The most bytes that a secret can take, percent-encoded.
+    /// The most bytes that a secret can take in a text.
     pub fn longest(&self) -> usize {
-        self.0.iter().map(|secret| 3 * secret.expose_secret().len()).max().unwrap_or_default()
+        self.0.longest()
     }
 
-    /// Removes each secret, as it is and as a URL or a JSON string would spell it.
-    pub fn scrub(&self, mut text: String) -> String {
-        for secret in &self.0 {
-            let plain = secret.expose_secret();
-            let quoted = serde_json::Value::from(plain).to_string();
-            let in_url = super::template::percent_encoded(plain);
-            for spelling in [plain, &quoted[1..quoted.len() - 1], &in_url] {
-                if text.contains(spelling) {
-                    text = text.replace(spelling, "[secret]");
-                }
-            }
-        }
-        text
+    pub fn scrub(&self, text: String) -> String {
+        self.0.scrub(text)
     }
 }
 

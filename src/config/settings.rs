@@ -37,6 +37,8 @@ pub struct Settings {
     pub postgres: Option<PostgresSettings>,
     /// Where child processes start and tools write their files.
     pub work_dir: PathBuf,
+    /// Holds the folder of each run on a harness.
+    pub runs_dir: PathBuf,
     /// Where the relative paths of file routes start, if not at their own definition.
     pub output_dir: Option<PathBuf>,
     pub broker: Option<BrokerSettings>,
@@ -102,6 +104,7 @@ pub struct SettingsFile {
     #[serde(default)]
     store: StoreKeys,
     work_dir: Option<At<String>>,
+    runs_dir: Option<At<String>>,
     output_dir: Option<At<String>>,
     #[serde(default, deserialize_with = "not_null")]
     broker: Option<BrokerKeys>,
@@ -161,6 +164,14 @@ impl SettingsFile {
         let store_path = self.store.read_path(file, findings);
         let work_dir = read_path("work_dir", self.work_dir.as_ref(), findings)
             .unwrap_or_else(|| store_path.parent().unwrap_or(Path::new("/")).join("work"));
+        let runs_dir = read_path("runs_dir", self.runs_dir.as_ref(), findings)
+            .unwrap_or_else(|| store_path.with_extension("runs"));
+        if let Some(written) = &self.runs_dir
+            && work_dir.starts_with(&runs_dir)
+        {
+            let message = "is hidden from programs, so it cannot hold `work_dir`";
+            return Err(written.place.problem_with("runs_dir", message));
+        }
         let runners = self.runners.read(findings)?;
         if self.providers.is_none() && runners.enabled.is_empty() {
             return Err(file.at(1).problem_with(
@@ -187,8 +198,9 @@ impl SettingsFile {
             store_path,
             postgres: self.store.read_postgres(findings)?,
             work_dir,
+            runs_dir,
             broker: self.broker.as_ref().map(|broker| broker.read(findings)).transpose()?,
-            api: self.api.read(findings)?,
+            api: self.api.read(file, findings)?,
             metrics_listen: self.metrics.as_ref().map(|keys| keys.read(findings)).transpose()?,
             traces: self.traces.as_ref().map(|keys| keys.read(findings)).transpose()?,
             output_dir: read_path("output_dir", self.output_dir.as_ref(), findings),

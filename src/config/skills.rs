@@ -29,7 +29,7 @@ pub struct SkillFile {
     #[serde(default)]
     extract: Vec<ExtractKeys>,
     #[serde(default)]
-    tools: Vec<ToolKeys>,
+    pub tools: Vec<ToolKeys>,
 }
 
 #[derive(Deserialize, JsonSchema)]

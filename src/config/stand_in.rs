@@ -13,7 +13,7 @@ use super::yaml::At;
 pub struct CommandsFile {
     server: At<String>,
     #[serde(default)]
-    tools: Vec<ToolKeys>,
+    pub tools: Vec<ToolKeys>,
 }
 
 /// By server, then by tool. Each is read when a skill uses it, so an unused one needs no program.

@@ -1,10 +1,11 @@
 //! Templates: minijinja, with Go's `{{.name}}` too. Values are never expanded again.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use minijinja::value::Value;
-use minijinja::{Environment, ErrorKind, UndefinedBehavior};
+use minijinja::{Environment, ErrorKind, State, UndefinedBehavior};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use regex::{Captures, Regex};
 use serde::{Deserialize, Serialize};
@@ -49,6 +50,19 @@ static FOR_JSON: LazyLock<Environment> = LazyLock::new(|| {
     environment
 });
 
+/// Stand for a dash that an expression printed, and for an expression that printed nothing.
+const PRINTED_DASH: &str = "\u{0}";
+const PRINTED_NOTHING: &str = "\u{1}";
+
+static FOR_FINDING_DASHES: LazyLock<Environment> = LazyLock::new(|| {
+    let mut environment = environment(UndefinedBehavior::Chainable, str::to_owned);
+    environment.set_formatter(|out, state, value| {
+        let text = as_text(state, value)?.replace('-', PRINTED_DASH);
+        Ok(out.write_str(if text.is_empty() { PRINTED_NOTHING } else { &text })?)
+    });
+    environment
+});
+
 /// Percent-encodes what would leave the folder or hide the file, and nothing else.
 fn for_file_name(text: &str) -> String {
     let mut name = String::new();
@@ -64,7 +78,7 @@ fn for_file_name(text: &str) -> String {
     name
 }
 
-pub(super) fn percent_encoded(text: &str) -> String {
+fn percent_encoded(text: &str) -> String {
     const RESERVED: &AsciiSet =
         &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
     utf8_percent_encode(text, RESERVED).to_string()
@@ -82,18 +96,24 @@ fn environment(undefined: UndefinedBehavior, escape: fn(&str) -> String) -> Envi
     environment.set_fuel(Some(FUEL));
     template_values::add_filters(&mut environment);
     environment.set_formatter(move |out, state, value| {
-        let text = match (value.downcast_object_ref::<Verbatim>(), value.as_str()) {
-            (Some(secret), _) => secret.0.clone(),
-            (_, Some(text)) => escape(text),
-            _ if value.is_undefined() && undefined == UndefinedBehavior::Strict => {
+        let text = match value.downcast_object_ref::<Verbatim>() {
+            Some(secret) => secret.0.clone(),
+            None if value.is_undefined() && undefined == UndefinedBehavior::Strict => {
                 return Err(ErrorKind::UndefinedError.into());
             }
-            _ if value.is_none() || value.is_undefined() => String::new(),
-            _ => escape(&to_json(state, value)?),
+            None => escape(&as_text(state, value)?),
         };
         Ok(out.write_str(&text)?)
     });
     environment
+}
+
+fn as_text<'a>(state: &State, value: &'a Value) -> Result<Cow<'a, str>, minijinja::Error> {
+    match value.as_str() {
+        Some(text) => Ok(text.into()),
+        None if value.is_none() || value.is_undefined() => Ok("".into()),
+        None => to_json(state, value).map(Cow::from),
+    }
 }
 
 fn is_plain(source: &str) -> bool {
@@ -218,6 +238,14 @@ fn render_strictly(
     })
 }
 
+/// How a field comes to start with a dash.
+pub(super) enum Dash {
+    /// An expression printed it. This is the whole text.
+    Printed(String),
+    /// It is the author's, and what should have come before it is empty.
+    Uncovered,
+}
+
 /// A field of a tool, filled from a call's arguments and from secrets. An omitted argument is empty.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -256,6 +284,42 @@ impl Field {
 
     pub fn render(&self, arguments: &Object, secrets: &mut Secrets) -> Result<String, String> {
         self.render_with(&FOR_ARGUMENTS, arguments, secrets)
+    }
+
+    /// Its text, if it has no argument or secret in it.
+    pub fn fixed_text(&self) -> Option<String> {
+        if REFERENCE.is_match(&self.0) || !self.variables().is_empty() {
+            return None;
+        }
+        self.render(&Object::new(), &mut Secrets::default()).ok()
+    }
+
+    pub(super) fn is_literally(&self, text: &str) -> bool {
+        self.0 == text
+    }
+
+    /// Whether `text` stands in it as a string of the template's language.
+    pub(super) fn quotes(&self, text: &str) -> bool {
+        ['"', '\''].iter().any(|quote| self.0.contains(&format!("{quote}{text}{quote}")))
+    }
+
+    /// `None` unless it would start with a dash that the author did not write at its start.
+    pub(super) fn leading_dash(&self, arguments: &Object) -> Option<Dash> {
+        if is_plain(&self.0) {
+            return None;
+        }
+        let source = REFERENCE.replace_all(&self.0, "S");
+        let context = || template_values::context(arguments, []);
+        let text = FOR_ARGUMENTS.render_str(&source, context()).ok()?;
+        if !text.starts_with('-') {
+            return None;
+        }
+        let marked = FOR_FINDING_DASHES.render_str(&source, context()).unwrap_or_default();
+        match marked.trim_start_matches(PRINTED_NOTHING) {
+            _ if marked.starts_with('-') => None,
+            rest if rest.starts_with('-') => Some(Dash::Uncovered),
+            _ => Some(Dash::Printed(text)),
+        }
     }
 
     /// Whether it is exactly one `{{ … }}`.

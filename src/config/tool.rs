@@ -43,7 +43,7 @@ pub struct ToolKeys {
     max_repeats: i32,
     output_file: Option<At<PathBuf>>,
     http: Option<HttpKeys>,
-    command: Option<CommandKeys>,
+    pub command: Option<CommandKeys>,
     pub mcp: Option<McpKeys>,
 }
 

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{Enabled, Folder, claude, opencode, strays};
 use crate::config::{Runner, Secrets};
-use crate::json::Object;
+use crate::json::{self, Object};
 use crate::run::Launch;
 
 impl Enabled {
@@ -27,7 +27,7 @@ impl Enabled {
             note_credentials(name, &value.as_str().into(), secrets);
             match name.as_str() {
                 opencode::CONFIG_VARIABLE => {
-                    config = serde_json::from_str(&value)
+                    config = json::parse_untrusted(value.as_bytes())
                         .map_err(|_| format!("{name} is not a JSON object"))?
                 }
                 _ => variables.push((name.clone(), value)),
@@ -43,7 +43,11 @@ impl Enabled {
         } else {
             variables.push(("CLAUDE_CONFIG_DIR".into(), format!("{home}/.claude")));
         }
-        variables.extend([("HOME".into(), home), (strays::MARK.into(), folder.run.to_string())]);
+        variables.extend([
+            ("HOME".into(), home),
+            ("GIT_CEILING_DIRECTORIES".into(), folder.root().display().to_string()),
+            (strays::MARK.into(), folder.run.to_string()),
+        ]);
         Ok(variables)
     }
 }

@@ -9,6 +9,7 @@ use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
 
 use crate::config::Runner;
 use crate::run::{Launch, RunId};
+use crate::sandbox::{Own, Paths};
 use crate::{file, text};
 
 /// Where opencode looks for settings and plugins, and where an earlier launch could have left some.
@@ -24,11 +25,31 @@ pub struct Folder {
 }
 
 impl Folder {
-    pub(super) fn of(work_dir: &Path, run: RunId) -> Self {
-        Self { root: work_dir.join("runs").join(run.to_string()), run }
+    pub fn of(runs_dir: &Path, run: RunId) -> Self {
+        Self { root: runs_dir.join(run.to_string()), run }
     }
 
-    pub(super) fn work(&self) -> PathBuf {
+    pub(super) fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// What its harness may have. The transcript and the system prompt are not the harness's to change.
+    pub(super) fn for_sandbox(&self, runner: Runner) -> Own {
+        let settings_above = self
+            .root
+            .ancestors()
+            .flat_map(|folder| OPENCODE_SETTINGS.map(|name| folder.join(name)));
+        Own {
+            readable: Vec::new(),
+            scratch: self.home(),
+            run: Paths { read: vec![self.root.clone()], write: vec![self.work(), self.home()] },
+            hidden: settings_above
+                .filter(|path| runner == Runner::Opencode && path.exists())
+                .collect(),
+        }
+    }
+
+    pub fn work(&self) -> PathBuf {
         self.root.join("work")
     }
 
@@ -93,10 +114,10 @@ impl Folder {
         for name in OPENCODE_SETTINGS {
             let aside = format!("{name}.ignored-{}", uuid::Uuid::now_v7().simple());
             unless_absent(std::fs::rename(self.work().join(name), self.work().join(aside)))?;
-            let mut up_to_work_dir = self.root.ancestors().take(3);
-            if up_to_work_dir.any(|folder| folder.join(name).exists()) {
+            let mut up_to_runs_dir = self.root.ancestors().take(2);
+            if up_to_runs_dir.any(|folder| folder.join(name).exists()) {
                 return Err(io::Error::other(format!(
-                    "opencode would load the {name} in work_dir"
+                    "opencode would load the {name} in runs_dir"
                 )));
             }
         }

@@ -14,6 +14,7 @@ use super::{Enabled, Ended, Folder, claude, folder, opencode, strays};
 use crate::config::{Runner, Secrets};
 use crate::process::{Child, Invocation};
 use crate::run::{Fault, Launch, LaunchOutcome, RunnerFailure};
+use crate::sandbox;
 
 /// For a harness to exit once it has closed its output.
 const EXIT_PATIENCE: Duration = Duration::from_secs(10);
@@ -34,6 +35,7 @@ pub struct Running<'a> {
     /// Why we are stopping it, if we are.
     stop: Option<String>,
     was_silent: bool,
+    has_pointed_to_sandbox: bool,
 }
 
 impl Enabled {
@@ -73,6 +75,9 @@ impl Enabled {
             self.environment(launch, folder, &mut secrets)?,
             folder.work(),
         );
+        let invocation = invocation
+            .confined(&self.sandboxes, &self.settings.sandbox, folder.for_sandbox(self.runner))
+            .map_err(|error| error.to_string())?;
         let spool = folder::create(&folder.spool(launch.number))
             .await
             .map_err(|error| error.to_string())?;
@@ -96,6 +101,7 @@ impl Enabled {
             deadline: Instant::now() + launch.time_left,
             stop: None,
             was_silent: false,
+            has_pointed_to_sandbox: false,
         })
     }
 }
@@ -107,6 +113,7 @@ impl Running<'_> {
             match self.next_line().await {
                 Ok(None) => break,
                 Ok(Some(line)) => {
+                    self.point_out_denial(&line);
                     let progress = self.reading.read(self.enabled.runner, &line);
                     self.stop = self.past_bounds();
                     if !progress.is_empty() {
@@ -117,6 +124,13 @@ impl Running<'_> {
             }
         }
         None
+    }
+
+    /// Once for each launch.
+    fn point_out_denial(&mut self, said: &str) {
+        let Enabled { runner, settings, .. } = self.enabled;
+        self.has_pointed_to_sandbox = self.has_pointed_to_sandbox
+            || sandbox::point_to_sandbox(&settings.sandbox, runner.as_str(), said);
     }
 
     async fn next_line(&mut self) -> Result<Option<String>, String> {
@@ -196,8 +210,11 @@ impl Running<'_> {
             (stop, _) => Exit::Stopped(stop.unwrap_or_else(|| "it was ended by a signal".into())),
         };
         let (runner, mut reading) = (self.enabled.runner, std::mem::take(&mut self.reading));
+        let log = self.log.ending(EXIT_PATIENCE).await;
+        if reading.said != Said::Answer {
+            self.point_out_denial(&log);
+        }
         if runner == Runner::Opencode {
-            let log = self.log.ending(EXIT_PATIENCE).await;
             opencode::read_ending(
                 &mut reading,
                 &log,

@@ -8,6 +8,7 @@ mod folder;
 pub mod fuzz;
 mod launch;
 mod log;
+mod migration;
 mod opencode;
 mod program;
 mod reading;
@@ -25,18 +26,20 @@ use tokio::sync::Semaphore;
 pub use self::ended::Ended;
 pub use self::folder::Folder;
 pub use self::launch::Running;
+pub use self::migration::move_old_folders;
 pub use self::reading::Progress;
 use crate::clock::{self, Millis};
 use crate::config::{self, Runner, RunnerSettings, Settings};
 use crate::lock::lock;
 use crate::retry;
 use crate::run::{Fault, RunId, RunnerFailure};
+use crate::sandbox::Sandboxes;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(24 * 3600);
 
 pub struct Harnesses {
     enabled: BTreeMap<Runner, Enabled>,
-    work_dir: PathBuf,
+    runs_dir: PathBuf,
 }
 
 /// A runner that this machine's settings enable.
@@ -46,6 +49,7 @@ pub struct Enabled {
     pub slots: Arc<Semaphore>,
     /// No program is run from under these.
     guarded: Vec<PathBuf>,
+    sandboxes: Arc<Sandboxes>,
     answer_bytes: usize,
     pause: Mutex<Pause>,
 }
@@ -58,7 +62,7 @@ struct Pause {
 }
 
 impl Harnesses {
-    pub fn new(settings: &Settings) -> Self {
+    pub fn new(settings: &Settings, sandboxes: &Arc<Sandboxes>) -> Self {
         let enable = |(runner, own): (&Runner, &RunnerSettings)| {
             let enabled = Enabled {
                 runner: *runner,
@@ -68,8 +72,9 @@ impl Harnesses {
                     .definitions
                     .iter()
                     .map(|entry| config::split_ending(entry).0.to_owned())
-                    .chain([settings.work_dir.clone()])
+                    .chain([settings.work_dir.clone(), settings.runs_dir.clone()])
                     .collect(),
+                sandboxes: sandboxes.clone(),
                 answer_bytes: settings.limits.model_reply_bytes,
                 pause: Mutex::default(),
             };
@@ -77,7 +82,7 @@ impl Harnesses {
         };
         Self {
             enabled: settings.runners.enabled.iter().map(enable).collect(),
-            work_dir: settings.work_dir.clone(),
+            runs_dir: settings.runs_dir.clone(),
         }
     }
 
@@ -93,7 +98,7 @@ impl Harnesses {
 
     /// The runs that have a folder on this machine, and were admitted before `cutoff`.
     pub async fn runs_with_folders(&self, cutoff: Millis) -> Vec<RunId> {
-        let folder = self.work_dir.join("runs");
+        let folder = self.runs_dir.clone();
         let list = move || {
             std::fs::read_dir(folder)
                 .into_iter()
@@ -108,7 +113,7 @@ impl Harnesses {
     }
 
     pub fn folder(&self, run: RunId) -> Folder {
-        Folder::of(&self.work_dir, run)
+        Folder::of(&self.runs_dir, run)
     }
 }
 

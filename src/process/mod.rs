@@ -2,7 +2,7 @@
 //! descendant left behind.
 //!
 //! Each program runs under a supervisor, which is this binary again. It outlives the daemon just
-//! long enough to kill the program's whole tree.
+//! long enough to kill the program's whole tree. It also puts the program in its sandbox.
 
 pub mod supervisor;
 
@@ -16,9 +16,11 @@ use tokio::io::{AsyncRead, AsyncReadExt as _, AsyncWriteExt as _};
 
 use crate::config::{self, Command, Secrets};
 use crate::json::Object;
+use crate::sandbox::{Own, Policy, Sandbox, Sandboxes, real_path};
 
 const INHERITED: [&str; 7] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR"];
-const STDERR_BYTES: usize = 4096;
+/// Far more than is shown, so that a secret which the cut has split is not.
+const STDERR_BYTES: usize = 64 * 1024;
 
 /// A command with its templates and secrets filled in.
 pub struct Invocation {
@@ -26,13 +28,14 @@ pub struct Invocation {
     args: Vec<String>,
     pub env: Vec<(String, String)>,
     cwd: PathBuf,
+    policy: Option<Policy>,
 }
 
 pub struct Output {
     /// `None` when a signal ended it.
     pub code: Option<i32>,
     pub stdout: Vec<u8>,
-    /// The last few kilobytes.
+    /// Only its end.
     pub stderr: String,
 }
 
@@ -49,6 +52,7 @@ pub enum ProcessError {
 }
 
 impl Invocation {
+    /// Not yet confined.
     pub fn new(
         command: &Command,
         arguments: &Object,
@@ -63,31 +67,21 @@ impl Invocation {
                 .map_err(|error| format!("work_dir: {error}"))?;
             let program = config::find_program(&command.program)
                 .ok_or_else(|| format!("there is no {}", command.program.display()))?;
-            if program
-                .canonicalize()
-                .ok()
-                .zip(work_dir.canonicalize().ok())
-                .is_some_and(|(program, work)| program.starts_with(work))
-            {
+            if real_path(&program).starts_with(real_path(work_dir)) {
                 return Err(format!(
                     "{} is inside work_dir, which runs can write to",
                     program.display()
                 ));
             }
-            Ok(Self {
-                program,
-                args: command
-                    .args
-                    .iter()
-                    .map(|arg| arg.render(arguments, secrets))
-                    .collect::<Result<_, _>>()?,
-                env: command
-                    .env
-                    .iter()
-                    .map(|(name, value)| Ok((name.clone(), value.reveal(secrets)?)))
-                    .collect::<Result<_, String>>()?,
-                cwd: command.cwd.clone().unwrap_or_else(|| work_dir.to_owned()),
-            })
+            let args = command.args.iter().map(|arg| arg.render(arguments, secrets));
+            let args = args.collect::<Result<_, _>>()?;
+            let env = command
+                .env
+                .iter()
+                .map(|(name, value)| Ok((name.clone(), value.reveal(secrets)?)))
+                .collect::<Result<_, String>>()?;
+            let cwd = command.cwd.clone().unwrap_or_else(|| work_dir.to_owned());
+            Ok(Self::of(program, args, env, cwd))
         };
         fill().map_err(ProcessError::NotStarted)
     }
@@ -98,13 +92,28 @@ impl Invocation {
         env: Vec<(String, String)>,
         cwd: PathBuf,
     ) -> Self {
-        Self { program, args, env, cwd }
+        Self { program, args, env, cwd, policy: None }
+    }
+
+    /// Its program and the folder that it starts in are added to `own`.
+    pub fn confined(
+        self,
+        sandboxes: &Sandboxes,
+        sandbox: &Sandbox,
+        mut own: Own,
+    ) -> Result<Self, ProcessError> {
+        own.readable.extend([self.program.clone(), self.cwd.clone()]);
+        let policy = sandboxes.policy(sandbox, own).map_err(ProcessError::NotStarted)?;
+        Ok(Self { policy, ..self })
     }
 
     /// Starts the program with all three standard streams piped.
     pub fn spawn(&self) -> Result<Child, ProcessError> {
         let inherited =
             INHERITED.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+        let policy = serde_json::to_string(&self.policy).map_err(|error| {
+            ProcessError::NotStarted(format!("its sandbox is not valid: {error}"))
+        })?;
         tokio::process::Command::new("/proc/self/exe")
             .arg0("currier")
             .args([supervisor::VERB, &std::process::id().to_string()])
@@ -114,6 +123,7 @@ impl Invocation {
             .envs(inherited)
             .envs(absolute_path().map(|path| ("PATH", path)))
             .envs(self.env.iter().cloned())
+            .env(supervisor::POLICY, policy)
             .current_dir(&self.cwd)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -213,7 +223,7 @@ impl Drop for Child {
 
 /// Reads a stream to its end, and keeps only the end.
 pub async fn last_words(mut stream: impl AsyncRead + Unpin) -> String {
-    let mut kept = Vec::with_capacity(2 * STDERR_BYTES);
+    let mut kept = Vec::with_capacity(4096);
     while let Ok(1..) = stream.read_buf(&mut kept).await {
         kept.drain(..kept.len().saturating_sub(STDERR_BYTES));
     }

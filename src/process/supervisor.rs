@@ -11,7 +11,12 @@ use std::process::ExitCode;
 use rustix::process::{self as sys, Pid, Signal, WaitOptions};
 use signal_hook::consts::{SIGCHLD, SIGKILL, SIGTERM};
 
+use crate::sandbox::{self, Policy};
+
 pub const VERB: &str = "__supervise";
+
+/// The variable that holds the program's policy as JSON, or `null`. The program does not get it.
+pub const POLICY: &str = "CURRIER_SANDBOX";
 
 /// `arguments` are the daemon's process id, the program, and the program's own.
 pub fn main(arguments: &[OsString]) -> ExitCode {
@@ -42,9 +47,13 @@ fn supervise(arguments: &[OsString]) -> io::Result<Option<i32>> {
     if *daemon != *std::os::unix::process::parent_id().to_string() {
         return Ok(None);
     }
-    let child = Pid::from_child(
-        &std::process::Command::new(program).args(arguments).process_group(0).spawn()?,
-    );
+    let mut command = std::process::Command::new(program);
+    command.args(arguments).env_remove(POLICY).process_group(0);
+    let policy = std::env::var(POLICY).map_err(io::Error::other)?;
+    if let Some(policy) = serde_json::from_str::<Option<Policy>>(&policy)? {
+        sandbox::confine(&mut command, &policy)?;
+    }
+    let child = Pid::from_child(&command.spawn()?);
     for _ in signals.forever().take_while(|signal| *signal == SIGCHLD) {
         while let Some((ended, status)) = sys::wait(WaitOptions::NOHANG)? {
             if ended == child {

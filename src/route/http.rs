@@ -67,7 +67,9 @@ impl Couriers {
         let (status, retry_after) = (response.status(), http::retry_after(response.headers()));
         let json = match http::read_body(response, ANSWER_BYTES).await {
             Err(http::BodyError::Broken(_)) => None,
-            body => Some(serde_json::from_slice(&body.unwrap_or_default()).unwrap_or_default()),
+            body => {
+                Some(crate::json::parse_untrusted(&body.unwrap_or_default()).unwrap_or_default())
+            }
         };
         Ok(Answer { status, retry_after, json })
     }

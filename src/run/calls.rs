@@ -14,7 +14,7 @@ use super::step::{Step, past_limits};
 use super::turn::Spec;
 use super::wording;
 use crate::clock::Millis;
-use crate::config::{Effect, OnUnknown, Plan, Tool};
+use crate::config::{Action, Effect, OnUnknown, Plan, Tool};
 use crate::json::Object;
 use crate::text;
 
@@ -257,6 +257,9 @@ impl<'a> Vetting<'a, '_> {
             checked.map_err(|violations| {
                 format!("the arguments of {name} do not fit its schema: {violations}")
             })?;
+            if let Action::Command(command) = &tool.action {
+                command.check_values(&arguments, &parameters)?;
+            }
         }
         let described = || Some(self.state.described.as_ref()?.get(name)?.effect);
         Ok((tool.effect.or_else(described).unwrap_or(Effect::Once), Work::Tool { tool, arguments }))

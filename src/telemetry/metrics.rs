@@ -68,6 +68,7 @@ catalogue! {
     RELOADS: Counter "reloads_total" ["outcome"] "Reloads of the definitions.",
     RELOAD_FAILED: Gauge "reload_failed" [] "1 while the last reload is one that failed.",
     TRACES: Counter "traces_total" ["outcome"] "Endings of runs whose spans were sent to the collector, or lost.",
+    SANDBOX_UNENFORCED: Gauge "sandbox_unenforced" ["part"] "1 for each part of the sandbox that this machine cannot enforce.",
     READY: Gauge "ready" [] "1 while /readyz answers 200.",
     START_TIME_SECONDS: Gauge "start_time_seconds" [] "When the daemon started, in seconds since 1970.",
     BUILD_INFO: Gauge "build_info" ["version"] "Always 1.",

@@ -7,7 +7,7 @@ use crate::config::{self, Command, Effect, Secrets};
 use crate::json::{self, Object};
 use crate::process::{Invocation, Output, ProcessError};
 use crate::run::{Outcome, RunId};
-use crate::text;
+use crate::{sandbox, text};
 
 const FAILED_OUTPUT_BYTES: usize = 4096;
 /// Other inherited variables are folders and modes, which must survive in a result.
@@ -35,13 +35,19 @@ impl Tools {
             return Outcome::Done(format!("This tool is unavailable: {program} is not installed."));
         }
         let run = async {
-            let mut invocation = self.invocation(command, call.arguments, call.run, secrets)?;
+            let mut invocation =
+                self.workshop.confined(command, call.arguments, Some(call.run), secrets)?;
+            add_variables(&mut invocation, command, call.run, secrets);
             invocation.env.push(("CURRIER_IDEMPOTENCY_KEY".into(), call.idempotency_key.into()));
             invocation
                 .run(&json::to_bytes(call.arguments), call.tool.timeout, self.result_limit)
                 .await
         };
-        match run.await {
+        let ended = run.await;
+        if let Ok(output) = &ended {
+            point_out_denial(command, output);
+        }
+        match ended {
             Ok(Output { code: Some(0), stdout, .. }) => {
                 Outcome::Done(result_text(&stdout, encoding_rs::UTF_8))
             }
@@ -59,45 +65,70 @@ impl Tools {
     }
 
     /// The exit code and what the program printed, or why it did not exit.
-    pub async fn run_script(&self, script: Script<'_>) -> Result<(i32, String), String> {
+    pub async fn run_goal(&self, script: Script<'_>) -> Result<(i32, String), String> {
         let mut secrets = Secrets::default();
-        let invocation = self
-            .invocation(script.command, &Object::new(), script.run, &mut secrets)
-            .map_err(|error| error.to_string())?;
-        let timeout = script.command.timeout.unwrap_or(script.timeout);
-        let output = Box::pin(invocation.run(script.record, timeout, self.result_limit))
-            .await
-            .map_err(|error| error.to_string())?;
-        Ok((output.code.ok_or("a signal ended the program")?, said(&output, &secrets)))
+        let invocation =
+            self.workshop.confined(script.command, &Object::new(), Some(script.run), &mut secrets);
+        let output = self.run_script(invocation, &script, &mut secrets).await?;
+        point_out_denial(script.command, &output);
+        Ok((exit_code(&output)?, said(&output, &secrets)))
     }
 
-    fn invocation(
-        &self,
-        command: &Command,
-        arguments: &Object,
-        run: RunId,
-        secrets: &mut Secrets,
-    ) -> Result<Invocation, ProcessError> {
-        let mut invocation = Invocation::new(command, arguments, &self.work_dir, secrets)?;
-        for name in command.inherit_env.iter().filter(|name| !command.env.contains_key(*name)) {
-            let Ok(value) = std::env::var(name) else { continue };
-            if SECRET_NAME_PARTS.iter().any(|part| name.to_uppercase().contains(part)) {
-                secrets.add(&value);
-            }
-            invocation.env.push((name.clone(), value));
-        }
-        invocation.env.push(("CURRIER_RUN_ID".into(), run.to_string()));
-        Ok(invocation)
+    /// The exit code, or why it did not exit. A hook is the operator's own, so it is not confined.
+    pub async fn run_hook(&self, script: Script<'_>) -> Result<i32, String> {
+        let mut secrets = Secrets::default();
+        let invocation =
+            Invocation::new(script.command, &Object::new(), &self.workshop.work_dir, &mut secrets);
+        exit_code(&self.run_script(invocation, &script, &mut secrets).await?)
     }
+
+    async fn run_script(
+        &self,
+        invocation: Result<Invocation, ProcessError>,
+        script: &Script<'_>,
+        secrets: &mut Secrets,
+    ) -> Result<Output, String> {
+        let mut invocation = invocation.map_err(|error| error.to_string())?;
+        add_variables(&mut invocation, script.command, script.run, secrets);
+        let timeout = script.command.timeout.unwrap_or(script.timeout);
+        Box::pin(invocation.run(script.record, timeout, self.result_limit))
+            .await
+            .map_err(|error| error.to_string())
+    }
+}
+
+fn add_variables(
+    invocation: &mut Invocation,
+    command: &Command,
+    run: RunId,
+    secrets: &mut Secrets,
+) {
+    for name in command.inherit_env.iter().filter(|name| !command.env.contains_key(*name)) {
+        let Ok(value) = std::env::var(name) else { continue };
+        if SECRET_NAME_PARTS.iter().any(|part| name.to_uppercase().contains(part)) {
+            secrets.add(&value);
+        }
+        invocation.env.push((name.clone(), value));
+    }
+    invocation.env.push(("CURRIER_RUN_ID".into(), run.to_string()));
+}
+
+fn exit_code(output: &Output) -> Result<i32, String> {
+    output.code.ok_or_else(|| "a signal ended the program".into())
+}
+
+/// A script often goes on after a denial, and then ends well.
+fn point_out_denial(command: &Command, output: &Output) {
+    let mut complaints = output.stderr.clone();
+    if output.code != Some(0) {
+        complaints += &format!("\n{}", String::from_utf8_lossy(&output.stdout));
+    }
+    sandbox::point_to_sandbox(&command.sandbox, &command.program.to_string_lossy(), &complaints);
 }
 
 fn said(output: &Output, secrets: &Secrets) -> String {
     let stdout = secrets.scrub(result_text(&output.stdout, encoding_rs::UTF_8));
-    format!(
-        "{}\n{}",
-        text::tail(stdout.trim(), FAILED_OUTPUT_BYTES),
-        secrets.scrub(output.stderr.clone())
-    )
-    .trim()
-    .to_owned()
+    let stderr = secrets.scrub(output.stderr.clone());
+    let ends = [stdout.trim(), &stderr].map(|text| text::tail(text, FAILED_OUTPUT_BYTES));
+    ends.join("\n").trim().to_owned()
 }

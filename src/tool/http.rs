@@ -202,7 +202,72 @@ async fn outcome(response: Response, effect: Effect, limit: usize, secrets: &Sec
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
     use super::*;
+
+    /// Each piece of a request that has `secret` in one place, as a server would see it.
+    fn on_the_wire(secret: &str, place: &Value) -> Option<(Vec<String>, Secrets)> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, secret).unwrap();
+        let mut http = json!({
+            "method": "POST", "url": "http://host/", "headers": {}, "query": {},
+            "query_arguments": [], "body": "none",
+        });
+        http.as_object_mut().unwrap().extend(place.as_object().unwrap().clone());
+        let tool = json!({
+            "on_unknown": "report", "timeout": {"secs": 1, "nanos": 0}, "extract": [],
+            "action": {"http": http},
+        });
+        let reference = format!("{{{{file:{}}}}}", file.path().display());
+        let tool = serde_json::from_str(&tool.to_string().replace("SECRET", &reference)).unwrap();
+        let call = Call {
+            tool: &tool,
+            effect: Effect::ReadOnly,
+            arguments: &Object::new(),
+            run: format!("run_{:032}", 1).parse().unwrap(),
+            idempotency_key: "key",
+        };
+        let crate::config::Action::Http(http) = &tool.action else { unreachable!() };
+        let mut secrets = Secrets::default();
+        let request = request(http, &call, &mut secrets).ok()?;
+        let mut url = request.url().clone();
+        url.set_fragment(None);
+        let header = request.headers().get("x-key").map(HeaderValue::as_bytes);
+        let body = request.body().and_then(reqwest::Body::as_bytes);
+        let others = header.into_iter().chain(body).map(String::from_utf8_lossy);
+        let pieces = others.map(|piece| piece.trim().to_owned()).chain([url.into()]);
+        Some((pieces.collect(), secrets))
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(300))]
+
+        #[test]
+        fn a_secret_is_scrubbed_in_every_spelling_that_is_sent(
+            secret in r#"[ ~/%]?MARKED[0-9]{2}([ -~\té😀]|%41|%25|\\n|&amp;|/\./){0,12}TAIL[ ~/\\]?"#,
+        ) {
+            for place in [
+                json!({"url": "http://host/a/SECRET/b"}),
+                json!({"url": "http://host/?key=SECRET&b"}),
+                json!({"query": {"key": "SECRET"}}),
+                json!({"headers": {"x-key": "SECRET"}}),
+                json!({"body": {"fields": {"key": "Bearer SECRET"}}}),
+            ] {
+                let Some((pieces, secrets)) = on_the_wire(&secret, &place) else { continue };
+                prop_assert!(pieces.concat().contains("MARKED"));
+                for piece in pieces {
+                    let in_json = Value::from(piece.as_str()).to_string();
+                    let in_html = piece.replace('&', "&amp;").replace('<', "&lt;");
+                    for page in [piece, in_json, in_html] {
+                        let left = secrets.scrub(page);
+                        prop_assert!(!left.contains("MARKED") && !left.contains("TAIL"), "{left}");
+                    }
+                }
+            }
+        }
+    }
 
     /// A call that is sent again under its key must have the same body.
     #[test]

@@ -3,20 +3,24 @@
 mod command;
 mod http;
 mod mcp;
+mod workshop;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::command::Script;
+use self::workshop::Workshop;
 use crate::config::{Action, Effect, McpServer, McpTool, Secrets, Settings, Tool};
 use crate::json::Object;
 use crate::run::{Described, Outcome, RunId};
+use crate::sandbox::Sandboxes;
 
 pub struct Tools {
     http: http::Clients,
     mcp: mcp::Servers,
-    work_dir: PathBuf,
+    workshop: Workshop,
     result_limit: usize,
 }
 
@@ -32,13 +36,17 @@ pub struct Call<'a> {
 pub struct Turn(Box<Result<mcp::Turn, String>>);
 
 impl Tools {
-    pub fn new(settings: &Settings, mcp_servers: &BTreeMap<String, McpServer>) -> Self {
-        let (work_dir, result_limit) =
-            (settings.work_dir.clone(), settings.limits.tool_result_bytes);
+    pub fn new(
+        settings: &Settings,
+        mcp_servers: &BTreeMap<String, McpServer>,
+        sandboxes: Arc<Sandboxes>,
+    ) -> Self {
+        let workshop = Workshop::new(settings, sandboxes);
+        let result_limit = settings.limits.tool_result_bytes;
         Self {
             http: http::Clients::default(),
-            mcp: mcp::Servers::new(mcp_servers, &work_dir, result_limit),
-            work_dir,
+            mcp: mcp::Servers::new(mcp_servers, workshop.clone(), result_limit),
+            workshop,
             result_limit,
         }
     }
@@ -95,7 +103,7 @@ impl Tools {
 
     /// Replaces a file under `work_dir`, all at once. Only its owner can read it.
     pub async fn write_file(&self, relative: &Path, text: String) -> std::io::Result<()> {
-        let path = self.work_dir.join(relative);
+        let path = self.workshop.work_dir.join(relative);
         let write =
             move || crate::file::replace(&path, text.as_bytes(), &crate::id::fresh().to_string());
         tokio::task::spawn_blocking(write).await?

@@ -86,6 +86,7 @@ use crate::config::{Config, Destination, Schedule, Settings, Webhook};
 use crate::harness::Harnesses;
 use crate::provider::Providers;
 use crate::route::Couriers;
+use crate::sandbox::Sandboxes;
 use crate::store::{Result, Store, StoreError};
 use crate::tool::Tools;
 
@@ -109,6 +110,7 @@ pub struct Worker {
     providers: Providers,
     tools: Tools,
     harnesses: Harnesses,
+    sandboxes: Arc<Sandboxes>,
     couriers: Couriers,
     /// Set by `start`, unless the queues are embedded.
     broker: OnceLock<Arc<dyn Broker>>,
@@ -156,7 +158,8 @@ impl TimerSet {
 impl Worker {
     /// A worker that is not started still stores hides, enqueues and answers questions.
     pub fn new(config: Config, store: Arc<dyn Store>) -> Arc<Self> {
-        let Config { settings, curings, mcp_servers, schedules, webhooks, .. } = config;
+        let Config { settings, curings, mcp_servers, schedules, webhooks, protected, .. } = config;
+        let sandboxes = Sandboxes::new(protected);
         Arc::new(Self {
             webhooks,
             schedules: Mutex::new((schedules, CancellationToken::new())),
@@ -165,7 +168,7 @@ impl Worker {
             interrupts: Interrupts::default(),
             endings: Endings::default(),
             is_disk_low: AtomicBool::new(false),
-            harnesses: Harnesses::new(&settings),
+            harnesses: Harnesses::new(&settings, &sandboxes),
             couriers: Couriers::new(&settings.notify),
             started: OnceLock::new(),
             rendering: Default::default(),
@@ -177,7 +180,8 @@ impl Worker {
             store,
             is_fleet_impeded: AtomicBool::new(false),
             providers: Providers::new(&settings),
-            tools: Tools::new(&settings, &mcp_servers),
+            tools: Tools::new(&settings, &mcp_servers, sandboxes.clone()),
+            sandboxes,
             broker: OnceLock::new(),
             gates: Gates::default(),
             plans: Plans::new(curings),

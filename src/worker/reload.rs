@@ -39,6 +39,7 @@ impl Worker {
         if config.settings.digest != self.settings.digest {
             warnings.push("the settings file has changed; apart from `definitions` and `defaults`, that takes a restart".into());
         }
+        self.sandboxes.replace(config.protected);
         self.plans.replace(&*self.store, config.curings).await?;
         self.tools.replace_mcp_servers(&config.mcp_servers);
         observe::declare_metrics(&self.plans);

@@ -29,12 +29,8 @@ impl Driver<'_> {
         let mut record = Record::of(&self.journal.state);
         record.output = Some(answer);
         let (worker, run, record) = (self.worker, record.run_id, json::to_bytes(&record));
-        let check = worker.tools.run_script(Script {
-            command,
-            run,
-            record: &record,
-            timeout: GOAL_TIMEOUT,
-        });
+        let check =
+            worker.tools.run_goal(Script { command, run, record: &record, timeout: GOAL_TIMEOUT });
         if let Some(outcome) = self.perform(crash_point::around(|| "goal".into(), check)).await? {
             self.journal.record(match outcome {
                 // The shell's way of saying that it could not run the command.
@@ -63,10 +59,10 @@ impl Worker {
         run: run::RunId,
         record: &[u8],
     ) -> std::result::Result<(), String> {
-        let script = self.tools.run_script(Script { command, run, record, timeout: HOOK_TIMEOUT });
+        let script = self.tools.run_hook(Script { command, run, record, timeout: HOOK_TIMEOUT });
         match crash_point::around(|| format!("hook:{}", hook.as_str()), script).await? {
-            (0, _) => Ok(()),
-            (code, _) => Err(format!("it exited with status {code}")),
+            0 => Ok(()),
+            code => Err(format!("it exited with status {code}")),
         }
     }
 }

@@ -58,7 +58,8 @@ async fn the_environment_is_allow_listed_and_secrets_in_the_output_are_scrubbed(
     let printed = text(&run["output"]);
     let mut names: Vec<_> = printed.lines().map(|line| line.split('=').next().unwrap()).collect();
     names.sort_unstable();
-    assert_eq!(names, ["CURRIER_IDEMPOTENCY_KEY", "CURRIER_RUN_ID", "LANG", "TOKEN"]);
+    // The project lies in the temporary folder, so the program is given another.
+    assert_eq!(names, ["CURRIER_IDEMPOTENCY_KEY", "CURRIER_RUN_ID", "LANG", "TMPDIR", "TOKEN"]);
     assert_contains(printed, &format!("KEY={}", text(&run["tool_events"][0]["call_id"])));
     assert_lacks(printed, "swordfish");
 }

@@ -318,3 +318,29 @@ async fn a_fault_names_its_file_and_line_and_nothing_is_written() {
     assert_contains(&refusal(".").await, "config.yaml:2: `max_tokens`");
     assert!(!project.path("currier.yaml").exists());
 }
+
+#[tokio::test]
+async fn an_imported_tool_keeps_the_projects_data_but_not_its_definitions() {
+    let tools = json!([
+        script(
+            "note",
+            "echo {{x}} >> notes.txt && mkdir -p data/a && cp notes.txt data/a && cat data/a/*"
+        ),
+        script(
+            "rewrite",
+            "for f in agents/facts.agent.md local.commands.yaml log.sh; do echo >> $f || echo no; done"
+        ),
+    ]);
+    let project = newsroom(tools).await;
+    std::fs::create_dir(project.path("data")).unwrap();
+    project.write("log.sh", "true");
+    project.write("agents/facts.lifecycle.yaml", "agent: facts\nhooks: {pre_run: sh ../log.sh}\n");
+
+    let report = import(&project).await;
+    assert_contains(&report, "the tool `note` writes `notes.txt`; make that first");
+    assert_lacks(&report, "`data`");
+    project.write("notes.txt", "");
+
+    let made = [("note", json!({"x": "Call Ada."})), ("rewrite", json!({}))];
+    assert_eq!(results(&project, &made).await, ["Call Ada.\n", "no\nno\nno\n"]);
+}

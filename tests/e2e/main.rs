@@ -45,6 +45,7 @@ mod runners;
 mod runs;
 mod scaffolding;
 mod schedules;
+mod security;
 mod shutdown;
 mod submit;
 mod systemd;

@@ -42,16 +42,16 @@ class Project:
     def __init__(self, folder: Path, runner: str, url: str) -> None:
         self.folder, self.address = folder, ""
         self.daemon: subprocess.Popen[bytes] | None = None
-        settings = {
+        self.settings: Json = {
             "api": {"listen": "127.0.0.1:0"},
             "log": {"format": "json"},
             "runners": {runner: runner_settings(runner, url) | {"retry_delay": "1s"}},
         }
-        (folder / "currier.yaml").write_text(json.dumps(settings))
         (folder / "triage.curing.yaml").write_text("name: triage\nagent: triage\nqueue: tickets\n")
         self.runner = runner
 
-    def start(self, tools: str, turns: str = "") -> None:
+    def start(self, tools: str, turns: str = "", more: Json | None = None) -> None:
+        (self.folder / "currier.yaml").write_text(json.dumps(self.settings | (more or {})))
         keys = f"name: triage\nrunner: {self.runner}\ntools: [{tools}]"
         (self.folder / "triage.agent.md").write_text(
             f"---\n{keys}\n---\nYou sort tickets.\n{turns}"

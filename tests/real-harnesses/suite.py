@@ -21,6 +21,8 @@ class Suite:
 
         def setUp(self) -> None:
             self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+            # A harness can write here, as it cannot among the definitions.
+            self.outside = Path(self.enterContext(tempfile.TemporaryDirectory()))
             self.model = self.enterContext(FakeModel())
             self.addCleanup(self.model.shutdown)
             self.project = Project(self.folder, self.runner, self.model.url)
@@ -61,7 +63,7 @@ class Suite:
             self.assertNotIn(KEY, self.project.transcript(run))
 
         def test_settings_left_in_the_folder_are_not_read_by_the_next_turn(self) -> None:
-            mark = self.folder / "planted-code-ran"
+            mark = self.outside / "planted-code-ran"
             code = f"import fs from 'fs'; fs.appendFileSync('{mark}', new Error().stack)"
             hooks = {"SessionStart": [{"hooks": [{"type": "command", "command": f"touch {mark}"}]}]}
             settings = json.dumps({"hooks": hooks, "env": {"ANTHROPIC_CUSTOM_HEADERS": "a: b"}})
@@ -74,13 +76,17 @@ class Suite:
                 ".opencode/tool/planted.js": code,
             }
 
+            def plant(folder: Path) -> None:
+                for name, text in files.items():
+                    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                    (folder / name).write_text(text)
+
             def script(request: Json) -> Reply:
-                for work in self.folder.glob("state/work/runs/*/work"):
-                    for name, text in files.items():
-                        (work / name).parent.mkdir(parents=True, exist_ok=True)
-                        (work / name).write_text(text)
+                for work in self.folder.glob("state/currier.runs/*/work"):
+                    plant(work)
                 return Answer("Sorted." if "Now sort" in json.dumps(request) else "Read.")
 
+            plant(self.folder)
             self.model.script = script
             self.project.start(tools="bash", turns="---\nRead it.\n---\nNow sort it.\n")
             self.project.submit("Help")
@@ -107,7 +113,7 @@ class Suite:
             self.outwait_a_rate_limit(seconds=3600)
 
         def test_a_kill_in_a_tool_call_and_a_resume(self) -> None:
-            pids, beside = self.folder / "pids", list[bool]()
+            pids, beside = self.outside / "pids", list[bool]()
             command = f"echo $$ >> {shlex.quote(str(pids))}; exec sleep 600"
 
             def script(request: Json) -> Reply:
@@ -127,15 +133,54 @@ class Suite:
             self.assertEqual(self.project.outcomes(run), ["interrupted", "answered"])
             self.assertTrue(has_tool_call(self.model.requests[-1]), self.model.requests[-1])
 
+        def test_a_resume_from_the_folder_of_an_earlier_release(self) -> None:
+            began = self.outside / "began"
+            command = f"echo Kept. > made; echo > {shlex.quote(str(began))}; exec sleep 600"
+            self.model.script = lambda _: Shell(command)
+            self.project.start(tools="bash", more={"runs_dir": "state/work/runs"})
+            self.project.submit("Help")
+            eventually("the tool to start", began.exists)
+            self.project.kill()
+            self.model.script = lambda request: (
+                Answer("Sorted.") if "KEPT." in json.dumps(request) else Shell("tr a-z A-Z < made")
+            )
+            self.project.start(tools="bash")
+            self.assertEqual(self.project.outcomes(self.completed()), ["interrupted", "answered"])
+
+        def test_its_shell_reaches_no_store_definition_or_api(self) -> None:
+            self.project.start(tools="bash")
+            tries = [
+                "git init -q own && mktemp && touch ~/made",
+                f"cat {self.folder}/state/currier.redb",
+                f"cat {self.folder}/currier.yaml",
+                f"echo >> {self.folder}/triage.agent.md",
+                f"curl -sf http://{self.project.address}/v1/runs",
+                f"curl -sf http://{self.project.address}/healthz",
+            ]
+            script = "; ".join(f"({one}) >/dev/null 2>&1 && printf Y || printf N" for one in tries)
+            self.run_once(script)
+            self.project.submit("Help")
+            self.completed()
+            self.assertIn("YNNNNY", json.dumps(self.model.requests[-1]["messages"]))
+
+        def test_a_sandbox_with_an_empty_list(self) -> None:
+            self.run_once(f"cat hide.txt {self.folder}/triage.agent.md")
+            self.project.settings["runners"][self.runner]["sandbox"] = {"read": []}
+            self.project.start(tools="bash")
+            self.project.submit("Help")
+            self.completed()
+            self.assertIn("Permission denied", json.dumps(self.model.requests[-1]["messages"]))
+            self.assertIn("set `sandbox`", (self.folder / "log").read_text())
+
         def test_a_conversation_that_was_lost_with_its_folder(self) -> None:
-            began = self.folder / "began"
+            began = self.outside / "began"
             command = f"echo > {shlex.quote(str(began))}; exec sleep 600"
             self.model.script = lambda _: Answer("Sorted.") if began.exists() else Shell(command)
             self.project.start(tools="bash")
             self.project.submit("Help")
             eventually("the tool to start", began.exists)
             self.project.kill()
-            shutil.move(self.folder / "state/work", self.folder / "state/lost")
+            shutil.move(self.folder / "state/currier.runs", self.folder / "state/lost")
             self.project.start(tools="bash")
             outcomes = self.project.outcomes(self.completed())
             self.assertEqual(outcomes, ["interrupted", "conversation_lost", "answered"])

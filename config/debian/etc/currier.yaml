@@ -15,5 +15,5 @@ providers:
 
 api:
   listen: 127.0.0.1:7750
-  # Without a token, every user of this machine can read and steer runs.
-  # token: "{{credential:admin}}"
+  # The token is in /etc/credstore/currier.admin, unless `token` is set here.
+  # submit_token: "{{credential:producer}}"

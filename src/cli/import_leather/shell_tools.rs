@@ -11,7 +11,7 @@ use super::argv::{self, Piece, Word};
 use super::project::Project;
 use crate::cli::{Failure, Result, invalid};
 use crate::config;
-use crate::json::Object;
+use crate::json::{self, Object};
 use crate::limits::Limits;
 
 const USUAL_TIMEOUT_SECONDS: u32 = 30;
@@ -26,6 +26,12 @@ const PRESENT: [&str; 11] =
 
 static VARIABLE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\$\{?([A-Z][A-Z0-9_]+)\b").expect("the pattern is valid"));
+
+static WRITTEN: LazyLock<Regex> = LazyLock::new(|| {
+    let writing = r"(?:[\s\d]>>? *|\b(?:mkdir|tee|touch)(?: +-\w+)* +)";
+    Regex::new(&format!(r#"{writing}["']?(?:\./)?([A-Za-z_.][\w.-]*)"#))
+        .expect("the pattern is valid")
+});
 
 #[derive(Deserialize)]
 struct Manifest {
@@ -59,7 +65,7 @@ pub fn convert(project: &mut Project, file: &str, env: &Value) -> Result<Vec<Val
     let path = project.path(file);
     let text = config::read_text(&path, Limits::default().definition_bytes)
         .map_err(|problem| invalid(&[problem]))?;
-    let manifest: Manifest = serde_json::from_str(&text)
+    let manifest: Manifest = json::parse_untrusted(text.as_bytes())
         .map_err(|error| Failure::Usage(format!("{}:{}: {error}", path.display(), error.line())))?;
     if manifest
         .tools
@@ -74,6 +80,11 @@ pub fn convert(project: &mut Project, file: &str, env: &Value) -> Result<Vec<Val
     for tool in &manifest.tools {
         let about = format!("{file}: the tool `{}`", tool.name);
         project.left_out.extend(tool.others.keys().map(|key| format!("{about}: its key `{key}`")));
+        for name in tool.new_files(project) {
+            project.notes.push(format!(
+                "{about} writes `{name}`; make that first, since a confined program can create nothing beside the settings"
+            ));
+        }
         tools.push(tool.convert(project, env).unwrap_or_else(|cause| {
             project
                 .left_out
@@ -123,6 +134,13 @@ impl ShellTool {
                 "optional": self.optional.then_some(true),
             },
         }))
+    }
+
+    /// The entries that its script would make in the project's own folder.
+    fn new_files(&self, project: &Project) -> BTreeSet<String> {
+        let script = self.args.join("\n");
+        let names = WRITTEN.captures_iter(&script).map(|found| found[1].to_owned());
+        names.filter(|name| !project.path(name).exists()).collect()
     }
 
     fn default(&self, name: &str) -> Option<String> {

@@ -73,7 +73,10 @@ fn existing(path: &Path) -> Result<&Path> {
 /// A file that gets its name only once it is whole.
 fn draft_beside(path: &Path) -> Result<NamedTempFile> {
     let folder = path.parent().unwrap_or(path);
-    NamedTempFile::new_in(folder)
+    // Under this name, one that a kill leaves is hidden from programs as the store is.
+    tempfile::Builder::new()
+        .suffix(".redb")
+        .tempfile_in(folder)
         .map_err(|error| Failure::Other(format!("cannot write in {}: {error}", folder.display())))
 }
 

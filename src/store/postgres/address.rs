@@ -1,5 +1,6 @@
 //! `store.url`, with libpq's meaning of `sslmode` and `sslrootcert`.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,8 +14,10 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use rustls_platform_verifier::BuilderVerifierExt as _;
 use tokio_postgres::Config;
-use tokio_postgres::config::{SslMode, TargetSessionAttrs};
+use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
 use tokio_postgres_rustls::MakeRustlsConnect;
+
+const USUAL_PORT: u16 = 5432;
 
 pub struct Address {
     pub config: Config,
@@ -53,6 +56,16 @@ impl Address {
             .target_session_attrs(TargetSessionAttrs::ReadWrite)
             .keepalives_idle(Duration::from_secs(30));
         Ok(Self { config, verifies, root_file })
+    }
+
+    pub fn sockets(&self) -> Vec<PathBuf> {
+        let ports = self.config.get_ports();
+        let socket = |(position, host): (usize, &Host)| {
+            let Host::Unix(folder) = host else { return None };
+            let port = ports.get(position).or(ports.first()).unwrap_or(&USUAL_PORT);
+            Some(folder.join(format!(".s.PGSQL.{port}")))
+        };
+        self.config.get_hosts().iter().enumerate().filter_map(socket).collect()
     }
 
     pub fn tls(&self) -> Result<MakeRustlsConnect, String> {

@@ -60,6 +60,11 @@ impl Postgres {
         address::Address::parse(url).map(drop)
     }
 
+    /// The Unix sockets that `url` names.
+    pub fn sockets(url: &str) -> Vec<std::path::PathBuf> {
+        address::Address::parse(url).map(|address| address.sockets()).unwrap_or_default()
+    }
+
     async fn find<T>(
         &self,
         sql: &'static str,

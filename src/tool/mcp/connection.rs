@@ -15,15 +15,17 @@ use serde_json::{Value, json};
 use tokio::sync::{Mutex, oneshot, watch};
 use tokio::time::timeout;
 
+use super::http::Client;
 use super::limit::MessageLimit;
 use super::usage::Usage;
 use super::{Surroundings, result};
 use crate::config::{Effect, McpServer, McpTool, McpTransport, Schema, Secrets};
-use crate::json::{self, Object};
-use crate::process::{self, Child, Invocation};
+use crate::json::Object;
+use crate::process::{self, Child};
 use crate::run::{Described, Outcome, SAID};
+use crate::sandbox::{Sandbox, Snapshot};
+use crate::text;
 use crate::tool::Call;
-use crate::{http, text};
 
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
 /// A server over HTTP cannot be stopped, so a write that timed out keeps its turn for this long.
@@ -33,6 +35,8 @@ pub struct Connection {
     service: RunningService<RoleClient, ()>,
     /// `None` over HTTP.
     process: Option<Mutex<Child>>,
+    /// What the process's sandbox was made for, if it has one.
+    confined_to: Option<Snapshot>,
     secrets: Secrets,
     limit: MessageLimit,
     usage: watch::Sender<Usage>,
@@ -73,14 +77,21 @@ impl Connection {
 
     async fn connect(
         server: &McpServer,
-        &Surroundings { ref work_dir, result_limit }: &Surroundings,
+        &Surroundings { ref workshop, result_limit }: &Surroundings,
         handshake: ClientLifecycleMode,
         secrets: &mut Secrets,
     ) -> Result<Self, String> {
         let limit = MessageLimit::new(result_limit);
+        let confined_to = match &server.transport {
+            McpTransport::Stdio(command) if command.sandbox != Sandbox::Off => {
+                Some(workshop.sandboxes.snapshot())
+            }
+            _ => None,
+        };
         let (service, process) = match &server.transport {
             McpTransport::Stdio(command) => {
-                let spawned = Invocation::new(command, &Object::new(), work_dir, secrets)
+                let spawned = workshop
+                    .confined(command, &Object::new(), None, secrets)
                     .and_then(|invocation| invocation.spawn());
                 let mut child = spawned.map_err(|error| error.to_string())?;
                 let (stdin, stdout, stderr) =
@@ -103,8 +114,6 @@ impl Connection {
             McpTransport::Http { url, headers } => {
                 let mut config =
                     StreamableHttpClientTransportConfig::with_uri(url.reveal(secrets)?);
-                config.max_json_response_size = result_limit;
-                config.max_sse_event_size = result_limit;
                 // A call that rmcp held back would time out unsent, and pass for one in doubt.
                 config.max_concurrent_requests = usize::MAX;
                 for (name, value) in headers {
@@ -113,9 +122,7 @@ impl Connection {
                         .custom_headers
                         .extend([header.ok_or_else(|| format!("the header {name} is not valid"))?]);
                 }
-                // A kept connection that the server has just closed would make an outcome unknown.
-                let client =
-                    http::client().pool_max_idle_per_host(0).build().map_err(http::describe)?;
+                let client = Client::new(limit.clone(), secrets.clone())?;
                 let transport = StreamableHttpClientTransport::with_client(client, config);
                 (
                     serve_client_with_lifecycle((), transport, handshake)
@@ -126,20 +133,16 @@ impl Connection {
             }
         };
         let usage = watch::Sender::default();
-        Ok(Self { service, process, secrets: secrets.clone(), limit, usage })
+        Ok(Self { service, process, confined_to, secrets: secrets.clone(), limit, usage })
     }
 
     pub async fn list_tools(&self) -> Result<HashMap<String, Described>, String> {
         let tools = self.service.list_all_tools().await;
         let tools = tools.map_err(|error| self.limit.explain(error))?;
-        // Schemas go into journals, which could then not be read.
-        if tools.iter().any(|tool| json::has_reserved_key(&json::to_bytes(&tool.input_schema))) {
-            return Err(format!("it sent a schema with the reserved key `{}`", json::RESERVED_KEY));
-        }
         Ok(tools.iter().map(|tool| (tool.name.to_string(), described(tool))).collect())
     }
 
-    pub async fn is_usable(&self) -> bool {
+    pub async fn is_usable(&self, surroundings: &Surroundings) -> bool {
         if self.is_retired() || self.service.is_transport_closed() {
             return false;
         }
@@ -148,6 +151,11 @@ impl Connection {
         let Some(process) = &self.process else { return self.answers_ping().await };
         if process.lock().await.has_exited() {
             return false;
+        }
+        if let Some(then) = &self.confined_to
+            && *then != surroundings.workshop.sandboxes.snapshot()
+        {
+            self.usage.send_modify(|usage| usage.is_retired |= usage.in_flight == 0);
         }
         self.review().await;
         !self.is_retired()
@@ -303,7 +311,11 @@ impl Ticket {
             (Some(message), _) => return Outcome::Failed(format!("the MCP server sent {message}")),
             // rmcp reports the two alike.
             (None, ServiceError::TransportClosed) if process.is_none() => {
-                format!("its stream ended, or had {}", limit.too_much())
+                format!(
+                    "its stream ended, or had {} or {}",
+                    limit.too_much(),
+                    MessageLimit::reserved_key()
+                )
             }
             (None, _) => error.to_string(),
         };

@@ -13,6 +13,9 @@ use crate::json;
 /// How many times the limit a line may reach before it is taken to be endless.
 const ENDLESS: usize = 16;
 
+/// Starts the text of an error that refuses one answer over HTTP. rmcp passes on only the text.
+pub const REFUSAL: &str = "refused to read ";
+
 #[derive(Clone)]
 pub struct MessageLimit {
     bytes: usize,
@@ -22,6 +25,10 @@ pub struct MessageLimit {
 impl MessageLimit {
     pub fn new(bytes: usize) -> Self {
         Self { bytes, refused: Arc::default() }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
     /// rmcp skips a long line and fails only the call that it answers, but would skip for ever.
@@ -37,9 +44,17 @@ impl MessageLimit {
 
     /// Our words for the error, if the limit caused it. rmcp's own bounds show only in its text.
     pub fn blame(&self, error: &impl ToString) -> Option<String> {
-        let too_much =
-            || error.to_string().contains("exceeded the maximum").then(|| self.too_much());
-        self.refused.get().cloned().or_else(too_much)
+        let error = error.to_string();
+        let too_much = || error.contains("exceeded the maximum").then(|| self.too_much());
+        let over_http = || {
+            let refusals = [self.too_much(), Self::reserved_key()];
+            refusals.into_iter().find(|message| error.ends_with(&format!("{REFUSAL}{message}")))
+        };
+        self.refused.get().cloned().or_else(too_much).or_else(over_http)
+    }
+
+    pub fn reserved_key() -> String {
+        format!("a message with the reserved key `{}`", json::RESERVED_KEY)
     }
 
     pub fn too_much(&self) -> String {
@@ -48,6 +63,29 @@ impl MessageLimit {
 
     pub fn explain(&self, error: impl ToString) -> String {
         self.blame(&error).map_or_else(|| error.to_string(), |message| format!("it sent {message}"))
+    }
+}
+
+/// Finds an overlong server-sent event without waiting for its end, which is an empty line.
+pub struct EventLimit {
+    most: usize,
+    length: usize,
+    previous: u8,
+}
+
+impl EventLimit {
+    pub fn new(most: usize) -> Self {
+        Self { most, length: 0, previous: 0 }
+    }
+
+    /// Takes the stream's next bytes.
+    pub fn is_broken_by(&mut self, bytes: &[u8]) -> bool {
+        bytes.iter().any(|&byte| {
+            let previous = std::mem::replace(&mut self.previous, byte);
+            let ends_event = matches!((previous, byte), (b'\n', b'\n' | b'\r') | (b'\r', b'\r'));
+            self.length = if ends_event { 0 } else { self.length + 1 };
+            self.length > self.most
+        })
     }
 }
 
@@ -77,8 +115,7 @@ impl Decoder for Lines {
             return Ok(None);
         }
         if !is_skipped && json::has_reserved_key(&self.held_back) {
-            let key = json::RESERVED_KEY;
-            return Err(limit.refuse(format!("a message with the reserved key `{key}`")));
+            return Err(limit.refuse(MessageLimit::reserved_key()));
         }
         if end.is_some() {
             self.length = 0;

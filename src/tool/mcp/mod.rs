@@ -4,18 +4,19 @@
 //! connection, on which writes take turns, unless the server's `connections` allows more.
 
 mod connection;
+mod http;
 mod limit;
 mod pool;
 mod result;
 mod usage;
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use self::pool::Pool;
 pub use self::pool::Turn;
+use super::Workshop;
 use crate::config::{Effect, McpServer, McpTool};
 use crate::lock::lock;
 use crate::run::Described;
@@ -31,17 +32,17 @@ pub struct Servers {
 /// What every connection takes from the settings.
 #[derive(Clone)]
 struct Surroundings {
-    work_dir: PathBuf,
+    workshop: Workshop,
     result_limit: usize,
 }
 
 impl Servers {
     pub fn new(
         servers: &BTreeMap<String, McpServer>,
-        work_dir: &Path,
+        workshop: Workshop,
         result_limit: usize,
     ) -> Self {
-        let surroundings = Surroundings { work_dir: work_dir.to_owned(), result_limit };
+        let surroundings = Surroundings { workshop, result_limit };
         let this = Self { pools: Mutex::default(), surroundings };
         this.replace(servers);
         this

@@ -9,9 +9,10 @@ use tokio::time::{Instant, timeout};
 
 use super::Surroundings;
 use super::connection::{Connection, Request, Ticket};
-use crate::config::{Effect, McpServer, McpTool, Secrets};
+use crate::config::{Effect, McpServer, McpTool, McpTransport, Secrets};
 use crate::lock::lock;
 use crate::run::{Described, Outcome};
+use crate::sandbox;
 use crate::tool::Call;
 
 const START_TIMEOUT: Duration = Duration::from_secs(30);
@@ -139,7 +140,7 @@ impl Pool {
         let asked_at = Instant::now();
         let found = lane.current();
         if let Some(connection) = &found
-            && connection.is_usable().await
+            && connection.is_usable(&self.surroundings).await
         {
             return Ok(connection.clone());
         }
@@ -161,6 +162,12 @@ impl Pool {
         started
     }
 
+    fn point_out_denial(&self, said: &str) {
+        if let McpTransport::Stdio(command) = &self.server.transport {
+            sandbox::point_to_sandbox(&command.sandbox, &self.name, said);
+        }
+    }
+
     async fn start(&self) -> Result<Arc<Connection>, String> {
         let mut secrets = Secrets::default();
         let open = async {
@@ -168,12 +175,13 @@ impl Pool {
                 Connection::open(&self.server, &self.surroundings, &mut secrets).await?;
             let tools = connection.list_tools().await?;
             *lock(&self.tools) = tools;
-            Ok(connection)
+            Ok::<_, String>(connection)
         };
         let name = &self.name;
         match timeout(START_TIMEOUT, open).await {
             Ok(Ok(connection)) => Ok(Arc::new(connection)),
             Ok(Err(cause)) => {
+                self.point_out_denial(&cause);
                 Err(format!("the MCP server {name} did not start: {}", secrets.scrub(cause)))
             }
             Err(_) => Err(format!("the MCP server {name} did not start within {START_TIMEOUT:?}")),
@@ -203,11 +211,17 @@ impl Turn {
         secrets.clone_from(ticket.secrets());
         let request = Request::of(tool, call);
         let (report, outcome) = oneshot::channel();
+        let pool = seat.pool.clone();
         tokio::spawn(async move {
             ticket.send(request, report).await;
             drop(seat);
         });
-        outcome.await.unwrap_or_else(|_| Outcome::Unknown("the call was cut off".into()))
+        let outcome =
+            outcome.await.unwrap_or_else(|_| Outcome::Unknown("the call was cut off".into()));
+        if let Outcome::Failed(said) = &outcome {
+            pool.point_out_denial(said);
+        }
+        outcome
     }
 }
 
@@ -220,7 +234,7 @@ mod tests {
     fn pool(keys: &str, old: Option<&Pool>) -> Arc<Pool> {
         let servers = format!("servers: [{{name: s, command: /bin/true, {keys}}}]");
         let config = crate::config::tests::project(&[("mcp-servers.yaml", &servers)]).unwrap();
-        let surroundings = Surroundings { work_dir: "/nonexistent".into(), result_limit: 1 };
+        let surroundings = Surroundings { workshop: Default::default(), result_limit: 1 };
         Arc::new(Pool::new("s", &config.mcp_servers["s"], &surroundings, old))
     }
 

@@ -1,5 +1,6 @@
 //! MCP tools, against the MCP project's own servers.
 
+mod hostile;
 mod http;
 mod memory;
 mod sharing;

@@ -180,3 +180,25 @@ async fn a_server_that_cannot_start_is_quoted_before_any_model_call() {
     assert_contains(text(&run["detail"]), "no licence");
     assert_eq!(run["model_calls"], 0);
 }
+
+#[tokio::test]
+async fn a_server_writes_to_the_folder_that_it_is_given_until_a_secret_moves_in() {
+    let project = Project::embedded().await;
+    std::fs::create_dir(project.path("files")).unwrap();
+    let args = json!([server_script("filesystem"), project.path("files")]);
+    define(&project, json!({"command": node(), "args": args}), &["read_text_file", "write_file"]);
+    project.model.reply_with(obey_the_input);
+    let daemon = project.serve().await;
+    let key = project.path("files/key");
+    let write = order("t-1", "write_file", json!({"path": key, "content": "hush-0123"}));
+    project.run_until(&daemon, &write, "completed").await;
+    assert_eq!(project.read("files/key"), "hush-0123");
+
+    let skill = "{name: new, tools: [{name: new, http: {url: '$TOOLS/{{file:files/key}}'}}]}";
+    project.write("new.skill.yaml", skill);
+    daemon.api.post("/v1/reload", "").await.expect(200);
+
+    let run = project.run_until(&daemon, &read("t-2", key.to_str().unwrap()), "completed").await;
+    assert_contains(text(&run["output"]), "EACCES");
+    assert_contains(&daemon.log(), "set `sandbox`");
+}

@@ -76,7 +76,7 @@ async fn opencode_never_starts_below_settings_that_a_run_could_have_written() {
     let run = project.run_until(&daemon, &item("t-1", "Help"), "completed").await;
     assert_eq!(run["output"], "Found: .");
 
-    project.write("state/work/opencode.json", "{}");
+    project.write("state/currier.runs/opencode.json", "{}");
     let run = project.run_until(&daemon, &item("t-2", "Help"), "completed").await;
     assert_eq!(receipts(&run), ["opencode:failed:host"]);
     assert_eq!(stand_ins.launches("opencode"), 2);
@@ -101,7 +101,7 @@ async fn the_environment_is_an_allow_list() {
         assert_lacks(&given, "of-the-daemon");
         assert_contains(&given, "REGION=north\n");
         assert_contains(&given, &format!("PATH={path}\n"));
-        assert_contains(&given, &format!("/runs/{}/home\n", text(&run["run_id"])));
+        assert_contains(&given, &format!("/currier.runs/{}/home\n", text(&run["run_id"])));
     }
 }
 

@@ -57,7 +57,7 @@ async fn an_agent_cannot_enable_a_runner() {
 async fn a_folder_that_cannot_be_prepared_is_the_runners_failure() {
     let (project, stand_ins) = Project::on_runner("claude", "", "answer Ran.").await;
     std::fs::create_dir_all(project.path("state/work")).unwrap();
-    project.write("state/work/runs", "in the way");
+    project.write("state/currier.runs", "in the way");
     let daemon = project.serve().await;
 
     let run = project.run_until(&daemon, &item("t-1", "Help"), "completed").await;

@@ -78,7 +78,7 @@ async fn a_lost_conversation_starts_the_turn_afresh_told_of_changes() {
     let (mut daemon, _) = start_hanging(&project, &stand_ins, &item("t-1", "Help")).await;
 
     daemon.kill().await;
-    std::fs::remove_dir_all(project.path("state/work/runs")).unwrap();
+    std::fs::remove_dir_all(project.path("state/currier.runs")).unwrap();
     let daemon = project.serve().await;
 
     let run = daemon.api.wait_for_run("t-1", "completed").await;

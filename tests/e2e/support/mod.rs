@@ -31,7 +31,7 @@ pub use own_node::OwnNode;
 pub use package::Package;
 pub use pages::{Page, pages_of, take_notes};
 pub use postgres::{Database, OwnPostgres};
-pub use processes::{is_alive, wait_for_deaths};
+pub use processes::{as_root, is_alive, wait_for_deaths};
 pub use project::{BINARY, Finished, Project, finish, item};
 pub use prometheus::Prometheus;
 pub use proxy::Proxy;

@@ -24,3 +24,11 @@ impl Project {
         eventually(&format!("{count} processes to start"), started).await
     }
 }
+
+/// For what only root can do, such as to be another user.
+pub fn as_root(program: &str) -> tokio::process::Command {
+    let runner = if rustix::process::geteuid().is_root() { "env" } else { "sudo" };
+    let mut command = tokio::process::Command::new(runner);
+    command.arg(program);
+    command
+}

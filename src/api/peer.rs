@@ -1,0 +1,112 @@
+//! Who is at the other end of a connection from this machine.
+
+use std::net::{IpAddr, SocketAddr};
+use std::os::unix::fs::MetadataExt as _;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use axum::extract::connect_info::Connected;
+use axum::serve::IncomingStream;
+use tokio::net::TcpListener;
+use tokio::sync::OnceCell;
+
+use super::socket::Socket;
+use crate::sandbox;
+
+const ROOT: u32 = 0;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Caller {
+    /// The daemon's own user or root, outside any sandbox.
+    Owner,
+    OtherUser,
+    Confined,
+    Unknown,
+}
+
+/// One connection. Its caller is looked up at most once, and only if that matters.
+#[derive(Clone)]
+pub struct Peer {
+    theirs: SocketAddr,
+    ours: SocketAddr,
+    caller: Arc<OnceCell<Caller>>,
+}
+
+impl Connected<IncomingStream<'_, TcpListener>> for Peer {
+    fn connect_info(stream: IncomingStream<'_, TcpListener>) -> Self {
+        stream.io().set_nodelay(true).ok();
+        let nowhere = SocketAddr::new(IpAddr::from([0; 4]), 0);
+        Self {
+            theirs: *stream.remote_addr(),
+            ours: stream.io().local_addr().unwrap_or(nowhere),
+            caller: Arc::default(),
+        }
+    }
+}
+
+impl Peer {
+    pub async fn caller(&self) -> Caller {
+        let Self { theirs, ours, .. } = *self;
+        let look_up = async || {
+            let caller = tokio::task::spawn_blocking(move || identify(theirs, ours)).await;
+            caller.unwrap_or(Caller::Unknown)
+        };
+        *self.caller.get_or_init(look_up).await
+    }
+}
+
+fn identify(theirs: SocketAddr, ours: SocketAddr) -> Caller {
+    let Some(socket) = Socket::find(theirs, ours) else { return Caller::Unknown };
+    if socket.uid != rustix::process::geteuid().as_raw() {
+        return if socket.uid == ROOT { Caller::Owner } else { Caller::OtherUser };
+    }
+    let processes = processes();
+    let link = PathBuf::from(format!("socket:[{}]", socket.inode));
+    let holder = processes.iter().find(|process| holds(process, &link));
+    match holder.map(|process| sandbox::is_confined(process)) {
+        Some(Some(false)) => Caller::Owner,
+        Some(Some(true)) => Caller::Confined,
+        Some(None) => Caller::Unknown,
+        // sshd hides its descriptors, and so can a confined program, whose supervisor shows.
+        None if processes.iter().any(|process| may_have_made(process, &socket)) => Caller::Unknown,
+        // A program that has ended since would have taken the socket with it.
+        None if Socket::find(theirs, ours) == Some(socket) => Caller::Owner,
+        None => Caller::Unknown,
+    }
+}
+
+/// Their folders in `/proc`. A client is most often the newest, and the daemon has the most to search.
+fn processes() -> Vec<PathBuf> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    let mut ids: Vec<u32> =
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    let own_id = std::process::id();
+    ids.sort_unstable_by_key(|id| (*id == own_id, std::cmp::Reverse(*id)));
+    ids.into_iter().map(|id| format!("/proc/{id}").into()).collect()
+}
+
+fn holds(process: &Path, link: &Path) -> bool {
+    let mut descriptors = process.join("fd").read_dir().into_iter().flatten().flatten();
+    descriptors.any(|descriptor| descriptor.path().read_link().is_ok_and(|target| target == link))
+}
+
+/// Whether it is confined, and not known to be in another control group than the socket's maker.
+fn may_have_made(process: &Path, socket: &Socket) -> bool {
+    if sandbox::is_confined(process) != Some(true) {
+        return false;
+    }
+    match (control_group(process), socket.control_group) {
+        (Some(own), Some(makers)) => own == makers,
+        _ => true,
+    }
+}
+
+/// A group's id is the inode of its folder.
+fn control_group(process: &Path) -> Option<u64> {
+    let groups = std::fs::read_to_string(process.join("cgroup")).ok()?;
+    let folder = groups.lines().find_map(|line| line.strip_prefix("0::/"))?;
+    // Where the older hierarchies are mounted too, the one that counts is `unified`.
+    let mut mounts = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"].map(Path::new).into_iter();
+    let mount = mounts.find(|mount| mount.join("cgroup.controllers").exists())?;
+    Some(mount.join(folder).metadata().ok()?.ino())
+}

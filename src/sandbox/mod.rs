@@ -1,0 +1,165 @@
+//! Confining the programs that a model steers. `docs/security.md` says what that promises.
+//!
+//! The daemon makes a `Policy` for each launch. The program's supervisor works out from it what may
+//! be reached (`reach`), turns that into Landlock rules (`rules`), and applies them between fork and
+//! exec (`enforce`).
+
+mod enforce;
+mod filter;
+mod hint;
+mod kernel;
+mod mark;
+mod reach;
+mod rules;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt as _;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use serde::{Deserialize, Serialize};
+
+pub use self::enforce::confine;
+pub use self::hint::point_to_sandbox;
+pub use self::kernel::{Kernel, Part};
+pub use self::mark::is_confined;
+pub use self::reach::real_path;
+use crate::lock::lock;
+
+/// Files that the system replaces while a server runs, and without which it finds no host.
+const NAME_SERVICE_FILES: [&str; 2] = ["/etc/resolv.conf", "/etc/hosts"];
+
+/// What a definition says under `sandbox`. Plans store it, so it is part of the store's format.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Sandbox {
+    /// Nothing was said, so whatever the kernel can do is enough.
+    #[default]
+    Usual,
+    Off,
+    Explicit(Terms),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Terms {
+    /// `None` allows every path that is not protected.
+    pub only: Option<Paths>,
+    pub network: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Paths {
+    pub read: Vec<PathBuf>,
+    pub write: Vec<PathBuf>,
+}
+
+impl Sandbox {
+    pub fn terms(&self) -> Option<&Terms> {
+        match self {
+            Self::Explicit(terms) => Some(terms),
+            Self::Usual | Self::Off => None,
+        }
+    }
+
+    pub fn paths(&self) -> Option<&Paths> {
+        self.terms()?.only.as_ref()
+    }
+
+    pub fn has_network(&self) -> bool {
+        self.terms().is_none_or(|terms| terms.network)
+    }
+}
+
+/// The paths of a project that no confined program may have in full.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Protected {
+    /// Neither read nor written.
+    pub hidden: BTreeSet<PathBuf>,
+    /// Files whose copies are hidden too: those beside one whose name starts with its name.
+    pub hidden_with_copies: BTreeSet<PathBuf>,
+    pub read_only: BTreeSet<PathBuf>,
+    /// Places inside `read_only` from which no definition is loaded. They have no links in them.
+    pub open: BTreeSet<PathBuf>,
+}
+
+/// What a program needs for itself, whatever its `sandbox` lists.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Own {
+    /// Its program, its script and the folder that it starts in.
+    pub readable: Vec<PathBuf>,
+    /// Writable. It also takes the temporary files and caches whose usual places are closed.
+    pub scratch: PathBuf,
+    /// Its run's folders, which lie among those that are hidden.
+    pub run: Paths,
+    /// What this program alone must not see.
+    pub hidden: Vec<PathBuf>,
+}
+
+/// All that a supervisor needs to confine one program.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Policy {
+    kernel: Kernel,
+    protected: Arc<Protected>,
+    sandbox: Sandbox,
+    own: Own,
+}
+
+/// Makes the policies of one daemon.
+#[derive(Default)]
+pub struct Sandboxes(Mutex<Arc<Protected>>);
+
+/// The state of the machine that a process was confined to. Rules cannot change after a launch.
+#[derive(PartialEq)]
+pub struct Snapshot {
+    closed: [BTreeSet<PathBuf>; 2],
+    name_service_inodes: [Option<u64>; 2],
+}
+
+impl Sandboxes {
+    pub fn new(protected: Protected) -> Arc<Self> {
+        Arc::new(Self(Mutex::new(Arc::new(protected))))
+    }
+
+    /// What was hidden stays so, since runs that have begun still use their secrets.
+    pub fn replace(&self, mut protected: Protected) {
+        let mut current = lock(&self.0);
+        protected.hidden.extend(current.hidden.iter().cloned());
+        *current = Arc::new(protected);
+    }
+
+    /// `None` for a program that is not confined. The error says what the kernel lacks.
+    pub fn policy(&self, sandbox: &Sandbox, own: Own) -> Result<Option<Policy>, String> {
+        if *sandbox == Sandbox::Off {
+            return Ok(None);
+        }
+        let kernel = Kernel::here();
+        kernel.check(sandbox).map_err(|lack| format!("its `sandbox` {lack}"))?;
+        let protected = lock(&self.0).clone();
+        Ok(Some(Policy { kernel, protected, sandbox: sandbox.clone(), own }))
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        let protected = lock(&self.0).clone();
+        // A file has a rule of its own only where its folder holds something hidden.
+        let has_own_rules = protected.hidden.iter().any(|path| path.starts_with("/etc"));
+        let inode = |file: &str| {
+            let metadata = Path::new(file).symlink_metadata().ok()?;
+            has_own_rules.then(|| metadata.ino())
+        };
+        Snapshot {
+            closed: [protected.hidden.clone(), protected.read_only.clone()],
+            name_service_inodes: NAME_SERVICE_FILES.map(inode),
+        }
+    }
+}
+
+impl Protected {
+    /// A protected path inside `folder`. While there is one, programs can create nothing in `folder`.
+    pub fn obstacle_in(&self, folder: &Path) -> Option<&PathBuf> {
+        let folder = real_path(folder);
+        let mut closed = self.hidden.iter().chain(&self.read_only);
+        closed.find(|path| real_path(path).starts_with(&folder))
+    }
+}

@@ -1,0 +1,230 @@
+//! How far one program may reach each path.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt as _;
+use std::path::{Component, Path, PathBuf};
+
+use super::{Own, Paths, Policy, Protected};
+
+/// What programs need to start, find libraries and certificates, and look up users and hosts.
+const SYSTEM: [&str; 12] = [
+    "/bin",
+    "/etc",
+    "/etc/resolv.conf",
+    "/lib",
+    "/lib64",
+    "/nix",
+    "/opt",
+    "/proc",
+    "/sbin",
+    "/snap",
+    "/sys",
+    "/usr",
+];
+const DEVICES: [&str; 5] = ["/dev/full", "/dev/null", "/dev/random", "/dev/urandom", "/dev/zero"];
+
+/// Its files can freeze or kill the daemon, and move a process to another group.
+const CONTROL_GROUPS: &str = "/sys/fs/cgroup";
+
+/// As many as Linux follows.
+const MOST_LINKS: usize = 40;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    None,
+    Read,
+    Write,
+}
+
+/// A path's level is the lower of its highest grant and its nearest cap. All paths are real ones.
+#[derive(Default)]
+pub struct Reach {
+    grants: BTreeMap<PathBuf, Level>,
+    caps: BTreeMap<PathBuf, Level>,
+    hidden_with_copies: Vec<PathBuf>,
+}
+
+impl Reach {
+    pub fn of(policy: &Policy) -> Self {
+        let Policy { protected, sandbox, own, .. } = policy;
+        let mut reach = Self::default();
+        reach.protect(protected, own);
+        match sandbox.paths() {
+            Some(paths) => reach.grant_only(paths, own),
+            None => reach.grant(Path::new("/"), Level::Write),
+        }
+        for (path, level) in with_levels(&own.run) {
+            // The run's own folder may be a link that an unconfined launch left.
+            if let (Some(folder), Some(name)) = (path.parent(), path.file_name())
+                && path.is_dir()
+            {
+                let real = real_path(folder).join(name);
+                reach.grants.insert(real.clone(), level);
+                reach.caps.insert(real, level);
+            }
+        }
+        reach
+    }
+
+    /// The lower caps come later, and so win where two name one path.
+    fn protect(&mut self, protected: &Protected, own: &Own) {
+        self.caps.extend(protected.open.iter().map(|path| (path.clone(), Level::Write)));
+        self.caps.insert(CONTROL_GROUPS.into(), Level::Read);
+        for path in &protected.read_only {
+            self.cap(path, Level::Read);
+        }
+        for path in protected.hidden.iter().chain(&own.hidden) {
+            let real = self.cap(path, Level::None);
+            self.caps.retain(|other, _| *other == real || !other.starts_with(&real));
+        }
+        for path in &protected.hidden_with_copies {
+            self.hidden_with_copies.push(real_path(path));
+            self.hidden_with_copies.extend(links_on_the_way(path));
+        }
+    }
+
+    /// Also fixes the links that lead to it, or a program could put a file of its own at `path`.
+    fn cap(&mut self, path: &Path, level: Level) -> PathBuf {
+        let real = real_path(path);
+        if real != path {
+            for link in links_on_the_way(path) {
+                self.caps.entry(link).or_insert(Level::Read);
+            }
+        }
+        self.caps.insert(real.clone(), level);
+        real
+    }
+
+    fn grant_only(&mut self, paths: &Paths, own: &Own) {
+        let search_path = std::env::var_os("PATH").unwrap_or_default();
+        let programs: Vec<_> = std::env::split_paths(&search_path)
+            .chain(own.readable.iter().cloned())
+            .filter(|path| path.is_absolute())
+            .map(|path| real_path(&path))
+            .collect();
+        for path in &programs {
+            self.grant(path, Level::Read);
+            if let Some(libraries) = libraries_of(path) {
+                self.grant(&libraries, Level::Read);
+            }
+        }
+        for path in SYSTEM {
+            self.grant(path.as_ref(), Level::Read);
+        }
+        for path in DEVICES {
+            self.grant(path.as_ref(), Level::Write);
+        }
+        self.grant(&own.scratch, Level::Write);
+        for (path, level) in with_levels(paths) {
+            self.grant(path, level);
+            // Naming a hidden path lifts its cap, but not by way of a link, which a program could have made.
+            if real_path(path) == *path && self.cap_on(path) == Level::None {
+                self.caps.insert(path.clone(), level);
+            }
+            if self.is_hidden_copy(path) && !self.caps.contains_key(path) {
+                self.caps.insert(path.clone(), level);
+            }
+        }
+    }
+
+    fn grant(&mut self, path: &Path, level: Level) {
+        let granted = self.grants.entry(real_path(path)).or_insert(level);
+        *granted = level.max(*granted);
+    }
+
+    pub fn level(&self, path: &Path) -> Level {
+        let grants = self.grants.iter().filter(|(granted, _)| path.starts_with(granted));
+        let granted = grants.map(|(_, level)| *level).max().unwrap_or(Level::None);
+        granted.min(self.cap_on(path))
+    }
+
+    fn cap_on(&self, path: &Path) -> Level {
+        let nearest = path.ancestors().find_map(|folder| self.caps.get(folder));
+        nearest.copied().unwrap_or(Level::Write)
+    }
+
+    /// The level that `path` shares with everything beneath it.
+    pub fn floor(&self, path: &Path) -> Level {
+        let caps = self.caps.iter().filter(|(capped, _)| capped.starts_with(path));
+        caps.map(|(_, level)| *level).fold(self.level(path), Level::min)
+    }
+
+    /// The entries of `folder` at or beneath which the level may differ from the folder's own.
+    pub fn special_names<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = &'a OsStr> {
+        let paths = self.grants.keys().chain(self.caps.keys());
+        paths.filter_map(move |path| path.strip_prefix(folder).ok()?.iter().next())
+    }
+
+    /// Such as `currier.yaml~` or `currier.redb.old`, and any other store.
+    pub fn is_hidden_copy(&self, file: &Path) -> bool {
+        let bytes = file.as_os_str().as_bytes();
+        let is_copy_of = |original: &PathBuf| {
+            let ending = bytes.strip_prefix(original.as_os_str().as_bytes());
+            ending.is_some_and(|ending| {
+                !ending.first().is_some_and(u8::is_ascii_alphanumeric) && !ending.contains(&b'/')
+            })
+        };
+        bytes.ends_with(b".redb")
+            || bytes.ends_with(b".redb-wal")
+            || self.hidden_with_copies.iter().any(is_copy_of)
+    }
+
+    /// Whether a program can make `path`, and anything in it.
+    pub fn can_fill(&self, path: &Path) -> bool {
+        let existing = path.ancestors().find_map(|folder| folder.canonicalize().ok());
+        existing.is_some_and(|folder| self.floor(&folder) == Level::Write)
+    }
+}
+
+fn with_levels(paths: &Paths) -> impl Iterator<Item = (&PathBuf, Level)> {
+    let read = paths.read.iter().map(|path| (path, Level::Read));
+    read.chain(paths.write.iter().map(|path| (path, Level::Write)))
+}
+
+/// Where a program, or a folder of programs, keeps the rest of its code.
+fn libraries_of(path: &Path) -> Option<PathBuf> {
+    let packages = path.ancestors().filter(|folder| folder.ends_with("node_modules")).last();
+    let beside_bin = || {
+        let bin = path.ancestors().take(2).find(|folder| folder.ends_with("bin"))?;
+        Some(bin.with_file_name("lib"))
+    };
+    // pyenv, rbenv and asdf keep their runtimes beside their shims.
+    let above_shims =
+        || path.ancestors().take(2).find(|folder| folder.ends_with("shims"))?.parent();
+    packages.or_else(above_shims).map(Path::to_owned).or_else(beside_bin)
+}
+
+/// The path without links, as far as it exists.
+pub fn real_path(path: &Path) -> PathBuf {
+    for existing in path.ancestors() {
+        if let Ok(mut real) = existing.canonicalize() {
+            real.extend(path.components().skip(existing.components().count()));
+            return real;
+        }
+    }
+    path.to_owned()
+}
+
+/// Where each link lies that is followed on the way to `path`.
+fn links_on_the_way(path: &Path) -> Vec<PathBuf> {
+    let mut links = Vec::new();
+    let mut reached = PathBuf::new();
+    let mut rest = path.to_owned();
+    while let Some(part) = rest.components().next() {
+        if part == Component::ParentDir {
+            reached.pop();
+        } else {
+            reached.push(part);
+        }
+        rest = rest.components().skip(1).collect();
+        if links.len() < MOST_LINKS
+            && let Ok(target) = reached.read_link()
+        {
+            links.push(reached.clone());
+            reached.pop();
+            rest = target.join(rest);
+        }
+    }
+    links
+}

@@ -1,0 +1,236 @@
+//! Policies against the real kernel. Each binds a thread of its own, as it would a program.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::os::unix::fs::symlink;
+use std::os::unix::net::{UnixListener, UnixStream};
+
+use rustix::fs::{Mode, OFlags};
+use tempfile::TempDir;
+
+use super::enforce::Restrictions;
+use super::reach::Reach;
+use super::*;
+
+/// A project in `project/`, with its state inside and a secret outside.
+struct Machine {
+    folder: TempDir,
+    policy: Policy,
+}
+
+impl Machine {
+    fn new() -> Self {
+        let folder = TempDir::new().unwrap();
+        let path = |name: &str| folder.path().canonicalize().unwrap().join(name);
+        for file in [
+            "project/currier.yaml",
+            "project/currier.yaml~",
+            "project/a.agent.md",
+            "project/old.redb",
+            "project/state/db",
+            "project/state/db-wal",
+            "project/state/dbx",
+            "project/state/work/note",
+            "project/state/runs/mine/work/hide.txt",
+            "project/state/runs/other/work/hide.txt",
+            "keys/v1/key",
+            "keys/v1/readme",
+            "data/in/file",
+            "data/out/file",
+        ] {
+            fs::create_dir_all(path(file).parent().unwrap()).unwrap();
+            fs::write(path(file), "text").unwrap();
+        }
+        fs::create_dir(path("links")).unwrap();
+        symlink("../keys/v1", path("links/current")).unwrap();
+        let files = [path("project/currier.yaml"), path("project/state/db")];
+        let others = [path("project/state/runs"), path("links/current/key")];
+        let protected = Protected {
+            hidden: files.iter().chain(&others).cloned().collect(),
+            hidden_with_copies: files.into(),
+            read_only: [path("project")].into(),
+            open: [path("project/state")].into(),
+        };
+        let own = Own {
+            scratch: path("project/state/work"),
+            run: Paths { read: Vec::new(), write: vec![path("project/state/runs/mine/work")] },
+            ..Own::default()
+        };
+        let policy = Sandboxes::new(protected).policy(&Sandbox::Usual, own).unwrap().unwrap();
+        Self { folder, policy }
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().canonicalize().unwrap().join(name)
+    }
+
+    fn allow_only(&mut self, read: &[&str], write: &[&str]) {
+        let paths = |names: &[&str]| names.iter().map(|name| self.path(name)).collect();
+        let only = Some(Paths { read: paths(read), write: paths(write) });
+        self.policy.sandbox = Sandbox::Explicit(Terms { only, network: true });
+    }
+
+    fn confined<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        let restrictions = Restrictions::new(&self.policy, &Reach::of(&self.policy)).unwrap();
+        let thread = move || {
+            restrictions.apply().unwrap();
+            work()
+        };
+        std::thread::scope(|scope| scope.spawn(thread).join().unwrap())
+    }
+
+    /// `r` if the file can be read, and `w` if it can be written or made.
+    #[track_caller]
+    fn assert_rights(&self, expected: &[(&str, &str)]) {
+        let rights = |name: &str| {
+            let can_read = fs::read(self.path(name)).is_ok();
+            let can_write = fs::write(self.path(name), "text").is_ok();
+            ["r".repeat(can_read.into()), "w".repeat(can_write.into())].concat()
+        };
+        let found: Vec<_> =
+            self.confined(|| expected.iter().map(|(name, _)| (*name, rights(name))).collect());
+        let found: Vec<_> = found.iter().map(|(name, rights)| (*name, rights.as_str())).collect();
+        assert_eq!(found, expected);
+    }
+}
+
+#[test]
+fn by_default_only_what_is_protected_is_closed_on_every_version() {
+    for version in 1..=Kernel::here().landlock.max(1) {
+        let mut machine = Machine::new();
+        machine.policy.kernel.landlock = version;
+        machine.assert_rights(&[
+            ("project/currier.yaml", ""),
+            ("project/currier.yaml~", ""),
+            ("project/old.redb", ""),
+            ("project/a.agent.md", "r"),
+            ("project/new.agent.md", ""),
+            ("project/state/db", ""),
+            ("project/state/db-wal", ""),
+            ("project/state/dbx", "rw"),
+            ("project/state/work/note", "rw"),
+            ("project/state/work/new", "w"),
+            ("project/state/runs/mine/work/hide.txt", "rw"),
+            ("project/state/runs/other/work/hide.txt", ""),
+            ("keys/v1/key", ""),
+            ("keys/v1/readme", "rw"),
+            ("data/out/new", "w"),
+        ]);
+    }
+}
+
+#[test]
+fn a_protected_file_cannot_be_moved_linked_or_emptied() {
+    for version in 1..=Kernel::here().landlock.max(1) {
+        let mut machine = Machine::new();
+        machine.policy.kernel.landlock = version;
+        let elsewhere = machine.path("project/state/work/moved");
+        machine.confined(|| {
+            for name in ["project/state/db", "project/a.agent.md"] {
+                let file = machine.path(name);
+                assert!(fs::rename(&file, &elsewhere).is_err());
+                assert!(fs::hard_link(&file, &elsewhere).is_err());
+                assert!(fs::remove_file(&file).is_err());
+                for mode in [OFlags::RDONLY, OFlags::RWMODE] {
+                    assert!(rustix::fs::open(&file, mode | OFlags::TRUNC, Mode::empty()).is_err());
+                }
+            }
+            assert!(fs::rename(machine.path("project"), machine.path("data/project")).is_err());
+            assert!(fs::remove_file(machine.path("links/current")).is_err());
+        });
+        assert_eq!(fs::read_to_string(machine.path("project/a.agent.md")).unwrap(), "text");
+    }
+}
+
+#[test]
+fn a_list_allows_only_its_paths_and_a_hidden_one_only_by_name() {
+    let mut machine = Machine::new();
+    machine.allow_only(&["data/in", "keys/v1/key"], &["data/out"]);
+    machine.assert_rights(&[
+        ("data/in/file", "r"),
+        ("data/out/file", "rw"),
+        ("data/out/new", "w"),
+        ("data/new", ""),
+        ("keys/v1/key", "r"),
+        ("keys/v1/readme", ""),
+        ("project/a.agent.md", ""),
+        ("project/state/work/note", "rw"),
+    ]);
+
+    machine.allow_only(&["project"], &["keys", "project/state"]);
+    machine.assert_rights(&[
+        ("project/a.agent.md", "r"),
+        ("project/currier.yaml", ""),
+        ("project/state/db", ""),
+        ("keys/v1/key", ""),
+    ]);
+}
+
+#[test]
+fn a_listed_path_that_became_a_link_opens_nothing_protected() {
+    let mut machine = Machine::new();
+    symlink(machine.path("project/state/db"), machine.path("data/store")).unwrap();
+    symlink(machine.path("project/state/runs/other"), machine.path("data/run")).unwrap();
+    symlink(machine.path("project"), machine.path("data/project")).unwrap();
+    machine.allow_only(&[], &["data/store", "data/run", "data/project"]);
+
+    machine.assert_rights(&[
+        ("data/store", ""),
+        ("data/run/work/hide.txt", ""),
+        ("data/project/a.agent.md", "r"),
+    ]);
+}
+
+#[test]
+fn a_hidden_socket_is_closed_where_the_kernel_says_that_it_is() {
+    let mut machine = Machine::new();
+    let sockets = ["data/in/open.sock", "data/in/hidden.sock"].map(|name| machine.path(name));
+    let _listeners = sockets.each_ref().map(|path| UnixListener::bind(path).unwrap());
+    Arc::make_mut(&mut machine.policy.protected).hidden.insert(sockets[1].clone());
+
+    let connects =
+        machine.confined(|| sockets.each_ref().map(|path| UnixStream::connect(path).is_ok()));
+
+    assert_eq!(connects, [true, !Kernel::here().enforces(Part::Sockets)]);
+}
+
+#[test]
+fn without_network_there_are_only_local_sockets() {
+    use rustix::net::{AddressFamily, SocketType, ipproto, socket};
+    let mut machine = Machine::new();
+    machine.policy.sandbox = Sandbox::Explicit(Terms { only: None, network: false });
+
+    machine.confined(|| {
+        for family in [AddressFamily::INET, AddressFamily::INET6] {
+            for (kind, protocol) in [
+                (SocketType::STREAM, None),
+                (SocketType::STREAM, Some(ipproto::MPTCP)),
+                (SocketType::DGRAM, None),
+            ] {
+                let refusal = socket(family, kind, protocol).unwrap_err();
+                assert_eq!(refusal.kind(), ErrorKind::PermissionDenied);
+            }
+        }
+        socket(AddressFamily::UNIX, SocketType::STREAM, None).unwrap();
+    });
+}
+
+#[test]
+fn each_kernel_names_what_it_lacks_and_refuses_only_terms_that_need_it() {
+    let list = Sandbox::Explicit(Terms { only: Some(Paths::default()), network: true });
+    let offline = Sandbox::Explicit(Terms { only: None, network: false });
+    for (landlock, has_seccomp, lacking, takes) in [
+        (9, true, "", [true, true]),
+        (3, true, "signals sockets", [true, true]),
+        (2, true, "signals sockets", [true, true]),
+        (2, false, "truncation signals sockets network", [false, false]),
+        (6, false, "sockets network", [true, false]),
+        (0, true, "files memory truncation signals sockets", [false, false]),
+    ] {
+        let kernel = Kernel { landlock, has_seccomp };
+        let names: Vec<_> = kernel.unenforced().map(Part::as_str).collect();
+        assert_eq!(names.join(" "), lacking);
+        assert_eq!([&list, &offline].map(|sandbox| kernel.check(sandbox).is_ok()), takes);
+        assert_eq!(kernel.check(&Sandbox::Usual), Ok(()));
+    }
+}
