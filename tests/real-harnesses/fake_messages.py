@@ -39,7 +39,9 @@ def events(request: Json, reply: Answer | Shell) -> list[Json]:
         delta = {"type": "text_delta", "text": reply.text}
     else:
         name = request["tools"][0]["name"]
-        block, stop = {"type": "tool_use", "id": "toolu_1", "name": name, "input": {}}, "tool_use"
+        # claude drops a call whose id the conversation already has.
+        call_id = f"toolu_{len(request['messages'])}"
+        block, stop = {"type": "tool_use", "id": call_id, "name": name, "input": {}}, "tool_use"
         arguments = json.dumps({"command": reply.command, "description": "A step"})
         delta = {"type": "input_json_delta", "partial_json": arguments}
     message = {
