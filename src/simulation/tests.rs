@@ -21,6 +21,14 @@ fn seeds() -> Range<u64> {
     from.parse().unwrap()..to.parse().unwrap()
 }
 
+/// `CURRIER_TEST_JOURNALS=FOLDER` keeps each seed's, to show that a change of code changes none.
+fn keep_journals(seed: u64, ending: &Ending) {
+    if let Some(folder) = std::env::var_os("CURRIER_TEST_JOURNALS") {
+        let file = std::path::Path::new(&folder).join(format!("{seed}.jsonl"));
+        std::fs::write(file, journals(ending)).unwrap();
+    }
+}
+
 fn journals(ending: &Ending) -> String {
     let events = ending.runs.iter().flat_map(|run| run.journal.iter().map(|it| (run.state.id, it)));
     events.map(|event| String::from_utf8(json::to_bytes(&event)).unwrap() + "\n").collect()
@@ -44,7 +52,10 @@ fn the_guarantees_hold_for_every_seed() {
         for first in 0..cores {
             let (share, failures) = (seeds.clone().skip(first).step_by(cores), &failures);
             scope.spawn(move || {
-                let failing = share.filter(|&seed| judged(|| Story::of_seed(seed)).is_none());
+                let failing = share.filter(|&seed| {
+                    let ending = judged(|| Story::of_seed(seed));
+                    ending.inspect(|ending| keep_journals(seed, ending)).is_none()
+                });
                 for seed in failing.take(FAILURES_FOR_EACH_CORE) {
                     failures
                         .lock()
