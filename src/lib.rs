@@ -5,35 +5,22 @@
 mod api;
 mod broker;
 mod cli;
-mod clock;
 mod config;
-mod crash_point;
-mod digest;
-mod file;
+mod data;
 #[cfg(any(test, fuzzing))]
 mod fuzz;
 mod harness;
-mod hide;
-mod http;
-mod id;
-mod item;
-mod json;
-mod limits;
-mod lock;
-mod number;
 mod process;
 mod provider;
-mod retry;
 mod route;
 mod run;
 mod sandbox;
 #[cfg(test)]
 mod simulation;
 mod store;
+mod system;
 mod telemetry;
-mod text;
 mod tool;
-mod traceparent;
 mod worker;
 
 /// Runs the command line of the current process.

@@ -66,8 +66,8 @@ pub async fn read_up_to(body: Body, limit: usize, setting: &str) -> Result<Vec<u
 /// An empty body reads as `{}`.
 pub async fn read_json<T: DeserializeOwned>(worker: &Worker, body: Body) -> Result<T, Problem> {
     let bytes = read_body(worker, body).await?;
-    let text = crate::text::decode(&bytes)
+    let text = crate::data::text::decode(&bytes)
         .ok_or_else(|| Problem::bad_request("the body is not UTF-8 text"))?;
-    crate::json::parse_untrusted(if text.trim().is_empty() { b"{}" } else { text.as_bytes() })
+    crate::data::json::parse_untrusted(if text.trim().is_empty() { b"{}" } else { text.as_bytes() })
         .map_err(Problem::bad_request)
 }

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::body::read_json;
 use super::{Problem, Shared, to_the_end};
-use crate::json::Object;
-use crate::worker::{DeadLetter, Remedy, Selection};
+use crate::data::json::Object;
+use crate::worker::{DeadLetter, DeadLetterAction, Selection};
 
 #[derive(JsonSchema)]
 #[expect(dead_code, reason = "it describes the query, which is read in two parts")]
@@ -49,7 +49,7 @@ pub async fn redrive(
     Path(queue): Path<String>,
     body: Body,
 ) -> Result<Json<Redriven>, Problem> {
-    let dead_letters = remedy(worker, queue, body, Remedy::Redrive).await?;
+    let dead_letters = remedy(worker, queue, body, DeadLetterAction::Redrive).await?;
     Ok(Json(Redriven { redriven: dead_letters.len(), dead_letters }))
 }
 
@@ -64,7 +64,7 @@ pub async fn drop(
     Path(queue): Path<String>,
     body: Body,
 ) -> Result<Json<Dropped>, Problem> {
-    let dead_letters = remedy(worker, queue, body, Remedy::Drop).await?;
+    let dead_letters = remedy(worker, queue, body, DeadLetterAction::Drop).await?;
     Ok(Json(Dropped { dropped: dead_letters.len(), dead_letters }))
 }
 
@@ -72,7 +72,7 @@ async fn remedy(
     worker: Shared,
     queue: String,
     body: Body,
-    remedy: Remedy,
+    remedy: DeadLetterAction,
 ) -> Result<Vec<DeadLetter>, Problem> {
     let selection = read_json(&worker, body).await?;
     to_the_end(async move { worker.remedy(&queue, selection, remedy).await }).await

@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use super::runs::run_id;
 use super::{Problem, Shared};
 use crate::run::{RunId, Stamped};
-use crate::worker::{News, Notice, SURVEY_INTERVAL, Worker};
+use crate::worker::{Notice, RunUpdate, SURVEY_INTERVAL, Worker};
 
 #[derive(Deserialize, schemars::JsonSchema)]
 pub struct Start {
@@ -97,10 +97,10 @@ impl Follower {
             };
             match notice {
                 Ok(notice) if notice.run != self.run => {}
-                Ok(Notice { news: News::Committed, .. }) | Err(RecvError::Lagged(_)) => {
+                Ok(Notice { news: RunUpdate::Committed, .. }) | Err(RecvError::Lagged(_)) => {
                     self.is_behind = true
                 }
-                Ok(Notice { news: News::Delta { call, delta }, .. }) => {
+                Ok(Notice { news: RunUpdate::Delta { call, delta }, .. }) => {
                     let mut data = serde_json::json!(delta);
                     (data["type"], data["call"]) = ("delta".into(), call.into());
                     return Some(vec![Event::default().json_data(data)]);

@@ -8,7 +8,7 @@ use axum::response::IntoResponse;
 use axum::routing::{MethodRouter, get};
 
 use super::{Problem, Shared};
-use crate::worker::{Refusal, Worker};
+use crate::worker::{RequestError, Worker};
 
 type Route = fn() -> MethodRouter<Arc<Worker>>;
 
@@ -40,6 +40,6 @@ async fn readiness(worker: Shared) -> Result<&'static str, Problem> {
 async fn metrics(worker: Shared) -> Result<impl IntoResponse, Problem> {
     Ok((
         [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
-        worker.metrics().await.map_err(Refusal::from)?,
+        worker.metrics().await.map_err(RequestError::from)?,
     ))
 }

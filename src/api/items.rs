@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Problem, Shared};
 use crate::run::RunId;
-use crate::worker::Refusal;
+use crate::worker::RequestError;
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Which {
@@ -24,7 +24,7 @@ pub struct Known {
 }
 
 pub async fn show(worker: Shared, Query(which): Query<Which>) -> Result<Json<Known>, Problem> {
-    let owner = worker.owner_of(which.queue, which.id).await.map_err(Refusal::from)?;
+    let owner = worker.owner_of(which.queue, which.id).await.map_err(RequestError::from)?;
     Ok(Json(Known {
         run_id: owner.map(|(run, _)| run),
         expired: owner.is_some_and(|(_, expired)| expired),

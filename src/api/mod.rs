@@ -28,7 +28,7 @@ use tokio::net::TcpListener;
 pub use self::access::Tokens;
 pub use self::openapi::document as openapi;
 use self::problem::Problem;
-use crate::traceparent::{TRACEPARENT, TraceParent};
+use crate::data::traceparent::{TRACEPARENT, TraceParent};
 use crate::worker::Worker;
 
 type Shared = axum::extract::State<Arc<Worker>>;
@@ -67,7 +67,7 @@ pub fn serve(listener: TcpListener, routes: Router) {
 
 /// A handler is dropped when its client goes away. A run that was committed must still be scheduled.
 async fn to_the_end<T: Send + 'static>(
-    work: impl Future<Output = Result<T, crate::worker::Refusal>> + Send + 'static,
+    work: impl Future<Output = Result<T, crate::worker::RequestError>> + Send + 'static,
 ) -> Result<T, Problem> {
     Ok(tokio::spawn(work)
         .await

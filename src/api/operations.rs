@@ -8,7 +8,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 
 use super::access::Role;
 use super::{daemon, dead_letters, events, hides, items, queues, runs};
-use crate::item::QueueItem;
+use crate::data::item::QueueItem;
 use crate::run::Record;
 use crate::store::Checked;
 use crate::worker::{ForkOrder, Overview, Selection, Tally, Worker};
@@ -114,9 +114,9 @@ pub fn all() -> Vec<Operation> {
         operation("GET /v1/runs/{run_id}", runs::show, "A run's record")
             .gives::<Record>(200),
         operation("GET /v1/runs/{run_id}/events", events::list, "The journal; live with `Accept: text/event-stream`")
-            .query::<events::Start>().gives::<crate::json::Object>(200),
+            .query::<events::Start>().gives::<crate::data::json::Object>(200),
         operation("GET /v1/runs/{run_id}/context", runs::context, "The exact input of a model call")
-            .query::<runs::WhichCall>().gives::<crate::json::Object>(200),
+            .query::<runs::WhichCall>().gives::<crate::data::json::Object>(200),
         operation("GET /v1/runs/{run_id}/transcript", runs::transcript, "A harness's raw event stream"),
         operation("POST /v1/runs/{run_id}/messages", runs::message, "Add a user message, once for each id")
             .takes::<runs::Message>().gives::<queues::Accepted>(202),
@@ -143,6 +143,6 @@ pub fn all() -> Vec<Operation> {
         operation("GET /v1/store/check", daemon::check, "Read the whole store, and list its faults")
             .gives::<Checked>(200),
         operation("GET /v1/openapi.json", daemon::openapi, "This document")
-            .gives::<crate::json::Object>(200),
+            .gives::<crate::data::json::Object>(200),
     ]
 }

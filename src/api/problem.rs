@@ -7,7 +7,7 @@ use axum::response::{IntoResponse, Response};
 
 use super::Shared;
 use crate::store::StoreError;
-use crate::worker::Refusal;
+use crate::worker::RequestError;
 
 const PROBLEM_JSON: &str = "application/problem+json";
 
@@ -27,18 +27,20 @@ impl Problem {
     }
 }
 
-impl From<Refusal> for Problem {
-    fn from(refusal: Refusal) -> Self {
+impl From<RequestError> for Problem {
+    fn from(refusal: RequestError) -> Self {
         let status = match &refusal {
-            Refusal::Invalid(_) => StatusCode::BAD_REQUEST,
-            Refusal::NotFound(_) => StatusCode::NOT_FOUND,
-            Refusal::Conflict(_) => StatusCode::CONFLICT,
-            Refusal::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
-            Refusal::Unavailable(_) | Refusal::Store(_) => StatusCode::SERVICE_UNAVAILABLE,
+            RequestError::Invalid(_) => StatusCode::BAD_REQUEST,
+            RequestError::NotFound(_) => StatusCode::NOT_FOUND,
+            RequestError::Conflict(_) => StatusCode::CONFLICT,
+            RequestError::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            RequestError::Unavailable(_) | RequestError::Store(_) => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
         };
         let problem = Self::new(status, refusal.to_string());
         match refusal {
-            Refusal::Store(failure) => Self { store_failure: Some(failure), ..problem },
+            RequestError::Store(failure) => Self { store_failure: Some(failure), ..problem },
             _ => problem,
         }
     }

@@ -16,7 +16,7 @@ use super::queues::Accepted;
 use super::{Problem, Shared};
 use crate::run::{Record, RunId};
 use crate::store::RunQuery;
-use crate::worker::{FailingDelivery, Refusal, Resolution, Tally, Verdict, Worker};
+use crate::worker::{FailingDelivery, RequestError, Resolution, Tally, Verdict, Worker};
 
 const USUAL_PAGE: usize = 100;
 const LARGEST_PAGE: usize = 1000;
@@ -133,7 +133,7 @@ async fn act<F>(
     action: impl FnOnce(Arc<Worker>) -> F,
 ) -> Result<Json<Record>, Problem>
 where
-    F: Future<Output = Result<(), Refusal>> + Send + 'static,
+    F: Future<Output = Result<(), RequestError>> + Send + 'static,
 {
     super::to_the_end(action(worker.0.clone())).await?;
     Ok(Json(worker.record(run).await?))

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use super::body::read_up_to;
 use super::{Problem, Shared};
 use crate::config::{Secrets, Webhook};
-use crate::digest;
+use crate::data::digest;
 use crate::worker::{Posted, Worker};
 
 #[derive(Deserialize)]

@@ -9,10 +9,10 @@ use lapin::{Acker, BasicProperties, Channel};
 use super::properties::{self, DeathMark};
 use super::topology::short;
 use super::{BrokerError, Consumer, call};
-use crate::crash_point;
-use crate::traceparent::TraceParent;
+use crate::data::traceparent::TraceParent;
+use crate::system::crash_point;
 
-pub struct Delivery {
+pub struct Inbound {
     pub body: Vec<u8>,
     /// In AMQP's own encoding, to go out again on a dead letter.
     pub properties: Vec<u8>,
@@ -26,7 +26,7 @@ pub struct Delivery {
     pub joined_item: Option<String>,
 }
 
-impl Delivery {
+impl Inbound {
     fn new(body: Vec<u8>, properties: &BasicProperties, redelivered: bool) -> Self {
         Self {
             body,
@@ -94,7 +94,7 @@ impl Consumer for ChannelConsumer {
         self.is_pausing
     }
 
-    async fn receive(&mut self) -> Result<Vec<Delivery>, BrokerError> {
+    async fn receive(&mut self) -> Result<Vec<Inbound>, BrokerError> {
         let mut deliveries = Vec::new();
         while let Some(subscription) = &mut self.subscription {
             let next = match deliveries.is_empty() {
@@ -106,7 +106,7 @@ impl Consumer for ChannelConsumer {
             };
             match next.transpose()? {
                 Some(delivery) => {
-                    deliveries.push(Delivery::new(
+                    deliveries.push(Inbound::new(
                         delivery.data,
                         &delivery.properties,
                         delivery.redelivered,

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 use super::{BrokerError, call};
 use crate::config::{BrokerSettings, SecretText, Secrets};
-use crate::retry;
+use crate::system::retry;
 
 const HEARTBEAT_SECONDS: u16 = 10;
 

@@ -17,7 +17,7 @@ use async_trait::async_trait;
 use futures_util::future::join_all;
 
 pub use self::browser::Browser;
-pub use self::consumer::Delivery;
+pub use self::consumer::Inbound;
 pub use self::properties::{DeathMark, Label};
 pub use self::publisher::{Address, Publication, PublishError};
 pub use self::rabbitmq::RabbitMq;
@@ -75,7 +75,7 @@ pub trait Consumer: Send {
     fn is_pausing(&self) -> bool;
     /// All that has arrived, waiting for the first. Empty once a pause has taken effect.
     /// Nothing is lost if the future is dropped.
-    async fn receive(&mut self) -> Result<Vec<Delivery>, BrokerError>;
+    async fn receive(&mut self) -> Result<Vec<Inbound>, BrokerError>;
     /// Acknowledges everything received so far.
     async fn acknowledge(&mut self) -> Result<(), BrokerError>;
 }

@@ -4,8 +4,8 @@ use lapin::BasicProperties;
 use lapin::protocol::basic::{gen_properties, parse_properties};
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 
+use crate::data::traceparent::{TRACEPARENT, TraceParent};
 use crate::run::{Failure, RunId};
-use crate::traceparent::{TRACEPARENT, TraceParent};
 
 const JOINED_HEADER: &str = "x-currier-item";
 const PERSISTENT: u8 = 2;

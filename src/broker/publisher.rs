@@ -9,8 +9,8 @@ use tokio::sync::Semaphore;
 use super::properties::Label;
 use super::topology::short;
 use super::{Broker as _, BrokerError, CALL_TIMEOUT, RabbitMq, call};
-use crate::crash_point;
-use crate::lock::lock;
+use crate::system::crash_point;
+use crate::system::lock::lock;
 
 const CHANNELS: usize = 64;
 

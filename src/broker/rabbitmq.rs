@@ -70,7 +70,8 @@ impl RabbitMq {
 #[async_trait]
 impl Broker for RabbitMq {
     async fn set_queues(self: Arc<Self>, queues: BTreeSet<String>) {
-        let earlier = std::mem::replace(&mut *crate::lock::lock(&self.queues), queues.clone());
+        let earlier =
+            std::mem::replace(&mut *crate::system::lock::lock(&self.queues), queues.clone());
         let declaring = tokio::spawn(async move {
             for queue in queues.difference(&earlier) {
                 let _ = self.declare(queue).await;

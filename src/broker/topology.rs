@@ -7,7 +7,7 @@ use lapin::types::{AMQPValue, FieldTable, ShortString};
 
 use super::{BrokerError, RabbitMq, call};
 use crate::config::QueueType;
-use crate::retry;
+use crate::system::retry;
 
 const NOT_FOUND: u16 = 404;
 const PRECONDITION_FAILED: u16 = 406;
@@ -30,7 +30,7 @@ impl RabbitMq {
     pub(super) fn declare_all(&self) -> impl Future<Output = ()> {
         self.queues_exist.store(false, Ordering::Relaxed);
         async {
-            let queues = crate::lock::lock(&self.queues).clone();
+            let queues = crate::system::lock::lock(&self.queues).clone();
             for queue in &queues {
                 for failures in 1.. {
                     let Err(error) = self.declare(queue).await else { break };

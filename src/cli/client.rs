@@ -16,10 +16,11 @@ use tokio::net::{TcpListener, TcpStream};
 use super::{Failure, Result, cannot_open, complain, load, load_settings};
 use crate::api::{self, Tokens};
 use crate::config::{PostgresSettings, Secrets, Settings};
-use crate::limits::Limits;
+use crate::data::json;
+use crate::data::limits::Limits;
 use crate::store::{OpenError, Postgres, Redb, Scrutiny, Store};
+use crate::system::http;
 use crate::worker::Worker;
-use crate::{http, json};
 
 /// A daemon that has opened its store is about to listen.
 const DAEMON_PATIENCE: Duration = Duration::from_secs(10);

@@ -11,12 +11,13 @@ use serde::Serialize;
 use super::{Failure, Result, load, say};
 use crate::broker::RabbitMq;
 use crate::config::{self, Action, Config, Plan, Secrets, Settings, Tool};
+use crate::data::text;
 use crate::harness::Harnesses;
 use crate::provider::Providers;
 use crate::sandbox::{Kernel, Sandboxes};
 use crate::store::{OpenError, Postgres, Redb, Scrutiny};
+use crate::system::{file, http};
 use crate::tool::Tools;
-use crate::{file, http, text};
 
 const PATIENCE: Duration = Duration::from_secs(45);
 

@@ -6,7 +6,7 @@ use tokio::io::AsyncRead;
 use tokio_util::io::ReaderStream;
 
 use super::{Failure, Result};
-use crate::json::Object;
+use crate::data::json::Object;
 
 pub type Bytes = ReaderStream<Box<dyn AsyncRead + Send + Unpin>>;
 
@@ -59,5 +59,5 @@ fn name_and_value(text: &str) -> std::result::Result<(String, String), &'static 
 }
 
 fn object(text: &str) -> serde_json::Result<Object> {
-    crate::json::parse_untrusted(text.as_bytes())
+    crate::data::json::parse_untrusted(text.as_bytes())
 }

@@ -5,7 +5,7 @@ use std::io::{IsTerminal as _, Write as _};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::Value;
 
-use crate::text;
+use crate::data::text;
 
 pub fn complain(kind: &str, message: impl std::fmt::Display) {
     let _ = writeln!(std::io::stderr(), "{kind}: {message}");

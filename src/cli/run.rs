@@ -11,11 +11,11 @@ use super::input::{self, Variables};
 use super::signals::on_signal;
 use super::{Failure, Result, complain, load, say, say_answer, warn_of};
 use crate::config::{LogLevel, LogSettings, Retry};
+use crate::data::{json, text};
 use crate::run::{Record, Status};
 use crate::store::{Redb, RunQuery};
 use crate::telemetry::logs;
 use crate::worker::Worker;
-use crate::{json, text};
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -15,7 +15,7 @@ use crate::harness;
 use crate::sandbox::{Kernel, Part};
 use crate::store::{OpenError, Postgres, Redb, Store};
 use crate::telemetry::{logs, metrics, systemd};
-use crate::worker::{Refusal, Worker};
+use crate::worker::{RequestError, Worker};
 
 /// A command such as `runs list` may have the store open for a moment.
 const STORE_PATIENCE: Duration = Duration::from_secs(5);
@@ -108,7 +108,7 @@ async fn reload_on(hangups: &Notify, worker: &Arc<Worker>) {
     loop {
         hangups.notified().await;
         // It logs its own outcome.
-        if let Err(Refusal::Store(error)) = worker.reload().await {
+        if let Err(RequestError::Store(error)) = worker.reload().await {
             worker.fail(&error);
         }
     }

@@ -20,8 +20,8 @@ use super::skills::{ScopeNames, Skills};
 use super::template::Prompt;
 use super::values::Span;
 use super::yaml::At;
-use crate::json::Object;
-use crate::text;
+use crate::data::json::Object;
+use crate::data::text;
 
 const DEFAULT_TOOL_ROUNDS: u32 = 5;
 

@@ -182,7 +182,7 @@ fn header<'a>(line: &'a str, place: &Place) -> Result<Option<(&'a str, &'a str)>
     }
     let has_header_value =
         (value.starts_with('[') && value.ends_with(']')) || flag(value).is_some();
-    match crate::text::near_miss(key, HEADERS, 1) {
+    match crate::data::text::near_miss(key, HEADERS, 1) {
         Some(near) if has_header_value => {
             Err(place.problem(format!("unknown turn header `{key}`; did you mean `{near}`?")))
         }

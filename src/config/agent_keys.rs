@@ -12,7 +12,7 @@ use super::problem::Problem;
 use super::route::Output;
 use super::values::{Amount, Span, Tokens, Within};
 use super::yaml::{At, TextOr};
-use crate::json::Object;
+use crate::data::json::Object;
 
 pub type Names = Vec<At<String>>;
 pub type Script = At<TextOr<CommandKeys>>;

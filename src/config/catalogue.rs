@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::problem::Problem;
 use super::yaml::At;
-use crate::text;
+use crate::data::text;
 
 pub struct Catalogue<T> {
     kind: &'static str,

@@ -12,8 +12,8 @@ use super::schema::Schema;
 use super::template::{FUEL, cause};
 use super::template_values;
 use super::yaml::At;
-use crate::json::Object;
-use crate::text;
+use crate::data::json::Object;
+use crate::data::text;
 
 /// What a route's `when` and templates can name.
 pub const ROUTE_VARIABLES: [&str; 14] = [

@@ -9,7 +9,8 @@ use super::problem::{Findings, Problem};
 use super::skills::Skills;
 use super::stand_in::StandIns;
 use super::{Settings, agent, agent_file, discover, mcp, read_settings};
-use crate::{fuzz, text};
+use crate::data::text;
+use crate::fuzz;
 
 /// What `load` has read by the time that it comes to the agents.
 static PROJECT: LazyLock<(Settings, AgentKeys, Skills)> = LazyLock::new(|| {

@@ -7,7 +7,7 @@ use super::problem::{Findings, Place, Problem};
 use super::secret::Secrets;
 use super::template::Field;
 use super::yaml::At;
-use crate::json::Object;
+use crate::data::json::Object;
 
 /// Part of the store's format.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -96,7 +96,7 @@ mod tests {
         let template =
             JsonTemplate::read("body", &written, &written.place, &mut Findings::default()).unwrap();
         let stored: JsonTemplate =
-            crate::json::parse_trusted(&crate::json::to_bytes(&template)).unwrap();
+            crate::data::json::parse_trusted(&crate::data::json::to_bytes(&template)).unwrap();
         let arguments = serde_json::from_str(arguments).unwrap();
         let value = stored.render(&arguments, &mut Secrets::default()).unwrap();
         value.map_or("nothing".into(), |value| value.to_string())

@@ -83,9 +83,9 @@ use self::catalogue::Catalogue;
 use self::pipeline::Pipeline;
 use self::problem::Place;
 use self::settings::SettingsFile;
-use crate::limits::Limits;
+use crate::data::limits::Limits;
+use crate::data::text;
 use crate::sandbox::Protected;
-use crate::text;
 
 #[derive(Clone)]
 pub struct Config {
@@ -159,7 +159,7 @@ fn read_settings(path: &Path, findings: &mut Findings) -> Option<(Place, Setting
     let place = Place::of_file(&std::path::absolute(path).unwrap_or_else(|_| path.to_owned()));
     let text = findings.check(yaml::read(&place.file, Limits::default().definition_bytes))?;
     let file: SettingsFile = findings.check(yaml::parse(&place.file, &text))?;
-    let settings = file.read(&place, crate::digest::of(text.as_bytes()), findings);
+    let settings = file.read(&place, crate::data::digest::of(text.as_bytes()), findings);
     let settings = findings.check(settings).filter(|_| findings.errors.is_empty())?;
     Some((place, file, settings))
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::plan::Command;
 use super::schema::Schema;
 use super::template::{Dash, Field};
-use crate::json::Object;
+use crate::data::json::Object;
 
 /// Bounds the references that are followed, which may run in a circle.
 const MOST_SCHEMAS: usize = 64;

@@ -7,7 +7,7 @@ use std::sync::Mutex;
 
 use secrecy::{ExposeSecret as _, SecretString};
 
-use crate::lock::lock;
+use crate::system::lock::lock;
 
 /// The entries read so far, since decrypting is slow. `None` while no program may be started.
 static ENTRIES: Mutex<Option<BTreeMap<String, Result<SecretString, String>>>> = Mutex::new(None);
@@ -67,7 +67,7 @@ fn show(name: &str) -> Result<SecretString, String> {
         .stderr(Stdio::null())
         .output();
     let output = output.ok().filter(|output| output.status.success());
-    let text = output.as_ref().and_then(|output| crate::text::decode(&output.stdout));
+    let text = output.as_ref().and_then(|output| crate::data::text::decode(&output.stdout));
     let line = text.as_deref().and_then(|text| text.lines().next()).filter(|line| !line.is_empty());
     line.map(Into::into).ok_or_else(|| format!("`pass show {name}` failed"))
 }

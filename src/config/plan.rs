@@ -14,7 +14,7 @@ use super::json_template::JsonTemplate;
 use super::schema::Schema;
 use super::secret::SecretText;
 use super::template::{Field, Prompt};
-use crate::json::{Object, is_default};
+use crate::data::json::{Object, is_default};
 use crate::sandbox::Sandbox;
 
 /// The tools that currier itself provides, for reading what does not fit in view.

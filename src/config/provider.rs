@@ -12,8 +12,8 @@ use super::problem::{Findings, Problem};
 use super::secret::SecretText;
 use super::values::{Amount, Span, Tokens, Within};
 use super::yaml::At;
-use crate::json::{Object, is_default};
-use crate::text;
+use crate::data::json::{Object, is_default};
+use crate::data::text;
 
 const DEFAULT_CONTEXT_WINDOW: u32 = 32_768;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);

@@ -17,7 +17,7 @@ use super::template::Prompt;
 use super::tool::{read_headers, read_method, read_url};
 use super::values::{QueueName, Span};
 use super::yaml::{At, OneOrMany};
-use crate::text;
+use crate::data::text;
 
 pub type Output = At<OneOrMany<RouteKeys>>;
 
@@ -182,7 +182,7 @@ impl Routes<'_> {
             return Err(written.place.problem_with("path", message));
         }
         let (path, store) = (folder.join(name.source()), &self.settings.store_path);
-        if path == *store || path == crate::file::wal_beside(store) {
+        if path == *store || path == crate::system::file::wal_beside(store) {
             return Err(written
                 .place
                 .problem_with("path", "would replace one of the store's files"));

@@ -18,7 +18,7 @@ use super::secret::SecretText;
 use super::settings::Settings;
 use super::values::{Bytes, Span, Within};
 use super::yaml::{At, not_null};
-use crate::json::Object;
+use crate::data::json::Object;
 use crate::sandbox::Sandbox;
 
 /// What an agent can list under `tools` for a harness, in any case.

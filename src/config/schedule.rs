@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 
 use super::problem::Problem;
 use super::yaml::At;
-use crate::clock::{self, Millis};
+use crate::system::clock::{self, Millis};
 
 #[derive(Debug, Clone)]
 pub struct Schedule {

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::problem::Problem;
 use super::yaml::At;
-use crate::text;
+use crate::data::text;
 
 const VIOLATIONS_SHOWN: usize = 8;
 

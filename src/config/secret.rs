@@ -197,7 +197,7 @@ impl Secrets {
 fn read_file(path: &Path) -> Result<String, String> {
     let bytes =
         std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-    let text =
-        crate::text::decode(&bytes).ok_or_else(|| format!("{} is not text", path.display()))?;
+    let text = crate::data::text::decode(&bytes)
+        .ok_or_else(|| format!("{} is not text", path.display()))?;
     Ok(text.trim_end_matches(['\r', '\n']).to_owned())
 }

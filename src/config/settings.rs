@@ -21,7 +21,7 @@ use super::traces::{TraceKeys, TraceSettings};
 use super::values::{Bytes, Span, Within};
 use super::webhook::WebhookKeys;
 use super::yaml::{At, OneOrMany, not_null};
-use crate::limits::Limits;
+use crate::data::limits::Limits;
 
 const DEFAULT_CONCURRENCY: usize = 4;
 

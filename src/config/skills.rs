@@ -14,7 +14,7 @@ use super::stand_in::StandIns;
 use super::template::Prompt;
 use super::tool::ToolKeys;
 use super::yaml::At;
-use crate::json::Object;
+use crate::data::json::Object;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

@@ -14,7 +14,7 @@ use super::problem::{Findings, Problem};
 use super::secret::{REFERENCE, SecretText, Secrets};
 use super::template_values::{self, to_json};
 use super::yaml::At;
-use crate::json::{self, Object};
+use crate::data::json::{self, Object};
 
 /// Bounds a loop over outside data.
 pub(super) const FUEL: u64 = 1_000_000;

@@ -11,8 +11,8 @@ use minijinja::{Environment, Error, ErrorKind, State};
 use regex::{Captures, Regex};
 use serde_json::Number;
 
-use crate::json::Object;
-use crate::number;
+use crate::data::json::Object;
+use crate::data::number;
 
 /// The variable that holds the table.
 const DIGITS: &str = "__digits";

@@ -18,7 +18,7 @@ use super::template::Field;
 use super::values::Span;
 use super::yaml::At;
 use super::yaml_json::Json;
-use crate::text;
+use crate::data::text;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 

@@ -12,7 +12,7 @@ use super::secret::{SecretText, Secrets};
 use super::template::Prompt;
 use super::values::Bytes;
 use super::yaml::At;
-use crate::text;
+use crate::data::text;
 
 const USUAL_BODY_BYTES: usize = 5 * 1024 * 1024;
 

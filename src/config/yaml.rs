@@ -12,7 +12,7 @@ use serde::de::{self, DeserializeOwned, IntoDeserializer as _};
 use serde::{Deserialize, Deserializer};
 
 use super::problem::{Place, Problem};
-use crate::text;
+use crate::data::text;
 
 thread_local! {
     /// The file being parsed. Serde has no way to hand it to `At`.
@@ -40,7 +40,7 @@ pub fn read(path: &Path, limit: usize) -> Result<String, Problem> {
 
 /// Reads a file that is no definition. One that is empty, or all comments, has no keys.
 pub fn read_yaml<T: DeserializeOwned + Default>(path: &Path) -> Result<T, Problem> {
-    let text = read(path, crate::limits::Limits::default().definition_bytes)?;
+    let text = read(path, crate::data::limits::Limits::default().definition_bytes)?;
     let says_nothing =
         |line: &str| matches!(line.trim(), "" | "---") || line.trim().starts_with('#');
     if text.lines().all(says_nothing) { Ok(T::default()) } else { parse(path, &text) }

@@ -10,7 +10,7 @@ use serde_json::{Number, Value};
 use serde_saphyr::Spanned;
 
 use super::yaml;
-use crate::json::Object;
+use crate::data::json::Object;
 
 #[derive(Debug, Clone, schemars::JsonSchema)]
 #[schemars(transparent)]

@@ -33,9 +33,10 @@ static CAMPAIGN: LazyLock<Campaign> = LazyLock::new(|| {
 fn keep_panics_in(folder: PathBuf) {
     std::panic::set_hook(Box::new(move |panic| {
         let place = panic.location().map(ToString::to_string).unwrap_or_default();
-        let name = format!("findings/panic-{}", crate::text::tail(&place, 80).replace('/', "-"));
+        let name =
+            format!("findings/panic-{}", crate::data::text::tail(&place, 80).replace('/', "-"));
         if !folder.join(&name).exists() {
-            eprintln!("{name}: {}", crate::text::head(&panic.to_string(), 2000));
+            eprintln!("{name}: {}", crate::data::text::head(&panic.to_string(), 2000));
             drop(std::fs::copy(folder.join("current"), folder.join(name)));
         }
     }));

@@ -16,7 +16,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use self::play::play;
-use crate::{config, harness, json, provider};
+use crate::data::json;
+use crate::{config, harness, provider};
 
 type Target = fn(&[u8]);
 

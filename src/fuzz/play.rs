@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use super::{Dice, stored};
 use crate::config::{self, Findings, Plan};
-use crate::item::Item;
+use crate::data::item::Item;
 use crate::run::paging::{Paged, Passage};
 use crate::run::{self, Event, Message, Outcome, Record, Request, RunId, State, Step};
 
@@ -64,7 +64,7 @@ pub fn play(dice: &mut Dice, mut model: impl FnMut(&Plan, &State, &Request) -> E
         };
         record(&mut state, event);
     }
-    crate::json::to_bytes(&Record::of(&state));
+    crate::data::json::to_bytes(&Record::of(&state));
 }
 
 /// Servers refuse a history unless each call has an id of its own, and its result comes next.

@@ -6,8 +6,9 @@ use serde_json::Value;
 
 use super::Folder;
 use super::reading::{Progress, Reading, Said, count, dollars, provider_error};
+use crate::data::text;
 use crate::run::{Launch, Usage};
-use crate::{clock, text};
+use crate::system::clock;
 
 /// With these, it reads no settings, hooks, commands or MCP servers from anywhere.
 const SEALED: [&str; 8] = [

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{Enabled, Folder, claude, opencode, strays};
 use crate::config::{Runner, Secrets};
-use crate::json::{self, Object};
+use crate::data::json::{self, Object};
 use crate::run::Launch;
 
 impl Enabled {

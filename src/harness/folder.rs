@@ -8,9 +8,10 @@ use tokio::fs;
 use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
 
 use crate::config::Runner;
+use crate::data::text;
 use crate::run::{Launch, RunId};
 use crate::sandbox::{Own, Paths};
-use crate::{file, text};
+use crate::system::file;
 
 /// Where opencode looks for settings and plugins, and where an earlier launch could have left some.
 const SETTINGS_IN_HOME: [&str; 2] = [".config", ".opencode"];

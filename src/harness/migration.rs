@@ -5,8 +5,8 @@ use std::path::Path;
 use std::process::Command;
 
 use crate::config::Settings;
-use crate::file;
 use crate::run::RunId;
+use crate::system::file;
 
 /// Only while there is no `runs_dir`, since programs can make what they like in `work_dir`.
 pub fn move_old_folders(settings: &Settings) -> io::Result<()> {

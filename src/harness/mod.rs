@@ -28,12 +28,12 @@ pub use self::folder::Folder;
 pub use self::launch::Running;
 pub use self::migration::move_old_folders;
 pub use self::reading::Progress;
-use crate::clock::{self, Millis};
 use crate::config::{self, Runner, RunnerSettings, Settings};
-use crate::lock::lock;
-use crate::retry;
 use crate::run::{Fault, RunId, RunnerFailure};
 use crate::sandbox::Sandboxes;
+use crate::system::clock::{self, Millis};
+use crate::system::lock::lock;
+use crate::system::retry;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(24 * 3600);
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::Folder;
 use super::reading::{Progress, Reading, Said, count, dollars, provider_error};
-use crate::json::Object;
+use crate::data::json::Object;
 use crate::run::{Launch, Usage};
 
 pub const CONFIG_VARIABLE: &str = "OPENCODE_CONFIG_CONTENT";

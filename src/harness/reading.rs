@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{claude, opencode};
 use crate::config::Runner;
-use crate::json;
+use crate::data::json;
 use crate::run::{Fault, LaunchOutcome, RunnerFailure, Usage};
 
 const READ_ONLY_TOOLS: [&str; 7] =

@@ -15,7 +15,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncRead, AsyncReadExt as _, AsyncWriteExt as _};
 
 use crate::config::{self, Command, Secrets};
-use crate::json::Object;
+use crate::data::json::Object;
 use crate::sandbox::{Own, Policy, Sandbox, Sandboxes, real_path};
 
 const INHERITED: [&str; 7] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR"];

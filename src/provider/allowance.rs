@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::pace::Pace;
 use crate::config::ProviderSettings;
-use crate::lock::lock;
+use crate::system::lock::lock;
 
 pub struct Allowance {
     pace: Mutex<Pace>,

@@ -14,8 +14,8 @@ use super::lane::Lane;
 use super::pace::PAUSE_WITHOUT_HINT;
 use super::stream::Listener;
 use crate::config::{Form, Quirks};
-use crate::run::{Refusal, Refusals, Reply, Request};
-use crate::{crash_point, retry};
+use crate::run::{Refusals, Reply, Request, Unavailability};
+use crate::system::{crash_point, retry};
 
 /// Probes overlap, so that one that hangs does not hide the provider's return.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -43,7 +43,7 @@ pub enum ModelError {
     /// Too long for a window, whose size the server may have given.
     Overflow { window: Option<u32> },
     /// The provider's fault. It costs the item nothing.
-    Unavailable { refusal: Refusal, cause: String },
+    Unavailable { refusal: Unavailability, cause: String },
     /// The run's own time ran out, though the provider works.
     OutOfTime,
     /// The item's fault.
@@ -112,7 +112,7 @@ impl Slot {
         if lane.governor.opened_at() > Some(permit.sent_at) {
             lane.governor.settle(permit, 0);
             return Err(ModelError::Unavailable {
-                refusal: Refusal::Outage,
+                refusal: Unavailability::Outage,
                 cause: lane.trouble(),
             });
         }
@@ -138,7 +138,7 @@ impl Slot {
             Kind::Item => None,
             Kind::Outage(_) => {
                 lane.open(&fault, &fault.summary, probe);
-                Some(Refusal::Outage)
+                Some(Unavailability::Outage)
             }
             Kind::Throttled
                 if is_always_throttled(refusals.throttled, fault.retry_after)
@@ -150,9 +150,9 @@ impl Slot {
                 if lane.governor.throttled(permit.sent_at, &fault) {
                     lane.open(&fault, &fault.summary, probe);
                 }
-                Some(Refusal::Throttled)
+                Some(Unavailability::Throttled)
             }
-            _ if permit.is_trial => Some(Refusal::Outage),
+            _ if permit.is_trial => Some(Unavailability::Outage),
             _ => {
                 let had_worked = lane.governor.has_ever_succeeded();
                 match lane.works_around(permit.sent_at, probe).await {
@@ -165,12 +165,14 @@ impl Slot {
                                 .retry_after
                                 .unwrap_or_else(|| retry::probe_delay(refusals.doubtful)),
                         );
-                        Some(Refusal::Doubtful)
+                        Some(Unavailability::Doubtful)
                     }
                     true => None,
                     // Each restart finds the same outage anew.
-                    false if !had_worked => Some(Refusal::Outage),
-                    false => (refusals.doubtful < SUSPICIOUS_OUTAGES).then_some(Refusal::Doubtful),
+                    false if !had_worked => Some(Unavailability::Outage),
+                    false => {
+                        (refusals.doubtful < SUSPICIOUS_OUTAGES).then_some(Unavailability::Doubtful)
+                    }
                 }
             }
         };

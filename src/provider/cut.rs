@@ -13,8 +13,8 @@ use super::endpoint::Endpoint;
 use super::fault::{Fault, Kind};
 use super::lane::Lane;
 use super::window::Window;
-use crate::lock::lock;
 use crate::run::{BYTES_PER_TOKEN, Message, Reply, Request};
+use crate::system::lock::lock;
 
 /// No model has a window so small that it would be cut to less.
 const LOWEST_CEILING: u64 = 250;
@@ -273,7 +273,7 @@ impl Lane {
 
 /// `probe` with all the text of `request`. It starts as no other prompt does, so none of it is cached.
 fn in_one_message(request: &Request, added_words: usize, probe: Request) -> Request {
-    let mut text = format!("{}{}", crate::id::fresh(), " word".repeat(added_words));
+    let mut text = format!("{}{}", crate::system::id::fresh(), " word".repeat(added_words));
     for message in &request.messages {
         text += "\n\n-- Here one more message begins. --\n";
         match message {

@@ -12,11 +12,11 @@ use super::fault::{self, Cause, Fault, Kind};
 use super::stream::{self, Listener};
 use super::{form, wire};
 use crate::config::{Protocol, Secrets, ServerSettings};
-use crate::http::{self, BodyError, SendError};
-use crate::json::{self, Object};
-use crate::limits::Limits;
-use crate::lock::lock;
+use crate::data::json::{self, Object};
+use crate::data::limits::Limits;
 use crate::run::{BYTES_PER_TOKEN, Reply};
+use crate::system::http::{self, BodyError, SendError};
+use crate::system::lock::lock;
 
 const ANTHROPIC_VERSION: &str = "2023-06-01";
 const ERROR_BODY_BYTES: usize = 1024 * 1024;

@@ -9,9 +9,9 @@ use regex::Regex;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
-use crate::http::LONGEST_RETRY_AFTER;
+use crate::data::{json, text};
 use crate::run::SAID;
-use crate::{json, text};
+use crate::system::http::LONGEST_RETRY_AFTER;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Fault {

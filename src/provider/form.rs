@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::config::Secrets;
-use crate::json::Object;
+use crate::data::json::Object;
 
 const HIDDEN: &str = "[secret]";
 

@@ -12,10 +12,10 @@ use super::fault::{self, Fault, Kind};
 use super::wire::{self, Outgoing};
 use super::{Delta, quirks, stream};
 use crate::config::{Protocol, Quirks};
+use crate::data::limits::Limits;
 use crate::fuzz::{self, Dice};
-use crate::limits::Limits;
-use crate::lock::lock;
 use crate::run::{self, Event, Reason, Reply, Request};
+use crate::system::lock::lock;
 
 const PROTOCOLS: [Protocol; 2] = [Protocol::Openai, Protocol::Anthropic];
 

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::allowance::Allowance;
 use super::fault::{Cause, Fault, Kind};
 use super::pace::Pace;
-use crate::lock::lock;
+use crate::system::lock::lock;
 
 pub struct Governor {
     provider: String,
@@ -144,7 +144,7 @@ impl Governor {
     pub fn throttled(&self, sent_at: Instant, fault: &Fault) -> bool {
         let (mut state, now) = (self.state(), Instant::now());
         if !state.pace.is_adapted(now) && state.outage.is_none() {
-            let pause_ms = fault.retry_after.map(crate::clock::millis);
+            let pause_ms = fault.retry_after.map(crate::system::clock::millis);
             tracing::warn!(
                 provider = self.provider,
                 model = self.model,

@@ -17,8 +17,8 @@ use super::upstream::{Backend, OUTCOMES, Upstream};
 use super::window::Inquiry;
 use super::wire::Outgoing;
 use crate::config::{Prices, Quirks, ServerSettings};
-use crate::lock::lock;
 use crate::run::{Finish, Reply, Request, Usage};
+use crate::system::lock::lock;
 use crate::telemetry::metrics;
 
 /// How many quirks one request may teach.

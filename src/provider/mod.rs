@@ -40,8 +40,8 @@ pub use self::stream::Delta;
 use self::upstream::Upstream;
 use self::wire::Outgoing;
 use crate::config::{Form, Model, Retry, Settings, Source};
-use crate::lock::lock;
 use crate::run::{Refusals, Request};
+use crate::system::lock::lock;
 use crate::telemetry::metrics;
 
 /// Under `retry: standard`, how many failed requests or probes a run puts up with.

@@ -14,8 +14,8 @@ use tokio::sync::OnceCell;
 
 use super::fault::{Fault, Kind};
 use crate::config::Model;
+use crate::data::{digest, json, text};
 use crate::run::{Message, Reply, Request};
-use crate::{digest, json, text};
 
 #[derive(Serialize, Deserialize)]
 struct Line {
@@ -104,7 +104,7 @@ impl Recording {
         let text = text::decode(&bytes).ok_or("bytes that are not text")?;
         let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty());
         let parse = |(number, line): (u64, &str)| {
-            crate::json::parse_untrusted::<Line>(line.as_bytes())
+            crate::data::json::parse_untrusted::<Line>(line.as_bytes())
                 .map_err(|_| format!("line {number} is not a recorded reply"))
         };
         let mut contents = Contents::default();

@@ -12,7 +12,7 @@ use super::fault::{self, Fault, Kind};
 use super::sse::{Decoder, Event};
 use super::{anthropic, openai, wire};
 use crate::config::Protocol;
-use crate::limits::Limits;
+use crate::data::limits::Limits;
 
 /// Each token comes wrapped in an event many times its size.
 const FRAMING_ALLOWANCE: usize = 8;

@@ -8,7 +8,7 @@ use super::allowance::Allowance;
 use super::endpoint::Endpoint;
 use super::replay::{self, Recording};
 use crate::config::{Form, ProviderSettings, Quirks, Secrets, Source};
-use crate::limits::Limits;
+use crate::data::limits::Limits;
 use crate::run::{Reply, Request, Usage};
 use crate::telemetry::metrics;
 

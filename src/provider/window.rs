@@ -13,8 +13,8 @@ use super::lane::Lane;
 use super::upstream::Backend;
 use super::wire::{count, list, text};
 use crate::config::{Model, Protocol};
-use crate::lock::lock;
 use crate::run::Request;
+use crate::system::lock::lock;
 
 const PATIENCE: Duration = Duration::from_secs(3);
 /// For Ollama to load a model, which the run's own request would have to wait for too.

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::fault::{self, Fault, Kind};
 use super::{anthropic, openai, thinking};
 use crate::config::{Protocol, Quirks};
-use crate::json::{self, Object};
+use crate::data::json::{self, Object};
 use crate::run::{Call, Message, Reply, Request};
 
 /// A request, with what shapes it for one provider.

@@ -3,8 +3,8 @@
 use std::path::{Component, Path, PathBuf};
 
 use crate::config::{self, Prompt};
-use crate::json::Object;
-use crate::{digest, text};
+use crate::data::json::Object;
+use crate::data::{digest, text};
 
 /// What Linux allows in one part of a path.
 const NAME_BYTES: usize = 255;

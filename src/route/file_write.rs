@@ -7,10 +7,11 @@
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use crate::clock::{self, Millis};
-use crate::file::{self, Draft};
-use crate::store::{Batch, Entry, Mark, MarkMove, Store, StoreError};
-use crate::{crash_point, digest};
+use crate::data::digest;
+use crate::store::{Counter, CounterSwap, OutboxEntry, Store, StoreError, WriteBatch};
+use crate::system::clock::{self, Millis};
+use crate::system::crash_point;
+use crate::system::file::{self, Draft};
 
 /// Starts the name of each mark that holds a path's claim.
 pub const FILE_MARK: &str = "file:";
@@ -35,7 +36,7 @@ pub enum FileError {
 
 pub async fn write_file(
     store: &dyn Store,
-    entry: &Entry,
+    entry: &OutboxEntry,
     folder: &Path,
     name: &Path,
     bytes: &[u8],
@@ -67,24 +68,24 @@ struct Claim {
 }
 
 impl Claim {
-    fn writer_of(entry: &Entry) -> u32 {
+    fn writer_of(entry: &OutboxEntry) -> u32 {
         crc32fast::hash(entry.id.as_bytes())
     }
 
-    fn outranks(self, entry: &Entry) -> bool {
+    fn outranks(self, entry: &OutboxEntry) -> bool {
         // After the clock is set back, the last claim lies in the future, and a fresh answer is newer.
         let is_clock_set_back = self.answered_at > clock::now() && entry.revision == 0;
         self.answered_at > entry.created_at && !is_clock_set_back
     }
 }
 
-impl From<Mark> for Claim {
-    fn from(Mark { value, at }: Mark) -> Self {
+impl From<Counter> for Claim {
+    fn from(Counter { value, at }: Counter) -> Self {
         Self { answered_at: at, writer: value as u32, number: (value >> 32) as u32 }
     }
 }
 
-impl From<Claim> for Mark {
+impl From<Claim> for Counter {
     fn from(Claim { answered_at, writer, number }: Claim) -> Self {
         Self { value: u64::from(number) << 32 | u64::from(writer), at: answered_at }
     }
@@ -124,7 +125,7 @@ impl Place {
         format!("{}-{writer:08x}", self.digest)
     }
 
-    async fn draft(&self, entry: &Entry, bytes: &[u8]) -> io::Result<Draft> {
+    async fn draft(&self, entry: &OutboxEntry, bytes: &[u8]) -> io::Result<Draft> {
         let path = self.path.clone();
         let name = self.draft_name(Claim::writer_of(entry));
         let bytes = bytes.to_vec();
@@ -132,7 +133,7 @@ impl Place {
     }
 
     /// `false` when a newer answer has the path.
-    async fn claim(&self, store: &dyn Store, entry: &Entry) -> Result<bool, FileError> {
+    async fn claim(&self, store: &dyn Store, entry: &OutboxEntry) -> Result<bool, FileError> {
         let name = format!("{FILE_MARK}{}", self.digest);
         let writer = Claim::writer_of(entry);
         loop {
@@ -148,8 +149,8 @@ impl Place {
             }
             let number = last.map_or(0, |last| last.number.wrapping_add(1));
             let to = Claim { answered_at: entry.created_at, writer, number }.into();
-            let mark = Some(MarkMove { name: name.clone(), from, to });
-            if store.put(Batch { mark, ..Batch::default() }).await? {
+            let mark = Some(CounterSwap { name: name.clone(), from, to });
+            if store.put(WriteBatch { mark, ..WriteBatch::default() }).await? {
                 return Ok(true);
             }
         }
@@ -183,7 +184,7 @@ mod tests {
         }
 
         /// The answer's text is its id.
-        async fn write(&self, entry: &Entry, folder: &str) -> Written {
+        async fn write(&self, entry: &OutboxEntry, folder: &str) -> Written {
             let folder = self.folder.path().join(folder);
             let name = Path::new("a.md");
             write_file(&self.store, entry, &folder, name, entry.id.as_bytes()).await.unwrap()
@@ -196,8 +197,11 @@ mod tests {
         }
     }
 
-    fn answer(text: &str, created_at: Millis) -> Entry {
-        Entry { created_at, ..Entry::new(text.into(), &State::default(), Target::Nowhere, &[]) }
+    fn answer(text: &str, created_at: Millis) -> OutboxEntry {
+        OutboxEntry {
+            created_at,
+            ..OutboxEntry::new(text.into(), &State::default(), Target::Nowhere, &[])
+        }
     }
 
     #[tokio::test]
@@ -233,7 +237,7 @@ mod tests {
         let desk = Desk::new().await;
         desk.write(&answer("before the step", clock::now() + 3_600_000), "out").await;
 
-        let retried = Entry { revision: 1, ..answer("retried", 1) };
+        let retried = OutboxEntry { revision: 1, ..answer("retried", 1) };
         assert_eq!(desk.write(&retried, "out").await, Written::Superseded);
         desk.write(&answer("after the step", clock::now()), "out").await;
 

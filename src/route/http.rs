@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use reqwest::Request;
 
-use super::{Couriers, Undelivered};
+use super::{Senders, Undelivered};
 use crate::config::{Format, Post, Secrets};
-use crate::json::Object;
-use crate::traceparent::{TRACEPARENT, TraceParent};
-use crate::{crash_point, digest, http};
+use crate::data::digest;
+use crate::data::json::Object;
+use crate::data::traceparent::{TRACEPARENT, TraceParent};
+use crate::system::{crash_point, http};
 
 const USUAL_TIMEOUT: Duration = Duration::from_secs(30);
 const ANSWER_BYTES: usize = 64 * 1024;
@@ -34,7 +35,7 @@ impl Answer {
     }
 }
 
-impl Couriers {
+impl Senders {
     pub async fn post(
         &self,
         post: &Post,
@@ -67,9 +68,9 @@ impl Couriers {
         let (status, retry_after) = (response.status(), http::retry_after(response.headers()));
         let json = match http::read_body(response, ANSWER_BYTES).await {
             Err(http::BodyError::Broken(_)) => None,
-            body => {
-                Some(crate::json::parse_untrusted(&body.unwrap_or_default()).unwrap_or_default())
-            }
+            body => Some(
+                crate::data::json::parse_untrusted(&body.unwrap_or_default()).unwrap_or_default(),
+            ),
         };
         Ok(Answer { status, retry_after, json })
     }

@@ -29,13 +29,13 @@ impl From<String> for Undelivered {
     }
 }
 
-pub struct Couriers {
+pub struct Senders {
     backends: BTreeMap<String, notify::Paced>,
     /// Built on first use, since it reads the system's certificates.
     client: OnceLock<Result<reqwest::Client, String>>,
 }
 
-impl Couriers {
+impl Senders {
     pub fn new(backends: &BTreeMap<String, Backend>) -> Self {
         let paced = |(name, backend): (&String, &Backend)| {
             (name.clone(), notify::Paced::new(backend.clone()))
@@ -44,9 +44,9 @@ impl Couriers {
     }
 
     fn client(&self) -> Result<&reqwest::Client, String> {
-        let client = self
-            .client
-            .get_or_init(|| crate::http::client().build().map_err(crate::http::describe));
+        let client = self.client.get_or_init(|| {
+            crate::system::http::client().build().map_err(crate::system::http::describe)
+        });
         client.as_ref().map_err(String::clone)
     }
 }

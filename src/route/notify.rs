@@ -9,9 +9,10 @@ use tokio::time::Instant;
 
 use super::http::Answer;
 use super::wording::{self, Measure};
-use super::{Couriers, Undelivered};
+use super::{Senders, Undelivered};
 use crate::config::{Backend, SecretText, Secrets};
-use crate::{http, json, text};
+use crate::data::{json, text};
+use crate::system::http;
 
 pub struct Notification<'a> {
     pub id: &'a str,
@@ -33,7 +34,7 @@ impl Paced {
     }
 }
 
-impl Couriers {
+impl Senders {
     /// When the backend may be sent its next message.
     pub async fn next_turn(&self, backend: &str) -> Option<Instant> {
         Some(*self.backends.get(backend)?.next_turn.lock().await)

@@ -2,8 +2,8 @@
 
 use super::names::Status;
 use super::state::State;
-use crate::clock::Millis;
-use crate::text;
+use crate::data::text;
+use crate::system::clock::Millis;
 
 /// Enough to judge a call by, in a chat message. The record has all of it.
 const ARGUMENTS_SHOWN_BYTES: usize = 1500;

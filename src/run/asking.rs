@@ -5,7 +5,7 @@ use super::calls::idempotency_key;
 use super::event::Event;
 use super::names::Status;
 use super::state::State;
-use crate::clock::{self, Millis};
+use crate::system::clock::{self, Millis};
 
 #[derive(Debug)]
 pub(super) struct Asking {

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::state::State;
 use super::turn::variables;
 use crate::config::Plan;
-use crate::digest;
+use crate::data::digest;
 
 /// Covers all that shapes the answer. Of the variables, only those that a prompt uses count, so
 /// that a ticket number in the payload does not defeat the cache.

@@ -9,14 +9,14 @@ use super::names::{Reason, RunId, ToolOutcome};
 use super::paging::{self, Paging, Passage};
 use super::repeats::Repeat;
 use super::request::ToolSpec;
-use super::state::{Batch, CallState, Phase, State, Turn};
+use super::state::{CallState, Phase, State, ToolRound, Turn};
 use super::step::{Step, past_limits};
 use super::turn::Spec;
 use super::wording;
-use crate::clock::Millis;
 use crate::config::{Action, Effect, OnUnknown, Plan, Tool};
-use crate::json::Object;
-use crate::text;
+use crate::data::json::Object;
+use crate::data::text;
+use crate::system::clock::Millis;
 
 const CALLS_TOGETHER: usize = 16;
 const DISPATCHES_WITHOUT_ANSWER: u32 = 3;
@@ -59,7 +59,7 @@ pub(super) fn next<'a>(
     plan: &'a Plan,
     state: &State,
     turn: &Turn,
-    batch: &Batch,
+    batch: &ToolRound,
     now: Millis,
 ) -> Step<'a> {
     let calls = || batch.reply.calls.iter().zip(&batch.calls).enumerate();
@@ -116,7 +116,7 @@ struct Vetting<'a, 's> {
     plan: &'a Plan,
     state: &'s State,
     turn: &'s Turn,
-    batch: &'s Batch,
+    batch: &'s ToolRound,
     index: usize,
     call: &'s Call,
     now: Millis,
@@ -179,7 +179,8 @@ impl<'a> Vetting<'a, '_> {
             (Consent::Denied(words), _) => Some(self.answer(ToolOutcome::Rejected, words.clone())),
             (Consent::Granted, _) | (_, None) => None,
             (_, Some(approval)) => {
-                let deadline = approval.deadline.map(|wait| self.now + crate::clock::millis(wait));
+                let deadline =
+                    approval.deadline.map(|wait| self.now + crate::system::clock::millis(wait));
                 Some(Verdict::Record(Event::ApprovalAsked { index: self.index, deadline }))
             }
         }

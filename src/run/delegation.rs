@@ -12,9 +12,9 @@ use super::message::{Reply, Usage};
 use super::names::{Fault, Reason, Status};
 use super::state::State;
 use super::wording;
-use crate::clock::Millis;
 use crate::config::Runner;
-use crate::json::is_default;
+use crate::data::json::is_default;
+use crate::system::clock::Millis;
 
 #[derive(Debug, Default)]
 pub struct Delegation {

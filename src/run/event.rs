@@ -13,11 +13,11 @@ use super::fork::Fork;
 use super::message::Reply;
 use super::names::{Checkpoint, Reason, RunId, ToolOutcome};
 use super::paging::Passage;
-use crate::clock::Millis;
 use crate::config::{Effect, Form, Hook, Runner, Schema};
-use crate::item::Item;
-use crate::json::{Object, is_default};
-use crate::text;
+use crate::data::item::Item;
+use crate::data::json::{Object, is_default};
+use crate::data::text;
+use crate::system::clock::Millis;
 
 const EVENT_VERSION: u32 = 1;
 
@@ -63,7 +63,7 @@ pub enum Event {
         repeats_leg: bool,
         /// Its dead letter, if the group has died.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        deliveries: Vec<Delivery>,
+        deliveries: Vec<OutboxRef>,
     },
     GroupAssembled {
         hide_id: String,
@@ -114,7 +114,7 @@ pub enum Event {
     },
     /// The call went unanswered through the provider's fault, so neither it nor its time counts.
     ModelUnavailable {
-        refusal: Refusal,
+        refusal: Unavailability,
         cause: String,
     },
     /// The run waits for its provider to return, or for its turn under the provider's limits.
@@ -239,12 +239,12 @@ pub enum Event {
     FinalResponse {
         artifact: Artifact,
         stop_reason: Reason,
-        deliveries: Vec<Delivery>,
+        deliveries: Vec<OutboxRef>,
     },
     DeadLettered {
         #[serde(flatten)]
         failure: Failure,
-        deliveries: Vec<Delivery>,
+        deliveries: Vec<OutboxRef>,
     },
 }
 
@@ -323,7 +323,7 @@ pub struct Opening {
 /// How a provider turned a request away.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Refusal {
+pub enum Unavailability {
     Outage,
     Throttled,
     /// The request failed, and the provider was then found to be down.
@@ -400,7 +400,7 @@ pub struct Artifact {
 
 /// An outbox entry that an ending made.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Delivery {
+pub struct OutboxRef {
     pub name: String,
     pub id: String,
 }

@@ -15,7 +15,7 @@ pub(super) fn next<'a>(plan: &Plan, state: &State) -> Option<Step<'a>> {
     let delegation = &state.delegation;
     let asked = plan.agent.harness.as_ref().map_or(Runner::Host, |harness| harness.runner);
     Some(match &delegation.failure {
-        _ if delegation.is_launched => Step::Salvage,
+        _ if delegation.is_launched => Step::RecoverLaunch,
         Some(failure) => Step::Record(fall_back(plan, state, failure)),
         None if delegation.is_stranded => Step::DeadLetter(stranded(plan, state)?),
         None if asked != delegation.asked => Step::Record(Event::RunnerAsked { runner: asked }),

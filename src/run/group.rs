@@ -5,9 +5,9 @@ use serde::Serialize;
 use super::event::Event;
 use super::names::{RunId, Status};
 use super::state::State;
-use crate::clock::Millis;
-use crate::item::Item;
-use crate::text;
+use crate::data::item::Item;
+use crate::data::text;
+use crate::system::clock::Millis;
 
 #[derive(Debug, Clone, Default, Serialize, schemars::JsonSchema)]
 pub struct Group {

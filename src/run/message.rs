@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::json::{Object, is_default, parse_untrusted};
+use crate::data::json::{Object, is_default, parse_untrusted};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Message {
@@ -52,7 +52,7 @@ pub struct Call {
 impl Call {
     /// A wire id of nine letters and digits, the one form that every server takes.
     pub fn portable_id(seed: &str) -> String {
-        crate::digest::of(seed.as_bytes())[..9].to_owned()
+        crate::data::digest::of(seed.as_bytes())[..9].to_owned()
     }
 
     /// Blank arguments mean none. Broken ones are never repaired.
@@ -97,7 +97,7 @@ pub struct Usage {
     pub cached_tokens: u64,
     pub cache_write_tokens: u64,
     pub reasoning_tokens: u64,
-    #[serde(deserialize_with = "crate::number::float")]
+    #[serde(deserialize_with = "crate::data::number::float")]
     pub cost_usd: f64,
     /// The server gave no counts for at least one reply.
     pub estimated: bool,

@@ -25,7 +25,7 @@ pub struct RunId(pub u128);
 
 impl RunId {
     /// The id is a UUID of version 7.
-    pub fn made_at(self) -> crate::clock::Millis {
+    pub fn made_at(self) -> crate::system::clock::Millis {
         (self.0 >> 80) as u64
     }
 }

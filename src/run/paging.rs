@@ -7,12 +7,12 @@ use serde_json::{Value, json};
 
 use super::message::{BYTES_PER_TOKEN, tokens};
 use super::request::{ToolSpec, room};
-use super::state::{Entry, State, Turn};
+use super::state::{State, TranscriptEntry, Turn};
 use super::turn::Spec;
 use crate::config::{PAGING_TOOLS, Plan, Schema};
-use crate::hide::{self, Pages};
-use crate::json::{Object, is_default};
-use crate::{digest, text};
+use crate::data::hide::{self, Pages};
+use crate::data::json::{Object, is_default};
+use crate::data::{digest, text};
 
 const LONGEST_QUERY_BYTES: usize = 1024;
 
@@ -176,14 +176,14 @@ pub(super) fn id_of_left_out(text: &str) -> String {
 
 fn left_out(state: &State, id: &str) -> Option<Readable> {
     if id == TRANSCRIPT {
-        return Some(Readable::Text(super::brief::as_text(state.entries(), None).into()));
+        return Some(Readable::Text(super::launch::as_text(state.entries(), None).into()));
     }
     let mut texts = state.entries().flat_map(|entry| match entry {
-        Entry::User { text, .. } => vec![&**text],
-        Entry::Assistant(reply) => {
+        TranscriptEntry::User { text, .. } => vec![&**text],
+        TranscriptEntry::Assistant(reply) => {
             reply.calls.iter().map(|call| &*call.arguments).chain([&*reply.text]).collect()
         }
-        Entry::Result(_) => Vec::new(),
+        TranscriptEntry::Result(_) => Vec::new(),
     });
     texts.find(|text| id_of_left_out(text) == id).map(|text| Readable::Text(text.into()))
 }

@@ -9,10 +9,10 @@ use super::calls::idempotency_key;
 use super::delegation::Receipt;
 use super::message::Usage;
 use super::names::{Checkpoint, Reason, RunId, Status, ToolOutcome};
-use super::state::{Cache, Entry, Phase, State, ToolEvent};
-use crate::clock;
+use super::state::{Cache, Phase, State, ToolEvent, TranscriptEntry};
 use crate::config::Runner;
-use crate::json::Object;
+use crate::data::json::Object;
+use crate::system::clock;
 
 #[derive(Serialize, schemars::JsonSchema)]
 pub struct Record {
@@ -114,7 +114,7 @@ impl Record {
             }
         }
         let failure = state.failure.as_ref();
-        let pending = |delivery: &super::Delivery| DeliveryRecord {
+        let pending = |delivery: &super::OutboxRef| DeliveryRecord {
             name: delivery.name.clone(),
             id: delivery.id.clone(),
             state: DeliveryState::Pending,
@@ -200,7 +200,7 @@ fn doubt_after_cancel(state: &State) -> Option<String> {
 fn final_text(state: &State) -> Option<String> {
     let last_said = || {
         state.transcript.iter().rev().find_map(|entry| match entry {
-            Entry::Assistant(reply) if !reply.text.is_empty() => Some(reply.text.clone()),
+            TranscriptEntry::Assistant(reply) if !reply.text.is_empty() => Some(reply.text.clone()),
             _ => None,
         })
     };

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::message::Call;
 use super::names::ToolOutcome;
 use crate::config::Effect;
-use crate::{digest, number};
+use crate::data::{digest, number};
 
 #[derive(Debug, Default)]
 pub(super) struct Writes {

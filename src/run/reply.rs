@@ -14,7 +14,7 @@ use super::state::{State, Turn};
 use super::turn::{BLANKS_BEFORE_FINALIZING, Spec};
 use super::wording;
 use crate::config::{Plan, Schema};
-use crate::{json, text};
+use crate::data::{json, text};
 
 const CONTINUATIONS: u32 = 3;
 const OUTPUT_CORRECTIONS: u32 = 2;

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use super::context::{self, Limits, View};
 use super::event::Room;
-use super::govern::{self, Limits, View};
 use super::message::{Message, tokens};
 use super::paging;
-use super::state::{Entry, Origin, State, Turn};
+use super::state::{Origin, State, TranscriptEntry, Turn};
 use super::turn::Spec;
 use super::wording;
 use crate::config::{Model, Plan, Schema};
@@ -147,8 +147,9 @@ pub fn request(plan: &Plan, state: &State) -> Result<Request, String> {
     let offers_tools = finalization.is_none() && !spec.withholds_tools(turn);
     let required = if offers_tools { spec.required(turn) } else { Vec::new() };
 
-    let closing = finalization.map(|text| Entry::User { text: text.into(), origin: Origin::Aside });
-    let entries: Vec<&Entry> = state.entries().chain(&closing).collect();
+    let closing =
+        finalization.map(|text| TranscriptEntry::User { text: text.into(), origin: Origin::Aside });
+    let entries: Vec<&TranscriptEntry> = state.entries().chain(&closing).collect();
     let least_room = if state.replies > 0 { LEAST_ROOM_ONCE_BEGUN } else { 0 };
     let fit = |tools: &[ToolSpec]| -> Result<(View, usize), String> {
         let fixed = tokens(state.system.len()) + tools.iter().map(ToolSpec::tokens).sum::<usize>();
@@ -160,7 +161,7 @@ pub fn request(plan: &Plan, state: &State) -> Result<Request, String> {
             may_cut_newest: !turn.reading,
             may_page: pageable(state),
         };
-        let view = govern::view(&entries, &limits).map_err(|needed| {
+        let view = context::view(&entries, &limits).map_err(|needed| {
             format!(
                 "the prompts, tools, task and newest result need about {} tokens, but context_window less max_output_tokens leaves {budget}",
                 fixed + needed

@@ -9,7 +9,7 @@ use super::approval::Consent;
 use super::asking::Asking;
 use super::delegation::Delegation;
 use super::event::{
-    Artifact, Delivery, Described, Earlier, Failure, Fallback, Incoming, Room, Stamped,
+    Artifact, Described, Earlier, Failure, Fallback, Incoming, OutboxRef, Room, Stamped,
 };
 use super::fork::Fork;
 use super::group::Group;
@@ -17,10 +17,10 @@ use super::message::{Reply, Usage};
 use super::names::{Checkpoint, Reason, RunId, Status, ToolOutcome};
 use super::paging::{Passage, Readable};
 use super::repeats::Writes;
-use crate::clock::Millis;
 use crate::config::{Effect, Form};
-use crate::item::Item;
-use crate::json::Object;
+use crate::data::item::Item;
+use crate::data::json::Object;
+use crate::system::clock::Millis;
 
 const CRASHES_BEFORE_ISOLATION: u32 = 2;
 const CRASHES_ALONE_BEFORE_GIVING_UP: u32 = 3;
@@ -68,7 +68,7 @@ pub struct State {
     pub failure: Option<Failure>,
     pub artifact: Option<Artifact>,
     pub stop_reason: Option<Reason>,
-    pub deliveries: Vec<Delivery>,
+    pub deliveries: Vec<OutboxRef>,
     pub(super) crashes: Crashes,
     /// What counts against the timeout and the budget; a redrive resets both.
     pub(super) worked: Millis,
@@ -80,8 +80,8 @@ pub struct State {
     pub(super) system: Arc<str>,
     pub(super) variables: Object,
     /// Earlier runs of the conversation.
-    pub(super) history: Vec<Entry>,
-    pub(super) transcript: Vec<Entry>,
+    pub(super) history: Vec<TranscriptEntry>,
+    pub(super) transcript: Vec<TranscriptEntry>,
     pub(super) cleared: bool,
     /// How many of `messages` are in the transcript.
     pub(super) injected: usize,
@@ -98,7 +98,7 @@ pub struct State {
     pub(super) goal_met: bool,
     /// How many replies have had calls.
     pub(super) round: u32,
-    pub(super) batch: Option<Batch>,
+    pub(super) batch: Option<ToolRound>,
     pub(super) writes: Writes,
     pub(super) askings: Vec<Asking>,
     pub(super) tool_events: Vec<ToolEvent>,
@@ -106,7 +106,7 @@ pub struct State {
 
 /// The transcript, from which each request's view is made.
 #[derive(Debug, Clone)]
-pub(super) enum Entry {
+pub(super) enum TranscriptEntry {
     User { text: Arc<str>, origin: Origin },
     Assistant(Arc<Reply>),
     Result(CallResult),
@@ -171,7 +171,7 @@ pub(super) struct Tries {
 }
 
 #[derive(Debug)]
-pub(super) struct Batch {
+pub(super) struct ToolRound {
     pub reply: Arc<Reply>,
     pub calls: Vec<CallState>,
     /// A repeated `once` call was not sent though something had changed since, so the writes that
@@ -274,7 +274,7 @@ impl State {
     }
 
     /// All that the model may be shown: the conversation so far, and this run.
-    pub(super) fn entries(&self) -> impl Iterator<Item = &Entry> {
+    pub(super) fn entries(&self) -> impl Iterator<Item = &TranscriptEntry> {
         let history = if self.cleared { &[][..] } else { &self.history };
         history.iter().chain(&self.transcript)
     }
@@ -354,12 +354,14 @@ impl State {
         let unfinished_batch = earlier.batch.iter().flat_map(|batch| &batch.calls);
         earlier
             .transcript
-            .extend(unfinished_batch.filter_map(CallState::result).map(Entry::Result));
+            .extend(unfinished_batch.filter_map(CallState::result).map(TranscriptEntry::Result));
         let aside = |entry| match entry {
-            Entry::User { text, .. } => Entry::User { text, origin: Origin::Aside },
+            TranscriptEntry::User { text, .. } => {
+                TranscriptEntry::User { text, origin: Origin::Aside }
+            }
             other => other,
         };
-        let tokens = earlier.transcript.iter().map(Entry::tokens).sum();
+        let tokens = earlier.transcript.iter().map(TranscriptEntry::tokens).sum();
         self.history.splice(..0, earlier.transcript.into_iter().map(aside));
         self.wire_ids.extend(earlier.wire_ids);
         self.has_paged_hide |= earlier.has_paged_hide;
@@ -379,7 +381,7 @@ impl CallState {
     }
 }
 
-impl Entry {
+impl TranscriptEntry {
     pub fn tokens(&self) -> usize {
         match self {
             Self::User { text, .. } | Self::Result(CallResult { text, .. }) => {

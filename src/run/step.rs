@@ -3,17 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::brief::{self, Launch};
 use super::calls::{self, Dispatch};
 use super::event::{Event, Failure};
+use super::launch::{self, Launch};
 use super::names::{Reason, Status};
 use super::paging::{self, Sizes};
 use super::request::{Request, request};
 use super::state::{Cache, State, Turn};
 use super::turn::Spec;
 use super::{fallback, reply};
-use crate::clock::{self, Millis};
 use crate::config::{Action, Command, GoalTest, Hook, Plan};
+use crate::system::clock::{self, Millis};
 
 /// A harness reads a larger input from its file.
 const LARGEST_PROMPTED_INPUT: u64 = 400 * 1024;
@@ -35,7 +35,7 @@ pub enum Step<'a> {
     CallModel(Box<Request>),
     Launch(Box<Launch<'a>>),
     /// Settle the launch that the last worker left open.
-    Salvage,
+    RecoverLaunch,
     /// Calls that may run together.
     Dispatch(Vec<Dispatch<'a>>),
     CheckGoal {
@@ -49,7 +49,7 @@ pub enum Step<'a> {
     },
     DeadLetter(Failure),
     /// The run has ended, or waits for a timer or a person.
-    Rest,
+    Yield,
 }
 
 impl Step<'_> {
@@ -88,13 +88,13 @@ pub struct Read {
 pub fn next<'a>(plan: &'a Plan, state: &State, now: Millis) -> Step<'a> {
     if state.is_cancelling && !state.status.has_ended() {
         return if state.is_launched() {
-            Step::Salvage
+            Step::RecoverLaunch
         } else {
             Step::Record(Event::Cancelled { was_dead: false })
         };
     }
     if state.status != Status::Running {
-        return Step::Rest;
+        return Step::Yield;
     }
     if let Some(failure) = &state.failure {
         let retries = failure.reason.is_retried() && state.failures_in_a_row < plan.max_attempts;
@@ -193,7 +193,7 @@ fn ask<'a>(plan: &'a Plan, state: &State, turn: &Turn, now: Millis) -> Step<'a> 
         return Step::Record(failure);
     }
     if let Some(harness) = plan.agent.harness.as_ref().filter(|_| state.is_on_harness()) {
-        return Step::Launch(Box::new(brief::launch(plan, harness, state, &spec, now)));
+        return Step::Launch(Box::new(launch::launch(plan, harness, state, &spec, now)));
     }
     match request(plan, state) {
         Ok(request) => Step::CallModel(Box::new(request)),

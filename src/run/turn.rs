@@ -8,9 +8,9 @@ use super::event::{Event, Opening};
 use super::names::Reason;
 use super::state::{State, Turn};
 use super::wording;
-use crate::clock;
 use crate::config::{self, OnMaxRounds, PAGING_TOOLS, Plan, Prompt, Scope};
-use crate::json::Object;
+use crate::data::json::Object;
+use crate::system::clock;
 
 /// After this many blank replies the model is asked for its answer, without tools.
 pub const BLANKS_BEFORE_FINALIZING: u32 = 2;

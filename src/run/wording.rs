@@ -1,6 +1,6 @@
 //! Everything that currier itself says to a model.
 
-use crate::text;
+use crate::data::text;
 
 pub const PROBE: &str = "Say OK.";
 pub const EMPTY_INPUT: &str = "(The input is empty.)";

@@ -26,7 +26,7 @@ pub use self::hint::point_to_sandbox;
 pub use self::kernel::{Kernel, Part};
 pub use self::mark::is_confined;
 pub use self::reach::real_path;
-use crate::lock::lock;
+use crate::system::lock::lock;
 
 /// Files that the system replaces while a server runs, and without which it finds no host.
 const NAME_SERVICE_FILES: [&str; 2] = ["/etc/resolv.conf", "/etc/hosts"];

@@ -8,10 +8,10 @@ use tokio::sync::Notify;
 
 use super::world::{Fault, World, delay, world};
 use crate::broker::{
-    Address, Broker, BrokerError, Browser, Consumer, Counts, Delivery, Label, Publication,
+    Address, Broker, BrokerError, Browser, Consumer, Counts, Inbound, Label, Publication,
     PublishError,
 };
-use crate::clock::{self, Millis};
+use crate::system::clock::{self, Millis};
 
 pub const INPUTS: [&str; 3] = ["orders", "chats", "notes"];
 
@@ -61,7 +61,7 @@ impl World {
         self.now() < self.queues.down_until
     }
 
-    fn deliver(&mut self, queue: &str, most: usize) -> Vec<Delivery> {
+    fn deliver(&mut self, queue: &str, most: usize) -> Vec<Inbound> {
         let ready = self.queues.ready.entry(queue.to_owned()).or_default();
         let taken: Vec<_> = ready.drain(..most.min(ready.len())).collect();
         let deliver = |(message, redelivered): (Message, bool)| {
@@ -69,8 +69,8 @@ impl World {
                 self.queues.push(message.clone());
             }
             self.queues.unacknowledged.entry(queue.to_owned()).or_default().push(message.clone());
-            let delivery = Delivery::stored(message.body, Vec::new());
-            Delivery { message_id: Some(message.id), redelivered, ..delivery }
+            let delivery = Inbound::stored(message.body, Vec::new());
+            Inbound { message_id: Some(message.id), redelivered, ..delivery }
         };
         taken.into_iter().map(deliver).collect()
     }
@@ -179,7 +179,7 @@ impl Consumer for SimulatedConsumer {
         self.is_pausing
     }
 
-    async fn receive(&mut self) -> Result<Vec<Delivery>, BrokerError> {
+    async fn receive(&mut self) -> Result<Vec<Inbound>, BrokerError> {
         let arrival = world(|world| world.queues.arrival.clone());
         loop {
             delay(0..10).await;

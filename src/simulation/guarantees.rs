@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::broker::INPUTS;
 use super::services::{Exchange, mark, marks_in};
 use super::story::{Ending, Run};
-use crate::item::Item;
+use crate::data::item::Item;
 use crate::run::{Event, Reason, Status, ToolOutcome};
 
 const ONCE_TOOLS: [&str; 2] = ["charge", "ship"];

@@ -10,6 +10,3 @@ mod services;
 mod story;
 mod tests;
 mod world;
-
-pub use self::services::serve;
-pub use self::world::{fresh_id, now};

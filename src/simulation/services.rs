@@ -6,7 +6,7 @@ use reqwest::{Request, Response};
 use serde_json::{Value, json};
 
 use super::world::{Fault, World, delay, world};
-use crate::http::SendError;
+use crate::system::http::SendError;
 
 /// A request that reached a server.
 #[derive(Debug, PartialEq)]

@@ -216,11 +216,11 @@ async fn finish_work() {
     let _worker = start(store.clone()).await;
     let is_done = async || {
         let had_no_input = world(|world| world.queues.have_no_input());
-        let census = store.census().await.unwrap();
-        let has_runs = census.runs.iter().any(|runs| runs.count > 0 && !runs.status.has_ended());
+        let stats = store.stats().await.unwrap();
+        let has_runs = stats.runs.iter().any(|runs| runs.count > 0 && !runs.status.has_ended());
         had_no_input
             && !has_runs
-            && census.outbox_pending + census.outbox_failed == 0
+            && stats.outbox_pending + stats.outbox_failed == 0
             && world(|world| world.queues.have_no_input())
     };
     let done = async {

@@ -8,7 +8,7 @@ use super::disk::{Loss, Mishap};
 use super::guarantees;
 use super::story::{Ending, Life, Run, Story};
 use super::world::Fault;
-use crate::json;
+use crate::data::json;
 use crate::run::{Reason, Status};
 
 /// A long run goes on past a failure, to show whether it is the only kind.

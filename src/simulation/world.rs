@@ -11,7 +11,8 @@ use uuid::Uuid;
 use super::broker::Queues;
 use super::disk::Platter;
 use super::services::Exchange;
-use crate::clock::{self, Millis};
+use crate::system::clock::{self, Millis};
+use crate::system::simulated::{MACHINE, Machine};
 
 const EPOCH: Millis = 1_800_000_000_000;
 
@@ -63,6 +64,11 @@ pub struct World {
 
 impl World {
     pub fn begin(seed: u64) {
+        MACHINE.set(Some(Machine {
+            now: || world(|world| world.now()),
+            fresh_id: || world(fresh_id),
+            serve: |request| Box::pin(super::services::serve(request)),
+        }));
         let mut rng = Rng::with_seed(seed);
         WORLD.set(Some(Self {
             platter: Platter::new(rng.fork()),
@@ -79,6 +85,7 @@ impl World {
     }
 
     pub fn end() -> Self {
+        MACHINE.set(None);
         WORLD.take().unwrap()
     }
 
@@ -105,18 +112,9 @@ pub fn world<T>(act: impl FnOnce(&mut World) -> T) -> T {
     WORLD.with_borrow_mut(|world| act(world.as_mut().unwrap()))
 }
 
-/// `None` outside a simulation.
-pub fn now() -> Option<Millis> {
-    WORLD.with_borrow(|world| world.as_ref().map(World::now))
-}
-
-/// `None` outside a simulation.
-pub fn fresh_id() -> Option<Uuid> {
-    WORLD.with_borrow_mut(|world| {
-        let world = world.as_mut()?;
-        world.ids += 1;
-        Some(Uuid::from_u64_pair(world.now() << 16, world.ids))
-    })
+fn fresh_id(world: &mut World) -> Uuid {
+    world.ids += 1;
+    Uuid::from_u64_pair(world.now() << 16, world.ids)
 }
 
 pub async fn delay(millis: Range<u64>) {

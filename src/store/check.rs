@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::transfer::content_digest;
 use super::{HideInfo, Result, Row, RunHead, Store, Table, Walk};
+use crate::data::{digest, text};
 use crate::run::State;
-use crate::{digest, text};
 
 const FAULTS_KEPT: usize = 100;
 

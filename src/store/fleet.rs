@@ -5,7 +5,7 @@
 
 use async_trait::async_trait;
 
-use super::{Entry, Result};
+use super::{OutboxEntry, Result};
 use crate::run::RunId;
 
 #[async_trait]
@@ -23,11 +23,11 @@ pub trait Fleet: Send + Sync {
     async fn survey(&self) -> Result<Survey>;
     /// Takes over up to `most` of a queue's runs.
     async fn take_runs(&self, queue: &str, offer: Offer, most: usize) -> Result<Vec<RunId>>;
-    async fn take_entries(&self) -> Result<Vec<Entry>>;
+    async fn take_entries(&self) -> Result<Vec<OutboxEntry>>;
     /// All that this daemon holds, for when the answer to a takeover may have been lost.
-    async fn holdings(&self) -> Result<(Vec<(RunId, String)>, Vec<Entry>)>;
+    async fn holdings(&self) -> Result<(Vec<(RunId, String)>, Vec<OutboxEntry>)>;
     /// Those of the entries that this daemon still holds.
-    async fn held_entries(&self, ids: Vec<String>) -> Result<Vec<(Entry, Vec<u8>)>>;
+    async fn held_entries(&self, ids: Vec<String>) -> Result<Vec<(OutboxEntry, Vec<u8>)>>;
     /// What the longest-serving daemon alone does, so that the fleet does it once.
     async fn duties(&self) -> Result<Duties>;
 }
@@ -59,7 +59,7 @@ pub struct Survey {
 }
 
 pub struct Duties {
-    pub is_eldest: bool,
+    pub is_leader: bool,
     /// The queues that no older daemon knows.
     pub queues: Vec<String>,
 }

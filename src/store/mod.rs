@@ -27,8 +27,8 @@ pub use self::redb::Disk;
 pub use self::redb::{OpenError, Redb, Scrutiny, wal_path};
 pub use self::rows::{Row, Table, Walk};
 pub use self::transfer::{Sum, copy, count_rows, sums};
-use crate::clock::Millis;
 use crate::run::{RunId, Stamped};
+use crate::system::clock::Millis;
 
 /// Never an item's fault. A failed write may still have become durable.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -73,14 +73,14 @@ pub trait Store: Send + Sync {
     async fn cached(&self, key: &str) -> Result<Option<Cached>>;
 
     /// Every entry, or those of one run.
-    async fn outbox(&self, run: Option<RunId>) -> Result<Vec<Entry>>;
-    async fn outbox_entries(&self, ids: Vec<String>) -> Result<Vec<(Entry, Vec<u8>)>>;
+    async fn outbox(&self, run: Option<RunId>) -> Result<Vec<OutboxEntry>>;
+    async fn outbox_entries(&self, ids: Vec<String>) -> Result<Vec<(OutboxEntry, Vec<u8>)>>;
     /// `false` means that an entry has changed or gone since it was read, and nothing was written.
     async fn settle(&self, settlement: Settlement) -> Result<bool>;
 
     /// `false` means that the mark had moved, and nothing was written.
-    async fn put(&self, batch: Batch) -> Result<bool>;
-    async fn mark(&self, name: &str) -> Result<Option<Mark>>;
+    async fn put(&self, batch: WriteBatch) -> Result<bool>;
+    async fn mark(&self, name: &str) -> Result<Option<Counter>>;
     /// How many messages an embedded queue holds.
     async fn backlog(&self, queue: &str) -> Result<u64>;
     /// The oldest messages of an embedded queue, with their positions.
@@ -97,7 +97,7 @@ pub trait Store: Send + Sync {
         Err("this store is backed up with its database's own tools".into())
     }
 
-    async fn census(&self) -> Result<Census>;
+    async fn stats(&self) -> Result<StoreStats>;
     /// Returns once the store has shown that it still takes writes.
     async fn ping(&self) -> Result<()>;
     async fn close(&self) -> Result<()>;

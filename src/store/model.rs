@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::clock::{self, Millis};
 use crate::config::{Command, Hook, Post};
-use crate::json::{Object, is_default};
+use crate::data::json::{Object, is_default};
+use crate::data::traceparent::TraceParent;
+use crate::data::{digest, hide};
 use crate::run::{Failure, Reason, RunId, Stamped, State, Status};
-use crate::traceparent::TraceParent;
-use crate::{digest, hide};
+use crate::system::clock::{self, Millis};
 
 /// Just under a power of two, which is how redb sizes its pages.
 pub const CHUNK_BYTES: usize = 255 * 1024;
@@ -122,7 +122,7 @@ pub struct Attachments {
     pub hides: Vec<NewHide>,
     /// Stored hides that the run names, and when. Their retention starts afresh.
     pub used_hides: Vec<(String, Millis)>,
-    pub outbox: Vec<(Entry, Vec<u8>)>,
+    pub outbox: Vec<(OutboxEntry, Vec<u8>)>,
     pub cached: Option<(String, Cached)>,
 }
 
@@ -227,7 +227,7 @@ impl NewHide {
 
     pub fn of_bytes(bytes: Vec<u8>, kind: Option<String>) -> Self {
         let digest = digest::of(&bytes);
-        let blob = crate::id::fresh().as_u128();
+        let blob = crate::system::id::fresh().as_u128();
         let id = hide::id_for(&digest);
         Self {
             id,
@@ -251,7 +251,7 @@ pub struct Cached {
 
 /// Something to deliver. Its bytes are stored beside it, and never change.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Entry {
+pub struct OutboxEntry {
     pub id: String,
     pub run: RunId,
     /// The run's queue and item.
@@ -282,19 +282,19 @@ pub struct Entry {
 /// What has become of some entries. Each has the revision that it was read with.
 #[derive(Clone, Default)]
 pub struct Settlement {
-    pub removed: Vec<Entry>,
-    pub rewritten: Vec<Entry>,
+    pub removed: Vec<OutboxEntry>,
+    pub rewritten: Vec<OutboxEntry>,
     /// It records tries, so this daemon must also still hold the entries.
     pub is_holder: bool,
 }
 
 impl Settlement {
-    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+    pub fn entries(&self) -> impl Iterator<Item = &OutboxEntry> {
         self.removed.iter().chain(&self.rewritten)
     }
 }
 
-impl Entry {
+impl OutboxEntry {
     pub fn new(id: String, run: &State, target: Target, body: &[u8]) -> Self {
         Self {
             id,
@@ -377,17 +377,17 @@ pub enum Target {
 
 /// What commits together outside any run.
 #[derive(Default)]
-pub struct Batch {
+pub struct WriteBatch {
     /// For embedded queues, each with its queue's name.
     pub messages: Vec<(String, Queued)>,
     pub hides: Vec<NewHide>,
-    pub outbox: Vec<(Entry, Vec<u8>)>,
-    pub mark: Option<MarkMove>,
+    pub outbox: Vec<(OutboxEntry, Vec<u8>)>,
+    pub mark: Option<CounterSwap>,
     /// Items, conversations, originals, cached answers and marks, as they are.
     pub rows: Vec<super::Row>,
 }
 
-impl Batch {
+impl WriteBatch {
     /// For the crash sweep.
     pub fn name(&self) -> &'static str {
         match (self.messages.is_empty(), self.outbox.is_empty()) {
@@ -400,16 +400,16 @@ impl Batch {
 
 /// A named number, and when it was set.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Mark {
+pub struct Counter {
     pub value: u64,
     pub at: Millis,
 }
 
 /// Sets a mark, if it is still at `from`.
-pub struct MarkMove {
+pub struct CounterSwap {
     pub name: String,
-    pub from: Option<Mark>,
-    pub to: Mark,
+    pub from: Option<Counter>,
+    pub to: Counter,
 }
 
 /// A message on an embedded queue.
@@ -420,7 +420,7 @@ pub struct Queued {
 }
 
 #[derive(Default)]
-pub struct Census {
+pub struct StoreStats {
     pub runs: Vec<RunCount>,
     /// Messages on each embedded queue.
     pub backlog: BTreeMap<String, u64>,

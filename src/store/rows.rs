@@ -1,6 +1,8 @@
 //! The store's contents row by row, for the jobs that walk all of it: retention, checks and migration.
 
-use super::{Cached, HideInfo, ItemKey, KnownItem, Mark, Original, Queued, Result, RunHead, Store};
+use super::{
+    Cached, Counter, HideInfo, ItemKey, KnownItem, Original, Queued, Result, RunHead, Store,
+};
 use crate::run::RunId;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,7 +50,7 @@ pub enum Row {
     Original { run: RunId, item_id: String, original: Original },
     Cached { key: String, cached: Cached },
     Message { queue: String, position: u64, message: Queued },
-    Mark { name: String, mark: Mark },
+    Counter { name: String, mark: Counter },
 }
 
 /// Walks one table in the order of its keys. Each page is read by itself, so it is no snapshot.

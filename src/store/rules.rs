@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
-use super::{Advance, Attachments, CHUNK_BYTES, Entry, Fence, Result, Settlement, StoreError};
-use crate::json;
+use super::{
+    Advance, Attachments, CHUNK_BYTES, Fence, OutboxEntry, Result, Settlement, StoreError,
+};
+use crate::data::json;
 use crate::run::{RunId, Stamped};
 
 const USUAL_APPEND_BYTES: usize = 1024;
@@ -60,14 +62,14 @@ impl FoundEntry {
         Ok(Self { revision: decode::<Revised>(stored)?.revision, is_held })
     }
 
-    pub fn admits(self, settlement: &Settlement, entry: &Entry) -> bool {
+    pub fn admits(self, settlement: &Settlement, entry: &OutboxEntry) -> bool {
         self.revision == entry.revision && (self.is_held || !settlement.is_holder)
     }
 }
 
 /// An entry as a settlement stores it.
-pub fn revised(entry: &Entry) -> Entry {
-    Entry { revision: entry.revision.wrapping_add(1), ..entry.clone() }
+pub fn revised(entry: &OutboxEntry) -> OutboxEntry {
+    OutboxEntry { revision: entry.revision.wrapping_add(1), ..entry.clone() }
 }
 
 /// The events of one append, as JSON Lines.

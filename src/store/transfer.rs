@@ -8,7 +8,7 @@ use futures_util::stream::{self, StreamExt as _, TryStreamExt as _};
 use serde_json::json;
 
 use super::*;
-use crate::digest::{self, Hasher};
+use crate::data::digest::{self, Hasher};
 
 const ROWS_AT_ONCE: usize = 32;
 const STAGE_BYTES: u64 = super::STAGE_BYTES as u64;
@@ -18,7 +18,7 @@ pub async fn copy(from: &dyn Store, to: &dyn Store, step: &(impl Fn() + Sync)) -
     for table in Table::ALL {
         let mut walk = Walk::new(from, table);
         while let Some(page) = walk.next_page().await? {
-            let mut batch = Batch::default();
+            let mut batch = WriteBatch::default();
             let mut whole = Vec::new();
             for row in page {
                 step();
@@ -39,7 +39,7 @@ pub async fn copy(from: &dyn Store, to: &dyn Store, step: &(impl Fn() + Sync)) -
         let outbox =
             from.outbox_entries(entries.iter().map(|entry| entry.id.clone()).collect()).await?;
         outbox.iter().for_each(|_| step());
-        to.put(Batch { outbox, ..Batch::default() }).await?;
+        to.put(WriteBatch { outbox, ..WriteBatch::default() }).await?;
     }
     Ok(())
 }
@@ -134,7 +134,7 @@ async fn row_digest(store: &dyn Store, row: &Row) -> Result<String> {
         Row::Message { queue, message, .. } => {
             json!([queue, message.id, digest::of(&message.body)])
         }
-        Row::Mark { name, mark } => json!([name, mark.value, mark.at]),
+        Row::Counter { name, mark } => json!([name, mark.value, mark.at]),
     }))
 }
 

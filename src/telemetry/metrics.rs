@@ -7,8 +7,8 @@ use std::time::Duration;
 use metrics::Label;
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
 
-use crate::lock::lock;
 use crate::run::Usage;
+use crate::system::lock::lock;
 
 const SECONDS: &[f64] =
     &[0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 900.0, 3600.0];
@@ -187,7 +187,7 @@ pub fn install() -> Result<(), metrics_exporter_prometheus::BuildError> {
         .into_iter()
         .for_each(|kind| EXPIRED.add([kind], 0));
     BUILD_INFO.set([env!("CARGO_PKG_VERSION")], 1.0);
-    START_TIME_SECONDS.set([], crate::clock::now() as f64 / 1000.0);
+    START_TIME_SECONDS.set([], crate::system::clock::now() as f64 / 1000.0);
     // Without upkeep, samples pile up between scrapes.
     tokio::spawn(async {
         loop {

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use super::{Call, Tools, result_text};
 use crate::config::{self, Command, Effect, Secrets};
-use crate::json::{self, Object};
+use crate::data::json::{self, Object};
+use crate::data::text;
 use crate::process::{Invocation, Output, ProcessError};
 use crate::run::{Outcome, RunId};
-use crate::{sandbox, text};
+use crate::sandbox;
 
 const FAILED_OUTPUT_BYTES: usize = 4096;
 /// Other inherited variables are folders and modes, which must survive in a result.

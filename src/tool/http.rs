@@ -8,10 +8,10 @@ use serde_json::Value;
 
 use super::{Call, result_text};
 use crate::config::{Body, Effect, Http, Secrets};
-use crate::http::{self, BodyError, SendError, path_segments, set_header};
-use crate::json::{self, Object};
+use crate::data::json::{self, Object};
+use crate::data::text;
 use crate::run::Outcome;
-use crate::text;
+use crate::system::http::{self, BodyError, SendError, path_segments, set_header};
 
 const REDIRECTS: usize = 5;
 const ERROR_BODY_BYTES: usize = 4096;

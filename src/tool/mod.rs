@@ -13,7 +13,7 @@ use std::time::Duration;
 pub use self::command::Script;
 use self::workshop::Workshop;
 use crate::config::{Action, Effect, McpServer, McpTool, Secrets, Settings, Tool};
-use crate::json::Object;
+use crate::data::json::Object;
 use crate::run::{Described, Outcome, RunId};
 use crate::sandbox::Sandboxes;
 
@@ -104,8 +104,13 @@ impl Tools {
     /// Replaces a file under `work_dir`, all at once. Only its owner can read it.
     pub async fn write_file(&self, relative: &Path, text: String) -> std::io::Result<()> {
         let path = self.workshop.work_dir.join(relative);
-        let write =
-            move || crate::file::replace(&path, text.as_bytes(), &crate::id::fresh().to_string());
+        let write = move || {
+            crate::system::file::replace(
+                &path,
+                text.as_bytes(),
+                &crate::system::id::fresh().to_string(),
+            )
+        };
         tokio::task::spawn_blocking(write).await?
     }
 }

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::config::{Command, Field, Secrets, Settings};
+use crate::data::json::Object;
 use crate::harness::Folder;
-use crate::json::Object;
 use crate::process::{Invocation, ProcessError};
 use crate::run::RunId;
 use crate::sandbox::{Own, Sandboxes};

@@ -9,7 +9,7 @@ use super::Worker;
 use super::arrival::Arrival;
 use super::conversations::Latest;
 use super::journal::Journal;
-use crate::broker::{DeathMark, Delivery};
+use crate::broker::{DeathMark, Inbound};
 use crate::run::{Event, RunId, State, Status};
 use crate::store::{ConversationTurn, KnownItem, Original, Result};
 use crate::telemetry::metrics;
@@ -29,7 +29,7 @@ impl Worker {
     pub(super) async fn admit_all(
         self: &Arc<Self>,
         queue: &str,
-        deliveries: Vec<Delivery>,
+        deliveries: Vec<Inbound>,
     ) -> Result<()> {
         metrics::ITEMS_RECEIVED.add([queue], deliveries.len() as u64);
         let (mut lines, mut line_of) = (Vec::<Vec<Arrival>>::new(), HashMap::new());
@@ -61,9 +61,9 @@ impl Worker {
         else {
             return Ok(false);
         };
-        let delivery = Delivery {
+        let delivery = Inbound {
             death: Some(DeathMark { run: dead.id, death: dead.deaths }),
-            ..Delivery::stored(body, properties)
+            ..Inbound::stored(body, properties)
         };
         self.admit(self.parse(&dead.queue, delivery).await?).await.map(|()| true)
     }
@@ -187,7 +187,7 @@ impl Worker {
 }
 
 pub(super) fn new_run_id() -> RunId {
-    RunId(crate::id::fresh().as_u128())
+    RunId(crate::system::id::fresh().as_u128())
 }
 
 fn repeat(arrival: &Arrival, run: &State, is_same: bool) -> Repeat {

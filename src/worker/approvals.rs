@@ -7,11 +7,12 @@ use futures_util::future::try_join_all;
 
 use super::control::not_asked;
 use super::journal::Journal;
-use super::{Refusal, Worker};
+use super::{RequestError, Worker};
 use crate::config::Plan;
+use crate::data::text;
 use crate::run::{Event, RunId};
-use crate::store::{Entry, Result, Target, Timer};
-use crate::{clock, text};
+use crate::store::{OutboxEntry, Result, Target, Timer};
+use crate::system::clock;
 
 /// Stands for a route in the outbox.
 pub(super) const APPROVAL: &str = "approval";
@@ -41,9 +42,9 @@ impl Journal<'_> {
                 format!("{}.approval.{}", self.state.id, self.state.seq),
                 Target::Notify { backend, parts_sent: 0 },
             );
-            let entry = Entry {
+            let entry = OutboxEntry {
                 route: APPROVAL.into(),
-                ..Entry::new(id, &self.state, target, words.as_bytes())
+                ..OutboxEntry::new(id, &self.state, target, words.as_bytes())
             };
             self.with.outbox.push((entry, words.into_bytes()));
         }
@@ -56,7 +57,7 @@ impl Worker {
         run: RunId,
         call_id: &str,
         verdict: Verdict,
-    ) -> std::result::Result<(), Refusal> {
+    ) -> std::result::Result<(), RequestError> {
         loop {
             let state = self.existing(run).await?;
             let index = match state
@@ -64,7 +65,7 @@ impl Worker {
                 .filter(|(index, _)| state.call_id(*index) == call_id)
             {
                 Some((_, Some(deadline))) if deadline <= clock::now() => {
-                    return Err(Refusal::Conflict(
+                    return Err(RequestError::Conflict(
                         "the deadline has passed, so the call is denied".into(),
                     ));
                 }

@@ -2,11 +2,12 @@
 
 use super::Worker;
 use super::journal::Journal;
-use crate::broker::{DeathMark, Delivery};
-use crate::item::{self, Fallbacks, Item, MAX_HOPS};
+use crate::broker::{DeathMark, Inbound};
+use crate::data::item::{self, Fallbacks, Item, MAX_HOPS};
+use crate::data::{digest, text};
 use crate::run::{Failure, Reason, RunId};
 use crate::store::{ItemKey, KnownItem, NewHide, NewItem, Original, Result};
-use crate::{clock, digest, text};
+use crate::system::clock;
 
 /// A delivery, parsed.
 pub(super) struct Arrival {
@@ -24,7 +25,7 @@ pub(super) struct Arrival {
 }
 
 impl Worker {
-    pub(super) async fn parse(&self, queue: &str, delivery: Delivery) -> Result<Arrival> {
+    pub(super) async fn parse(&self, queue: &str, delivery: Inbound) -> Result<Arrival> {
         // A dead letter that had no id of its own is known by the one that was minted for it.
         let dead = match delivery.death {
             Some(mark) => self.store.run(mark.run).await?.filter(|run| run.queue == queue),

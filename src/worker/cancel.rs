@@ -8,11 +8,11 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use super::journal::Journal;
-use super::{Refusal, Worker};
-use crate::clock;
-use crate::lock::lock;
+use super::{RequestError, Worker};
 use crate::run::{Event, RunId, Status};
 use crate::store::{Advance, Append, Result};
+use crate::system::clock;
+use crate::system::lock::lock;
 
 /// For a running run to end, before the request is answered all the same.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -46,16 +46,18 @@ impl Drop for Interrupt<'_> {
 }
 
 impl Worker {
-    pub async fn cancel(self: &Arc<Self>, run: RunId) -> std::result::Result<(), Refusal> {
+    pub async fn cancel(self: &Arc<Self>, run: RunId) -> std::result::Result<(), RequestError> {
         loop {
             let state = self.existing(run).await?;
             // A launch that is still open has processes to end, and a transcript to store.
             let ends_itself = state.status == Status::Running || state.is_launched();
             match state.status {
                 Status::Cancelled => break,
-                Status::Completed => return Err(Refusal::Conflict(format!("{run} has completed"))),
+                Status::Completed => {
+                    return Err(RequestError::Conflict(format!("{run} has completed")));
+                }
                 Status::Dead => {
-                    return Err(Refusal::Conflict(format!(
+                    return Err(RequestError::Conflict(format!(
                         "{run} is dead; `dlq drop` gives it up"
                     )));
                 }

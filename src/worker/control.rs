@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::journal::Journal;
-use super::{Refusal, Worker};
+use super::{RequestError, Worker};
 use crate::run::{Event, Incoming, Outcome, RunId, State};
 use crate::store::{ItemKey, KnownItem, NewHide, NewItem};
 
-type Result<T> = std::result::Result<T, Refusal>;
+type Result<T> = std::result::Result<T, RequestError>;
 
 /// A person's word on a call whose outcome is unknown.
 pub enum Resolution {
@@ -57,7 +57,7 @@ impl Worker {
     pub async fn inject(&self, run: RunId, id: String, message: String) -> Result<()> {
         self.check_id("`id`", Some(&id))?;
         if message.trim().is_empty() {
-            return Err(Refusal::Invalid("`text` is blank".into()));
+            return Err(RequestError::Invalid("`text` is blank".into()));
         }
         let state = self.existing(run).await?;
         let hide = NewHide::of_text(message, Some("message".into()));
@@ -70,7 +70,7 @@ impl Worker {
             run,
             fingerprint: String::new(),
             hide_id: Some(hide.id.clone()),
-            at: crate::clock::now(),
+            at: crate::system::clock::now(),
         };
         let (hide_id, item) =
             (hide.id.clone(), NewItem { key: key.clone(), known, replaces: false, original: None });
@@ -82,10 +82,10 @@ impl Worker {
         }
         match self.store.item(key).await? {
             Some(earlier) if earlier.hide_id == Some(hide_id) => Ok(()),
-            Some(_) => {
-                Err(Refusal::Conflict("the run already has another message with this id".into()))
-            }
-            None => Err(Refusal::Conflict(format!(
+            Some(_) => Err(RequestError::Conflict(
+                "the run already has another message with this id".into(),
+            )),
+            None => Err(RequestError::Conflict(format!(
                 "{run} has ended, or is being cancelled; an item with its `conversation_id` continues it"
             ))),
         }
@@ -97,21 +97,24 @@ impl Worker {
 
     pub(super) fn check_id(&self, what: &str, id: Option<&str>) -> Result<()> {
         match (id, self.settings.limits.id_bytes) {
-            (Some(""), _) => Err(Refusal::Invalid(format!("{what} is empty"))),
-            (Some(id), limit) if id.len() > limit => {
-                Err(Refusal::TooLarge(format!("{what} is over {limit} bytes (limits.id_bytes)")))
-            }
+            (Some(""), _) => Err(RequestError::Invalid(format!("{what} is empty"))),
+            (Some(id), limit) if id.len() > limit => Err(RequestError::TooLarge(format!(
+                "{what} is over {limit} bytes (limits.id_bytes)"
+            ))),
             _ => Ok(()),
         }
     }
 }
 
 /// For an answer to something that the run does not ask, or no longer asks.
-pub(super) fn not_asked(state: &State, call_id: &str, denial: &str) -> Refusal {
+pub(super) fn not_asked(state: &State, call_id: &str, denial: &str) -> RequestError {
     let decided = state.decision_on(call_id).map(|what| format!(": {what}")).unwrap_or_default();
-    Refusal::Conflict(format!("{} {denial} that call{decided}; see its `pending_calls`", state.id))
+    RequestError::Conflict(format!(
+        "{} {denial} that call{decided}; see its `pending_calls`",
+        state.id
+    ))
 }
 
-pub(super) fn no_run(run: RunId) -> Refusal {
-    Refusal::NotFound(format!("there is no run {run}"))
+pub(super) fn no_run(run: RunId) -> RequestError {
+    RequestError::NotFound(format!("there is no run {run}"))
 }

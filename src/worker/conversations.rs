@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::Worker;
 use super::arrival::Arrival;
-use crate::clock;
 use crate::run::{Earlier, Event, Incoming, State};
 use crate::store::{Advance, Append, Attachments, Fence, NewHide, NewItem, Result, Row};
+use crate::system::clock;
 
 /// Bounds the reads for one very long conversation of very short runs.
 pub(super) const EARLIER_RUNS: usize = 200;
@@ -132,7 +132,7 @@ impl Worker {
             let advance = Advance::From { from, head: None, is_driver: false };
             if self.store.append(Append { run, advance, events, with: with.clone() }).await? {
                 tracing::info!(queue = state.queue, item = id, %run, "joined");
-                self.announce(run, || super::News::Committed);
+                self.announce(run, || super::RunUpdate::Committed);
                 return Ok(true);
             }
             let newer = self.store.journal(run, state.seq).await?;

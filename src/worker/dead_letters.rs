@@ -7,14 +7,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::journal::Journal;
-use super::{Refusal, Worker, dead_letter_queue};
+use super::{RequestError, Worker, dead_letter_queue};
 use crate::broker::DeathMark;
-use crate::clock;
 use crate::config::Span;
 use crate::run::{Event, Reason, RunId, State, Status};
 use crate::store::{self, RunHead, RunQuery};
+use crate::system::clock;
 
-type Result<T> = std::result::Result<T, Refusal>;
+type Result<T> = std::result::Result<T, RequestError>;
 
 /// A misspelt filter must not pick everything.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -55,7 +55,7 @@ pub struct DeadLetter {
 }
 
 #[derive(Clone, Copy)]
-pub enum Remedy {
+pub enum DeadLetterAction {
     Redrive,
     /// The run becomes `cancelled`, and so can expire.
     Drop,
@@ -116,10 +116,10 @@ impl Worker {
         self: &Arc<Self>,
         queue: &str,
         selection: Selection,
-        remedy: Remedy,
+        remedy: DeadLetterAction,
     ) -> Result<Vec<DeadLetter>> {
-        if matches!(remedy, Remedy::Drop) && selection.is_vague() {
-            return Err(Refusal::Invalid(
+        if matches!(remedy, DeadLetterAction::Drop) && selection.is_vague() {
+            return Err(RequestError::Invalid(
                 "a drop is for good; give a filter, or `\"all\": true`".into(),
             ));
         }
@@ -135,15 +135,19 @@ impl Worker {
         Ok(done)
     }
 
-    async fn apply(self: &Arc<Self>, remedy: Remedy, letter: &DeadLetter) -> store::Result<bool> {
+    async fn apply(
+        self: &Arc<Self>,
+        remedy: DeadLetterAction,
+        letter: &DeadLetter,
+    ) -> store::Result<bool> {
         let state = self.load(letter.run_id).await?;
         match remedy {
             _ if state.status != Status::Dead || state.deaths != letter.deaths => Ok(false),
-            Remedy::Redrive if state.was_refused() => {
+            DeadLetterAction::Redrive if state.was_refused() => {
                 Ok(self.plans.current(&state.queue).is_some() && self.admit_again(&state).await?)
             }
-            Remedy::Redrive => self.redrive_run(state).await,
-            Remedy::Drop => {
+            DeadLetterAction::Redrive => self.redrive_run(state).await,
+            DeadLetterAction::Drop => {
                 let mut journal = Journal::new(self, state);
                 journal.record(Event::Cancelled { was_dead: true });
                 journal.commit_and_schedule().await
@@ -171,12 +175,12 @@ impl Worker {
         let broker = match (self.broker.get(), &self.settings.broker) {
             (Some(broker), _) => broker,
             (None, Some(_)) => {
-                return Err(Refusal::Unavailable("purging needs a running daemon".into()));
+                return Err(RequestError::Unavailable("purging needs a running daemon".into()));
             }
             (None, None) => return Ok(0),
         };
         let (mut purged, unavailable) =
-            (0, |error: crate::broker::BrokerError| Refusal::Unavailable(error.to_string()));
+            (0, |error: crate::broker::BrokerError| RequestError::Unavailable(error.to_string()));
         for queue in
             self.plans.queues().iter().filter(|own| queue.is_none_or(|queue| queue == *own))
         {

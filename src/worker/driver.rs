@@ -9,12 +9,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::Worker;
 use super::journal::{Journal, Stop};
-use super::line::Ticket;
-use crate::clock::{self, Millis};
+use super::line::ReadyRun;
 use crate::config::Plan;
 use crate::provider::Slot;
-use crate::retry;
 use crate::run::{self, Event, Failure, Reason, State, Status, Step, Suspicion};
+use crate::system::clock::{self, Millis};
+use crate::system::retry;
 use crate::telemetry::logs::run_log;
 use crate::telemetry::metrics;
 
@@ -22,7 +22,7 @@ use crate::telemetry::metrics;
 const EARLIER_RUN_POLL_MILLIS: Millis = 200;
 
 /// How a driver left its run.
-pub enum Left {
+pub enum DriveOutcome {
     Until(Millis),
     Panicked,
     /// It ended, waits for a person, or waits for the next start.
@@ -50,9 +50,9 @@ pub struct Driver<'a> {
 
 pub async fn drive(
     worker: &Arc<Worker>,
-    ticket: Ticket,
+    ticket: ReadyRun,
     slot: OwnedSemaphorePermit,
-) -> Result<Left> {
+) -> Result<DriveOutcome> {
     let interrupt = worker.interrupts.register(ticket.run, &worker.halted);
     // Boxed, or this future would keep room for it beside the journal's.
     let mut state = match ticket.state {
@@ -64,7 +64,7 @@ pub async fn drive(
         return Ok(left(&state));
     }
     if worker.awaits_earlier_run(&state).await? {
-        return Ok(Left::Until(clock::now() + EARLIER_RUN_POLL_MILLIS));
+        return Ok(DriveOutcome::Until(clock::now() + EARLIER_RUN_POLL_MILLIS));
     }
     worker.recall_conversation(&mut state).await?;
     let plan = worker.plans.get(&*worker.store, &state.plan).await?;
@@ -91,10 +91,10 @@ pub async fn drive(
     }
 }
 
-fn left(state: &State) -> Left {
+fn left(state: &State) -> DriveOutcome {
     match state.status {
-        Status::Queued => Left::Until(0),
-        _ => state.wake_at.map_or(Left::ForGood, Left::Until),
+        Status::Queued => DriveOutcome::Until(0),
+        _ => state.wake_at.map_or(DriveOutcome::ForGood, DriveOutcome::Until),
     }
 }
 
@@ -166,8 +166,8 @@ impl<'a> Driver<'a> {
                 self.journal.complete(self.plan, answer, stop_reason)
             }
             Step::DeadLetter(failure) => self.journal.dead_letter(self.plan, failure).await?,
-            Step::Rest => return self.rest().await,
-            Step::Salvage => Box::pin(self.salvage()).await?,
+            Step::Yield => return self.rest().await,
+            Step::RecoverLaunch => Box::pin(self.salvage()).await?,
             _ if self.worker.draining.is_cancelled() => self.journal.record(Event::Released),
             step if step.starts_work() && self.is_paused() => self.journal.record(Event::Released),
             step if step.depends_on_window() && self.can_learn_window() => {

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use super::journal::Journal;
 use super::outputs::Outputs;
 use crate::config::{Hook, Plan};
-use crate::run::{Artifact, Delivery, Event, Failure, Reason, Record};
-use crate::store::{Cached, Entry, NewHide, Result, Target};
-use crate::{clock, json};
+use crate::data::json;
+use crate::run::{Artifact, Event, Failure, OutboxRef, Reason, Record};
+use crate::store::{Cached, NewHide, OutboxEntry, Result, Target};
+use crate::system::clock;
 
 pub(super) const DEAD_LETTER: &str = "dead_letter";
 
@@ -60,7 +61,7 @@ impl Journal<'_> {
         death: u32,
         position: usize,
         item_id: &str,
-    ) -> Result<(Entry, Vec<u8>)> {
+    ) -> Result<(OutboxEntry, Vec<u8>)> {
         let original = match self.with.item.as_ref().filter(|item| item.key.id == item_id) {
             Some(being_admitted) => being_admitted.original.clone(),
             None => self.worker.store.original(self.state.id, item_id).await?,
@@ -72,20 +73,20 @@ impl Journal<'_> {
             joined: (position > 0).then(|| item_id.to_owned()),
             properties: original.properties,
         };
-        let entry = Entry::new(
+        let entry = OutboxEntry::new(
             format!("{}.{death}.{position}", self.state.id),
             &self.state,
             target,
             &original.body,
         );
-        Ok((Entry { route: DEAD_LETTER.into(), ..entry }, original.body))
+        Ok((OutboxEntry { route: DEAD_LETTER.into(), ..entry }, original.body))
     }
 
     /// Adds the entries to the commit, and returns them as the journal lists them.
-    pub fn send(&mut self, entries: Vec<(Entry, Vec<u8>)>) -> Vec<Delivery> {
+    pub fn send(&mut self, entries: Vec<(OutboxEntry, Vec<u8>)>) -> Vec<OutboxRef> {
         let deliveries = entries
             .iter()
-            .map(|(entry, _)| Delivery { name: entry.route.clone(), id: entry.id.clone() })
+            .map(|(entry, _)| OutboxRef { name: entry.route.clone(), id: entry.id.clone() })
             .collect();
         self.with.outbox.extend(entries);
         deliveries
@@ -98,7 +99,7 @@ impl Journal<'_> {
                 Target::Hook { hook, command: command.clone() },
                 json::to_bytes(&Record::of(&self.state)),
             );
-            self.with.outbox.push((Entry::new(id, &self.state, target, &record), record));
+            self.with.outbox.push((OutboxEntry::new(id, &self.state, target, &record), record));
         }
     }
 }

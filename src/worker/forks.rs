@@ -5,12 +5,12 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::admission::new_run_id;
-use super::{Refusal, Worker};
-use crate::clock;
+use super::{RequestError, Worker};
 use crate::config::Plan;
+use crate::data::text;
 use crate::run::{self, Checkpoint, Event, Fork, ForkPoint, RunId, State};
 use crate::store::{Advance, Append, Attachments, Fence, ItemKey, KnownItem, NewItem, RunHead};
-use crate::text;
+use crate::system::clock;
 
 #[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -28,10 +28,14 @@ pub struct ForkOrder {
 }
 
 impl Worker {
-    pub async fn fork(self: &Arc<Self>, from: RunId, order: ForkOrder) -> Result<RunId, Refusal> {
+    pub async fn fork(
+        self: &Arc<Self>,
+        from: RunId,
+        order: ForkOrder,
+    ) -> Result<RunId, RequestError> {
         let source = self.existing(from).await?;
         if source.lacks_members() || (source.started_at.is_none() && source.deaths > 0) {
-            return Err(Refusal::Conflict(format!(
+            return Err(RequestError::Conflict(format!(
                 "{from} never had a whole input, so there is nothing to fork"
             )));
         }
@@ -40,7 +44,7 @@ impl Worker {
         let item_id = format!("fork_{:032x}", run.0);
         let point = order.checkpoint.unwrap_or(ForkPoint::Named(Checkpoint::Admitted));
         let mut events = run::events_up_to(self.store.journal(from, 0).await?, point, &item_id)
-            .map_err(Refusal::Invalid)?;
+            .map_err(RequestError::Invalid)?;
         let fork = Fork {
             from,
             seq: events.len() as u32,
@@ -68,17 +72,20 @@ impl Worker {
         Ok(run)
     }
 
-    fn plan_for_fork(&self, queue: &str, order: &ForkOrder) -> Result<Plan, Refusal> {
+    fn plan_for_fork(&self, queue: &str, order: &ForkOrder) -> Result<Plan, RequestError> {
         let (_, today) = self
             .plans
             .current(queue)
-            .ok_or_else(|| Refusal::Conflict(format!("no curing reads {queue} any more")))?;
+            .ok_or_else(|| RequestError::Conflict(format!("no curing reads {queue} any more")))?;
         let mut plan = Plan::clone(&today);
         let (model, providers) = (&mut plan.agent.model, &self.settings.providers);
         if let Some(name) = &order.provider {
             let hint = text::suggestion(name, providers.keys().map(String::as_str));
             let provider = providers.get(name).ok_or_else(|| {
-                Refusal::Invalid(format!("there is no provider {}{hint}", text::line(name, 255)))
+                RequestError::Invalid(format!(
+                    "there is no provider {}{hint}",
+                    text::line(name, 255)
+                ))
             })?;
             model.learns_window &= provider.window_is_assumed;
             model.context_window = model.context_window.min(provider.context_window);
@@ -89,7 +96,7 @@ impl Worker {
         }
         match &mut plan.agent.harness {
             Some(harness) if harness.can_change_things() && !order.once_calls => {
-                return Err(Refusal::Conflict("a harness's own calls cannot be withheld; allow `once` calls, or name a provider".into()));
+                return Err(RequestError::Conflict("a harness's own calls cannot be withheld; allow `once` calls, or name a provider".into()));
             }
             Some(harness) => harness.model = order.model.clone().or(harness.model.take()),
             None => model.name = order.model.clone().or(model.name.take()),

@@ -7,36 +7,36 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::Notify;
 
 use crate::config::Settings;
-use crate::lock::lock;
+use crate::system::lock::lock;
 
 /// Bounds the memory that deliveries hold before they are admitted.
 const LARGEST_PREFETCH: usize = 256;
 
 /// By the queues that curings read, and those that have had a curing or runs since the daemon started.
 #[derive(Default)]
-pub struct Gates(Mutex<BTreeMap<String, Arc<Gate>>>);
+pub struct Gates(Mutex<BTreeMap<String, Arc<IntakeLimit>>>);
 
 impl Gates {
     /// The queue's gate. A new one is retired until a curing is known to read the queue.
-    pub fn get_or_add(&self, settings: &Settings, queue: &str) -> Arc<Gate> {
-        let new = || Arc::new(Gate::new(settings, queue));
+    pub fn get_or_add(&self, settings: &Settings, queue: &str) -> Arc<IntakeLimit> {
+        let new = || Arc::new(IntakeLimit::new(settings, queue));
         lock(&self.0).entry(queue.to_owned()).or_insert_with(new).clone()
     }
 
-    pub fn get(&self, queue: &str) -> Option<Arc<Gate>> {
+    pub fn get(&self, queue: &str) -> Option<Arc<IntakeLimit>> {
         lock(&self.0).get(queue).cloned()
     }
 
-    pub fn all(&self) -> Vec<(String, Arc<Gate>)> {
+    pub fn all(&self) -> Vec<(String, Arc<IntakeLimit>)> {
         lock(&self.0).clone().into_iter().collect()
     }
 }
 
-pub struct Gate {
+pub struct IntakeLimit {
     concurrency: usize,
     outbox_limit: usize,
     load: Mutex<Load>,
-    bars: Mutex<Bars>,
+    bars: Mutex<Blocks>,
     room_made: Notify,
     bars_changed: Notify,
     /// Its intake has been started.
@@ -53,13 +53,13 @@ pub struct Gate {
 }
 
 /// Held by an item until it is in the store.
-pub struct Place {
-    gate: Arc<Gate>,
+pub struct Reservation {
+    gate: Arc<IntakeLimit>,
     /// The items ahead of it that the store's backlog does not show.
     pub ahead: u64,
 }
 
-impl Drop for Place {
+impl Drop for Reservation {
     fn drop(&mut self) {
         self.gate.arriving.fetch_sub(1, Ordering::Relaxed);
     }
@@ -67,7 +67,7 @@ impl Drop for Place {
 
 /// What closes the gate whatever its load.
 #[derive(Default, Clone, Copy, PartialEq)]
-struct Bars {
+struct Blocks {
     is_paused: bool,
     /// No curing reads the queue any more.
     is_retired: bool,
@@ -81,13 +81,13 @@ struct Load {
     outbox_bytes: usize,
 }
 
-impl Gate {
+impl IntakeLimit {
     fn new(settings: &Settings, queue: &str) -> Self {
         Self {
             concurrency: settings.concurrency(queue),
             outbox_limit: settings.limits.outbox_bytes,
             load: Mutex::default(),
-            bars: Mutex::new(Bars { is_retired: true, ..Bars::default() }),
+            bars: Mutex::new(Blocks { is_retired: true, ..Blocks::default() }),
             room_made: Notify::new(),
             bars_changed: Notify::new(),
             has_intake: AtomicBool::new(false),
@@ -99,9 +99,9 @@ impl Gate {
         }
     }
 
-    pub fn take_place(self: &Arc<Self>) -> Place {
+    pub fn take_place(self: &Arc<Self>) -> Reservation {
         let without_slot = lock(&self.load).runs.saturating_sub(self.concurrency);
-        Place {
+        Reservation {
             gate: self.clone(),
             ahead: self.arriving.fetch_add(1, Ordering::Relaxed) + without_slot as u64,
         }
@@ -120,7 +120,7 @@ impl Gate {
     }
 
     fn is_barred(&self) -> bool {
-        *lock(&self.bars) != Bars::default()
+        *lock(&self.bars) != Blocks::default()
     }
 
     pub fn is_paused(&self) -> bool {
@@ -152,7 +152,7 @@ impl Gate {
         self.set_bar(|bars| &mut bars.is_short_of_disk, is_short);
     }
 
-    fn set_bar(&self, bar: fn(&mut Bars) -> &mut bool, is_set: bool) -> bool {
+    fn set_bar(&self, bar: fn(&mut Blocks) -> &mut bool, is_set: bool) -> bool {
         let was_set = std::mem::replace(bar(&mut lock(&self.bars)), is_set);
         self.bars_changed.notify_waiters();
         self.room_made.notify_waiters();

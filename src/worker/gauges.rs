@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::Worker;
-use crate::clock;
-use crate::store::{Census, Result};
+use crate::store::{Result, StoreStats};
+use crate::system::clock;
 use crate::telemetry::metrics::{self, *};
 
 /// A scrape must not wait out an outage of the store, which is when it is wanted most.
@@ -13,7 +13,7 @@ const STORE_PATIENCE: Duration = Duration::from_secs(3);
 impl Worker {
     pub async fn metrics(&self) -> Result<String> {
         let broker = self.broker.get();
-        let (census, queues) = match self.store_outage() {
+        let (stats, queues) = match self.store_outage() {
             None => tokio::time::timeout(STORE_PATIENCE, self.share_of_census())
                 .await
                 .ok()
@@ -28,15 +28,15 @@ impl Worker {
             (_, queues) => queues.map(|queues| (Default::default(), queues)),
         };
         // Scrapes that overlap must not see each other's zeros.
-        let _rendering = crate::lock::lock(&self.rendering);
-        if let Some((census, (depths, queues))) = census.zip(depths) {
+        let _rendering = crate::system::lock::lock(&self.rendering);
+        if let Some((stats, (depths, queues))) = stats.zip(depths) {
             QUEUE_DEPTH.zero_all();
             for queue in queues {
                 let waiting = u64::from(depths.get(&queue).copied().unwrap_or_default())
-                    + census.backlog.get(&queue).copied().unwrap_or_default();
+                    + stats.backlog.get(&queue).copied().unwrap_or_default();
                 QUEUE_DEPTH.set([&queue], waiting as f64);
             }
-            set_store_gauges(&census);
+            set_store_gauges(&stats);
         }
         self.providers.update_gauges();
         for (runner, enabled) in self.harnesses.all() {
@@ -56,30 +56,30 @@ impl Worker {
     }
 
     /// What is true of a whole fleet is reported by one daemon, and as zero by the others.
-    async fn share_of_census(&self) -> Result<(Census, Vec<String>)> {
+    async fn share_of_census(&self) -> Result<(StoreStats, Vec<String>)> {
         let Some(fleet) = self.store.fleet() else {
-            return Ok((self.store.census().await?, self.queues().into_iter().collect()));
+            return Ok((self.store.stats().await?, self.queues().into_iter().collect()));
         };
         let duties = fleet.duties().await?;
-        let mut census = Census::default();
-        if duties.is_eldest {
-            census = self.store.census().await?;
+        let mut stats = StoreStats::default();
+        if duties.is_leader {
+            stats = self.store.stats().await?;
         } else {
             for queue in &duties.queues {
-                census.backlog.insert(queue.clone(), self.store.backlog(queue).await?);
+                stats.backlog.insert(queue.clone(), self.store.backlog(queue).await?);
             }
         }
-        Ok((census, duties.queues))
+        Ok((stats, duties.queues))
     }
 }
 
-fn set_store_gauges(census: &Census) {
-    STORE_BYTES.set([], census.bytes as f64);
-    OUTBOX_PENDING.set([], census.outbox_pending as f64);
-    OUTBOX_FAILED.set([], census.outbox_failed as f64);
+fn set_store_gauges(stats: &StoreStats) {
+    STORE_BYTES.set([], stats.bytes as f64);
+    OUTBOX_PENDING.set([], stats.outbox_pending as f64);
+    OUTBOX_FAILED.set([], stats.outbox_failed as f64);
     RUNS.zero_all();
     OLDEST_RUN_AGE_SECONDS.zero_all();
-    for runs in &census.runs {
+    for runs in &stats.runs {
         let labels = [&*runs.queue, runs.status.as_str()];
         RUNS.set(labels, runs.count as f64);
         if let Some(at) = runs.oldest_admitted_at {

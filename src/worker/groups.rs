@@ -7,12 +7,12 @@ use futures_util::stream::{self, StreamExt as _, TryStreamExt as _};
 use super::admission::new_run_id;
 use super::arrival::Arrival;
 use super::journal::Journal;
-use super::{Refusal, Worker};
-use crate::clock::{self, Millis};
+use super::{RequestError, Worker};
 use crate::config::{Collect, CollectBy};
-use crate::item::Item;
+use crate::data::item::Item;
 use crate::run::{self, Event, Failure, Reason, RunId, State, Status};
 use crate::store::{ConversationTurn, Result};
+use crate::system::clock::{self, Millis};
 
 impl Worker {
     /// The key of the group that the item belongs in, if its queue gathers groups.
@@ -89,11 +89,11 @@ impl Worker {
             .inspect_err(|error| self.fail(error));
         match self.put_hide(None, Some("group".into()), text.boxed()).await {
             Ok(hide_id) => Ok(Event::GroupAssembled { hide_id }),
-            Err(Refusal::TooLarge(cause)) => Ok(Event::failed(
+            Err(RequestError::TooLarge(cause)) => Ok(Event::failed(
                 Reason::TooLarge,
                 format!("with all its members together, {cause}"),
             )),
-            Err(Refusal::Store(error)) => Err(error),
+            Err(RequestError::Store(error)) => Err(error),
             Err(other) => Err(crate::store::StoreError(other.to_string())),
         }
     }

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use futures_util::{Stream, StreamExt as _};
 
-use super::{Refusal, Worker};
-use crate::digest::Hasher;
+use super::{RequestError, Worker};
+use crate::data::digest::Hasher;
+use crate::data::{hide, text};
 use crate::store::{HideInfo, NewHide, Result, STAGE_BYTES};
-use crate::{clock, hide, text};
+use crate::system::clock;
 
 impl Worker {
     /// Stores a hide under `id`, or under one derived from its content. Returns the id.
@@ -16,16 +17,16 @@ impl Worker {
         id: Option<String>,
         kind: Option<String>,
         body: impl Stream<Item = std::result::Result<B, E>>,
-    ) -> std::result::Result<String, Refusal> {
+    ) -> std::result::Result<String, RequestError> {
         [("the hide's id", &id), ("`kind`", &kind)]
             .into_iter()
             .try_for_each(|(what, id)| self.check_id(what, id.as_deref()))?;
         let mut staged =
-            Staged { worker: self.clone(), blob: crate::id::fresh().as_u128(), bytes: 0 };
+            Staged { worker: self.clone(), blob: crate::system::id::fresh().as_u128(), bytes: 0 };
         let (mut body, mut hasher, mut tail) = (std::pin::pin!(body), Hasher::new(), Vec::new());
         while let Some(part) = body.next().await {
             let part = part.map_err(|error| {
-                Refusal::Invalid(format!("the upload broke off: {}", error.to_string()))
+                RequestError::Invalid(format!("the upload broke off: {}", error.to_string()))
             })?;
             self.check_hide_size(staged.bytes + (tail.len() + part.as_ref().len()) as u64)?;
             hasher.update(part.as_ref());
@@ -41,7 +42,7 @@ impl Worker {
         let digest = hasher.finish();
         let id = id.unwrap_or_else(|| hide::id_for(&digest));
         if hide::is_content_id(&id) && id != hide::id_for(&digest) {
-            return Err(Refusal::Conflict(
+            return Err(RequestError::Conflict(
                 "an id of this form must hold the SHA-256 of the content".into(),
             ));
         }
@@ -55,16 +56,16 @@ impl Worker {
         let kept = self.store.put_hide(NewHide { id: id.clone(), info, tail }).await?;
         staged.bytes = 0;
         if kept.digest != digest {
-            return Err(Refusal::Conflict(format!(
+            return Err(RequestError::Conflict(format!(
                 "the hide {id} exists with other content, and hides never change"
             )));
         }
         Ok(id)
     }
 
-    pub fn check_hide_size(&self, bytes: u64) -> std::result::Result<(), Refusal> {
+    pub fn check_hide_size(&self, bytes: u64) -> std::result::Result<(), RequestError> {
         match self.settings.limits.hide_bytes {
-            limit if bytes > limit as u64 => Err(Refusal::TooLarge(format!(
+            limit if bytes > limit as u64 => Err(RequestError::TooLarge(format!(
                 "the hide is over {limit} bytes (limits.hide_bytes)"
             ))),
             _ => Ok(()),
@@ -75,9 +76,9 @@ impl Worker {
     pub async fn get_hide(
         self: &Arc<Self>,
         id: &str,
-    ) -> std::result::Result<(u64, impl Stream<Item = Result<Vec<u8>>> + use<>), Refusal> {
+    ) -> std::result::Result<(u64, impl Stream<Item = Result<Vec<u8>>> + use<>), RequestError> {
         let info = self.store.hide(id).await?.ok_or_else(|| {
-            Refusal::NotFound(format!("there is no hide {}", text::line(id, 255)))
+            RequestError::NotFound(format!("there is no hide {}", text::line(id, 255)))
         })?;
         let (worker, size) = (self.clone(), info.size);
         let chunks =

@@ -5,12 +5,12 @@ use std::sync::atomic::Ordering;
 use serde_json::Value;
 
 use super::control::no_run;
-use super::{Refusal, Worker};
+use super::{RequestError, Worker};
 use crate::provider;
 use crate::run::{self, DeliveryState, Event, Record, RunId, Stamped, State};
 use crate::store::{self, ItemKey, RunHead, RunQuery};
 
-type Result<T> = std::result::Result<T, Refusal>;
+type Result<T> = std::result::Result<T, RequestError>;
 
 #[derive(serde::Serialize, schemars::JsonSchema)]
 pub struct FailingDelivery {
@@ -58,7 +58,7 @@ impl Worker {
         for head in page.runs {
             // The run may have moved on, or expired, since it was listed.
             let record = match self.record(head.id).await {
-                Err(Refusal::NotFound(_)) => continue,
+                Err(RequestError::NotFound(_)) => continue,
                 record => record?,
             };
             records.extend(status.is_none_or(|status| status == record.status).then_some(record));
@@ -70,7 +70,7 @@ impl Worker {
     pub async fn failing_deliveries(&self) -> Result<Vec<FailingDelivery>> {
         let failing =
             self.store.outbox(None).await?.into_iter().filter(|entry| entry.last_error.is_some());
-        let describe = |entry: store::Entry| FailingDelivery {
+        let describe = |entry: store::OutboxEntry| FailingDelivery {
             id: entry.id,
             run_id: entry.run,
             queue: entry.queue,
@@ -121,11 +121,11 @@ impl Worker {
                 _ => None,
             });
         let (position, provider, model) = wanted
-            .ok_or_else(|| Refusal::NotFound(format!("{run} has made no such model call")))?;
+            .ok_or_else(|| RequestError::NotFound(format!("{run} has made no such model call")))?;
         let mut state = State::fold(run, &journal[..position]);
         self.recall_conversation(&mut state).await?;
         let plan = self.plans.get(&*self.store, &state.plan).await?;
-        let request = run::request(&plan, &state).map_err(Refusal::Conflict)?;
+        let request = run::request(&plan, &state).map_err(RequestError::Conflict)?;
         let is_this_call = |stamped: &&Stamped| !matches!(stamped.event, Event::ModelCalled { .. });
         state.apply(&journal[position]);
         let adapted = journal[position + 1..].iter().take_while(is_this_call).find_map(|stamped| {
@@ -137,7 +137,7 @@ impl Worker {
         let form = match adapted.or(state.form) {
             Some(form) => form,
             // Journals from before forms were recorded have none.
-            None => self.providers.form(provider).map_err(Refusal::Conflict)?.into(),
+            None => self.providers.form(provider).map_err(RequestError::Conflict)?.into(),
         };
         Ok(provider::body(&request, provider, model, &form))
     }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::Worker;
-use super::gate::Gate;
-use crate::broker::{Broker, BrokerError, Consumer, Delivery};
-use crate::clock::{self, Millis};
-use crate::retry;
+use super::gate::IntakeLimit;
+use crate::broker::{Broker, BrokerError, Consumer, Inbound};
 use crate::store::{Queued, Result, StoreError};
+use crate::system::clock::{self, Millis};
+use crate::system::retry;
 
 #[derive(Debug, thiserror::Error)]
 enum Interruption {
@@ -36,7 +36,7 @@ impl Worker {
         self: Arc<Self>,
         broker: Arc<dyn Broker>,
         queue: String,
-        gate: Arc<Gate>,
+        gate: Arc<IntakeLimit>,
     ) -> Result<()> {
         let mut failures = 0;
         loop {
@@ -71,7 +71,7 @@ impl Worker {
         self: &Arc<Self>,
         mut consumer: Box<dyn Consumer>,
         queue: &str,
-        gate: &Gate,
+        gate: &IntakeLimit,
     ) -> std::result::Result<(), Interruption> {
         // A consumer that must start out paused is doing all that it should.
         gate.is_consuming.store(gate.is_full(), Ordering::Relaxed);
@@ -109,7 +109,7 @@ impl Worker {
         Ok(())
     }
 
-    async fn take_from_store(self: Arc<Self>, queue: String, gate: Arc<Gate>) -> Result<()> {
+    async fn take_from_store(self: Arc<Self>, queue: String, gate: Arc<IntakeLimit>) -> Result<()> {
         while self.draining.run_until_cancelled(gate.until_room()).await.is_some() {
             let messages = self.store.peek(&queue, gate.prefetch()).await?;
             let positions: Vec<_> = messages.iter().map(|(position, _)| *position).collect();
@@ -117,9 +117,9 @@ impl Worker {
                 self.draining.run_until_cancelled(gate.enqueued.notified()).await;
                 continue;
             }
-            let delivery = |(_, Queued { id, body })| Delivery {
+            let delivery = |(_, Queued { id, body })| Inbound {
                 message_id: Some(id),
-                ..Delivery::stored(body, Vec::new())
+                ..Inbound::stored(body, Vec::new())
             };
             self.admit_all(&queue, messages.into_iter().map(delivery).collect()).await?;
             self.store.dequeue(&queue, positions).await?;

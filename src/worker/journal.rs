@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::Worker;
-use crate::clock;
 use crate::config::Plan;
 use crate::run::{self, Event, Outcome, Reason, RunId, Stamped, State, Status};
 use crate::store::{Advance, Append, Attachments, Fence, NewHide, Result, RunHead, StoreError};
+use crate::system::clock;
 
 /// An inline hide up to this size waits for its slot in memory.
 const CARRIED_INPUT_BYTES: usize = 16 * 1024;
@@ -19,14 +19,14 @@ pub struct Journal<'a> {
     pending: Vec<Stamped>,
     /// Where the stored run stands.
     fence: Fence,
-    head: Standing,
+    head: HeadKey,
     /// As last seen. See `note_outage`.
     recoveries: u64,
 }
 
 /// While none of this changes, neither does the run's head.
 #[derive(PartialEq)]
-struct Standing {
+struct HeadKey {
     exists: bool,
     status: Status,
     claim: u32,
@@ -36,7 +36,7 @@ struct Standing {
     receipts: usize,
 }
 
-impl Standing {
+impl HeadKey {
     fn of(state: &State) -> Self {
         Self {
             exists: state.seq > 0,
@@ -66,7 +66,7 @@ impl From<StoreError> for Stop {
 impl<'a> Journal<'a> {
     pub fn new(worker: &'a Arc<Worker>, state: State) -> Self {
         let fence = Fence { claim: state.claim, seq: state.seq };
-        let head = Standing::of(&state);
+        let head = HeadKey::of(&state);
         Self {
             worker,
             state,
@@ -166,7 +166,7 @@ impl<'a> Journal<'a> {
     }
 
     async fn try_commit(&mut self, is_driver: bool) -> Result<bool> {
-        let head = (self.head != Standing::of(&self.state)).then(|| RunHead::of(&self.state));
+        let head = (self.head != HeadKey::of(&self.state)).then(|| RunHead::of(&self.state));
         let with = Arc::new(std::mem::take(&mut self.with));
         let append = Append {
             run: self.state.id,
@@ -181,7 +181,7 @@ impl<'a> Journal<'a> {
         if crate::store::Timer::of(&self.state).is_some() {
             self.worker.timer_set.notify_one();
         }
-        self.head = Standing::of(&self.state);
+        self.head = HeadKey::of(&self.state);
         self.fence = Fence { claim: self.state.claim, seq: self.state.seq };
         self.worker.observe(&self.state, &std::mem::take(&mut self.pending));
         with.outbox.iter().for_each(|(entry, _)| self.worker.deliver(entry));

@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, VecDeque};
 
-use super::driver::Left;
-use crate::clock::Millis;
+use super::driver::DriveOutcome;
 use crate::run::{RunId, State};
+use crate::system::clock::Millis;
 
-pub struct Ticket {
+pub struct ReadyRun {
     pub run: RunId,
     /// Its last worker stopped, or crashed, before it was done.
     pub is_resumed: bool,
@@ -18,36 +18,36 @@ pub struct Ticket {
     pub input: Option<Vec<u8>>,
 }
 
-impl Ticket {
+impl ReadyRun {
     pub fn new(run: RunId, is_resumed: bool) -> Self {
         Self { run, is_resumed, goes_first: false, state: None, input: None }
     }
 }
 
 #[derive(Default)]
-pub struct Line {
-    ready: VecDeque<Ticket>,
+pub struct RunQueue {
+    ready: VecDeque<ReadyRun>,
     asleep: BinaryHeap<Reverse<(Millis, RunId)>>,
     /// Every run in the line, and whether to look at it again when its driver leaves.
     present: HashMap<RunId, bool>,
 }
 
-impl Line {
+impl RunQueue {
     pub fn has_ready(&self) -> bool {
         !self.ready.is_empty()
     }
 
-    pub fn take_ready(&mut self) -> Option<Ticket> {
+    pub fn take_ready(&mut self) -> Option<ReadyRun> {
         self.ready.pop_front()
     }
 
     /// `false` if the run is here already. It is then woken, or looked at again.
-    pub fn enter(&mut self, ticket: Ticket) -> bool {
+    pub fn enter(&mut self, ticket: ReadyRun) -> bool {
         if let Some(look_again) = self.present.get_mut(&ticket.run) {
             let sleepers = self.asleep.len();
             self.asleep.retain(|Reverse((_, run))| *run != ticket.run);
             match self.asleep.len() < sleepers {
-                true => self.ready.push_back(Ticket::new(ticket.run, false)),
+                true => self.ready.push_back(ReadyRun::new(ticket.run, false)),
                 false => *look_again = true,
             }
             return false;
@@ -62,14 +62,14 @@ impl Line {
     }
 
     /// Takes a run back from its driver. `false` if it has no more need of the line.
-    pub fn take_back(&mut self, run: RunId, left: Left) -> bool {
+    pub fn take_back(&mut self, run: RunId, left: DriveOutcome) -> bool {
         match left {
-            Left::Until(wake_at) => self.asleep.push(Reverse((wake_at, run))),
-            Left::Panicked => self.ready.push_back(Ticket::new(run, true)),
-            Left::ForGood if self.present.get_mut(&run).is_some_and(std::mem::take) => {
-                self.ready.push_back(Ticket::new(run, false));
+            DriveOutcome::Until(wake_at) => self.asleep.push(Reverse((wake_at, run))),
+            DriveOutcome::Panicked => self.ready.push_back(ReadyRun::new(run, true)),
+            DriveOutcome::ForGood if self.present.get_mut(&run).is_some_and(std::mem::take) => {
+                self.ready.push_back(ReadyRun::new(run, false));
             }
-            Left::ForGood => drop(self.present.remove(&run)),
+            DriveOutcome::ForGood => drop(self.present.remove(&run)),
         }
         self.present.contains_key(&run)
     }
@@ -79,6 +79,6 @@ impl Line {
     }
 
     pub fn wake_next(&mut self) {
-        self.ready.extend(self.asleep.pop().map(|Reverse((_, run))| Ticket::new(run, false)));
+        self.ready.extend(self.asleep.pop().map(|Reverse((_, run))| ReadyRun::new(run, false)));
     }
 }

@@ -41,9 +41,9 @@ mod plans;
 mod reads;
 mod receipts;
 mod redeliver;
-mod refusal;
 mod relay;
 mod reload;
+mod request_error;
 mod retention;
 mod rivals;
 mod runner_call;
@@ -68,14 +68,14 @@ use tokio_util::task::TaskTracker;
 
 pub use self::approvals::Verdict;
 pub use self::control::Resolution;
-pub use self::dead_letters::{DeadLetter, Remedy, Selection};
+pub use self::dead_letters::{DeadLetter, DeadLetterAction, Selection};
 pub use self::fleet::SURVEY_INTERVAL;
 pub use self::forks::ForkOrder;
 pub use self::inspect::FailingDelivery;
-pub use self::observe::{News, Notice};
+pub use self::observe::{Notice, RunUpdate};
 pub use self::overview::Overview;
 pub use self::receipts::Tally;
-pub use self::refusal::Refusal;
+pub use self::request_error::RequestError;
 pub use self::webhooks::{Accepted, Posted};
 use self::{
     cancel::Interrupts, gate::Gates, overview::Endings, plans::Plans, relay::Relay,
@@ -85,7 +85,7 @@ use crate::broker::{Broker, RabbitMq};
 use crate::config::{Config, Destination, Schedule, Settings, Webhook};
 use crate::harness::Harnesses;
 use crate::provider::Providers;
-use crate::route::Couriers;
+use crate::route::Senders;
 use crate::sandbox::Sandboxes;
 use crate::store::{Result, Store, StoreError};
 use crate::tool::Tools;
@@ -111,7 +111,7 @@ pub struct Worker {
     tools: Tools,
     harnesses: Harnesses,
     sandboxes: Arc<Sandboxes>,
-    couriers: Couriers,
+    senders: Senders,
     /// Set by `start`, unless the queues are embedded.
     broker: OnceLock<Arc<dyn Broker>>,
     gates: Gates,
@@ -169,12 +169,12 @@ impl Worker {
             endings: Endings::default(),
             is_disk_low: AtomicBool::new(false),
             harnesses: Harnesses::new(&settings, &sandboxes),
-            couriers: Couriers::new(&settings.notify),
+            senders: Senders::new(&settings.notify),
             started: OnceLock::new(),
             rendering: Default::default(),
             timer_set: TimerSet::default(),
             owner: store.fleet().map_or_else(
-                || crate::id::fresh().simple().to_string(),
+                || crate::system::id::fresh().simple().to_string(),
                 |fleet| fleet.owner().to_owned(),
             ),
             store,
@@ -211,7 +211,7 @@ impl Worker {
         if let Some(settings) = &self.settings.broker {
             self.broker.get_or_init(|| RabbitMq::start(settings.clone(), self.queues()));
         }
-        let schedules = crate::lock::lock(&self.schedules).0.clone();
+        let schedules = crate::system::lock::lock(&self.schedules).0.clone();
         let new_queues = self.open_gates().await?;
         self.started.get_or_init(|| ());
         if self.is_in_fleet() {

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use futures_util::FutureExt as _;
 
-use super::News;
+use super::RunUpdate;
 use super::driver::{Driver, Result};
-use crate::clock;
 use crate::provider::{Completion, ModelError, Slot};
 use crate::run::{self, Event, Fallback, Reason, Request, State};
+use crate::system::clock;
 use crate::telemetry::logs::run_log;
 
 impl Driver<'_> {
@@ -116,7 +116,7 @@ impl Driver<'_> {
             self.reserved = Some(Ok(slot));
             return Ok(());
         }
-        let listener = |delta| worker.announce(run, || News::Delta { call, delta });
+        let listener = |delta| worker.announce(run, || RunUpdate::Delta { call, delta });
         // Pinned, since each wrapper would otherwise hold and copy the whole future.
         let completion = std::pin::pin!(slot.complete(request, refusals, time_left, &listener));
         let Some(Completion { outcome, adapted }) = self.perform(completion).await? else {

@@ -17,11 +17,11 @@ use crate::telemetry::metrics::*;
 #[derive(Clone)]
 pub struct Notice {
     pub run: RunId,
-    pub news: News,
+    pub news: RunUpdate,
 }
 
 #[derive(Clone)]
-pub enum News {
+pub enum RunUpdate {
     /// The journal has grown.
     Committed,
     /// Part of a reply that is still streaming. It is never stored.
@@ -33,7 +33,7 @@ impl Worker {
         self.notices.subscribe()
     }
 
-    pub(super) fn announce(&self, run: RunId, news: impl FnOnce() -> News) {
+    pub(super) fn announce(&self, run: RunId, news: impl FnOnce() -> RunUpdate) {
         if self.notices.receiver_count() > 0 {
             let _ = self.notices.send(Notice { run, news: news() });
         }
@@ -51,7 +51,7 @@ impl Worker {
             }
         }
         self.tracer.note(state);
-        self.announce(state.id, || News::Committed);
+        self.announce(state.id, || RunUpdate::Committed);
     }
 }
 

@@ -7,15 +7,15 @@ use std::cell::OnceCell;
 
 use serde_json::{Value, json};
 
-use crate::clock::{self, Millis};
 use crate::config::{Condition, Destination, Format, Plan, ROUTE_VARIABLES, Route};
-use crate::item::{Item, Output, Source};
-use crate::json::{Object, parse_untrusted};
+use crate::data::item::{Item, Output, Source};
+use crate::data::json::{Object, parse_untrusted};
+use crate::data::{digest, hide};
 use crate::route;
 use crate::run::{self, Failure, Reason, State};
-use crate::store::{Entry, Target};
+use crate::store::{OutboxEntry, Target};
+use crate::system::clock::{self, Millis};
 use crate::telemetry::traces;
-use crate::{digest, hide};
 
 const ROUTING_KEY_BYTES: usize = 255;
 
@@ -91,7 +91,7 @@ impl<'a> Outputs<'a> {
     }
 
     /// One entry for each route that takes this ending, and for each item that waits for a reply.
-    pub fn entries(&self) -> Vec<(Entry, Vec<u8>)> {
+    pub fn entries(&self) -> Vec<(OutboxEntry, Vec<u8>)> {
         let mut entries = Vec::new();
         for (position, route) in self.plan.routes.iter().enumerate() {
             let items = if matches!(route.to, Destination::Reply) { usize::MAX } else { 1 };
@@ -107,7 +107,7 @@ impl<'a> Outputs<'a> {
     }
 
     /// The replies to one of the run's items, sent to where `item` now asks for them.
-    pub fn replies_to(&self, item: &Item) -> Vec<(Entry, Vec<u8>)> {
+    pub fn replies_to(&self, item: &Item) -> Vec<(OutboxEntry, Vec<u8>)> {
         let Some(number) = self.state.items().position(|own| own.id == item.id) else {
             return Vec::new();
         };
@@ -132,7 +132,7 @@ impl<'a> Outputs<'a> {
         route: &Route,
         number: usize,
         item: &Item,
-    ) -> Option<(Entry, Vec<u8>)> {
+    ) -> Option<(OutboxEntry, Vec<u8>)> {
         // Dead letters are numbered without the `f`.
         let mut id = format!(
             "{}.{}.{}{position}",
@@ -148,12 +148,12 @@ impl<'a> Outputs<'a> {
             true => self.item(&id, route, item),
             false => self.text.as_bytes().to_vec(),
         };
-        let mut entry = Entry {
+        let mut entry = OutboxEntry {
             route: route.name.clone(),
             retry_delay: Some(self.plan.retry_delay),
             give_up_after: route.give_up_after,
             traceparent: traces::downstream(self.state, self.ending),
-            ..Entry::new(id, self.state, Target::Nowhere, &body)
+            ..OutboxEntry::new(id, self.state, Target::Nowhere, &body)
         };
         entry.aim(target);
         Some((entry, body))

@@ -6,11 +6,11 @@ use std::sync::Mutex;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Refusal, Worker};
-use crate::clock;
+use super::{RequestError, Worker};
 use crate::config::{Destination, Ending, Route};
-use crate::lock::lock;
 use crate::run::Status;
+use crate::system::clock;
+use crate::system::lock::lock;
 
 const STEP_SECONDS: u64 = 10;
 const STEPS: u64 = 90;
@@ -99,15 +99,15 @@ impl Endings {
 }
 
 impl Worker {
-    pub async fn overview(&self) -> Result<Overview, Refusal> {
-        let (census, mut queues) = (self.store.census().await?, Vec::new());
+    pub async fn overview(&self) -> Result<Overview, RequestError> {
+        let (stats, mut queues) = (self.store.stats().await?, Vec::new());
         let depths = match self.broker.get() {
             Some(broker) => broker.depths(&self.plans.queues()).await,
             None => BTreeMap::new(),
         };
         for (name, plan) in self.plans.all_current() {
             let count = |status: &Status| {
-                census
+                stats
                     .runs
                     .iter()
                     .find(|runs| runs.queue == name && runs.status == *status)
@@ -126,7 +126,7 @@ impl Worker {
                 concurrency: self.settings.concurrency(&name),
                 paused: self.is_paused(&name).await?,
                 depth: in_broker.map(|ready| {
-                    u64::from(ready) + census.backlog.get(&name).copied().unwrap_or_default()
+                    u64::from(ready) + stats.backlog.get(&name).copied().unwrap_or_default()
                 }),
                 runs: Status::ALL.iter().map(|status| (status.as_str(), count(status))).collect(),
                 collect_size: plan.collect.map(|collect| collect.size),

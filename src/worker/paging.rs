@@ -5,11 +5,11 @@ use std::ops::Range;
 use futures_util::stream::{self, Stream};
 
 use super::Worker;
-use crate::hide::Pages;
+use crate::data::hide::Pages;
+use crate::data::text;
 use crate::run::paging::{Paged, Paging, Passage, Want};
 use crate::run::{Event, Outcome, Read, Reason};
 use crate::store::{CHUNK_BYTES, HideInfo, Result, Store, StoreError};
-use crate::text;
 
 const MATCHES_SHOWN: usize = 5;
 const PAGES_LISTED: usize = 20;

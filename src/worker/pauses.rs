@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Refusal, SURVEY_INTERVAL, Worker};
-use crate::clock;
-use crate::store::{Batch, Mark, MarkMove, Result, Row};
+use super::{RequestError, SURVEY_INTERVAL, Worker};
+use crate::store::{Counter, CounterSwap, Result, Row, WriteBatch};
+use crate::system::clock;
 
 /// Counts the pauses and cancels, so that other daemons need watch only this.
 const ATTENTION: &str = "attention";
@@ -19,14 +19,14 @@ impl Worker {
         &self,
         queue: &str,
         is_paused: bool,
-    ) -> std::result::Result<(), Refusal> {
+    ) -> std::result::Result<(), RequestError> {
         // A queue whose curing is gone may still have runs.
         if self.gates.get(queue).is_none() && !self.is_paused(queue).await? {
             self.check_queue(queue)?;
         }
-        self.call_attention(Some(Row::Mark {
+        self.call_attention(Some(Row::Counter {
             name: pause_mark(queue),
-            mark: Mark { value: is_paused.into(), at: clock::now() },
+            mark: Counter { value: is_paused.into(), at: clock::now() },
         }))
         .await?;
         Ok(self.read_pauses().await?)
@@ -53,11 +53,15 @@ impl Worker {
     pub(super) async fn call_attention(&self, with: Option<Row>) -> Result<()> {
         while with.is_some() || self.is_in_fleet() {
             let from = self.store.mark(ATTENTION).await?;
-            let to = Mark { value: from.unwrap_or_default().value + 1, at: clock::now() };
-            let mark = Some(MarkMove { name: ATTENTION.into(), from, to });
+            let to = Counter { value: from.unwrap_or_default().value + 1, at: clock::now() };
+            let mark = Some(CounterSwap { name: ATTENTION.into(), from, to });
             if self
                 .store
-                .put(Batch { mark, rows: with.iter().cloned().collect(), ..Batch::default() })
+                .put(WriteBatch {
+                    mark,
+                    rows: with.iter().cloned().collect(),
+                    ..WriteBatch::default()
+                })
                 .await?
             {
                 break;

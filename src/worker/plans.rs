@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 
 use crate::config::Plan;
-use crate::lock::lock;
+use crate::data::{digest, json};
 use crate::store::{Result, Store, StoreError};
-use crate::{digest, json};
+use crate::system::lock::lock;
 
 /// A plan and its digest.
 type Named = (String, Arc<Plan>);

@@ -1,8 +1,8 @@
 //! The steps of a run that only read the store: its input, and a cached answer.
 
 use super::driver::{Driver, Result};
-use crate::clock;
 use crate::run::{self, Event, Failure, Reason};
+use crate::system::clock;
 
 impl Driver<'_> {
     pub async fn read(&mut self, read: run::Read) -> Result {

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Refusal, Worker};
+use super::{RequestError, Worker};
+use crate::data::text;
 use crate::run::RunId;
 use crate::store::RunQuery;
-use crate::text;
 
 #[derive(Default, Serialize, schemars::JsonSchema)]
 pub struct Tally {
@@ -19,7 +19,7 @@ pub struct Tally {
 
 impl Worker {
     /// Counts the receipts of the runs that the store still holds.
-    pub async fn tally(&self, queue: Option<String>) -> std::result::Result<Tally, Refusal> {
+    pub async fn tally(&self, queue: Option<String>) -> std::result::Result<Tally, RequestError> {
         let (mut tally, query) =
             (Tally::default(), RunQuery { queue, limit: 1000, ..RunQuery::default() });
         for run in self.pick_runs(query, |run| run.has_receipts.then_some(run.id)).await? {
@@ -34,7 +34,7 @@ impl Worker {
     }
 
     /// The hides that hold the event stream of each of the run's launches.
-    pub async fn transcripts(&self, run: RunId) -> std::result::Result<Vec<String>, Refusal> {
+    pub async fn transcripts(&self, run: RunId) -> std::result::Result<Vec<String>, RequestError> {
         Ok(self.existing(run).await?.delegation.transcripts)
     }
 }

@@ -4,15 +4,18 @@ use std::sync::Arc;
 
 use super::journal::Journal;
 use super::outputs::Outputs;
-use super::{Refusal, Worker};
+use super::{RequestError, Worker};
 use crate::config::{Destination, Ending, Plan, Route};
-use crate::item::Item;
+use crate::data::item::Item;
 use crate::run::{Event, RunId, State, Status};
-use crate::store::{Batch, Entry, Result, Settlement, Target};
+use crate::store::{OutboxEntry, Result, Settlement, Target, WriteBatch};
 
 impl Worker {
     /// Tries the run's failed and failing deliveries again now, and returns how many.
-    pub async fn redeliver(self: &Arc<Self>, run: RunId) -> std::result::Result<usize, Refusal> {
+    pub async fn redeliver(
+        self: &Arc<Self>,
+        run: RunId,
+    ) -> std::result::Result<usize, RequestError> {
         // A try that is recorded meanwhile makes the store refuse, and the entries are read again.
         loop {
             let state = self.existing(run).await?;
@@ -45,7 +48,11 @@ impl Worker {
         Ok(repair)
     }
 
-    async fn record_withdrawal(self: &Arc<Self>, state: State, entries: &[Entry]) -> Result<bool> {
+    async fn record_withdrawal(
+        self: &Arc<Self>,
+        state: State,
+        entries: &[OutboxEntry],
+    ) -> Result<bool> {
         let mut journal = Journal::new(self, state);
         for entry in entries {
             if !journal.state.withdrawn.contains(&entry.id) {
@@ -61,7 +68,7 @@ impl Worker {
         &self,
         state: &State,
         then: &Plan,
-        entry: &Entry,
+        entry: &OutboxEntry,
     ) -> std::result::Result<Option<Target>, String> {
         // A crash came between the record and the entry's removal.
         if state.withdrawn.contains(&entry.id) {
@@ -118,11 +125,11 @@ impl Worker {
         // One that cannot be addressed has already failed visibly, the first time.
         outbox.retain(|(entry, _)| entry.due_at.is_some());
         for (entry, _) in &mut outbox {
-            entry.id += &format!("+{}", crate::id::fresh().simple());
+            entry.id += &format!("+{}", crate::system::id::fresh().simple());
         }
         let entries: Vec<_> = outbox.iter().map(|(entry, _)| entry.clone()).collect();
         if !entries.is_empty() {
-            self.store.put(Batch { outbox, ..Batch::default() }).await?;
+            self.store.put(WriteBatch { outbox, ..WriteBatch::default() }).await?;
         }
         entries.iter().for_each(|entry| self.deliver(entry));
         Ok(())

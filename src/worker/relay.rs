@@ -12,13 +12,13 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::Worker;
-use super::send::{self, Proof};
+use super::send::{self, SendOutcome};
 use crate::broker::Address;
-use crate::clock::{self, Millis};
-use crate::lock::lock;
-use crate::retry;
 use crate::route::Undelivered;
-use crate::store::{Entry, Result, Settlement, Target};
+use crate::store::{OutboxEntry, Result, Settlement, Target};
+use crate::system::clock::{self, Millis};
+use crate::system::lock::lock;
+use crate::system::retry;
 use crate::telemetry::metrics;
 
 const FIRST_DELAY: Duration = Duration::from_secs(1);
@@ -66,7 +66,7 @@ impl Relay {
 }
 
 impl Lane {
-    fn of(entry: &Entry) -> Self {
+    fn of(entry: &OutboxEntry) -> Self {
         let batch_size = match (&entry.target, send::address(entry)) {
             (_, Some(Address::Queue(queue))) => return Self::Queue(queue),
             (Target::Notify { backend, .. }, _) => return Self::Backend(backend.clone()),
@@ -90,7 +90,7 @@ impl Lane {
 
 impl Due {
     /// `None` for an entry that was given up on.
-    fn of(entry: &Entry) -> Option<Self> {
+    fn of(entry: &OutboxEntry) -> Option<Self> {
         Some(Self {
             // A new entry is due at 0, and a stream of those must not starve the retries.
             at: entry.due_at?.max(entry.created_at.min(clock::now())),
@@ -109,7 +109,7 @@ impl Worker {
     }
 
     /// Takes charge of an entry that is in the store. Doing so twice does no harm.
-    pub(super) fn deliver(self: &Arc<Self>, entry: &Entry) {
+    pub(super) fn deliver(self: &Arc<Self>, entry: &OutboxEntry) {
         let Some(due) = Due::of(entry) else {
             self.discharge(&entry.id);
             return report_failure(entry);
@@ -166,7 +166,7 @@ impl Worker {
             }
             let entries = self.still_due(lane, batch).await?;
             let proofs = self.send(&entries).await?;
-            outages = if proofs.iter().any(|proof| matches!(proof, Proof::Untried)) {
+            outages = if proofs.iter().any(|proof| matches!(proof, SendOutcome::Untried)) {
                 outages + 1
             } else {
                 0
@@ -190,7 +190,7 @@ impl Worker {
     /// Keeps to a backend's pace. A drain does not wait for it.
     async fn wait_for_turn(&self, lane: &Lane) -> bool {
         let Lane::Backend(backend) = lane else { return true };
-        let Some(turn) = self.couriers.next_turn(backend).await else { return true };
+        let Some(turn) = self.senders.next_turn(backend).await else { return true };
         tokio::select! {
             biased;
             () = tokio::time::sleep_until(turn) => true,
@@ -199,7 +199,11 @@ impl Worker {
     }
 
     /// `redeliver` gives an entry a second place in a lane, and the first is then out of date.
-    async fn still_due(&self, lane: &Lane, ids: Vec<String>) -> Result<Vec<(Entry, Vec<u8>)>> {
+    async fn still_due(
+        &self,
+        lane: &Lane,
+        ids: Vec<String>,
+    ) -> Result<Vec<(OutboxEntry, Vec<u8>)>> {
         let mut entries = self.still_held(ids).await?;
         let now = clock::now();
         entries.retain(|(entry, _)| {
@@ -209,7 +213,7 @@ impl Worker {
     }
 
     /// Reads the entries, and lets go of those that are gone or that another daemon has taken.
-    async fn still_held(&self, ids: Vec<String>) -> Result<Vec<(Entry, Vec<u8>)>> {
+    async fn still_held(&self, ids: Vec<String>) -> Result<Vec<(OutboxEntry, Vec<u8>)>> {
         let entries = match self.store.fleet() {
             Some(fleet) => fleet.held_entries(ids.clone()).await?,
             None => self.store.outbox_entries(ids.clone()).await?,
@@ -231,23 +235,23 @@ impl Worker {
     /// Records the outcomes, and returns the entries that are not delivered.
     async fn settle(
         &self,
-        entries: Vec<(Entry, Vec<u8>)>,
-        proofs: Vec<Proof>,
-    ) -> Result<Vec<Entry>> {
+        entries: Vec<(OutboxEntry, Vec<u8>)>,
+        proofs: Vec<SendOutcome>,
+    ) -> Result<Vec<OutboxEntry>> {
         let mut settlement = Settlement { is_holder: true, ..Settlement::default() };
         let mut untried = Vec::new();
         for ((mut entry, _), proof) in entries.into_iter().zip(proofs) {
             match proof {
-                Proof::Delivered => settlement.removed.push(entry),
-                Proof::Untried => untried.push(entry),
-                Proof::Advanced => {
+                SendOutcome::Delivered => settlement.removed.push(entry),
+                SendOutcome::Untried => untried.push(entry),
+                SendOutcome::Advanced => {
                     if let Target::Notify { parts_sent, .. } = &mut entry.target {
                         *parts_sent += 1;
                     }
                     entry.start_afresh();
                     settlement.rewritten.push(entry);
                 }
-                Proof::Rejected(why) => {
+                SendOutcome::Rejected(why) => {
                     settlement.rewritten.push(after_rejection(entry, why, clock::now()));
                 }
             }
@@ -272,7 +276,7 @@ impl Worker {
     async fn forget_overtaken(&self, settlement: &mut Settlement) -> Result<()> {
         let ids = settlement.entries().map(|entry| entry.id.clone()).collect();
         let held = self.still_held(ids).await?;
-        let is_as_tried = |tried: &Entry| {
+        let is_as_tried = |tried: &OutboxEntry| {
             held.iter().any(|(entry, _)| entry.id == tried.id && entry.revision == tried.revision)
         };
         for tried in settlement.entries().filter(|tried| !is_as_tried(tried)) {
@@ -284,8 +288,8 @@ impl Worker {
     }
 }
 
-fn report_failure(entry: &Entry) {
-    let Entry { queue, item_id, run, id, route, tries, last_error, .. } = entry;
+fn report_failure(entry: &OutboxEntry) {
+    let OutboxEntry { queue, item_id, run, id, route, tries, last_error, .. } = entry;
     metrics::DELIVERY_FAILURES.add([queue, route], 1);
     tracing::warn!(queue, item = item_id, %run, route, delivery = id, tries, cause = last_error, given_up = entry.due_at.is_none(), "delivery failed");
 }
@@ -305,7 +309,7 @@ fn take_due(waiting: &mut BinaryHeap<Reverse<Due>>, most: usize) -> Vec<String> 
     ids
 }
 
-fn after_rejection(mut entry: Entry, why: Undelivered, now: Millis) -> Entry {
+fn after_rejection(mut entry: OutboxEntry, why: Undelivered, now: Millis) -> OutboxEntry {
     entry.tries += 1;
     entry.last_error = Some(why.cause);
     let last_try = *entry.first_failed_at.get_or_insert(now)

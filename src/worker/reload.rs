@@ -3,17 +3,17 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::{Refusal, Worker, observe};
+use super::{RequestError, Worker, observe};
 use crate::config::{self, Config, Destination, Findings, Plan, Runner, Schedule};
-use crate::lock::lock;
 use crate::store::Result;
+use crate::system::lock::lock;
 use crate::telemetry::metrics;
 
 impl Worker {
     /// Returns the warnings. After a refusal, the old definitions stand.
-    pub async fn reload(self: &Arc<Self>) -> std::result::Result<Vec<String>, Refusal> {
+    pub async fn reload(self: &Arc<Self>) -> std::result::Result<Vec<String>, RequestError> {
         if !self.is_started() {
-            return Err(Refusal::Unavailable(
+            return Err(RequestError::Unavailable(
                 "no daemon is serving; one reads the definitions when it starts".into(),
             ));
         }
@@ -25,7 +25,7 @@ impl Worker {
         };
         let (config, findings) = tokio::task::spawn_blocking(load)
             .await
-            .map_err(|error| Refusal::Unavailable(error.to_string()))?;
+            .map_err(|error| RequestError::Unavailable(error.to_string()))?;
         let mut faults: Vec<_> =
             findings.errors.iter().chain(&findings.absent).map(ToString::to_string).collect();
         faults.extend(config.iter().flat_map(|config| self.needs_of_a_restart(config)));
@@ -33,7 +33,7 @@ impl Worker {
         metrics::RELOADS.add([if faults.is_empty() { "ok" } else { "failed" }], 1);
         let Some(config) = config.filter(|_| faults.is_empty()) else {
             tracing::error!(cause = faults.join("; "), "reload failed; the old definitions stand");
-            return Err(Refusal::Invalid(faults.join("\n")));
+            return Err(RequestError::Invalid(faults.join("\n")));
         };
         let mut warnings: Vec<_> = findings.warnings.iter().map(ToString::to_string).collect();
         if config.settings.digest != self.settings.digest {

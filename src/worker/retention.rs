@@ -11,11 +11,11 @@ use tokio::time::Instant;
 
 use super::conversations::EARLIER_RUNS;
 use super::{Worker, send};
-use crate::clock::{self, Millis};
-use crate::item::{self, Fallbacks};
+use crate::data::item::{self, Fallbacks};
 use crate::route::FILE_MARK;
 use crate::run::RunId;
 use crate::store::{Result, Row, RunHead, Table, Target, Walk};
+use crate::system::clock::{self, Millis};
 use crate::telemetry::metrics;
 
 const FIRST_PASS_WITHIN: Duration = Duration::from_secs(60);
@@ -69,7 +69,7 @@ impl Worker {
             dedup: before(kept.dedup),
         };
         let is_ours = match self.store.fleet() {
-            Some(fleet) => fleet.duties().await?.is_eldest,
+            Some(fleet) => fleet.duties().await?.is_leader,
             None => true,
         };
         if is_ours {
@@ -222,7 +222,7 @@ impl Worker {
             Row::Conversation { run, .. } => {
                 run.made_at() < cutoffs.runs && self.store.run(*run).await?.is_none()
             }
-            Row::Mark { name, mark } => {
+            Row::Counter { name, mark } => {
                 name.starts_with(FILE_MARK)
                     && mark.at < cutoffs.runs
                     && needed.oldest_output.is_none_or(|oldest| mark.at < oldest)

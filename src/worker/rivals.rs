@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::Worker;
-use crate::clock;
 use crate::store::Result;
+use crate::system::clock;
 
 pub const NOT_SHARED: &str = "another consumer reads this queue, and hides and checkpoints in redb are not shared; give every daemon the same store.url";
 

@@ -7,14 +7,14 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::io::ReaderStream;
 
 use super::driver::{Driver, Result};
-use super::{News, Refusal, Worker};
-use crate::clock::{self, Millis};
+use super::{RequestError, RunUpdate, Worker};
 use crate::config::Runner;
-use crate::crash_point;
 use crate::harness::{Enabled, Ended, Folder, Progress, Running};
 use crate::provider::Delta;
 use crate::run::{Event, Fault, Launch, RunnerFailure};
-use crate::store::{self, Batch, Mark, MarkMove};
+use crate::store::{self, Counter, CounterSwap, WriteBatch};
+use crate::system::clock::{self, Millis};
+use crate::system::crash_point;
 
 /// Past this many in one launch, progress is no longer journaled.
 const MOST_PROGRESS_EVENTS: usize = 2000;
@@ -147,7 +147,7 @@ impl Driver<'_> {
                     }
                     Progress::Text(text) => {
                         self.worker
-                            .announce(run, || News::Delta { call, delta: Delta::Text(text) });
+                            .announce(run, || RunUpdate::Delta { call, delta: Delta::Text(text) });
                         (None, false)
                     }
                     Progress::Tool { name, changes_things } => (Some(name), changes_things),
@@ -194,7 +194,7 @@ impl Driver<'_> {
                 .await
             {
                 Ok(hide_id) => report.transcript = Some(hide_id),
-                Err(Refusal::Store(error)) => return Err(error.into()),
+                Err(RequestError::Store(error)) => return Err(error.into()),
                 Err(cause) => {
                     tracing::warn!(run = %self.journal.state.id, %cause, "the transcript stays in the run's folder")
                 }
@@ -225,14 +225,14 @@ impl Worker {
                 Some(used) if used.value >= quota.runs.0.into() => {
                     return Ok(Some(used.at + window));
                 }
-                Some(used) => Mark { value: used.value + 1, ..used },
-                None => Mark { value: 1, at: now },
+                Some(used) => Counter { value: used.value + 1, ..used },
+                None => Counter { value: 1, at: now },
             };
             if self
                 .store
-                .put(Batch {
-                    mark: Some(MarkMove { name: name.clone(), from, to }),
-                    ..Batch::default()
+                .put(WriteBatch {
+                    mark: Some(CounterSwap { name: name.clone(), from, to }),
+                    ..WriteBatch::default()
                 })
                 .await?
             {

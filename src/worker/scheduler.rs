@@ -10,24 +10,24 @@ use tokio::sync::{AcquireError, OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
 
 use super::Worker;
-use super::driver::{self, Left};
-use super::gate::Gate;
+use super::driver::{self, DriveOutcome};
+use super::gate::IntakeLimit;
 use super::journal::Stop;
-use super::line::{Line, Ticket};
-use crate::clock;
-use crate::lock::lock;
+use super::line::{ReadyRun, RunQueue};
 use crate::run::{RunId, State, Status};
 use crate::store::{Offer, Result, RunQuery};
+use crate::system::clock;
+use crate::system::lock::lock;
 
 #[derive(Default)]
 pub struct Scheduler {
     /// Unbounded, because the queue's gate bounds what is admitted.
-    queues: Mutex<HashMap<String, UnboundedSender<Ticket>>>,
+    queues: Mutex<HashMap<String, UnboundedSender<ReadyRun>>>,
 }
 
 async fn next_slot(
     slots: &Arc<Semaphore>,
-    gate: Option<&Gate>,
+    gate: Option<&IntakeLimit>,
 ) -> std::result::Result<OwnedSemaphorePermit, AcquireError> {
     if let Some(gate) = gate.filter(|gate| gate.is_paused()) {
         gate.until_resumed().await;
@@ -40,18 +40,18 @@ impl Worker {
         let (queue, run) = (state.queue.clone(), state.id);
         // The gate bounds how many new runs wait. Redriven ones have no such bound, so they hold no memory.
         let state = (state.seq == 1).then(|| Box::new(state));
-        self.submit(&queue, Ticket { state, input, ..Ticket::new(run, false) });
+        self.submit(&queue, ReadyRun { state, input, ..ReadyRun::new(run, false) });
     }
 
     /// Has a sleeping run looked at now. Until then it counts against its queue's intake.
     pub(super) fn wake(self: &Arc<Self>, queue: &str, run: RunId) {
-        self.submit(queue, Ticket::new(run, false));
+        self.submit(queue, ReadyRun::new(run, false));
     }
 
     /// Takes up a run that another daemon held.
     pub(super) fn take_up(self: &Arc<Self>, queue: &str, run: RunId, offer: Offer) {
         let is_orphan = offer == Offer::Orphaned;
-        self.submit(queue, Ticket { goes_first: is_orphan, ..Ticket::new(run, is_orphan) });
+        self.submit(queue, ReadyRun { goes_first: is_orphan, ..ReadyRun::new(run, is_orphan) });
     }
 
     pub(super) async fn resume_runs(self: &Arc<Self>) -> Result<()> {
@@ -64,12 +64,14 @@ impl Worker {
             );
         }
         unfinished.sort();
-        unfinished.into_iter().for_each(|(run, queue)| self.submit(&queue, Ticket::new(run, true)));
+        unfinished
+            .into_iter()
+            .for_each(|(run, queue)| self.submit(&queue, ReadyRun::new(run, true)));
         Ok(())
     }
 
     /// The runs of a queue whose curing is gone still finish.
-    fn submit(self: &Arc<Self>, queue: &str, ticket: Ticket) {
+    fn submit(self: &Arc<Self>, queue: &str, ticket: ReadyRun) {
         if !self.is_started() {
             return;
         }
@@ -87,7 +89,7 @@ impl Worker {
     async fn fill_slots(
         self: Arc<Self>,
         queue: String,
-        mut inbox: UnboundedReceiver<Ticket>,
+        mut inbox: UnboundedReceiver<ReadyRun>,
     ) -> Result<()> {
         if self.gates.get(&queue).is_none() {
             // Its curing is gone, and its pause holds all the same.
@@ -95,7 +97,7 @@ impl Worker {
             self.read_pauses().await?;
         }
         let slots = Arc::new(Semaphore::new(self.settings.concurrency(&queue)));
-        let (mut line, mut running) = (Line::default(), JoinSet::new());
+        let (mut line, mut running) = (RunQueue::default(), JoinSet::new());
         let count_off = || self.gates.get(&queue).into_iter().for_each(|gate| gate.count_runs(-1));
         while !self.draining.is_cancelled() {
             let gate = self.gates.get(&queue);
@@ -120,16 +122,16 @@ impl Worker {
     /// A panic counts as a crash of that run alone.
     async fn drive_guarded(
         self: Arc<Self>,
-        ticket: Ticket,
+        ticket: ReadyRun,
         slot: OwnedSemaphorePermit,
-    ) -> (RunId, Left) {
+    ) -> (RunId, DriveOutcome) {
         let run = ticket.run;
         let left = match AssertUnwindSafe(driver::drive(&self, ticket, slot)).catch_unwind().await {
             Ok(Ok(left)) => left,
-            Ok(Err(Stop::ClaimLost)) => Left::ForGood,
+            Ok(Err(Stop::ClaimLost)) => DriveOutcome::ForGood,
             Ok(Err(Stop::Store(error))) => {
                 self.fail(&error);
-                Left::ForGood
+                DriveOutcome::ForGood
             }
             Err(_) => {
                 tracing::error!(%run, "the run panicked");
@@ -137,7 +139,7 @@ impl Worker {
                 self.draining
                     .run_until_cancelled(tokio::time::sleep(std::time::Duration::from_secs(1)))
                     .await;
-                Left::Panicked
+                DriveOutcome::Panicked
             }
         };
         (run, left)

@@ -7,10 +7,10 @@ use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use super::Worker;
-use crate::clock::{self, Millis};
 use crate::config::{Calendar, Schedule};
-use crate::store::{Batch, Mark, MarkMove, Queued, Result};
-use crate::{json, text};
+use crate::data::{json, text};
+use crate::store::{Counter, CounterSwap, Queued, Result, WriteBatch};
+use crate::system::clock::{self, Millis};
 
 /// A firing this late was missed, as one is while no daemon runs. It also bounds a sleep, since the
 /// wall clock can jump.
@@ -47,16 +47,16 @@ impl Worker {
                     Some(next)
                 }
             };
-            let mark = Some(MarkMove {
+            let mark = Some(CounterSwap {
                 name: name.clone(),
                 from,
-                to: Mark { value: firing.unwrap_or(now), at: now },
+                to: Counter { value: firing.unwrap_or(now), at: now },
             });
             let messages = firing
                 .map(|at| (schedule.queue.clone(), self.firing(&schedule, at)))
                 .into_iter()
                 .collect();
-            self.enqueue_embedded(Batch { messages, mark, ..Batch::default() }).await?;
+            self.enqueue_embedded(WriteBatch { messages, mark, ..WriteBatch::default() }).await?;
         }
         Ok(())
     }

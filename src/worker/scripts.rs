@@ -6,9 +6,10 @@ use std::time::Duration;
 use super::Worker;
 use super::driver::{Driver, Result};
 use crate::config::{Command, Hook};
+use crate::data::json;
 use crate::run::{self, Event, Reason, Record};
+use crate::system::crash_point;
 use crate::tool::Script;
-use crate::{crash_point, json};
 
 const HOOK_TIMEOUT: Duration = Duration::from_secs(10);
 const GOAL_TIMEOUT: Duration = Duration::from_secs(120);

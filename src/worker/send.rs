@@ -8,10 +8,10 @@ use futures_util::future::join_all;
 use super::{Worker, dead_letter_queue};
 use crate::broker::{Address, DeathMark, Label, Publication, PublishError};
 use crate::route::{self, FileError, Notification, Undelivered, Written};
-use crate::store::{Entry, Queued, Result, Target};
+use crate::store::{OutboxEntry, Queued, Result, Target};
 
 #[derive(Clone)]
-pub enum Proof {
+pub enum SendOutcome {
     Delivered,
     /// One more part of a notification has gone.
     Advanced,
@@ -20,7 +20,7 @@ pub enum Proof {
     Untried,
 }
 
-impl From<std::result::Result<(), Undelivered>> for Proof {
+impl From<std::result::Result<(), Undelivered>> for SendOutcome {
     fn from(outcome: std::result::Result<(), Undelivered>) -> Self {
         outcome.map_or_else(Self::Rejected, |()| Self::Delivered)
     }
@@ -28,7 +28,10 @@ impl From<std::result::Result<(), Undelivered>> for Proof {
 
 impl Worker {
     /// Gives one proof for each entry. Those with one address in the broker go out in order.
-    pub(super) async fn send(&self, entries: &[(Entry, Vec<u8>)]) -> Result<Vec<Proof>> {
+    pub(super) async fn send(
+        &self,
+        entries: &[(OutboxEntry, Vec<u8>)],
+    ) -> Result<Vec<SendOutcome>> {
         let mut by_address = BTreeMap::<_, Vec<_>>::new();
         for (position, entry) in entries.iter().enumerate() {
             by_address.entry(address(&entry.0)).or_default().push((position, entry));
@@ -44,23 +47,27 @@ impl Worker {
             };
             Result::Ok(positions.into_iter().zip(proofs))
         });
-        let mut proofs = vec![Proof::Untried; entries.len()];
+        let mut proofs = vec![SendOutcome::Untried; entries.len()];
         for batch in join_all(batches).await {
             batch?.for_each(|(position, proof)| proofs[position] = proof);
         }
         Ok(proofs)
     }
 
-    async fn publish(&self, address: &Address, batch: &[&(Entry, Vec<u8>)]) -> Result<Vec<Proof>> {
+    async fn publish(
+        &self,
+        address: &Address,
+        batch: &[&(OutboxEntry, Vec<u8>)],
+    ) -> Result<Vec<SendOutcome>> {
         let Some(broker) = self.broker.get() else {
             return self.publish_embedded(address, batch).await;
         };
         let publications: Vec<_> =
             batch.iter().map(|(entry, body)| Publication { body, label: label(entry) }).collect();
         let proof = |outcome| match outcome {
-            Ok(()) => Proof::Delivered,
-            Err(PublishError::Rejected(cause)) => Proof::Rejected(cause.into()),
-            Err(PublishError::Unavailable(_)) => Proof::Untried,
+            Ok(()) => SendOutcome::Delivered,
+            Err(PublishError::Rejected(cause)) => SendOutcome::Rejected(cause.into()),
+            Err(PublishError::Unavailable(_)) => SendOutcome::Untried,
         };
         Ok(broker.publish(address, &publications).await.into_iter().map(proof).collect())
     }
@@ -68,11 +75,11 @@ impl Worker {
     async fn publish_embedded(
         &self,
         address: &Address,
-        batch: &[&(Entry, Vec<u8>)],
-    ) -> Result<Vec<Proof>> {
+        batch: &[&(OutboxEntry, Vec<u8>)],
+    ) -> Result<Vec<SendOutcome>> {
         let Address::Queue(queue) = address else {
             return Ok(vec![
-                Proof::Rejected("no broker is configured".to_owned().into());
+                SendOutcome::Rejected("no broker is configured".to_owned().into());
                 batch.len()
             ]);
         };
@@ -85,17 +92,18 @@ impl Worker {
             })
             .collect();
         if !messages.is_empty() {
-            self.enqueue_embedded(crate::store::Batch { messages, ..Default::default() }).await?;
+            self.enqueue_embedded(crate::store::WriteBatch { messages, ..Default::default() })
+                .await?;
         }
-        Ok(vec![Proof::Delivered; batch.len()])
+        Ok(vec![SendOutcome::Delivered; batch.len()])
     }
 
     /// Delivers an entry that does not go through the broker.
-    async fn carry(&self, entry: &Entry, body: &[u8]) -> Result<Proof> {
+    async fn carry(&self, entry: &OutboxEntry, body: &[u8]) -> Result<SendOutcome> {
         Ok(match &entry.target {
             Target::File { folder, name } => self.write_file(entry, folder, name, body).await?,
             Target::Http { post, variables } => {
-                self.couriers.post(post, variables, &entry.id, entry.traceparent, body).await.into()
+                self.senders.post(post, variables, &entry.id, entry.traceparent, body).await.into()
             }
             Target::Notify { backend, parts_sent } => {
                 let notification = Notification {
@@ -106,8 +114,8 @@ impl Worker {
                     text: &String::from_utf8_lossy(body),
                     parts_sent: *parts_sent,
                 };
-                match self.couriers.notify(backend, &notification).await {
-                    Ok(false) => Proof::Advanced,
+                match self.senders.notify(backend, &notification).await {
+                    Ok(false) => SendOutcome::Advanced,
                     outcome => outcome.map(drop).into(),
                 }
             }
@@ -116,35 +124,35 @@ impl Worker {
                 if let Err(cause) = self.run_hook(*hook, command, entry.run, body).await {
                     tracing::warn!(queue = entry.queue, item = entry.item_id, run = %entry.run, hook = hook.as_str(), cause, "hook failed");
                 }
-                Proof::Delivered
+                SendOutcome::Delivered
             }
-            _ => Proof::Rejected("the output has no destination".to_owned().into()),
+            _ => SendOutcome::Rejected("the output has no destination".to_owned().into()),
         })
     }
 
     async fn write_file(
         &self,
-        entry: &Entry,
+        entry: &OutboxEntry,
         folder: &Path,
         name: &Path,
         body: &[u8],
-    ) -> Result<Proof> {
+    ) -> Result<SendOutcome> {
         match route::write_file(&*self.store, entry, folder, name, body).await {
-            Ok(Written::InPlace) => Ok(Proof::Delivered),
+            Ok(Written::InPlace) => Ok(SendOutcome::Delivered),
             Ok(Written::Superseded) => {
                 tracing::info!(queue = entry.queue, item = entry.item_id, run = %entry.run, route = entry.route, "the file keeps a newer answer");
-                Ok(Proof::Delivered)
+                Ok(SendOutcome::Delivered)
             }
-            Err(FileError::Disk(error)) => {
-                Ok(Proof::Rejected(format!("cannot write in {}: {error}", folder.display()).into()))
-            }
+            Err(FileError::Disk(error)) => Ok(SendOutcome::Rejected(
+                format!("cannot write in {}: {error}", folder.display()).into(),
+            )),
             Err(FileError::Store(error)) => Err(error),
         }
     }
 }
 
 /// `None` for an entry that does not go through the broker.
-pub fn address(entry: &Entry) -> Option<Address> {
+pub fn address(entry: &OutboxEntry) -> Option<Address> {
     Some(match &entry.target {
         Target::Queue { queue, .. } => Address::Queue(queue.clone()),
         Target::DeadLetter { .. } => Address::Queue(dead_letter_queue(&entry.queue)),
@@ -156,7 +164,7 @@ pub fn address(entry: &Entry) -> Option<Address> {
     })
 }
 
-fn label(entry: &Entry) -> Label<'_> {
+fn label(entry: &OutboxEntry) -> Label<'_> {
     let traceparent = entry.traceparent;
     match &entry.target {
         Target::DeadLetter { failure, death, joined, properties } => Label::DeadLetter {

@@ -10,9 +10,9 @@ use super::Worker;
 use super::driver::{Driver, Result};
 use crate::config::{Action, Effect};
 use crate::run::{self, Dispatch, Event, Outcome, Reason, Work};
+use crate::system::{clock, crash_point};
 use crate::telemetry::logs::run_log;
 use crate::tool::{Call, Turn};
-use crate::{clock, crash_point};
 
 impl Driver<'_> {
     /// Each result is committed as it comes, so a crash in a batch loses no finished call.

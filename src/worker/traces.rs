@@ -8,13 +8,13 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::Worker;
-use crate::item::Item;
-use crate::lock::lock;
+use crate::data::item::Item;
+use crate::data::traceparent::TraceParent;
 use crate::run::{RunId, State};
 use crate::store::Result;
+use crate::system::lock::lock;
 use crate::telemetry::metrics::TRACES;
 use crate::telemetry::traces::{self, Collector, Span};
-use crate::traceparent::TraceParent;
 
 /// A note is small, so this many ride out a collector's restart at full speed.
 const MOST_WAITING: usize = 16_384;

@@ -1,18 +1,18 @@
 //! Backing up and checking the store while it is in use.
 
-use super::{Refusal, Worker};
+use super::{RequestError, Worker};
 use crate::store::{self, Checked};
 
 impl Worker {
     /// The copy's size, and the copy, which has no name and goes when it is closed.
-    pub async fn back_up(&self) -> Result<(u64, tokio::fs::File), Refusal> {
+    pub async fn back_up(&self) -> Result<(u64, tokio::fs::File), RequestError> {
         if self.is_in_fleet() {
-            return Err(Refusal::Conflict("the store is PostgreSQL; use pg_dump".into()));
+            return Err(RequestError::Conflict("the store is PostgreSQL; use pg_dump".into()));
         }
         let (path, failed) = (&self.settings.store_path, |cause: String| {
-            Refusal::Unavailable(format!("the backup failed: {cause}"))
+            RequestError::Unavailable(format!("the backup failed: {cause}"))
         });
-        let needed = self.store.census().await?.bytes + self.settings.min_free_bytes;
+        let needed = self.store.stats().await?.bytes + self.settings.min_free_bytes;
         if self.free_bytes().is_some_and(|free| free < needed) {
             return Err(failed(format!("it needs {needed} bytes free beside the store")));
         }

@@ -3,12 +3,12 @@
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Refusal, Worker};
+use super::{RequestError, Worker};
 use crate::config::{Webhook, WebhookRoute};
-use crate::json::Object;
-use crate::store::{Batch, NewHide, Queued};
-use crate::traceparent::{TRACEPARENT, TraceParent};
-use crate::{digest, json};
+use crate::data::json::Object;
+use crate::data::traceparent::{TRACEPARENT, TraceParent};
+use crate::data::{digest, json};
+use crate::store::{NewHide, Queued, WriteBatch};
 
 pub struct Posted {
     pub event_type: String,
@@ -41,13 +41,14 @@ impl Worker {
         &self,
         webhook: &Webhook,
         posted: Posted,
-    ) -> Result<Option<Accepted>, Refusal> {
+    ) -> Result<Option<Accepted>, RequestError> {
         let takes = |route: &&WebhookRoute| {
             route.event_type.as_ref().is_none_or(|wanted| *wanted == posted.event_type)
         };
         let routes: Vec<_> = webhook.routes.iter().filter(takes).collect();
         let Some(first) = routes.first() else { return Ok(None) };
-        let delivery_id = posted.delivery_id.unwrap_or_else(|| crate::id::fresh().to_string());
+        let delivery_id =
+            posted.delivery_id.unwrap_or_else(|| crate::system::id::fresh().to_string());
         self.check_id("the delivery id", Some(&delivery_id))?;
         self.check_id(
             "the event type",
@@ -84,7 +85,8 @@ impl Worker {
         }
         let (hide_id, curing, queue) =
             (hide.id.clone(), legs[0].curing.clone(), legs[0].queue.clone());
-        self.enqueue_embedded(Batch { messages, hides: vec![hide], ..Batch::default() }).await?;
+        self.enqueue_embedded(WriteBatch { messages, hides: vec![hide], ..WriteBatch::default() })
+            .await?;
         Ok(Some(Accepted { hide_id, curing, queue, routes: legs }))
     }
 
@@ -113,7 +115,7 @@ fn message(
     hide: &NewHide,
     mut payload: Object,
     traceparent: Option<TraceParent>,
-) -> Result<Queued, Refusal> {
+) -> Result<Queued, RequestError> {
     payload.insert("curing".into(), json!(leg.curing));
     let mut variables = payload.clone();
     variables.insert("correlation_id".into(), json!(hide.id));
@@ -122,7 +124,7 @@ fn message(
         .as_ref()
         .map(|key| key.render(&variables))
         .transpose()
-        .map_err(Refusal::Invalid)?;
+        .map_err(RequestError::Invalid)?;
     let item = json!({
         "id": leg.id,
         "hide_id": hide.id,

@@ -10,8 +10,8 @@ use futures_util::future::try_join_all;
 use tokio::time::Instant;
 
 use super::Worker;
-use crate::clock::{self, Millis};
-use crate::store::{Batch, Mark, MarkMove, Result, Timer};
+use crate::store::{Counter, CounterSwap, Result, Timer, WriteBatch};
+use crate::system::clock::{self, Millis};
 
 const NAME: &str = "working_clock";
 const TICK: Duration = Duration::from_secs(1);
@@ -60,13 +60,16 @@ impl Worker {
         let from = self.store.mark(NAME).await?;
         let last = from.unwrap_or_default();
         // Time that another daemon has counted already is not counted again.
-        let to = Mark {
+        let to = Counter {
             value: last.value + clock::millis(watched.min(clock::since(last.at))),
             at: clock::now(),
         };
         if !self
             .store
-            .put(Batch { mark: Some(MarkMove { name: NAME.into(), from, to }), ..Batch::default() })
+            .put(WriteBatch {
+                mark: Some(CounterSwap { name: NAME.into(), from, to }),
+                ..WriteBatch::default()
+            })
             .await?
         {
             return Ok(());

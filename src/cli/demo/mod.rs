@@ -15,8 +15,9 @@ use self::services::Services;
 use super::client::Client;
 use super::runs::describe;
 use super::{Failure, Result, cell, complain, printable, say};
+use crate::api;
 use crate::broker::ScratchQueues;
-use crate::{api, item};
+use crate::data::item;
 
 const TICKET: &str = "I was charged twice for order A-1042. Could you sort that out?";
 const START_PATIENCE: Duration = Duration::from_secs(30);

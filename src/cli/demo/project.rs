@@ -47,7 +47,7 @@ impl Project {
         let mut prefix = String::new();
         if broker.is_some() {
             added += "broker: {url: \"{{env:AMQP_URL}}\"}\n";
-            prefix = format!("currier-demo-{:016x}-", crate::id::fresh().as_u64_pair().1);
+            prefix = format!("currier-demo-{:016x}-", crate::system::id::fresh().as_u64_pair().1);
         }
         for (name, text) in FILES {
             let text = match name {

@@ -10,8 +10,9 @@ use axum::{Json, Router};
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 
-use crate::lock::lock;
-use crate::{http, provider};
+use crate::provider;
+use crate::system::http;
+use crate::system::lock::lock;
 
 pub struct Services {
     real_model: Option<(reqwest::Client, reqwest::Url)>,

@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use self::project::Project;
 use super::{Failure, Result, printable, say, validate};
-use crate::file;
+use crate::system::file;
 
 const SETTINGS_FILE: &str = "currier.yaml";
 

@@ -11,8 +11,8 @@ use super::argv::{self, Piece, Word};
 use super::project::Project;
 use crate::cli::{Failure, Result, invalid};
 use crate::config;
-use crate::json::{self, Object};
-use crate::limits::Limits;
+use crate::data::json::{self, Object};
+use crate::data::limits::Limits;
 
 const USUAL_TIMEOUT_SECONDS: u32 = 30;
 /// Names that a template reads as something other than a variable.

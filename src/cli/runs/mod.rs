@@ -134,7 +134,8 @@ pub async fn main(config: &Path, WithJson { verb, json }: WithJson<Verb>) -> Res
             }
             Verb::Cancel { run_id } => act(&run_id, "cancel", json!({})).await,
             Verb::Message { run_id, text, id } => {
-                let body = json!({"id": id.unwrap_or_else(crate::item::mint_id), "text": text});
+                let body =
+                    json!({"id": id.unwrap_or_else(crate::data::item::mint_id), "text": text});
                 let accepted = client.post(&["runs", &run_id, "messages"], &body).await?;
                 say(if json { accepted.to_string() } else { cell(&accepted["id"]) });
                 Ok(())

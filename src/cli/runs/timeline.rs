@@ -7,8 +7,9 @@ use serde_json::Value;
 
 use crate::cli::client::Client;
 use crate::cli::{Failure, Result, cell, printable, say};
+use crate::data::text;
 use crate::run::Status;
-use crate::{clock, text};
+use crate::system::clock;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(200);
 const GIST_BYTES: usize = 160;

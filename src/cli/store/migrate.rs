@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use super::existing;
 use crate::cli::client::note_direct_use;
 use crate::cli::{Failure, Result, cannot_open, load_settings, progress, say};
-use crate::clock;
-use crate::store::{self, Batch, Mark, OpenError, Postgres, Redb, Row, Store as _, Sum};
+use crate::store::{self, Counter, OpenError, Postgres, Redb, Row, Store as _, Sum, WriteBatch};
+use crate::system::clock;
 
 /// A mark that names one try. It is copied with the rest, and so ties the file to its database.
 const MIGRATION: &str = "migration";
@@ -63,10 +63,10 @@ async fn was_cut_short(source: &Redb, target: &Postgres) -> Result<bool> {
 
 async fn copy(source: &Redb, target: &Postgres) -> Result {
     target.begin_import().await?;
-    let random = crate::id::fresh().as_u128() as u32;
-    let mark = Mark { value: random.into(), at: clock::now() };
-    let rows = vec![Row::Mark { name: MIGRATION.into(), mark }];
-    source.put(Batch { rows, ..Batch::default() }).await?;
+    let random = crate::system::id::fresh().as_u128() as u32;
+    let mark = Counter { value: random.into(), at: clock::now() };
+    let rows = vec![Row::Counter { name: MIGRATION.into(), mark }];
+    source.put(WriteBatch { rows, ..WriteBatch::default() }).await?;
 
     let bar = progress(store::count_rows(source).await?, "copying");
     store::copy(source, target, &|| bar.inc(1)).await?;

@@ -112,7 +112,7 @@ async fn back_up(config: &Path, file: &Path) -> Result {
 async fn restore(store: &Path, backup: &Path, undo_migration: bool) -> Result {
     let store = &store.canonicalize().unwrap_or_else(|_| store.to_owned());
     existing(backup)?;
-    crate::file::create_folder(store.parent().unwrap_or(store))?;
+    crate::system::file::create_folder(store.parent().unwrap_or(store))?;
     let mut draft = draft_beside(store)?;
     std::io::copy(&mut File::open(backup)?, &mut draft)?;
     // The files of a store that was killed are a backup too.
@@ -151,7 +151,7 @@ async fn restore(store: &Path, backup: &Path, undo_migration: bool) -> Result {
     };
     note_direct_use(store.display());
     if let Ok(old) = store.metadata() {
-        let aside = store.with_extension(format!("before-restore-{}", crate::clock::now()));
+        let aside = store.with_extension(format!("before-restore-{}", crate::system::clock::now()));
         std::fs::hard_link(store, &aside)?;
         if store::wal_path(store).exists() {
             std::fs::hard_link(store::wal_path(store), store::wal_path(&aside))?;

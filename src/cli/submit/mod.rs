@@ -14,8 +14,9 @@ use self::sources::Source;
 use super::client::{Client, with_client_creating_store, with_daemon};
 use super::input::{self, Variables};
 use super::{Failure, Result, hide, progress, say};
-use crate::json::Object;
-use crate::{clock, digest, text};
+use crate::data::json::Object;
+use crate::data::{digest, text};
+use crate::system::clock;
 
 const ITEMS_AT_ONCE: usize = 16;
 
@@ -84,7 +85,7 @@ pub async fn main(config: &Path, arguments: Arguments) -> Result {
         if id.is_some() && sources.len() > 1 {
             return Err(Failure::Usage("--id names one item, but there are several files".into()));
         }
-        let again = again.then(crate::item::mint_id);
+        let again = again.then(crate::data::item::mint_id);
         let submission = Submission { client, queue: &queue, id, conversation_id, again, payload };
         let began = clock::now();
         let sent = submission.send_all(sources, |id| match (wait, json) {
@@ -150,7 +151,7 @@ impl Submission<'_> {
             let accepted = Client::json(request.json(&item)).await?;
             let inline = item["hide"]["text"]
                 .as_str()
-                .map(|text| crate::hide::id_for(&digest::of(text.as_bytes())));
+                .map(|text| crate::data::hide::id_for(&digest::of(text.as_bytes())));
             Ok(Sent {
                 label: label.clone(),
                 id: accepted["id"].as_str().unwrap_or_default().to_owned(),
@@ -178,7 +179,7 @@ impl Submission<'_> {
         item["id"] = match (&self.id, &self.conversation_id) {
             (Some(id), _) => id.clone(),
             // In a conversation, saying "yes" twice is two messages.
-            (None, Some(_)) => crate::item::mint_id(),
+            (None, Some(_)) => crate::data::item::mint_id(),
             (None, None) => derived_id(item.clone()),
         }
         .into();

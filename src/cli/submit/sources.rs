@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use futures_util::TryStreamExt as _;
 
 use crate::cli::{Failure, Result, complain, input};
-use crate::item::{self, Fallbacks};
-use crate::json::{self, Object};
-use crate::limits::{Limits, LineLimit};
-use crate::{digest, text};
+use crate::data::item::{self, Fallbacks};
+use crate::data::json::{self, Object};
+use crate::data::limits::{Limits, LineLimit};
+use crate::data::{digest, text};
 
 const FAULTS_SHOWN: usize = 20;
 

@@ -8,8 +8,8 @@ use serde_json::Value;
 use super::Sent;
 use crate::cli::client::Client;
 use crate::cli::{Failure, Result, cell, complain, progress, say, say_answer};
-use crate::clock::{self, Millis};
-use crate::{hide, text};
+use crate::data::{hide, text};
+use crate::system::clock::{self, Millis};
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 

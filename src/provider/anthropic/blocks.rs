@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use crate::json::{Object, parse_untrusted};
+use crate::data::json::{Object, parse_untrusted};
 use crate::provider::stream::{Assembly, Delta, Listener};
 use crate::provider::wire::{append, count, other_fields, text};
 

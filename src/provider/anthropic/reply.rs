@@ -55,7 +55,7 @@ fn finish(reason: &str) -> Finish {
         "end_turn" | "tool_use" | "stop_sequence" => Finish::Stop,
         "max_tokens" | "model_context_window_exceeded" | "pause_turn" => Finish::Length,
         "refusal" => Finish::Refused,
-        other => Finish::Other(crate::text::head(other, 40).to_owned()),
+        other => Finish::Other(crate::data::text::head(other, 40).to_owned()),
     }
 }
 

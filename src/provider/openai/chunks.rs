@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::reply::content;
-use crate::json::{Nesting, Object};
+use crate::data::json::{Nesting, Object};
 use crate::provider::stream::{Assembly, Delta, Listener};
 use crate::provider::wire::{append, arguments, count, list, other_fields, text};
 

@@ -55,7 +55,7 @@ fn finish(choice: &Value) -> Finish {
         "refusal" | "content_filter" | "safety" | "recitation" | "prohibited_content"
         | "sensitive" => Finish::Refused,
         "error" | "abort" | "network_error" | "insufficient_system_resource" => Finish::Error,
-        other => Finish::Other(crate::text::head(other, 40).to_owned()),
+        other => Finish::Other(crate::data::text::head(other, 40).to_owned()),
     }
 }
 

@@ -20,7 +20,7 @@ use super::fault::Fault;
 use super::wire::{self, Outgoing};
 use super::{Delta, stream};
 use crate::config::{Model, Protocol, Quirks, Schema};
-use crate::limits::Limits;
+use crate::data::limits::Limits;
 use crate::run::{Message, Reply, Request, ToolSpec};
 
 fn whole(protocol: Protocol, body: &Value) -> Result<Reply, Fault> {

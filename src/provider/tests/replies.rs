@@ -65,7 +65,7 @@ fn thinking_that_the_completion_count_leaves_out_is_output() {
 
 #[test]
 fn the_reserved_key_is_never_parsed() {
-    let hiding = json!({"a": {crate::json::RESERVED_KEY: "[[1]]"}});
+    let hiding = json!({"a": {crate::data::json::RESERVED_KEY: "[[1]]"}});
     let body = json!({"choices": [{"message": hiding}]});
     assert_eq!(whole(Protocol::Openai, &body).unwrap_err().kind, Kind::Item);
 

@@ -8,7 +8,9 @@ use crate::run::calls::idempotency_key;
 use crate::run::event::{Event, Finished};
 use crate::run::names::ToolOutcome;
 use crate::run::paging::Readable;
-use crate::run::state::{Batch, CallResult, CallState, Entry, Phase, State, ToolEvent, Tries};
+use crate::run::state::{
+    CallResult, CallState, Phase, State, ToolEvent, ToolRound, TranscriptEntry, Tries,
+};
 use crate::run::wording;
 
 impl State {
@@ -18,8 +20,8 @@ impl State {
                 self.count(reply);
                 self.round += 1;
                 self.wire_ids.extend(reply.calls.iter().map(|call| call.id.clone()));
-                self.transcript.push(Entry::Assistant(reply.clone()));
-                self.batch = Some(Batch {
+                self.transcript.push(TranscriptEntry::Assistant(reply.clone()));
+                self.batch = Some(ToolRound {
                     reply: reply.clone(),
                     calls: vec![CallState::default(); reply.calls.len()],
                     has_skipped_a_change: false,
@@ -76,15 +78,16 @@ impl State {
                 self.tool_events.extend(unanswered);
             }
             Event::ToolsCompleted => {
-                let Some(Batch { reply, calls, .. }) = self.batch.take() else { return };
+                let Some(ToolRound { reply, calls, .. }) = self.batch.take() else { return };
                 let brought_page = reply.calls.iter().zip(&calls).any(|(call, progress)| {
                     PAGING_TOOLS.contains(&call.name.as_str())
                         && matches!(progress.phase, Phase::Done(ToolOutcome::Ok, _))
                 });
                 self.turn_mut().saw_page |= brought_page;
                 self.turn_mut().page_awaits_text |= brought_page;
-                self.transcript
-                    .extend(calls.iter().filter_map(CallState::result).map(Entry::Result));
+                self.transcript.extend(
+                    calls.iter().filter_map(CallState::result).map(TranscriptEntry::Result),
+                );
             }
             _ => {}
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::run::event::{Event, Flaw, Opening};
 use crate::run::message::Reply;
-use crate::run::state::{Cache, Entry, Origin, State, Tries, Turn};
+use crate::run::state::{Cache, Origin, State, TranscriptEntry, Tries, Turn};
 use crate::run::wording;
 
 impl State {
@@ -96,7 +96,7 @@ impl State {
     fn has_thought_before_fragments(&self) -> bool {
         let cut = self.turn.as_ref().map_or(0, |turn| turn.tries.continuations as usize);
         let replies = self.transcript.iter().rev().filter_map(|entry| match entry {
-            Entry::Assistant(reply) => Some(reply),
+            TranscriptEntry::Assistant(reply) => Some(reply),
             _ => None,
         });
         replies.take(cut).any(|reply| reply.closes_thought || !reply.reasoning.is_empty())
@@ -106,7 +106,7 @@ impl State {
         (self.cache, self.goal_met) = (Cache::Hit, true);
         self.replies += 1;
         let reply = Reply { text: answer.to_string(), ..Reply::default() };
-        self.transcript.push(Entry::Assistant(Arc::new(reply)));
+        self.transcript.push(TranscriptEntry::Assistant(Arc::new(reply)));
         let turn = self.turn_mut();
         (turn.index, turn.answer, turn.reading) = (last_turn, Some(answer.clone()), false);
     }
@@ -116,7 +116,7 @@ impl State {
             self.system = system.clone();
         }
         let origin = if opening.reading { Origin::Aside } else { Origin::Task };
-        let prompt = Entry::User { text: opening.prompt.clone(), origin };
+        let prompt = TranscriptEntry::User { text: opening.prompt.clone(), origin };
         if opening.again {
             self.turn_mut().stale_prompts = false;
             let position = self.turn_mut().prompt;
@@ -128,8 +128,9 @@ impl State {
         }
         if opening.clear {
             self.cleared = true;
-            self.transcript
-                .retain(|entry| matches!(entry, Entry::User { origin: Origin::Injected, .. }));
+            self.transcript.retain(|entry| {
+                matches!(entry, TranscriptEntry::User { origin: Origin::Injected, .. })
+            });
         }
         let start = self.transcript.len();
         if let Some(input) = self.input.as_ref().filter(|_| opening.turn == 0) {
@@ -148,7 +149,7 @@ impl State {
 
     fn keep_only_notes(&mut self, read: Turn) {
         for entry in self.transcript.split_off(read.start.min(self.transcript.len())) {
-            if let Entry::Result(result) = entry {
+            if let TranscriptEntry::Result(result) = entry {
                 self.readable.remove(&result.hide_id);
             }
         }
@@ -164,7 +165,7 @@ impl State {
         turn.page_awaits_text = false;
         let (reply, fragments) = (turn.reply.take().unwrap_or_default(), take(&mut turn.fragments));
         let answer = fragments + &reply.text;
-        self.transcript.push(Entry::Assistant(match reply.calls.is_empty() {
+        self.transcript.push(TranscriptEntry::Assistant(match reply.calls.is_empty() {
             true => reply,
             false => Arc::new(Reply { text: reply.text.clone(), ..Reply::default() }),
         }));
@@ -172,7 +173,7 @@ impl State {
     }
 
     fn say(&mut self, text: Arc<str>, origin: Origin) {
-        self.transcript.push(Entry::User { text, origin });
+        self.transcript.push(TranscriptEntry::User { text, origin });
     }
 }
 

@@ -7,12 +7,12 @@ mod conversation;
 
 use std::mem::take;
 
-use super::event::{Event, Refusal, Stamped};
+use super::event::{Event, Stamped, Unavailability};
 use super::message::Reply;
 use super::names::{Reason, Status};
 use super::paging::{Passage, Readable};
 use super::state::{Crashes, State, Tries, Turn};
-use crate::clock::Millis;
+use crate::system::clock::Millis;
 
 impl State {
     pub fn apply(&mut self, Stamped { at, event, .. }: &Stamped) {
@@ -136,8 +136,8 @@ impl State {
         match event {
             Event::ModelUnavailable { refusal, .. } => {
                 self.refusals.all += 1;
-                self.refusals.throttled += u32::from(*refusal == Refusal::Throttled);
-                self.refusals.doubtful += u32::from(*refusal == Refusal::Doubtful);
+                self.refusals.throttled += u32::from(*refusal == Unavailability::Throttled);
+                self.refusals.doubtful += u32::from(*refusal == Unavailability::Doubtful);
             }
             Event::ProviderAwaited { cause } => {
                 (self.status, self.awaited) = (Status::Waiting, Some(cause.clone()))

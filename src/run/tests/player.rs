@@ -6,8 +6,8 @@ use std::collections::{HashMap, VecDeque};
 use serde_json::{Value, json};
 
 use crate::config::Plan;
-use crate::hide::Pages;
-use crate::item::Item;
+use crate::data::hide::Pages;
+use crate::data::item::Item;
 use crate::run::paging::{Paged, Passage, Want};
 use crate::run::*;
 
@@ -130,7 +130,7 @@ impl Run {
     }
 
     pub fn record(&mut self, event: Event) {
-        self.journal.push(crate::json::to_bytes(&event.at(self.now)));
+        self.journal.push(crate::data::json::to_bytes(&event.at(self.now)));
     }
 
     pub fn state(&self) -> State {
@@ -217,7 +217,7 @@ impl Run {
                 Step::DeadLetter(failure) => {
                     self.record(Event::DeadLettered { failure, deliveries: Vec::new() })
                 }
-                Step::Rest => break,
+                Step::Yield => break,
                 other => panic!("unexpected step {other:?}"),
             }
         }
@@ -272,7 +272,7 @@ impl Run {
                 Move::Overflow(window) => break overflowed(&self.plan, state, &request, window),
                 Move::Unavailable => {
                     break Event::ModelUnavailable {
-                        refusal: Refusal::Outage,
+                        refusal: Unavailability::Outage,
                         cause: "down".into(),
                     };
                 }
@@ -308,9 +308,9 @@ impl Run {
                 }
             };
             let (event, large) = tool_returned(&self.plan, &self.state(), call.index, outcome);
-            self.hides.extend(
-                large.map(|text| (crate::hide::id_for(&crate::digest::of(text.as_bytes())), text)),
-            );
+            self.hides.extend(large.map(|text| {
+                (crate::data::hide::id_for(&crate::data::digest::of(text.as_bytes())), text)
+            }));
             self.record(event);
         }
     }

@@ -64,7 +64,7 @@ async fn a_daemon_gives_up_idle_runs_as_it_drains_and_the_rest_as_it_leaves() {
     }
     let (outbox, messages) = (vec![entry(3, "a")], vec![message("m")]);
     let ids = vec![outbox[0].0.id.clone()];
-    put(&leaver, Batch { outbox, messages, ..Batch::default() }).await;
+    put(&leaver, WriteBatch { outbox, messages, ..WriteBatch::default() }).await;
     assert_eq!(leaver.peek(QUEUE, 9).await.unwrap().len(), 1);
     let takings = async || {
         let entries = heir.take_entries().await.unwrap();
@@ -75,13 +75,13 @@ async fn a_daemon_gives_up_idle_runs_as_it_drains_and_the_rest_as_it_leaves() {
 
     leaver.publish(Presence { is_draining: true, is_impeded: false });
     assert_eq!(take_when_offered(&heir, Offer::Orphaned).await, [1]);
-    assert!(!heir.duties().await.unwrap().is_eldest);
+    assert!(!heir.duties().await.unwrap().is_leader);
     leaver.close().await.unwrap();
 
     assert_eq!(takings().await, (vec![2], 1, 1));
     assert!(leaver.held_entries(ids.clone()).await.unwrap().is_empty());
     assert_eq!(heir.held_entries(ids).await.unwrap().len(), 1);
-    assert!(heir.duties().await.unwrap().is_eldest);
+    assert!(heir.duties().await.unwrap().is_leader);
 }
 
 #[tokio::test]
@@ -100,7 +100,7 @@ async fn each_orphan_goes_to_one_heir() {
 #[tokio::test]
 async fn only_its_holder_records_a_try_at_an_entry_and_anyone_repairs_it() {
     let [leaver, heir, other] = fleet_of().await;
-    put(&leaver, Batch { outbox: vec![entry(1, "a")], ..Batch::default() }).await;
+    put(&leaver, WriteBatch { outbox: vec![entry(1, "a")], ..WriteBatch::default() }).await;
     leaver.close().await.unwrap();
     let taken = heir.take_entries().await.unwrap().remove(0);
 

@@ -91,19 +91,19 @@ fn hide(id: &str, bytes: &[u8], stored_at: Millis) -> NewHide {
     NewHide { id: id.into(), info: HideInfo { stored_at, ..info }, tail }
 }
 
-fn entry(run: u128, name: &str) -> (Entry, Vec<u8>) {
+fn entry(run: u128, name: &str) -> (OutboxEntry, Vec<u8>) {
     let (id, body) = (format!("{}.{name}", RunId(run)), format!("{name}\0").into_bytes());
-    let entry = Entry::new(id, &State::new(RunId(run)), Target::Nowhere, &body);
-    (Entry { queue: QUEUE.into(), ..entry }, body)
+    let entry = OutboxEntry::new(id, &State::new(RunId(run)), Target::Nowhere, &body);
+    (OutboxEntry { queue: QUEUE.into(), ..entry }, body)
 }
 
 async fn settle(
     store: &dyn Store,
-    removed: &[&Entry],
-    rewritten: &[&Entry],
+    removed: &[&OutboxEntry],
+    rewritten: &[&OutboxEntry],
     is_holder: bool,
 ) -> bool {
-    let owned = |entries: &[&Entry]| entries.iter().copied().cloned().collect();
+    let owned = |entries: &[&OutboxEntry]| entries.iter().copied().cloned().collect();
     let settlement = Settlement { removed: owned(removed), rewritten: owned(rewritten), is_holder };
     store.settle(settlement).await.unwrap()
 }
@@ -112,11 +112,11 @@ fn message(id: &str) -> (String, Queued) {
     (QUEUE.into(), Queued { id: id.into(), body: format!("{id}\0").into() })
 }
 
-async fn put(store: &dyn Store, batch: Batch) {
+async fn put(store: &dyn Store, batch: WriteBatch) {
     assert!(store.put(batch).await.unwrap());
 }
 
 async fn count(store: &dyn Store, status: Status) -> u64 {
-    let runs = store.census().await.unwrap().runs;
+    let runs = store.stats().await.unwrap().runs;
     runs.iter().filter(|runs| runs.status == status).map(|runs| runs.count).sum()
 }

@@ -12,14 +12,14 @@ on_each_back_end!(
 async fn entries_stay_until_they_are_settled(store: &dyn Store) {
     let outbox = vec![entry(1, "a"), entry(1, "b"), entry(2, "c")];
     let [a, b, c] = [0, 1, 2].map(|position| outbox[position].0.clone());
-    put(store, Batch { outbox, ..Batch::default() }).await;
+    put(store, WriteBatch { outbox, ..WriteBatch::default() }).await;
     let ids = async |run: Option<u128>| {
         let entries = store.outbox(run.map(RunId)).await.unwrap();
         entries.into_iter().map(|entry| entry.id).collect::<Vec<_>>()
     };
     assert_eq!(ids(Some(1)).await, [&*a.id, &*b.id]);
 
-    let given_up = Entry { due_at: None, last_error: Some("no\0".into()), ..b.clone() };
+    let given_up = OutboxEntry { due_at: None, last_error: Some("no\0".into()), ..b.clone() };
     assert!(settle(store, &[&a], &[&given_up], true).await);
     assert!(!settle(store, &[], &[&a], true).await);
 
@@ -27,15 +27,15 @@ async fn entries_stay_until_they_are_settled(store: &dyn Store) {
     let found = store.outbox_entries(vec![a.id, b.id]).await.unwrap();
     let [(entry, body)] = &found[..] else { panic!("{found:?}") };
     assert_eq!((entry.last_error.as_deref(), &**body), (Some("no\0"), &b"b\0"[..]));
-    let census = store.census().await.unwrap();
-    assert_eq!((census.outbox_pending, census.outbox_failed), (1, 1));
+    let stats = store.stats().await.unwrap();
+    assert_eq!((stats.outbox_pending, stats.outbox_failed), (1, 1));
 }
 
 async fn a_settlement_is_refused_whole_if_an_entry_has_changed(store: &dyn Store) {
     let outbox = vec![entry(1, "a"), entry(1, "b")];
     let [a, b] = [0, 1].map(|position| outbox[position].0.clone());
-    put(store, Batch { outbox, ..Batch::default() }).await;
-    let repaired = Entry { route: "repaired".into(), ..a.clone() };
+    put(store, WriteBatch { outbox, ..WriteBatch::default() }).await;
+    let repaired = OutboxEntry { route: "repaired".into(), ..a.clone() };
     assert!(settle(store, &[], &[&repaired], false).await);
 
     assert!(!settle(store, &[&b], &[&a], true).await);
@@ -50,7 +50,7 @@ async fn a_settlement_is_refused_whole_if_an_entry_has_changed(store: &dyn Store
 async fn an_embedded_queue_keeps_its_order_until_it_is_dequeued(store: &dyn Store) {
     let elsewhere = ("q".to_owned(), message("x").1);
     for messages in [vec![message("c\0"), elsewhere, message("a")], vec![message("b")]] {
-        put(store, Batch { messages, ..Batch::default() }).await;
+        put(store, WriteBatch { messages, ..WriteBatch::default() }).await;
     }
     let peek = async |most| -> (Vec<_>, Vec<_>) {
         let messages = store.peek(QUEUE, most).await.unwrap();
@@ -65,16 +65,16 @@ async fn an_embedded_queue_keeps_its_order_until_it_is_dequeued(store: &dyn Stor
 
     assert_eq!(peek(9).await.1, ["b"]);
     assert_eq!(store.backlog(QUEUE).await.unwrap(), 1);
-    assert_eq!(store.census().await.unwrap().backlog, [(QUEUE.into(), 1), ("q".into(), 1)].into());
+    assert_eq!(store.stats().await.unwrap().backlog, [(QUEUE.into(), 1), ("q".into(), 1)].into());
 }
 
 async fn a_batch_is_refused_whole_if_its_mark_has_moved(store: &dyn Store) {
-    let at = |value| Mark { value, at: value + 100 };
+    let at = |value| Counter { value, at: value + 100 };
     for (from, to, moves) in
         [(Some(1), 2, false), (None, 1, true), (None, 2, false), (Some(1), 3, true)]
     {
-        let mark = Some(MarkMove { name: "m\0".into(), from: from.map(at), to: at(to) });
-        let batch = Batch { mark, messages: vec![message("a")], ..Batch::default() };
+        let mark = Some(CounterSwap { name: "m\0".into(), from: from.map(at), to: at(to) });
+        let batch = WriteBatch { mark, messages: vec![message("a")], ..WriteBatch::default() };
         assert_eq!(store.put(batch).await.unwrap(), moves);
     }
     assert_eq!(store.mark("m\0").await.unwrap(), Some(at(3)));

@@ -126,8 +126,9 @@ pub async fn race(stores: &[&dyn Store]) {
     assert_eq!(winners(&|number| (200 + number, opening())).await, 1);
     assert_eq!(count(stores[0], Status::Queued).await, 3);
 
-    let mark = || Some(MarkMove { name: "m".into(), from: None, to: Mark::default() });
-    let moves = stores.iter().map(|store| store.put(Batch { mark: mark(), ..Batch::default() }));
+    let mark = || Some(CounterSwap { name: "m".into(), from: None, to: Counter::default() });
+    let moves =
+        stores.iter().map(|store| store.put(WriteBatch { mark: mark(), ..WriteBatch::default() }));
     assert_eq!(join_all(moves).await.into_iter().flatten().filter(|won| *won).count(), 1);
 }
 
@@ -205,12 +206,12 @@ async fn the_census_follows_each_status(store: &dyn Store) {
         change(store, head(run, status), Attachments::default()).await;
     }
 
-    let census = store.census().await.unwrap();
+    let stats = store.stats().await.unwrap();
     let row = |runs: &RunCount| (runs.status.as_str(), runs.count, runs.oldest_admitted_at);
-    let mut rows: Vec<_> = census.runs.iter().map(row).collect();
+    let mut rows: Vec<_> = stats.runs.iter().map(row).collect();
     rows.sort();
     assert_eq!(rows, [("completed", 1, None), ("dead", 1, None), ("queued", 3, Some(3))]);
-    assert!(census.bytes > 0 && census.runs.iter().all(|runs| runs.queue == QUEUE));
+    assert!(stats.bytes > 0 && stats.runs.iter().all(|runs| runs.queue == QUEUE));
     store.ping().await.unwrap();
     store.close().await.unwrap();
 }

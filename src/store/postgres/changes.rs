@@ -8,12 +8,12 @@ use super::columns::{Cell, Column, add_row, number};
 use super::connection::{Connection, Trouble};
 use super::found::Locked;
 use super::writer::Write;
-use crate::json;
+use crate::data::json;
 use crate::run::{RunId, Status};
 use crate::store::rules::{self, Lines};
 use crate::store::{
-    Advance, Attachments, Batch, Cached, Entry, ItemKey, KnownItem, Mark, NewHide, Original, Row,
-    RunHead, Settlement,
+    Advance, Attachments, Cached, Counter, ItemKey, KnownItem, NewHide, Original, OutboxEntry, Row,
+    RunHead, Settlement, WriteBatch,
 };
 
 const SHARDS: u64 = 64;
@@ -32,11 +32,11 @@ enum Change {
     Chunk,
     UsedHide,
     Cached,
-    Entry,
+    OutboxEntry,
     ChangedEntry,
     DeliveredEntry,
     Message,
-    Mark,
+    Counter,
     Completed,
 }
 
@@ -87,14 +87,14 @@ impl Change {
                 "insert into cache select distinct on (1) * from unnest($1::bytea[], $2::bigint[], $3::bytea[]) order by 1
                 on conflict (key) do update set expires_at = excluded.expires_at, cached = excluded.cached"
             }
-            Self::Entry => "insert into outbox select * from unnest($1::bytea[], $2::bytea[], $3::text[], $4::bytea[], $5::bytea[]) on conflict do nothing",
+            Self::OutboxEntry => "insert into outbox select * from unnest($1::bytea[], $2::bytea[], $3::text[], $4::bytea[], $5::bytea[]) on conflict do nothing",
             Self::ChangedEntry => {
                 "update outbox set holder = new.holder, entry = new.entry
                 from unnest($1::bytea[], $2::text[], $3::bytea[]) new (id, holder, entry) where outbox.id = new.id"
             }
             Self::DeliveredEntry => "delete from outbox where id = any($1::bytea[])",
             Self::Message => "insert into backlog (queue, id, body) select * from unnest($1::bytea[], $2::bytea[], $3::bytea[])",
-            Self::Mark => {
+            Self::Counter => {
                 "insert into marks select * from unnest($1::bytea[], $2::bigint[], $3::bigint[])
                 on conflict (name) do update set value = excluded.value, at = excluded.at"
             }
@@ -134,7 +134,7 @@ impl<'a> Changes<'a> {
                 }
                 self.attach(*run, with);
             }
-            Write::Batch(batch)
+            Write::WriteBatch(batch)
                 if batch
                     .mark
                     .as_ref()
@@ -142,7 +142,7 @@ impl<'a> Changes<'a> {
             {
                 return false;
             }
-            Write::Batch(batch) => self.batch(batch),
+            Write::WriteBatch(batch) => self.batch(batch),
             Write::Settle(settlement) if !locked.admits(settlement) => return false,
             Write::Settle(settlement) => self.settle(settlement),
         }
@@ -201,7 +201,7 @@ impl<'a> Changes<'a> {
         self.hides_and_entries(&with.hides, &with.outbox);
     }
 
-    fn batch(&mut self, batch: &'a Batch) {
+    fn batch(&mut self, batch: &'a WriteBatch) {
         for (queue, message) in &batch.messages {
             self.push(
                 Change::Message,
@@ -217,7 +217,7 @@ impl<'a> Changes<'a> {
                 }
                 Row::Original { run, item_id, original } => self.original(*run, item_id, original),
                 Row::Cached { key, cached } => self.cached(key, cached),
-                Row::Mark { name, mark } => self.mark(name, *mark),
+                Row::Counter { name, mark } => self.mark(name, *mark),
                 Row::Plan { .. } | Row::Hide { .. } | Row::Run(_) | Row::Message { .. } => {}
             }
         }
@@ -269,11 +269,11 @@ impl<'a> Changes<'a> {
         );
     }
 
-    fn mark(&mut self, name: &'a String, mark: Mark) {
-        self.push(Change::Mark, [name.into(), mark.value.into(), mark.at.into()]);
+    fn mark(&mut self, name: &'a String, mark: Counter) {
+        self.push(Change::Counter, [name.into(), mark.value.into(), mark.at.into()]);
     }
 
-    fn hides_and_entries(&mut self, hides: &'a [NewHide], outbox: &'a [(Entry, Vec<u8>)]) {
+    fn hides_and_entries(&mut self, hides: &'a [NewHide], outbox: &'a [(OutboxEntry, Vec<u8>)]) {
         for NewHide { id, info, tail } in hides {
             if !self.hides.insert(id) {
                 continue;
@@ -289,7 +289,7 @@ impl<'a> Changes<'a> {
         }
         for (entry, body) in outbox {
             self.push(
-                Change::Entry,
+                Change::OutboxEntry,
                 [
                     (&entry.id).into(),
                     (&entry.queue).into(),
@@ -301,7 +301,7 @@ impl<'a> Changes<'a> {
         }
     }
 
-    fn holder_of(&self, entry: &Entry) -> Cell<'a> {
+    fn holder_of(&self, entry: &OutboxEntry) -> Cell<'a> {
         Cell::Text(entry.due_at.map(|_| self.owner))
     }
 

@@ -8,7 +8,7 @@ use tokio_postgres::types::ToSql;
 
 use crate::run::RunId;
 use crate::store::rules::decode;
-use crate::store::{HideInfo, Mark, Result, RunHead, StoreError};
+use crate::store::{Counter, HideInfo, Result, RunHead, StoreError};
 
 pub fn run_bytes(run: RunId) -> [u8; 16] {
     run.0.to_be_bytes()
@@ -56,8 +56,8 @@ pub trait Decode {
     }
 
     /// From `value, at`.
-    fn mark(&self, first: usize) -> Result<Mark> {
-        Ok(Mark { value: self.number(first)?, at: self.number(first + 1)? })
+    fn mark(&self, first: usize) -> Result<Counter> {
+        Ok(Counter { value: self.number(first)?, at: self.number(first + 1)? })
     }
 }
 

@@ -10,9 +10,8 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::lock::lock;
 use crate::store::StoreError;
-use crate::text;
+use crate::system::lock::lock;
 
 pub type Parameters<'a> = &'a [&'a (dyn ToSql + Sync)];
 
@@ -34,7 +33,7 @@ pub enum Trouble {
 impl From<tokio_postgres::Error> for Trouble {
     fn from(error: tokio_postgres::Error) -> Self {
         let Some(reported) = error.as_db_error() else {
-            let cause = text::causes(&error);
+            let cause = crate::system::errors::causes(&error);
             // The client's errors have no kinds to match on.
             let mistakes = [
                 "certificate",
@@ -66,7 +65,7 @@ impl From<StoreError> for Trouble {
 
 impl From<tokio_postgres::Error> for StoreError {
     fn from(error: tokio_postgres::Error) -> Self {
-        Self(text::causes(&error))
+        Self(crate::system::errors::causes(&error))
     }
 }
 

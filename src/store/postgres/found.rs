@@ -7,7 +7,7 @@ use super::connection::{Connection, Parameters, Trouble};
 use super::writer::Write;
 use crate::run::{RunId, Status};
 use crate::store::rules::{Found, FoundEntry};
-use crate::store::{Advance, Attachments, Fence, ItemKey, Mark, Settlement};
+use crate::store::{Advance, Attachments, Counter, Fence, ItemKey, Settlement};
 
 /// A key may have no row to lock yet. Every daemon locks in the same order, so none deadlocks.
 const LOCK_KEYS: &str = "select count(pg_advisory_xact_lock(id)) from unnest($1::bigint[]) id";
@@ -25,8 +25,8 @@ pub enum Key<'a> {
     Run { id: RunId, is_new: bool },
     Item(&'a ItemKey),
     Conversation(&'a str, &'a str),
-    Mark(&'a str),
-    Entry(&'a str),
+    Counter(&'a str),
+    OutboxEntry(&'a str),
 }
 
 impl<'a> Key<'a> {
@@ -44,16 +44,18 @@ impl<'a> Key<'a> {
                     .flatten()
                     .collect()
             }
-            Write::Batch(batch) => batch.mark.iter().map(|mark| Self::Mark(&mark.name)).collect(),
+            Write::WriteBatch(batch) => {
+                batch.mark.iter().map(|mark| Self::Counter(&mark.name)).collect()
+            }
             Write::Settle(settlement) => {
-                settlement.entries().map(|entry| Self::Entry(&entry.id)).collect()
+                settlement.entries().map(|entry| Self::OutboxEntry(&entry.id)).collect()
             }
         }
     }
 
     /// Otherwise the write would make the row, and takes an advisory lock in its place.
     fn needs_a_row(&self) -> bool {
-        matches!(self, Self::Run { is_new: false, .. } | Self::Entry(_))
+        matches!(self, Self::Run { is_new: false, .. } | Self::OutboxEntry(_))
     }
 
     /// FNV-1a, which every version computes alike. Keys that collide only wait for each other.
@@ -62,8 +64,8 @@ impl<'a> Key<'a> {
             Self::Run { id, .. } => return id.0 as i64,
             Self::Item(key) => ["item", &key.queue, &key.id],
             Self::Conversation(queue, id) => ["conversation", queue, id],
-            Self::Mark(name) => ["mark", name, ""],
-            Self::Entry(id) => ["entry", id, ""],
+            Self::Counter(name) => ["mark", name, ""],
+            Self::OutboxEntry(id) => ["entry", id, ""],
         };
         let bytes = parts.into_iter().flat_map(|part| part.bytes().chain([0xFF]));
         bytes.fold(0xCBF2_9CE4_8422_2325_u64, |hash, byte| {
@@ -83,7 +85,7 @@ pub struct Locked {
     runs: HashMap<RunId, StoredRun>,
     items: HashSet<[String; 3]>,
     conversations: HashMap<[String; 2], RunId>,
-    pub marks: HashMap<String, Mark>,
+    pub marks: HashMap<String, Counter>,
     entries: HashMap<String, FoundEntry>,
 }
 
@@ -139,8 +141,8 @@ pub async fn lock_and_read(
                 .iter_mut()
                 .zip([queue, id])
                 .for_each(|(column, part)| column.push(part.as_bytes())),
-            Key::Mark(name) => marks.push(name.as_bytes()),
-            Key::Entry(id) => entries.push(id.as_bytes()),
+            Key::Counter(name) => marks.push(name.as_bytes()),
+            Key::OutboxEntry(id) => entries.push(id.as_bytes()),
         }
     }
     locks.sort_unstable();

@@ -9,9 +9,9 @@ use super::columns::{Decode as _, all_bytes};
 use super::connection::{Connection, Trouble};
 use super::link::Link;
 use super::{Postgres, entries};
-use crate::lock::lock;
 use crate::run::RunId;
-use crate::store::{Duties, Entry, Fleet, Offer, Presence, Result, StoreError, Survey};
+use crate::store::{Duties, Fleet, Offer, OutboxEntry, Presence, Result, StoreError, Survey};
+use crate::system::lock::lock;
 
 const RENEW: &str = "insert into owners values ($1, now() + $2 * interval '1 second', $3, $4, $5, $6)
     on conflict (id) do update set (expires_at, reads, knows, is_draining, is_impeded) = (excluded.expires_at, $3, $4, $5, $6)";
@@ -238,7 +238,7 @@ impl Fleet for Postgres {
         rows.iter().map(|row| row.run(0)).collect()
     }
 
-    async fn take_entries(&self) -> Result<Vec<Entry>> {
+    async fn take_entries(&self) -> Result<Vec<OutboxEntry>> {
         self.link
             .query(TAKE_ENTRIES, &[&self.link.owner])
             .await?
@@ -247,7 +247,7 @@ impl Fleet for Postgres {
             .collect()
     }
 
-    async fn holdings(&self) -> Result<(Vec<(RunId, String)>, Vec<Entry>)> {
+    async fn holdings(&self) -> Result<(Vec<(RunId, String)>, Vec<OutboxEntry>)> {
         let runs = self
             .link
             .query("select id, queue from runs where holder = $1", &[&self.link.owner])
@@ -262,7 +262,7 @@ impl Fleet for Postgres {
         ))
     }
 
-    async fn held_entries(&self, ids: Vec<String>) -> Result<Vec<(Entry, Vec<u8>)>> {
+    async fn held_entries(&self, ids: Vec<String>) -> Result<Vec<(OutboxEntry, Vec<u8>)>> {
         let sql = "select entry, body from unnest($1::bytea[]) with ordinality wanted (id, position) join outbox using (id)
             where holder = $2 order by position";
         entries(self.link.query(sql, &[&all_bytes(&ids), &self.link.owner]).await?)
@@ -282,7 +282,7 @@ impl Fleet for Postgres {
             let known: Vec<&[u8]> = elder.try_get(0)?;
             queues.retain(|queue| !known.contains(&queue.as_bytes()));
         }
-        Ok(Duties { is_eldest: elders.is_empty(), queues })
+        Ok(Duties { is_leader: elders.is_empty(), queues })
     }
 }
 

@@ -12,9 +12,9 @@ use super::address::Address;
 use super::connection::{Connection, Parameters, Trouble};
 use super::schema;
 use crate::config::{PostgresSettings, Secrets};
-use crate::lock::lock;
-use crate::retry;
 use crate::store::{Result, StoreError};
+use crate::system::lock::lock;
+use crate::system::retry;
 
 /// After this long without an answer, a connection is taken for dead.
 pub const PATIENCE: Duration = Duration::from_secs(60);

@@ -29,7 +29,7 @@ use self::writer::{Write, Writer};
 use super::rules::{self, Lines};
 use super::*;
 use crate::config::PostgresSettings;
-use crate::crash_point;
+use crate::system::crash_point;
 
 pub struct Postgres {
     link: Arc<Link>,
@@ -90,7 +90,7 @@ impl Postgres {
     }
 }
 
-fn entries(rows: Vec<tokio_postgres::Row>) -> Result<Vec<(Entry, Vec<u8>)>> {
+fn entries(rows: Vec<tokio_postgres::Row>) -> Result<Vec<(OutboxEntry, Vec<u8>)>> {
     rows.iter().map(|row| Ok((row.json(0)?, row.bytes(1)?.to_vec()))).collect()
 }
 
@@ -184,7 +184,11 @@ impl Store for Postgres {
     async fn put_hide(&self, hide: NewHide) -> Result<HideInfo> {
         let (id, blob, was_staged) =
             (hide.id.clone(), hide.info.blob, hide.info.size > hide.tail.len() as u64);
-        self.write("hide", Write::Batch(Batch { hides: vec![hide], ..Batch::default() })).await?;
+        self.write(
+            "hide",
+            Write::WriteBatch(WriteBatch { hides: vec![hide], ..WriteBatch::default() }),
+        )
+        .await?;
         let kept = self
             .hide(&id)
             .await?
@@ -224,14 +228,14 @@ impl Store for Postgres {
             .await
     }
 
-    async fn outbox(&self, run: Option<RunId>) -> Result<Vec<Entry>> {
+    async fn outbox(&self, run: Option<RunId>) -> Result<Vec<OutboxEntry>> {
         let start = run.map(|run| run.to_string()).unwrap_or_default();
         let sql =
             r"select entry from outbox where id >= $1 and id < $1 || '\xff'::bytea order by id";
         self.link.query(sql, &[&start.as_bytes()]).await?.iter().map(|row| row.json(0)).collect()
     }
 
-    async fn outbox_entries(&self, ids: Vec<String>) -> Result<Vec<(Entry, Vec<u8>)>> {
+    async fn outbox_entries(&self, ids: Vec<String>) -> Result<Vec<(OutboxEntry, Vec<u8>)>> {
         entries(
             self.link
                 .query(
@@ -246,11 +250,11 @@ impl Store for Postgres {
         self.write("delivered", Write::Settle(settlement)).await
     }
 
-    async fn put(&self, batch: Batch) -> Result<bool> {
-        self.write(batch.name(), Write::Batch(batch)).await
+    async fn put(&self, batch: WriteBatch) -> Result<bool> {
+        self.write(batch.name(), Write::WriteBatch(batch)).await
     }
 
-    async fn mark(&self, name: &str) -> Result<Option<Mark>> {
+    async fn mark(&self, name: &str) -> Result<Option<Counter>> {
         self.find("select value, at from marks where name = $1", &[&name.as_bytes()], |row| {
             row.mark(0)
         })
@@ -302,8 +306,8 @@ impl Store for Postgres {
             .await
     }
 
-    async fn census(&self) -> Result<Census> {
-        runs::census(&self.link).await
+    async fn stats(&self) -> Result<StoreStats> {
+        runs::stats(&self.link).await
     }
 
     /// An outage is no reason to restart the daemon, so the server is not asked.

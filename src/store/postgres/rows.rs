@@ -19,7 +19,7 @@ fn keys(after: Option<&Row>) -> [Vec<u8>; 3] {
             Row::Plan { digest: key, .. }
             | Row::Hide { id: key, .. }
             | Row::Cached { key, .. }
-            | Row::Mark { name: key, .. }
+            | Row::Counter { name: key, .. }
             | Row::Message { queue: key, .. },
         ) => [key.as_bytes(), &[], &[]],
     };
@@ -92,7 +92,7 @@ fn read(table: Table, row: &tokio_postgres::Row) -> Result<Row> {
             position: row.number(1)?,
             message: Queued { id: row.text(2)?, body: row.bytes(3)?.into() },
         },
-        Table::Marks => Row::Mark { name: row.text(0)?, mark: row.mark(1)? },
+        Table::Marks => Row::Counter { name: row.text(0)?, mark: row.mark(1)? },
     })
 }
 
@@ -141,7 +141,7 @@ pub async fn remove_if_unchanged(link: &Link, rows: &[Row]) -> Result<()> {
             Row::Conversation { queue, id, run } => {
                 (REMOVE_CONVERSATIONS, vec![queue.into(), id.into(), (*run).into()])
             }
-            Row::Mark { name, mark } => {
+            Row::Counter { name, mark } => {
                 (REMOVE_MARKS, vec![name.into(), mark.value.into(), mark.at.into()])
             }
             _ => continue,

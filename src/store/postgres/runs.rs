@@ -5,7 +5,7 @@ use super::connection::Parameters;
 use super::link::Link;
 use crate::run::{RunId, Stamped, Status};
 use crate::store::rules::{Lines, decode};
-use crate::store::{Census, RUNS_SCANNED_PER_PAGE, Result, RunCount, RunPage, RunQuery};
+use crate::store::{RUNS_SCANNED_PER_PAGE, Result, RunCount, RunPage, RunQuery, StoreStats};
 
 pub async fn journal(link: &Link, run: RunId, skip: u32) -> Result<Vec<Stamped>> {
     let sql = "select seq, lines from journal where run = $1 and seq > $2::bigint order by seq";
@@ -73,17 +73,17 @@ pub async fn find(link: &Link, query: &RunQuery) -> Result<RunPage> {
     Ok(page)
 }
 
-pub async fn census(link: &Link) -> Result<Census> {
+pub async fn stats(link: &Link) -> Result<StoreStats> {
     let runs = "select queue, status, count(*), min(admitted_at) from runs where status <> 'completed' group by 1, 2
         union all select queue, 'completed', sum(count)::bigint, 0 from completed group by 1";
     let totals = "select count(holder), count(*) - count(holder),
         (select sum(pg_total_relation_size(oid))::bigint from pg_class where relnamespace = 'currier'::regnamespace and relkind = 'r')
         from outbox";
-    let mut census = Census::default();
+    let mut stats = StoreStats::default();
     for row in link.query(runs, &[]).await? {
         let Some(status) = Status::named(row.try_get(1)?) else { continue };
         let oldest_admitted_at = Some(row.number(3)?).filter(|_| !status.has_ended());
-        census.runs.push(RunCount {
+        stats.runs.push(RunCount {
             queue: row.text(0)?,
             status,
             count: row.number(2)?,
@@ -91,11 +91,11 @@ pub async fn census(link: &Link) -> Result<Census> {
         });
     }
     for row in link.query("select queue, count(*) from backlog group by 1", &[]).await? {
-        census.backlog.insert(row.text(0)?, row.number(1)?);
+        stats.backlog.insert(row.text(0)?, row.number(1)?);
     }
     for row in link.query(totals, &[]).await? {
-        (census.outbox_pending, census.outbox_failed, census.bytes) =
+        (stats.outbox_pending, stats.outbox_failed, stats.bytes) =
             (row.number(0)?, row.number(1)?, row.number(2)?);
     }
-    Ok(census)
+    Ok(stats)
 }

@@ -13,7 +13,7 @@ use super::found::{self, Key};
 use super::link::{Link, PATIENCE};
 use crate::run::RunId;
 use crate::store::rules::Lines;
-use crate::store::{Advance, Attachments, Batch, Result, Settlement, StoreError};
+use crate::store::{Advance, Attachments, Result, Settlement, StoreError, WriteBatch};
 use crate::telemetry::metrics;
 
 /// Each write takes a few locks, of which the server has about 6,000 by default.
@@ -25,7 +25,7 @@ const NOTE_BATCH: &str = "insert into writers (id, batch) values ($1, $2) on con
 
 pub enum Write {
     Append { run: RunId, advance: Advance, lines: Lines, with: Arc<Attachments> },
-    Batch(Batch),
+    WriteBatch(WriteBatch),
     Settle(Settlement),
 }
 
@@ -62,7 +62,7 @@ impl Write {
                     &with.outbox,
                 )
             }
-            Self::Batch(batch) => (
+            Self::WriteBatch(batch) => (
                 batch.messages.iter().map(|(_, message)| message.body.len()).sum(),
                 &batch.hides,
                 &batch.outbox,

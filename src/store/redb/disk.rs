@@ -34,7 +34,7 @@ pub struct LocalDisk {
 
 /// Every name of a store leads to the same log.
 pub fn wal_path(database: &Path) -> PathBuf {
-    crate::file::wal_beside(database.canonicalize().as_deref().unwrap_or(database))
+    crate::system::file::wal_beside(database.canonicalize().as_deref().unwrap_or(database))
 }
 
 impl LocalDisk {
@@ -44,7 +44,7 @@ impl LocalDisk {
 
     /// The store holds prompts and answers, so only its owner may read it.
     pub fn creating(path: &Path) -> io::Result<Self> {
-        crate::file::create_folder(folder_of(path))?;
+        crate::system::file::create_folder(folder_of(path))?;
         if !path.exists() {
             // redb cannot open a file whose making was cut short, so it gets its name only when whole.
             let draft = tempfile::NamedTempFile::new_in(folder_of(path))?;

@@ -5,9 +5,9 @@ use std::ops::Range;
 use redb::{ReadTransaction, ReadableTable};
 
 use super::tables::{CHUNKS, Tables, decode_found};
-use crate::clock::Millis;
-use crate::json;
+use crate::data::json;
 use crate::store::{HideInfo, NewHide, Result, rules};
+use crate::system::clock::Millis;
 
 pub fn write_chunks(tables: &mut Tables, blob: u128, offset: u64, bytes: &[u8]) -> Result<()> {
     for (number, chunk) in rules::chunks(offset, bytes) {

@@ -7,9 +7,9 @@ use super::disk::LocalDisk;
 use super::open::{OpenError, Scrutiny, Untouched};
 use super::tables::MIGRATED_AT;
 use super::{Redb, wal};
-use crate::clock::{self, Millis};
-use crate::crash_point;
 use crate::store::StoreError;
+use crate::system::clock::{self, Millis};
+use crate::system::crash_point;
 
 impl Redb {
     /// Also gives the time of the file's mark, if it has one.

@@ -32,8 +32,8 @@ use self::tables::*;
 use self::wal::Wal;
 use self::writer::Writer;
 use super::*;
-use crate::crash_point;
-use crate::lock::lock;
+use crate::system::crash_point;
+use crate::system::lock::lock;
 
 pub struct Redb {
     path: PathBuf,
@@ -221,11 +221,11 @@ impl Store for Redb {
         self.read(move |read| decode_found(read.open_table(CACHE)?.get(&*key)?)).await
     }
 
-    async fn outbox(&self, run: Option<RunId>) -> Result<Vec<Entry>> {
+    async fn outbox(&self, run: Option<RunId>) -> Result<Vec<OutboxEntry>> {
         self.read(move |read| outbox::list(read, run)).await
     }
 
-    async fn outbox_entries(&self, ids: Vec<String>) -> Result<Vec<(Entry, Vec<u8>)>> {
+    async fn outbox_entries(&self, ids: Vec<String>) -> Result<Vec<(OutboxEntry, Vec<u8>)>> {
         self.read(move |read| outbox::get(read, &ids)).await
     }
 
@@ -233,9 +233,9 @@ impl Store for Redb {
         self.write("delivered", move |tables| outbox::settle(tables, &settlement)).await
     }
 
-    async fn put(&self, batch: Batch) -> Result<bool> {
+    async fn put(&self, batch: WriteBatch) -> Result<bool> {
         self.write(batch.name(), move |tables| {
-            if let Some(MarkMove { name, from, to }) = &batch.mark {
+            if let Some(CounterSwap { name, from, to }) = &batch.mark {
                 if read_mark(&*tables.marks, name)? != *from {
                     return Ok(false);
                 }
@@ -252,7 +252,7 @@ impl Store for Redb {
         .await
     }
 
-    async fn mark(&self, name: &str) -> Result<Option<Mark>> {
+    async fn mark(&self, name: &str) -> Result<Option<Counter>> {
         let name = name.to_owned();
         self.read(move |read| read_mark(&read.open_table(MARKS)?, &name)).await
     }
@@ -311,12 +311,12 @@ impl Store for Redb {
             .map_err(|error| error.to_string())
     }
 
-    async fn census(&self) -> Result<Census> {
+    async fn stats(&self) -> Result<StoreStats> {
         let path = self.path.clone();
         self.read(move |read| {
             let (bytes, (outbox_pending, outbox_failed)) =
                 (path.metadata().map_or(0, |file| file.len()), outbox::counts(read)?);
-            Ok(Census {
+            Ok(StoreStats {
                 runs: runs::counts(read)?,
                 backlog: backlog::depths(read)?,
                 outbox_pending,
@@ -340,6 +340,6 @@ impl Store for Redb {
 fn read_mark(
     marks: &impl ReadableTable<&'static str, (u64, u64)>,
     name: &str,
-) -> Result<Option<Mark>> {
-    Ok(marks.get(name)?.map(|found| Mark { value: found.value().0, at: found.value().1 }))
+) -> Result<Option<Counter>> {
+    Ok(marks.get(name)?.map(|found| Counter { value: found.value().0, at: found.value().1 }))
 }

@@ -11,8 +11,8 @@ use super::held::HeldFile;
 use super::hides;
 use super::tables::{FORMAT, META, MIGRATED_AT};
 use super::wal::{LAP, Log, Wal};
-use crate::clock::{self, Millis};
 use crate::store::StoreError;
+use crate::system::clock::{self, Millis};
 
 /// The operating system caches the file too.
 const CACHE_BYTES: usize = 4 * 1024 * 1024;

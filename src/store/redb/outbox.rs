@@ -4,12 +4,12 @@ use redb::{ReadTransaction, ReadableTable as _};
 use serde::Deserialize;
 
 use super::tables::{OUTBOX, Tables};
-use crate::json;
+use crate::data::json;
 use crate::run::RunId;
 use crate::store::rules::{FoundEntry, decode, revised};
-use crate::store::{Entry, Result, Settlement};
+use crate::store::{OutboxEntry, Result, Settlement};
 
-pub fn put(tables: &mut Tables, entries: &[(Entry, Vec<u8>)]) -> Result<()> {
+pub fn put(tables: &mut Tables, entries: &[(OutboxEntry, Vec<u8>)]) -> Result<()> {
     for (entry, body) in entries {
         tables.outbox.insert(&*entry.id, (&*json::to_bytes(entry), &**body))?;
     }
@@ -33,13 +33,13 @@ pub fn settle(tables: &mut Tables, settlement: &Settlement) -> Result<bool> {
     Ok(true)
 }
 
-pub fn list(read: &ReadTransaction, run: Option<RunId>) -> Result<Vec<Entry>> {
+pub fn list(read: &ReadTransaction, run: Option<RunId>) -> Result<Vec<OutboxEntry>> {
     let start = run.map(|run| run.to_string()).unwrap_or_default();
     let end = format!("{start}{}", char::MAX);
     read.open_table(OUTBOX)?.range(&*start..&*end)?.map(|row| decode(row?.1.value().0)).collect()
 }
 
-pub fn get(read: &ReadTransaction, ids: &[String]) -> Result<Vec<(Entry, Vec<u8>)>> {
+pub fn get(read: &ReadTransaction, ids: &[String]) -> Result<Vec<(OutboxEntry, Vec<u8>)>> {
     let (outbox, mut entries) = (read.open_table(OUTBOX)?, Vec::new());
     for id in ids {
         if let Some(found) = outbox.get(&**id)? {

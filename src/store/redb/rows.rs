@@ -6,11 +6,11 @@ use redb::{Key, ReadTransaction, ReadableTable as _, TableDefinition, Value};
 
 use super::tables::*;
 use super::{hides, journal, read_mark, runs};
-use crate::json;
+use crate::data::json;
 use crate::run::RunId;
 use crate::store::rules::decode;
 use crate::store::{
-    Cached, HideInfo, ItemKey, KnownItem, Mark, Original, Queued, Result, Row, RunHead, Table,
+    Cached, Counter, HideInfo, ItemKey, KnownItem, Original, Queued, Result, Row, RunHead, Table,
 };
 
 pub fn page(read: &ReadTransaction, table: Table, after: Option<&Row>) -> Result<Vec<Row>> {
@@ -83,8 +83,8 @@ pub fn page(read: &ReadTransaction, table: Table, after: Option<&Row>) -> Result
             },
         ),
         Table::Marks => {
-            pager.of(MARKS, after!(Row::Mark { name, .. } => &**name), |name, (value, at)| {
-                Ok(Row::Mark { name: name.into(), mark: Mark { value, at } })
+            pager.of(MARKS, after!(Row::Counter { name, .. } => &**name), |name, (value, at)| {
+                Ok(Row::Counter { name: name.into(), mark: Counter { value, at } })
             })
         }
     }
@@ -126,7 +126,7 @@ pub fn put(tables: &mut Tables, row: &Row) -> Result<()> {
                 .insert((run.0, &**item_id), (&*original.properties, &*original.body))?,
         ),
         Row::Cached { key, cached } => drop(tables.cache.insert(&**key, &*json::to_bytes(cached))?),
-        Row::Mark { name, mark } => drop(tables.marks.insert(&**name, (mark.value, mark.at))?),
+        Row::Counter { name, mark } => drop(tables.marks.insert(&**name, (mark.value, mark.at))?),
         Row::Plan { .. } | Row::Hide { .. } | Row::Run(_) | Row::Message { .. } => {}
     }
     Ok(())
@@ -163,7 +163,7 @@ pub fn remove_if_unchanged(tables: &mut Tables, row: &Row) -> Result<()> {
         {
             tables.cache.remove(&**key)?;
         }
-        Row::Mark { name, mark } if read_mark(&*tables.marks, name)? == Some(*mark) => {
+        Row::Counter { name, mark } if read_mark(&*tables.marks, name)? == Some(*mark) => {
             tables.marks.remove(&**name)?;
         }
         _ => {}

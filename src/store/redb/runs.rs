@@ -8,7 +8,7 @@ use redb::{ReadTransaction, ReadableTable};
 use super::journal;
 use super::tables::{BY_STATUS, COUNTS, ITEMS, RUNS, TAILS, Tables, decode_found};
 use super::{hides, outbox};
-use crate::json;
+use crate::data::json;
 use crate::run::{RunId, Stamped, Status};
 use crate::store::rules::{Found, Lines, decode};
 use crate::store::{

@@ -79,7 +79,7 @@ tables! {
     /// Blobs that no hide refers to yet.
     STAGED staged: u128 => (),
     CACHE cache: Str => Bytes,
-    /// Entry id, to entry and body.
+    /// OutboxEntry id, to entry and body.
     OUTBOX outbox: Str => (Bytes, Bytes),
     /// Queue and position, to message id and body.
     BACKLOG backlog: (Str, u64) => (Str, Bytes),

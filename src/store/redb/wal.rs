@@ -122,7 +122,7 @@ impl Log {
 
     /// Its name is random, so that neither an old record nor a hide's bytes can pass for its own.
     fn begin_lap(&mut self, tables: &mut Tables) -> Result<()> {
-        (self.lap, self.end, self.weight) = (crate::id::fresh().as_u64_pair().1, 0, 0);
+        (self.lap, self.end, self.weight) = (crate::system::id::fresh().as_u64_pair().1, 0, 0);
         tables.meta.insert(LAP, self.lap).map(drop)
     }
 

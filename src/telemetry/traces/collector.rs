@@ -6,7 +6,8 @@ use reqwest::header::HeaderMap;
 
 use super::otlp::{self, Span};
 use crate::config::{Secrets, TraceSettings};
-use crate::{http, json, retry};
+use crate::data::json;
+use crate::system::{http, retry};
 
 const SPANS_PER_REQUEST: usize = 512;
 const TIMEOUT: Duration = Duration::from_secs(10);

@@ -8,8 +8,8 @@ mod spans;
 pub use self::collector::Collector;
 pub use self::otlp::Span;
 pub use self::spans::of_last_ending;
+use crate::data::traceparent::TraceParent;
 use crate::run::State;
-use crate::traceparent::TraceParent;
 
 /// What the outputs of an ending carry: its span, or else whatever the producer sent.
 pub fn downstream(state: &State, ending: u32) -> Option<TraceParent> {

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::clock::Millis;
-use crate::traceparent::TraceParent;
+use crate::data::traceparent::TraceParent;
+use crate::system::clock::Millis;
 
 const STATUS_ERROR: u8 = 2;
 

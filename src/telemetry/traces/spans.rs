@@ -7,12 +7,12 @@ use std::sync::Arc;
 
 use super::otlp::{Kind, Span};
 use super::{derive, root};
-use crate::clock::Millis;
 use crate::config::{Plan, Protocol, Settings, Source};
+use crate::data::traceparent::TraceParent;
 use crate::run::{
     self, Event, Finish, Finished, LaunchOutcome, Reply, RunId, Stamped, State, ToolOutcome, Usage,
 };
-use crate::traceparent::TraceParent;
+use crate::system::clock::Millis;
 
 /// Of events, and of links, on one span. OpenTelemetry's own libraries keep as many.
 const MOST: usize = 128;

@@ -20,11 +20,11 @@ use super::limit::MessageLimit;
 use super::usage::Usage;
 use super::{Surroundings, result};
 use crate::config::{Effect, McpServer, McpTool, McpTransport, Schema, Secrets};
-use crate::json::Object;
+use crate::data::json::Object;
+use crate::data::text;
 use crate::process::{self, Child};
 use crate::run::{Described, Outcome, SAID};
 use crate::sandbox::{Sandbox, Snapshot};
-use crate::text;
 use crate::tool::Call;
 
 const PING_TIMEOUT: Duration = Duration::from_secs(2);

@@ -18,9 +18,9 @@ use sse_stream::{Sse, SseStream};
 
 use super::limit::{EventLimit, MessageLimit, REFUSAL};
 use crate::config::Secrets;
-use crate::http::{self, BodyError};
-use crate::lock::lock;
-use crate::{json, text};
+use crate::data::{json, text};
+use crate::system::http::{self, BodyError};
+use crate::system::lock::lock;
 
 const EVENT_STREAM: &str = "text/event-stream";
 const TOO_LARGE: &str = "an event is too large";

@@ -8,7 +8,7 @@ use tokio_util::bytes::BytesMut;
 use tokio_util::codec::{Decoder, FramedRead};
 use tokio_util::io::StreamReader;
 
-use crate::json;
+use crate::data::json;
 
 /// How many times the limit a line may reach before it is taken to be endless.
 const ENDLESS: usize = 16;

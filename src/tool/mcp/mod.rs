@@ -18,8 +18,8 @@ use self::pool::Pool;
 pub use self::pool::Turn;
 use super::Workshop;
 use crate::config::{Effect, McpServer, McpTool};
-use crate::lock::lock;
 use crate::run::Described;
+use crate::system::lock::lock;
 
 /// For a turn. It outlasts a write that hangs for the default time.
 const LONGEST_WAIT: Duration = Duration::from_secs(240);

@@ -10,9 +10,9 @@ use tokio::time::{Instant, timeout};
 use super::Surroundings;
 use super::connection::{Connection, Request, Ticket};
 use crate::config::{Effect, McpServer, McpTool, McpTransport, Secrets};
-use crate::lock::lock;
 use crate::run::{Described, Outcome};
 use crate::sandbox;
+use crate::system::lock::lock;
 use crate::tool::Call;
 
 const START_TIMEOUT: Duration = Duration::from_secs(30);

@@ -3,7 +3,7 @@
 use rmcp::model::CallToolResult;
 use serde_json::{Value, json};
 
-use crate::json;
+use crate::data::json;
 use crate::run::Outcome;
 
 pub fn outcome(result: &CallToolResult) -> Outcome {

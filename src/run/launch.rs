@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::state::{Entry, State};
+use super::state::{State, TranscriptEntry};
 use super::turn::Spec;
 use super::wording;
-use crate::clock::Millis;
 use crate::config::{Budget, Harness, Plan, Runner};
+use crate::system::clock::Millis;
 
 #[derive(Debug)]
 pub struct Launch<'a> {
@@ -74,17 +74,17 @@ pub(super) fn launch<'a>(
 
 /// In place of the input's `first_page`, the text points to the input's file.
 pub(super) fn as_text<'a>(
-    entries: impl Iterator<Item = &'a Entry>,
+    entries: impl Iterator<Item = &'a TranscriptEntry>,
     first_page: Option<&str>,
 ) -> String {
     let mut parts: Vec<_> = entries
         .map(|entry| match entry {
-            Entry::User { text, .. } if Some(&**text) == first_page => {
+            TranscriptEntry::User { text, .. } if Some(&**text) == first_page => {
                 wording::INPUT_IN_FILE.to_owned()
             }
-            Entry::User { text, .. } => text.to_string(),
-            Entry::Assistant(reply) => wording::earlier_reply(reply),
-            Entry::Result(result) => wording::earlier_result(&result.text),
+            TranscriptEntry::User { text, .. } => text.to_string(),
+            TranscriptEntry::Assistant(reply) => wording::earlier_reply(reply),
+            TranscriptEntry::Result(result) => wording::earlier_result(&result.text),
         })
         .collect();
     parts.retain(|part| !part.is_empty());

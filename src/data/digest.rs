@@ -3,7 +3,7 @@
 use ring::digest::{Context, SHA256};
 use ring::hmac;
 
-use crate::number;
+use crate::data::number;
 
 pub struct Hasher(Context);
 

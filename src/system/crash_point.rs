@@ -9,7 +9,7 @@ use std::fs::File;
 use std::io::Write as _;
 use std::sync::{LazyLock, Mutex};
 
-use crate::lock::lock;
+use crate::system::lock::lock;
 
 struct Sweep {
     kill_at: Option<String>,

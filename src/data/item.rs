@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{json, value::RawValue};
 
-use crate::json::{self, Object, is_default};
-use crate::limits::Limits;
-use crate::traceparent::{TRACEPARENT, TraceParent};
-use crate::{digest, hide, text};
+use crate::data::json::{self, Object, is_default};
+use crate::data::limits::Limits;
+use crate::data::traceparent::{TRACEPARENT, TraceParent};
+use crate::data::{digest, hide, text};
 
 /// An item that has passed through more curings than this is in a cycle.
 pub const MAX_HOPS: u32 = 32;
@@ -116,7 +116,7 @@ impl Invalid {
 }
 
 pub fn mint_id() -> String {
-    format!("item_{}", crate::id::fresh().simple())
+    format!("item_{}", crate::system::id::fresh().simple())
 }
 
 pub fn parse(body: &[u8], fallbacks: Fallbacks, limits: &Limits) -> Result<Parsed, Invalid> {

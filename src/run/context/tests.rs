@@ -1,23 +1,23 @@
 use proptest::prelude::*;
 
 use super::*;
+use crate::data::text;
 use crate::run::Call;
-use crate::text;
 
-fn user(text: &str, origin: Origin) -> Entry {
-    Entry::User { text: text.into(), origin }
+fn user(text: &str, origin: Origin) -> TranscriptEntry {
+    TranscriptEntry::User { text: text.into(), origin }
 }
 
-fn asks(ids: &[&str]) -> Entry {
+fn asks(ids: &[&str]) -> TranscriptEntry {
     let calls = ids
         .iter()
         .map(|id| Call { id: (*id).into(), name: "t".into(), ..Call::default() })
         .collect();
-    Entry::Assistant(Arc::new(Reply { calls, ..Reply::default() }))
+    TranscriptEntry::Assistant(Arc::new(Reply { calls, ..Reply::default() }))
 }
 
-fn result(id: &str, text: &str) -> Entry {
-    Entry::Result(CallResult {
+fn result(id: &str, text: &str) -> TranscriptEntry {
+    TranscriptEntry::Result(CallResult {
         call_id: id.into(),
         text: text.into(),
         failed: false,
@@ -26,7 +26,7 @@ fn result(id: &str, text: &str) -> Entry {
 }
 
 /// A task, and rounds of one call each with a result of the given size.
-fn rounds(sizes: &[usize]) -> Vec<Entry> {
+fn rounds(sizes: &[usize]) -> Vec<TranscriptEntry> {
     let round = |(number, size): (usize, &usize)| {
         [asks(&[&number.to_string()]), result(&number.to_string(), &"r".repeat(*size))]
     };
@@ -36,7 +36,7 @@ fn rounds(sizes: &[usize]) -> Vec<Entry> {
         .collect()
 }
 
-fn view_of(entries: &[Entry], budget: usize) -> Result<View, usize> {
+fn view_of(entries: &[TranscriptEntry], budget: usize) -> Result<View, usize> {
     view(&entries.iter().collect::<Vec<_>>(), &limits(budget))
 }
 
@@ -142,7 +142,7 @@ fn a_failing_step_gives_the_repaired_view() {
     );
 }
 
-fn any_entries() -> impl Strategy<Value = Vec<Entry>> {
+fn any_entries() -> impl Strategy<Value = Vec<TranscriptEntry>> {
     let text = || {
         (prop::sample::select(vec!["a", "é", "😀"]), 0..900_usize)
             .prop_map(|(letter, count)| letter.repeat(count))
@@ -152,7 +152,7 @@ fn any_entries() -> impl Strategy<Value = Vec<Entry>> {
         prop::sample::select(vec![Origin::Task, Origin::Injected, Origin::Aside, Origin::Aside]);
     let piece = prop_oneof![
         2 => (text(), origin).prop_map(|(text, origin)| vec![user(text::head(&text, 200), origin)]),
-        1 => text().prop_map(|text| vec![Entry::Assistant(Arc::new(Reply { text, ..Reply::default() }))]),
+        1 => text().prop_map(|text| vec![TranscriptEntry::Assistant(Arc::new(Reply { text, ..Reply::default() }))]),
         1 => (id(), text()).prop_map(|(id, text)| vec![result(id, &text)]),
         5 => (prop::collection::vec(id(), 1..4), prop::collection::vec((id(), text()), 0..5))
             .prop_map(|(ids, results)| [asks(&ids)].into_iter().chain(results.iter().map(|(id, text)| result(id, text))).collect()),
@@ -195,12 +195,12 @@ proptest! {
     fn a_run_that_has_begun_always_fits(entries in any_entries(), padding in prop::collection::vec(0..9000_usize, 8), budget in 512..4000_usize) {
         let mut padding = padding.into_iter().cycle().map(|bytes| "p".repeat(bytes * (bytes % 2)));
         let padded = |entry| match entry {
-            Entry::User { text, origin } => user(&format!("{text}{}", padding.next().unwrap()), origin),
-            Entry::Assistant(reply) => {
+            TranscriptEntry::User { text, origin } => user(&format!("{text}{}", padding.next().unwrap()), origin),
+            TranscriptEntry::Assistant(reply) => {
                 let mut reply = Reply::clone(&reply);
                 reply.reasoning = padding.next().unwrap();
                 reply.calls.iter_mut().for_each(|call| call.arguments = padding.next().unwrap());
-                Entry::Assistant(Arc::new(reply))
+                TranscriptEntry::Assistant(Arc::new(reply))
             }
             result => result,
         };

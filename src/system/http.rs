@@ -5,7 +5,7 @@ use std::time::Duration;
 use reqwest::Url;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 
-use crate::text;
+use super::errors;
 
 pub const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
@@ -15,7 +15,7 @@ pub const IDLE_CONNECTION_KEPT: Duration = Duration::from_secs(4);
 /// A client that follows no redirect and repeats nothing on its own.
 pub fn client() -> reqwest::ClientBuilder {
     #[cfg(test)]
-    if crate::simulation::now().is_some() {
+    if super::simulated::MACHINE.get().is_some() {
         // Reading the system's certificates takes longer than a whole simulation.
         return reqwest::Client::builder().tls_certs_only([]);
     }
@@ -43,8 +43,8 @@ pub async fn send(
     request: reqwest::Request,
 ) -> Result<reqwest::Response, SendError> {
     #[cfg(test)]
-    if crate::simulation::now().is_some() {
-        return crate::simulation::serve(request).await;
+    if let Some(machine) = super::simulated::MACHINE.get() {
+        return (machine.serve)(request).await;
     }
     client.execute(request).await.map_err(|error| match () {
         () if error.is_connect() || error.is_builder() => SendError::NotSent(describe(error)),
@@ -78,7 +78,7 @@ pub async fn read_body(
 
 /// The cause of a failed request, without its URL, which may hold a secret.
 pub fn describe(error: reqwest::Error) -> String {
-    text::causes(&error.without_url())
+    errors::causes(&error.without_url())
 }
 
 pub fn set_header(headers: &mut HeaderMap, name: &str, value: &str) -> Result<(), String> {

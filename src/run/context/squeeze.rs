@@ -7,12 +7,12 @@ use std::sync::Arc;
 
 use super::{Block, Limits, SMALLEST_COMPACTED_BYTES};
 use crate::config::PAGING_TOOLS;
-use crate::json::Object;
+use crate::data::json::Object;
+use crate::data::text;
 use crate::run::message::{BYTES_PER_TOKEN, Reply, tokens};
 use crate::run::paging::{TRANSCRIPT, id_of_left_out};
 use crate::run::state::{CallResult, Origin};
 use crate::run::wording;
-use crate::text;
 
 /// The parts of the budget that the newest results keep before anything else gives way. Pages keep
 /// more, since the model has no other way to the end of one.

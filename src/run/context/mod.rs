@@ -10,7 +10,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use super::message::{Message, Reply, tokens};
-use super::state::{CallResult, Entry, Origin};
+use super::state::{CallResult, Origin, TranscriptEntry};
 use super::wording;
 
 /// A shorter result would hardly be longer than the note that replaced it.
@@ -52,12 +52,12 @@ enum Block {
 type Fitted = Result<bool, usize>;
 
 /// The view, or how many tokens the smallest one needs.
-pub(super) fn view(entries: &[&Entry], limits: &Limits) -> Result<View, usize> {
+pub(super) fn view(entries: &[&TranscriptEntry], limits: &Limits) -> Result<View, usize> {
     view_fitted_by(entries, |blocks| fit(blocks, limits))
 }
 
 fn view_fitted_by(
-    entries: &[&Entry],
+    entries: &[&TranscriptEntry],
     fit: impl FnOnce(&mut [Block]) -> Fitted,
 ) -> Result<View, usize> {
     let mut blocks = repair(entries);
@@ -73,16 +73,18 @@ fn view_fitted_by(
 }
 
 /// Pairs each call with one result from its own round: orphans go, and gaps are filled.
-fn repair(entries: &[&Entry]) -> Vec<Block> {
+fn repair(entries: &[&TranscriptEntry]) -> Vec<Block> {
     let mut blocks = Vec::new();
     for (position, entry) in entries.iter().enumerate() {
         match entry {
-            Entry::User { text, origin } if !text.trim().is_empty() => {
+            TranscriptEntry::User { text, origin } if !text.trim().is_empty() => {
                 blocks.push(Block::User { text: text.clone(), origin: *origin });
             }
-            Entry::Assistant(reply) if !reply.calls.is_empty() || !reply.text.trim().is_empty() => {
+            TranscriptEntry::Assistant(reply)
+                if !reply.calls.is_empty() || !reply.text.trim().is_empty() =>
+            {
                 let following = entries[position + 1..].iter().map_while(|entry| match entry {
-                    Entry::Result(result) => Some(result),
+                    TranscriptEntry::Result(result) => Some(result),
                     _ => None,
                 });
                 let result_of = |id: &String| {

@@ -7,8 +7,8 @@ pub type Millis = u64;
 
 pub fn now() -> Millis {
     #[cfg(test)]
-    if let Some(now) = crate::simulation::now() {
-        return now;
+    if let Some(machine) = super::simulated::MACHINE.get() {
+        return (machine.now)();
     }
     millis(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
 }

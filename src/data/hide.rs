@@ -109,7 +109,7 @@ mod tests {
         fn paging_agrees_with_decoding_on_any_bytes(
             bytes in prop::collection::vec(prop::sample::select(vec![b'a', b'a', 0x80, 0xC3, 0xDC, 0xFE, 0xFF]), 0..40),
         ) {
-            prop_assert_eq!(joined(&bytes, 16), crate::text::decode(&bytes).map(String::from));
+            prop_assert_eq!(joined(&bytes, 16), crate::data::text::decode(&bytes).map(String::from));
         }
     }
 }

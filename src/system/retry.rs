@@ -25,7 +25,7 @@ fn delay_up_to(first: Duration, longest: Duration, failures: u32) -> Duration {
     let jitter = 0.2;
     // The crate's randomness takes no seed.
     #[cfg(test)]
-    let jitter = if crate::simulation::now().is_some() { 0.0 } else { jitter };
+    let jitter = if super::simulated::MACHINE.get().is_some() { 0.0 } else { jitter };
     let mut backoff = ExponentialBackoffBuilder::new()
         .with_initial_interval(first)
         .with_multiplier(2.0)

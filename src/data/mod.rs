@@ -1,0 +1,11 @@
+//! What comes from outside, as values: the item's wire format, hides, JSON, numbers and text, and
+//! the limits on them. Nothing here does I/O.
+
+pub mod digest;
+pub mod hide;
+pub mod item;
+pub mod json;
+pub mod limits;
+pub mod number;
+pub mod text;
+pub mod traceparent;

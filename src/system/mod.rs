@@ -1,0 +1,13 @@
+//! What the daemon takes from its machine: time, fresh ids, files and outgoing HTTP. A simulation
+//! stands in for the machine here.
+
+pub mod clock;
+pub mod crash_point;
+pub mod errors;
+pub mod file;
+pub mod http;
+pub mod id;
+pub mod lock;
+pub mod retry;
+#[cfg(test)]
+pub mod simulated;
