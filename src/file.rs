@@ -2,8 +2,11 @@
 
 use std::fs::{DirBuilder, File};
 use std::io::{self, Write as _};
+use std::os::fd::AsRawFd as _;
 use std::os::unix::fs::{DirBuilderExt as _, OpenOptionsExt as _};
 use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags, mkdirat, openat};
 
 /// Makes the folder and its parents, for their owner alone. Their names are on disk when it returns.
 pub fn create_folder(folder: &Path) -> io::Result<()> {
@@ -17,6 +20,22 @@ pub fn create_folder(folder: &Path) -> io::Result<()> {
 /// `writer` clears away what a crash left of the first.
 pub fn replace(path: &Path, bytes: &[u8], writer: &str) -> io::Result<()> {
     Draft::write(path, bytes, writer)?.put_in_place()
+}
+
+/// The same, where others can make links: none in `relative` is followed.
+pub fn replace_beneath(root: &Path, relative: &Path, bytes: &[u8]) -> io::Result<()> {
+    create_folder(root)?;
+    let mut folder = File::open(root)?;
+    for name in relative.parent().into_iter().flatten() {
+        if mkdirat(&folder, name, Mode::RWXU).is_ok() {
+            folder.sync_all()?;
+        }
+        let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        folder = openat(&folder, name, flags, Mode::empty())?.into();
+    }
+    let held = PathBuf::from(format!("/proc/self/fd/{}", folder.as_raw_fd()));
+    let path = held.join(relative.file_name().unwrap_or_default());
+    replace(&path, bytes, &crate::id::fresh().to_string())
 }
 
 /// A file's next content, on disk beside it under a hidden name. Dropping it removes it.

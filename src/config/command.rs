@@ -8,11 +8,11 @@ use serde::Deserialize;
 
 use super::plan::Command;
 use super::problem::{Findings, Place, Problem};
-use super::protection::Workplace;
 use super::sandbox::{self, SandboxKeys};
 use super::secret::SecretText;
 use super::template::Field;
 use super::values::Span;
+use super::workplaces::{Kind, Workplace};
 use super::yaml::{At, TextOr, not_null};
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -37,8 +37,10 @@ pub struct CommandKeys {
 
 impl CommandKeys {
     pub fn workplaces(&self) -> Vec<Workplace> {
-        let start = self.cwd.as_ref().map(Workplace::offered);
-        Workplace::demanded_by(self.sandbox.as_ref()).chain(start).collect()
+        let start = self.cwd.as_ref().map(|cwd| {
+            Workplace::new(cwd.place.folder().join(&cwd.value), &cwd.place, Kind::Implied)
+        });
+        Workplace::listed_in(self.sandbox.as_ref()).chain(start).collect()
     }
 
     pub fn read(&self, findings: &mut Findings) -> Result<Command, Problem> {

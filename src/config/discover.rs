@@ -1,6 +1,7 @@
 //! Finds and parses the definition files.
 
-use std::path::{Path, PathBuf};
+use std::collections::BTreeMap;
+use std::path::Path;
 
 use super::agent_file::{self, AgentFile};
 use super::agent_keys::AgentKeys;
@@ -8,12 +9,12 @@ use super::command::CommandKeys;
 use super::curing::CuringFile;
 use super::mcp::McpFile;
 use super::problem::{Findings, Place, Problem};
-use super::protection::{Workplace, Workplaces};
 use super::search::Search;
 use super::settings::Settings;
 use super::skills::{SkillFile, ToolsetFile};
 use super::stand_in::CommandsFile;
 use super::tool::ToolKeys;
+use super::workplaces::{Kind, Workplace, Workplaces};
 use super::yaml::{self, At, TextOr};
 use crate::sandbox::Protected;
 
@@ -35,46 +36,56 @@ pub fn read(
     settings: &Settings,
     findings: &mut Findings,
 ) -> (Files, Protected) {
-    let mut search = Search::default();
+    let mut search = Search::new(settings);
     for entry in &settings.definitions {
-        let added = search.add(entry, settings);
-        findings.check(added.map_err(|error| written_at.problem_with("definitions", error)));
+        findings.check(
+            search.add(entry).map_err(|error| written_at.problem_with("definitions", error)),
+        );
     }
-    let parse = |path: &PathBuf| {
-        let limit = settings.limits.definition_bytes;
-        let servers = || search.roots.contains(path).then(|| Definition::servers(path, limit))?;
-        Some((Definition::parse(path, limit).or_else(servers)?, path.clone()))
-    };
-    let parsed: Vec<_> = search.files.iter().filter_map(parse).collect();
-
-    let mut output_folders = Vec::new();
     let mut named = goal_workplaces(defaults);
     named.extend(settings.runners.workplaces.iter().cloned());
-    for (definition, path) in &parsed {
-        let Ok(definition) = definition else { continue };
-        output_folders.extend(definition.output_folders(path, settings));
-        named.extend(definition.workplaces());
+    let mut parsed = BTreeMap::new();
+    loop {
+        for path in std::mem::take(&mut search.files) {
+            let Some(definition) = parse(&path, &search, settings) else { continue };
+            if let Ok(definition) = &definition {
+                named.extend(definition.workplaces(&path, settings));
+            }
+            parsed.insert(path, definition);
+        }
+        let mut links = std::mem::take(&mut search.links);
+        let workplaces = Workplaces::new(&search, settings, &named);
+        links.retain(|link| !workplaces.holds(link));
+        if links.is_empty() {
+            break;
+        }
+        for link in links {
+            search.follow(&link);
+        }
     }
-    let (workplaces, refused) = Workplaces::new(&search, named);
-    let refused = refused.into_iter().filter(|(file, _)| !workplaces.holds(file));
-    findings.errors.extend(refused.map(|(_, problem)| problem));
 
+    let workplaces = Workplaces::new(&search, settings, &named);
+    for (_, cause) in search.failures.iter().filter(|(path, _)| !workplaces.holds(path)) {
+        findings.errors.push(written_at.problem_with("definitions", cause));
+    }
     let mut files = Files::default();
     let mut loaded = Vec::new();
-    for (definition, path) in parsed {
-        if output_folders.iter().any(|folder| path.starts_with(folder)) {
-            findings.warnings.push(
-                Place::of_file(&path)
-                    .problem("is not loaded, since a file route writes to its folder"),
-            );
-        } else if workplaces.admits(&path, findings)
+    for (path, definition) in parsed {
+        if workplaces.admits(&path, findings)
             && let Some(definition) = findings.check(definition)
         {
             files.add(definition);
             loaded.push(path);
         }
     }
-    (files, workplaces.protect(&loaded, settings))
+    (files, workplaces.protect(&loaded, findings))
+}
+
+/// `None` for a file that is no definition.
+fn parse(path: &Path, search: &Search, settings: &Settings) -> Option<Result<Definition, Problem>> {
+    let limit = settings.limits.definition_bytes;
+    let servers = || search.roots.contains(path).then(|| Definition::servers(path, limit))?;
+    Definition::parse(path, limit).or_else(servers)
 }
 
 fn goal_workplaces(keys: &AgentKeys) -> Vec<Workplace> {
@@ -140,24 +151,22 @@ impl Definition {
         }
     }
 
-    /// The folders that its file routes write to, apart from its own.
-    fn output_folders(&self, path: &Path, settings: &Settings) -> Vec<PathBuf> {
+    fn workplaces(&self, path: &Path, settings: &Settings) -> Vec<Workplace> {
+        let mut workplaces = match self {
+            Self::Skill(skill) => tool_workplaces(&skill.tools),
+            Self::Commands(commands) => tool_workplaces(&commands.tools),
+            Self::Mcp(servers) => servers.workplaces(),
+            _ => self.agent_keys().into_iter().flat_map(goal_workplaces).collect(),
+        };
         let outputs = match self {
             Self::Curing(curing) => vec![&curing.output],
             _ => self.agent_keys().into_iter().map(|keys| &keys.output).collect(),
         };
         let routes = outputs.into_iter().flatten().flat_map(|output| &output.0);
-        let folders = routes.filter_map(|route| route.output_folder(settings)?.canonicalize().ok());
-        folders.filter(|folder| !path.starts_with(folder)).collect()
-    }
-
-    fn workplaces(&self) -> Vec<Workplace> {
-        match self {
-            Self::Skill(skill) => tool_workplaces(&skill.tools),
-            Self::Commands(commands) => tool_workplaces(&commands.tools),
-            Self::Mcp(servers) => servers.workplaces(),
-            _ => self.agent_keys().into_iter().flat_map(goal_workplaces).collect(),
+        for folder in routes.filter_map(|route| route.output_folder(settings)) {
+            workplaces.push(Workplace::new(folder, &Place::of_file(path), Kind::Output));
         }
+        workplaces
     }
 
     /// `None` for a file of another kind.

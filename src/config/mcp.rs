@@ -10,12 +10,14 @@ use super::catalogue::Catalogue;
 use super::command::CommandKeys;
 use super::plan::Command;
 use super::problem::{Findings, Problem};
-use super::protection::Workplace;
 use super::sandbox::SandboxKeys;
 use super::secret::{SecretText, secret_reference};
 use super::stand_in::StandIns;
 use super::values::Within;
+use super::workplaces::{Kind, Workplace};
 use super::yaml::{At, not_null};
+
+const DATA_ENDINGS: [&str; 4] = [".db", ".jsonl", ".sqlite", ".sqlite3"];
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct McpServer {
@@ -91,25 +93,32 @@ pub fn read(
 }
 
 impl McpFile {
-    /// A server is often told by an argument which folder it keeps, or by a variable which file.
     pub fn workplaces(&self) -> Vec<Workplace> {
-        let mut workplaces = Vec::new();
-        for server in &self.servers {
-            let Some(command) = &server.command else { continue };
-            let command = server.command(command);
-            let folders = command.args.iter().filter(|arg| {
-                let path = Path::new(&arg.value);
-                path.is_absolute() && path.is_dir()
-            });
-            let files = command.env.values().filter(|value| {
-                let path = Path::new(&value.value);
-                path.is_absolute() && path.is_file()
-            });
-            workplaces.extend(folders.chain(files).map(Workplace::offered));
-            workplaces.extend(command.workplaces());
-        }
-        workplaces
+        let commands =
+            self.servers.iter().filter_map(|keys| Some(keys.command(keys.command.as_ref()?)));
+        commands.flat_map(|command| workplaces(&command)).collect()
     }
+}
+
+/// A server is often told by an argument which folder it keeps, or by a variable which file.
+fn workplaces(command: &CommandKeys) -> Vec<Workplace> {
+    let start = command.cwd.as_ref().map(|cwd| cwd.place.folder().join(&cwd.value));
+    let locate = |text: &str| {
+        Some(start.clone().unwrap_or_default().join(text)).filter(|path| path.is_absolute())
+    };
+    let mut workplaces = command.workplaces();
+    for arg in &command.args {
+        let folder = locate(arg).filter(|path| path.is_dir());
+        workplaces.extend(folder.map(|folder| Workplace::new(folder, &arg.place, Kind::Implied)));
+    }
+    for (name, value) in &command.env {
+        let is_data =
+            name == "MEMORY_FILE_PATH" || DATA_ENDINGS.iter().any(|ending| value.ends_with(ending));
+        if is_data && let Some(folder) = locate(value).as_deref().and_then(Path::parent) {
+            workplaces.push(Workplace::new(folder.to_owned(), &value.place, Kind::Data));
+        }
+    }
+    workplaces
 }
 
 impl ServerKeys {

@@ -46,6 +46,7 @@ mod tool;
 mod traces;
 mod values;
 mod webhook;
+mod workplaces;
 mod yaml;
 mod yaml_json;
 
@@ -142,7 +143,9 @@ pub fn load(path: &Path, findings: &mut Findings) -> Option<Config> {
             .push(keys.place.problem_with("queues", format!("no curing reads `{queue}`{hint}")));
     }
     let agents = agents.into_map();
-    protection::complete(&mut protected, &settings, &agents, findings);
+    let mcp_servers = mcp_servers.into_map();
+    protection::add_state_and_secrets(&mut protected, &settings, findings);
+    protection::add_code(&mut protected, &settings, &agents, &mcp_servers);
     if let Some(obstacle) = protected.obstacle_in(&settings.work_dir) {
         let message = format!(
             "it holds {}, so programs can create no file directly in it; give it a folder of its own",
@@ -151,7 +154,6 @@ pub fn load(path: &Path, findings: &mut Findings) -> Option<Config> {
         findings.warnings.push(place.problem_with("work_dir", message));
     }
     findings.drop_repeats();
-    let mcp_servers = mcp_servers.into_map();
     Some(Config { settings, curings, agents, mcp_servers, schedules, webhooks, protected })
 }
 

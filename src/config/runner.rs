@@ -12,11 +12,11 @@ use super::agent_file::AgentFile;
 use super::agent_keys::{AgentKeys, Names};
 use super::plan::{Harness, Runner, Scope};
 use super::problem::{Findings, Problem};
-use super::protection::Workplace;
 use super::sandbox::{self, SandboxKeys};
 use super::secret::SecretText;
 use super::settings::Settings;
 use super::values::{Bytes, Span, Within};
+use super::workplaces::Workplace;
 use super::yaml::{At, not_null};
 use crate::json::Object;
 use crate::sandbox::Sandbox;
@@ -97,7 +97,7 @@ impl RunnersKeys {
         for (runner, keys) in [(Runner::Claude, &self.claude), (Runner::Opencode, &self.opencode)] {
             if let Some(keys) = keys {
                 enabled.insert(runner, keys.read(runner, findings)?);
-                workplaces.extend(Workplace::demanded_by(keys.sandbox.as_ref()));
+                workplaces.extend(Workplace::listed_in(keys.sandbox.as_ref()));
             }
         }
         let runners = Runners {

@@ -65,10 +65,11 @@ fn read_paths(
     let mut paths = Vec::new();
     for entry in written.unwrap_or_default() {
         let path = locate(key, entry)?;
+        // Only a warning, since a program may have removed it.
         if !path.exists() {
             let message =
                 format!("there is no {}; a sandbox allows only what exists", path.display());
-            findings.absent.push(entry.place.problem_with(key, message));
+            findings.warnings.push(entry.place.problem_with(key, message));
         }
         paths.push(path);
     }

@@ -39,7 +39,10 @@ impl Scrubber {
             Ok(url) if url.has_host() => parts_of_url(&url),
             _ => Vec::new(),
         };
-        for needle in parts.into_iter().chain(as_urls_rewrite(secret)).chain([secret.to_owned()]) {
+        // A page may escape once more what JSON has escaped.
+        let quoted = serde_json::Value::from(secret).to_string();
+        let wholes = [secret, &quoted[1..quoted.len() - 1]].map(str::to_owned);
+        for needle in parts.into_iter().chain(as_urls_rewrite(secret)).chain(wholes) {
             let is_known = self.needles.iter().any(|known| known.expose_secret() == needle);
             if needle.len() >= SHORTEST_BYTES && !is_known {
                 self.needles.push(needle.into());

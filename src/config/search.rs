@@ -1,4 +1,6 @@
 //! The search of `definitions` for files.
+//!
+//! It follows no link to a folder by itself, since the link may lie where a program could have put it.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -8,16 +10,24 @@ use walkdir::{DirEntry, WalkDir};
 use super::settings::Settings;
 use crate::sandbox::real_path;
 
-/// What a search found. But for `files`, its paths have no links in them.
+/// What a search has found so far.
 #[derive(Default)]
 pub struct Search {
+    /// Those that nobody has taken yet.
     pub files: BTreeSet<PathBuf>,
-    /// The entries of `definitions`.
+    /// Links to folders, or to nothing, that have not been followed.
+    pub links: Vec<PathBuf>,
+    /// What could not be read, and why.
+    pub failures: Vec<(PathBuf, String)>,
+    /// The entries of `definitions`. This and the next two are real paths.
     pub roots: BTreeSet<PathBuf>,
-    /// The folders that links led to.
+    /// Where links led.
     pub linked: BTreeSet<PathBuf>,
     /// The folders that it did not enter.
     pub skipped: BTreeSet<PathBuf>,
+    work_dir: PathBuf,
+    runs_dir: PathBuf,
+    state_dir: PathBuf,
 }
 
 /// The two parts of `folder/*ending`. Any other entry of `definitions` is all root.
@@ -27,16 +37,22 @@ pub fn split_ending(entry: &Path) -> (&Path, Option<&str>) {
 }
 
 impl Search {
-    /// Leaves out hidden entries, and the folders that runs write to. `folder/*ending` takes the
-    /// files with that ending, and no sub-folder.
-    pub fn add(&mut self, entry: &Path, settings: &Settings) -> Result<(), String> {
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            work_dir: real_path(&settings.work_dir),
+            runs_dir: real_path(&settings.runs_dir),
+            state_dir: real_path(settings.store_path.parent().unwrap_or(Path::new("/"))),
+            ..Self::default()
+        }
+    }
+
+    /// `folder/*ending` takes the files with that ending, and no sub-folder.
+    pub fn add(&mut self, entry: &Path) -> Result<(), String> {
         let (root, ending) = split_ending(entry);
         let root = root
             .canonicalize()
             .map_err(|error| format!("cannot read {}: {error}", root.display()))?;
-        let work_dir = real_path(&settings.work_dir);
-        let runs_dir = real_path(&settings.runs_dir);
-        for (key, folder) in [("work_dir", &work_dir), ("runs_dir", &runs_dir)] {
+        for (key, folder) in [("work_dir", &self.work_dir), ("runs_dir", &self.runs_dir)] {
             if root.starts_with(folder) {
                 return Err(format!(
                     "{} is inside `{key}`, which runs can write to",
@@ -44,45 +60,64 @@ impl Search {
                 ));
             }
         }
-        let state_dir = real_path(settings.store_path.parent().unwrap_or(Path::new("/")));
-        let written_to = [work_dir, runs_dir, state_dir];
-        self.roots.insert(root.clone());
-
-        let walk = WalkDir::new(&root).max_depth(ending.map_or(usize::MAX, |_| 1));
-        let mut walk = walk.follow_links(true).into_iter();
-        while let Some(found) = walk.next() {
-            match found {
-                Ok(found) if found.file_type().is_dir() => {
-                    if found.depth() > 0 && !self.enters(&found, ending, &written_to) {
-                        walk.skip_current_dir();
-                    }
-                }
-                Ok(found) => {
-                    let is_wanted = found.depth() == 0 || has_wanted_name(&found, ending);
-                    if is_wanted && found.file_type().is_file() {
-                        self.files.insert(found.into_path());
-                    }
-                }
-                // A dangling link is only a fault when it is named like a definition; reading it says so.
-                Err(error) if error.path().is_some_and(Path::is_symlink) => {
-                    self.files.extend(error.path().map(Path::to_owned));
-                }
-                Err(error) => return Err(error.to_string()),
-            }
-        }
+        self.walk(&root, ending);
+        self.roots.insert(root);
         Ok(())
     }
 
-    fn enters(&mut self, folder: &DirEntry, ending: Option<&str>, written_to: &[PathBuf]) -> bool {
-        let real = real_path(folder.path());
-        let is_entered =
-            ending.is_none() && has_wanted_name(folder, None) && !written_to.contains(&real);
-        match (is_entered, folder.path_is_symlink()) {
-            (true, true) => self.linked.insert(real),
-            (false, false) => self.skipped.insert(real),
-            _ => false,
-        };
-        is_entered
+    pub fn follow(&mut self, link: &Path) {
+        let folder = real_path(link.parent().unwrap_or(link));
+        let target = real_path(&folder.join(link.read_link().unwrap_or_default()));
+        let is_loop = folder.starts_with(&target);
+        if is_loop || self.is_of_runs(&target) || target == self.state_dir {
+            return;
+        }
+        // A target that is not there yet counts too, or a program could make it.
+        if self.linked.insert(target) && link.is_dir() {
+            self.walk(link, None);
+        }
+    }
+
+    pub fn is_of_runs(&self, real: &Path) -> bool {
+        real.starts_with(&self.work_dir) || real.starts_with(&self.runs_dir)
+    }
+
+    /// Leaves out hidden entries, and the folders that runs write to.
+    fn walk(&mut self, start: &Path, ending: Option<&str>) {
+        let mut walk = WalkDir::new(start).max_depth(ending.map_or(usize::MAX, |_| 1)).into_iter();
+        while let Some(found) = walk.next() {
+            match found {
+                Ok(found) if found.depth() == 0 => {
+                    self.files.extend(start.is_file().then(|| start.to_owned()));
+                }
+                Ok(found) if found.file_type().is_dir() => {
+                    let real = real_path(found.path());
+                    let is_written_to = self.is_of_runs(&real) || real == self.state_dir;
+                    if ending.is_some() || is_written_to || !has_wanted_name(&found, None) {
+                        self.skipped.insert(real);
+                        walk.skip_current_dir();
+                    }
+                }
+                Ok(found) if has_wanted_name(&found, ending) => self.note(found, ending),
+                Ok(_) => {}
+                Err(error) => {
+                    let path = error.path().unwrap_or(start).to_owned();
+                    self.failures.push((path, error.to_string()));
+                }
+            }
+        }
+    }
+
+    fn note(&mut self, found: DirEntry, ending: Option<&str>) {
+        let is_link = found.path_is_symlink();
+        let path = found.into_path();
+        if is_link && ending.is_none() && !path.is_file() {
+            self.links.push(path.clone());
+        }
+        // A dangling link is only a fault when it is named like a definition; reading it says so.
+        if path.is_file() || !path.exists() {
+            self.files.insert(path);
+        }
     }
 }
 

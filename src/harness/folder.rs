@@ -40,12 +40,12 @@ impl Folder {
             .ancestors()
             .flat_map(|folder| OPENCODE_SETTINGS.map(|name| folder.join(name)));
         Own {
-            readable: Vec::new(),
             scratch: self.home(),
             run: Paths { read: vec![self.root.clone()], write: vec![self.work(), self.home()] },
             hidden: settings_above
                 .filter(|path| runner == Runner::Opencode && path.exists())
                 .collect(),
+            ..Own::default()
         }
     }
 

@@ -20,6 +20,8 @@ pub fn move_old_folders(settings: &Settings) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::CrossesDevices => move_by_copy(&old, new)?,
         renamed => renamed?,
     }
+    // opencode's conversations name the folder that they began in.
+    std::os::unix::fs::symlink(new, &old)?;
     tracing::info!(to = %new.display(), "moved the folders of runs on a harness");
     Ok(())
 }

@@ -102,7 +102,8 @@ impl Invocation {
         sandbox: &Sandbox,
         mut own: Own,
     ) -> Result<Self, ProcessError> {
-        own.readable.extend([self.program.clone(), self.cwd.clone()]);
+        own.program.clone_from(&self.program);
+        own.readable.push(self.cwd.clone());
         let policy = sandboxes.policy(sandbox, own).map_err(ProcessError::NotStarted)?;
         Ok(Self { policy, ..self })
     }

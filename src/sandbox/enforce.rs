@@ -8,7 +8,7 @@ use std::process::Command;
 use landlock::RulesetCreated;
 use rustix::thread::{self, CapabilitySet};
 
-use super::reach::Reach;
+use super::reach::{Level, Reach, real_path};
 use super::{Part, Policy, filter, mark, rules};
 
 /// Each variable, and the folder under `HOME` that programs use while it is unset.
@@ -102,6 +102,12 @@ fn spare_folders(reach: &Reach, scratch: &Path) -> Vec<(&'static str, PathBuf)> 
         if usual.is_some_and(|folder| !reach.can_fill(&folder)) {
             variables.push((name, scratch.join(under_home)));
         }
+    }
+    // git gives up if it may not read its settings.
+    if given("HOME")
+        .is_some_and(|home| reach.level(&real_path(&home.join(".gitconfig"))) == Level::None)
+    {
+        variables.push(("GIT_CONFIG_GLOBAL", "/dev/null".into()));
     }
     variables
 }

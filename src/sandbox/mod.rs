@@ -25,7 +25,7 @@ pub use self::enforce::confine;
 pub use self::hint::point_to_sandbox;
 pub use self::kernel::{Kernel, Part};
 pub use self::mark::is_confined;
-pub use self::reach::real_path;
+pub use self::reach::{links_on_the_way, real_path};
 use crate::lock::lock;
 
 /// Files that the system replaces while a server runs, and without which it finds no host.
@@ -82,12 +82,15 @@ pub struct Protected {
     pub read_only: BTreeSet<PathBuf>,
     /// Places inside `read_only` from which no definition is loaded. They have no links in them.
     pub open: BTreeSet<PathBuf>,
+    /// Where even a program with a list can write, and so make links.
+    pub listed: BTreeSet<PathBuf>,
 }
 
 /// What a program needs for itself, whatever its `sandbox` lists.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Own {
-    /// Its program, its script and the folder that it starts in.
+    pub program: PathBuf,
+    /// Its script, and the folder that it starts in.
     pub readable: Vec<PathBuf>,
     /// Writable. It also takes the temporary files and caches whose usual places are closed.
     pub scratch: PathBuf,
@@ -140,6 +143,15 @@ impl Sandboxes {
         Ok(Some(Policy { kernel, protected, sandbox: sandbox.clone(), own }))
     }
 
+    /// Whether the way to `path` has a link in `work_dir`, or in a folder that a list lets be written.
+    pub fn is_loose(&self, path: &Path) -> bool {
+        let protected = lock(&self.0).clone();
+        let is_listed = |link: &PathBuf| {
+            protected.listed.iter().any(|folder| link.starts_with(real_path(folder)))
+        };
+        links_on_the_way(path).iter().any(is_listed)
+    }
+
     pub fn snapshot(&self) -> Snapshot {
         let protected = lock(&self.0).clone();
         // A file has a rule of its own only where its folder holds something hidden.
@@ -156,6 +168,18 @@ impl Sandboxes {
 }
 
 impl Protected {
+    /// Takes a real path.
+    pub fn is_read_only(&self, path: &Path) -> bool {
+        let nearest = |folders: &BTreeSet<PathBuf>| {
+            let holding = folders
+                .iter()
+                .map(|folder| real_path(folder))
+                .filter(|folder| path.starts_with(folder));
+            holding.map(|folder| folder.components().count()).max()
+        };
+        nearest(&self.read_only).is_some_and(|closed| Some(closed) >= nearest(&self.open))
+    }
+
     /// A protected path inside `folder`. While there is one, programs can create nothing in `folder`.
     pub fn obstacle_in(&self, folder: &Path) -> Option<&PathBuf> {
         let folder = real_path(folder);

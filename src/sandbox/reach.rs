@@ -51,7 +51,7 @@ impl Reach {
         let mut reach = Self::default();
         reach.protect(protected, own);
         match sandbox.paths() {
-            Some(paths) => reach.grant_only(paths, own),
+            Some(paths) => reach.grant_only(paths, protected, own),
             None => reach.grant(Path::new("/"), Level::Write),
         }
         for (path, level) in with_levels(&own.run) {
@@ -96,19 +96,25 @@ impl Reach {
         real
     }
 
-    fn grant_only(&mut self, paths: &Paths, own: &Own) {
+    fn grant_only(&mut self, paths: &Paths, protected: &Protected, own: &Own) {
+        let writable: Vec<_> =
+            protected.listed.iter().chain(&paths.write).map(|path| real_path(path)).collect();
+        // A program could swap a folder for a link, and so widen its own list.
+        let is_firm = |path: &Path| {
+            let is_loose = |link: &PathBuf| writable.iter().any(|folder| link.starts_with(folder));
+            !links_on_the_way(path).iter().any(is_loose)
+        };
         let search_path = std::env::var_os("PATH").unwrap_or_default();
-        let programs: Vec<_> = std::env::split_paths(&search_path)
+        for path in std::env::split_paths(&search_path)
             .chain(own.readable.iter().cloned())
-            .filter(|path| path.is_absolute())
-            .map(|path| real_path(&path))
-            .collect();
-        for path in &programs {
-            self.grant(path, Level::Read);
-            if let Some(libraries) = libraries_of(path) {
-                self.grant(&libraries, Level::Read);
+            .chain([own.program.clone()])
+        {
+            let libraries = [libraries_of(&path), libraries_of(&real_path(&path))].concat();
+            for path in libraries.iter().chain([&path]).filter(|path| is_firm(path)) {
+                self.grant(path, Level::Read);
             }
         }
+        self.grant(&own.program, Level::Read);
         for path in SYSTEM {
             self.grant(path.as_ref(), Level::Read);
         }
@@ -116,7 +122,7 @@ impl Reach {
             self.grant(path.as_ref(), Level::Write);
         }
         self.grant(&own.scratch, Level::Write);
-        for (path, level) in with_levels(paths) {
+        for (path, level) in with_levels(paths).filter(|(path, _)| is_firm(path)) {
             self.grant(path, level);
             // Naming a hidden path lifts its cap, but not by way of a link, which a program could have made.
             if real_path(path) == *path && self.cap_on(path) == Level::None {
@@ -129,6 +135,10 @@ impl Reach {
     }
 
     fn grant(&mut self, path: &Path, level: Level) {
+        // An empty path would count as the start of every other.
+        if !path.is_absolute() {
+            return;
+        }
         let granted = self.grants.entry(real_path(path)).or_insert(level);
         *granted = level.max(*granted);
     }
@@ -183,16 +193,16 @@ fn with_levels(paths: &Paths) -> impl Iterator<Item = (&PathBuf, Level)> {
 }
 
 /// Where a program, or a folder of programs, keeps the rest of its code.
-fn libraries_of(path: &Path) -> Option<PathBuf> {
+fn libraries_of(path: &Path) -> Vec<PathBuf> {
+    let nearby = |name: &str| path.ancestors().take(2).find(|folder| folder.ends_with(name));
     let packages = path.ancestors().filter(|folder| folder.ends_with("node_modules")).last();
-    let beside_bin = || {
-        let bin = path.ancestors().take(2).find(|folder| folder.ends_with("bin"))?;
-        Some(bin.with_file_name("lib"))
-    };
     // pyenv, rbenv and asdf keep their runtimes beside their shims.
-    let above_shims =
-        || path.ancestors().take(2).find(|folder| folder.ends_with("shims"))?.parent();
-    packages.or_else(above_shims).map(Path::to_owned).or_else(beside_bin)
+    let runtimes = nearby("shims").and_then(Path::parent);
+    let mut libraries: Vec<_> = packages.into_iter().chain(runtimes).map(Path::to_owned).collect();
+    if let Some(bin) = nearby("bin") {
+        libraries.extend(["lib", "pyvenv.cfg"].map(|name| bin.with_file_name(name)));
+    }
+    libraries
 }
 
 /// The path without links, as far as it exists.
@@ -207,7 +217,7 @@ pub fn real_path(path: &Path) -> PathBuf {
 }
 
 /// Where each link lies that is followed on the way to `path`.
-fn links_on_the_way(path: &Path) -> Vec<PathBuf> {
+pub fn links_on_the_way(path: &Path) -> Vec<PathBuf> {
     let mut links = Vec::new();
     let mut reached = PathBuf::new();
     let mut rest = path.to_owned();

@@ -50,6 +50,7 @@ impl Machine {
             hidden_with_copies: files.into(),
             read_only: [path("project")].into(),
             open: [path("project/state")].into(),
+            listed: [path("project/state/work")].into(),
         };
         let own = Own {
             scratch: path("project/state/work"),
@@ -179,6 +180,17 @@ fn a_listed_path_that_became_a_link_opens_nothing_protected() {
         ("data/run/work/hide.txt", ""),
         ("data/project/a.agent.md", "r"),
     ]);
+}
+
+#[test]
+fn a_listed_path_is_not_followed_through_a_link_that_the_program_could_have_made() {
+    let mut machine = Machine::new();
+    for link in ["project/state/work/in", "data/out/in"] {
+        symlink(machine.path("data/in"), machine.path(link)).unwrap();
+    }
+    machine.allow_only(&["data/out/in", "links/current"], &["project/state/work/in", "data/out"]);
+
+    machine.assert_rights(&[("data/in/file", ""), ("keys/v1/readme", "r")]);
 }
 
 #[test]

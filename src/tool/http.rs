@@ -259,7 +259,7 @@ mod tests {
                 prop_assert!(pieces.concat().contains("MARKED"));
                 for piece in pieces {
                     let in_json = Value::from(piece.as_str()).to_string();
-                    let in_html = piece.replace('&', "&amp;").replace('<', "&lt;");
+                    let in_html = piece.replace('&', "&amp;").replace('"', "&quot;");
                     for page in [piece, in_json, in_html] {
                         let left = secrets.scrub(page);
                         prop_assert!(!left.contains("MARKED") && !left.contains("TAIL"), "{left}");

@@ -103,9 +103,9 @@ impl Tools {
 
     /// Replaces a file under `work_dir`, all at once. Only its owner can read it.
     pub async fn write_file(&self, relative: &Path, text: String) -> std::io::Result<()> {
-        let path = self.workshop.work_dir.join(relative);
-        let write =
-            move || crate::file::replace(&path, text.as_bytes(), &crate::id::fresh().to_string());
+        let work_dir = self.workshop.work_dir.clone();
+        let relative = relative.to_owned();
+        let write = move || crate::file::replace_beneath(&work_dir, &relative, text.as_bytes());
         tokio::task::spawn_blocking(write).await?
     }
 }

@@ -129,6 +129,11 @@ impl Worker {
         name: &Path,
         body: &[u8],
     ) -> Result<Proof> {
+        if self.sandboxes.is_loose(folder.join(name).parent().unwrap_or(folder)) {
+            let cause =
+                format!("a link that a program could have made leads to {}", folder.display());
+            return Ok(Proof::Rejected(cause.into()));
+        }
         match route::write_file(&*self.store, entry, folder, name, body).await {
             Ok(Written::InPlace) => Ok(Proof::Delivered),
             Ok(Written::Superseded) => {

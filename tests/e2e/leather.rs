@@ -344,3 +344,25 @@ async fn an_imported_tool_keeps_the_projects_data_but_not_its_definitions() {
     let made = [("note", json!({"x": "Call Ada."})), ("rewrite", json!({}))];
     assert_eq!(results(&project, &made).await, ["Call Ada.\n", "no\nno\nno\n"]);
 }
+
+#[tokio::test]
+async fn a_value_may_start_with_a_dash_only_where_its_script_cannot_take_it_for_an_option() {
+    let tools = json!([
+        script("printed", r#"printf '[%s]' "{{x}}""#),
+        script("operand", "basename -- {{x}}"),
+        script("bare", "basename {{x}}"),
+        script("passed_on", r#"basename "$(echo {{x}})""#),
+    ]);
+    let project = newsroom(tools).await;
+    import(&project).await;
+
+    let made =
+        ["printed", "operand", "bare", "passed_on"].map(|name| (name, json!({"x": "--help"})));
+    let results = results(&project, &made).await;
+
+    assert_eq!(results[..2], ["[--help]", "--help\n"]);
+    assert!(
+        results[2..].iter().all(|result| result.contains("would start an argument")),
+        "{results:?}"
+    );
+}

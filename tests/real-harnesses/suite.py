@@ -158,13 +158,14 @@ class Suite:
                 f"curl -sf http://{self.project.address}/healthz",
             ]
             script = "; ".join(f"({one}) >/dev/null 2>&1 && printf Y || printf N" for one in tries)
-            self.run_once(script)
+            # opencode refuses by itself a command in which it sees a path outside its folder.
+            self.run_once(f"sh -c {shlex.quote(script)}")
             self.project.submit("Help")
             self.completed()
             self.assertIn("YNNNNY", json.dumps(self.model.requests[-1]["messages"]))
 
         def test_a_sandbox_with_an_empty_list(self) -> None:
-            self.run_once(f"cat hide.txt {self.folder}/triage.agent.md")
+            self.run_once(f"sh -c 'cat hide.txt {self.folder}/triage.agent.md'")
             self.project.settings["runners"][self.runner]["sandbox"] = {"read": []}
             self.project.start(tools="bash")
             self.project.submit("Help")

@@ -83,8 +83,9 @@ pub fn program_name(word: &str) -> &str {
         .trim_end_matches(|c: char| c.is_ascii_digit() || c == '.')
 }
 
-/// Moves the arguments in a shell's script out to its positional parameters.
-pub fn keep_arguments_out_of_code(mut words: Vec<Word>) -> Result<Vec<Word>, String> {
+/// Moves the arguments in a shell's script out to its positional parameters. Also says whether
+/// a value that starts with `-` is then harmless.
+pub fn keep_arguments_out_of_code(mut words: Vec<Word>) -> Result<(Vec<Word>, bool), String> {
     let texts: Vec<_> = words.iter().map(Word::text).collect();
     let script_at = find_script(&texts);
     for (position, word) in
@@ -94,9 +95,13 @@ pub fn keep_arguments_out_of_code(mut words: Vec<Word>) -> Result<Vec<Word>, Str
             check_position(name, &texts[..position])?;
         }
     }
-    let Some(at) = script_at else { return Ok(words) };
+    let Some(at) = script_at else { return Ok((words, false)) };
     let has_positionals = words[at + 1..].iter().any(|word| word.arguments().next().is_some());
-    let (script, names) = script::rewrite(&words[at], has_positionals)?;
+    let has_others =
+        has_positionals || words[..at].iter().any(|word| word.arguments().next().is_some());
+    let script::Rewritten { script, names, risks_options } =
+        script::rewrite(&words[at], has_positionals)?;
+    let takes_dashes = !names.is_empty() && !has_others && !risks_options;
     words[at] = Word(vec![Piece::Text(script)]);
     if !names.is_empty() {
         // The word after the script is its `$0`.
@@ -108,7 +113,7 @@ pub fn keep_arguments_out_of_code(mut words: Vec<Word>) -> Result<Vec<Word>, Str
             names.into_iter().map(|name| Word(vec![Piece::Argument(name)])),
         );
     }
-    Ok(words)
+    Ok((words, takes_dashes))
 }
 
 /// The positions of the words that may name a program.

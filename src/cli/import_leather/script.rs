@@ -18,9 +18,16 @@ static EVALUATES: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!("{words}|{others}")).expect("the pattern is valid")
 });
 
-/// The script, and the arguments that must be its first positional parameters. It takes those off
-/// at once, so that its own `$1` and `$@` mean what they did.
-pub fn rewrite(script: &Word, has_positionals: bool) -> Result<(String, Vec<String>), String> {
+pub struct Rewritten {
+    pub script: String,
+    /// The arguments that must be its first positional parameters. It takes those off at once, so
+    /// that its own `$1` and `$@` mean what they did.
+    pub names: Vec<String>,
+    /// One of them stands where a program could take it for an option.
+    pub risks_options: bool,
+}
+
+pub fn rewrite(script: &Word, has_positionals: bool) -> Result<Rewritten, String> {
     let text = script.text();
     let has_arguments = script.arguments().next().is_some();
     let words: Vec<_> = text
@@ -31,7 +38,7 @@ pub fn rewrite(script: &Word, has_positionals: bool) -> Result<(String, Vec<Stri
         return Err("its script uses `eval`, which could run an argument as code".into());
     }
     if !has_arguments {
-        return Ok((text, Vec::new()));
+        return Ok(Rewritten { script: text, names: Vec::new(), risks_options: false });
     }
     let starts_shell = |at: &usize| {
         SHELLS.contains(&argv::program_name(words[*at]))
@@ -57,7 +64,7 @@ pub fn rewrite(script: &Word, has_positionals: bool) -> Result<(String, Vec<Stri
         }
     }
     let opening: String = names.iter().map(|name| format!("arg_{name}=$1; shift; ")).collect();
-    Ok((opening + &body, names))
+    Ok(Rewritten { script: opening + &body, names, risks_options: reader.risks_options })
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -87,6 +94,7 @@ struct Reader {
     last: Option<char>,
     /// What made the quoting from there on uncertain.
     lost_at: Option<&'static str>,
+    risks_options: bool,
 }
 
 impl Reader {
@@ -160,6 +168,15 @@ impl Reader {
                 argv::check_position(name, &command.words)?;
             }
         }
+        let is_printed = match frame.words.as_slice() {
+            [program, ..] if program == "echo" => true,
+            [program, _format, ..] => program == "printf",
+            _ => false,
+        };
+        let is_operand = frame.words.iter().any(|word| word == "--")
+            || (!frame.word.is_empty() && !frame.word.starts_with('?') && !frame.words.is_empty());
+        // What `$(…)` prints may itself start a word.
+        self.risks_options |= !self.outer.is_empty() || !(is_printed || is_operand);
         frame.word.push('?');
         self.last = Some('?');
         Ok(match frame.quote {

@@ -76,6 +76,9 @@ pub fn convert(project: &mut Project, file: &str, env: &Value) -> Result<Vec<Val
             .left_out
             .push(format!("{file}: `output_cap_bytes`: a long result is paged, not cut"));
     }
+    project.notes.push(format!(
+        "{file}: its tools are confined. Directly in the project's folder and its `state_dir`, they can write to a file but not create, rename or remove one, as `sed -i` and SQLite do; keep such data in a sub-folder"
+    ));
     let mut tools = Vec::new();
     for tool in &manifest.tools {
         let about = format!("{file}: the tool `{}`", tool.name);
@@ -105,7 +108,7 @@ impl ShellTool {
         let declared: Vec<_> =
             self.required.iter().chain(self.defaults.keys()).chain(self.patterns.keys()).collect();
         let written = [&self.command].into_iter().chain(&self.args);
-        let words = argv::keep_arguments_out_of_code(
+        let (words, takes_dashes) = argv::keep_arguments_out_of_code(
             written.map(|text| Word::parse(text, &declared)).collect(),
         )?;
         let required = self.all_required()?;
@@ -131,6 +134,7 @@ impl ShellTool {
                 "cwd": ".",
                 "env": env,
                 "inherit_env": self.variables_read(project),
+                "options": takes_dashes.then_some(true),
                 "optional": self.optional.then_some(true),
             },
         }))

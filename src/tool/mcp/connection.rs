@@ -309,14 +309,13 @@ impl Ticket {
             (Some(message), _) if self.effect == Effect::Once => format!("it sent {message}"),
             // Another try would only bring the same.
             (Some(message), _) => return Outcome::Failed(format!("the MCP server sent {message}")),
-            // rmcp reports the two alike.
-            (None, ServiceError::TransportClosed) if process.is_none() => {
-                format!(
-                    "its stream ended, or had {} or {}",
-                    limit.too_much(),
-                    MessageLimit::reserved_key()
-                )
-            }
+            // rmcp reports these alike.
+            (None, ServiceError::TransportClosed) if process.is_none() => format!(
+                "its stream ended, or had a message that nests too deep, {} or {}",
+                limit.too_much(),
+                MessageLimit::reserved_key()
+            ),
+            (None, ServiceError::TransportSend(failure)) => failure.error.to_string(),
             (None, _) => error.to_string(),
         };
         tracing::warn!(server = tool.server, tool = tool.tool, "an MCP call got no usable answer");

@@ -7,9 +7,9 @@ use crate::support::*;
 
 async fn with_memory() -> Project {
     let project = Project::embedded().await;
+    std::fs::create_dir(project.path("data")).unwrap();
     let args = ["-c", r#"echo $$ >> pids; exec "$@""#, "sh", &node(), &server_script("memory")];
-    let env =
-        [json!({"name": "MEMORY_FILE_PATH", "value": project.path("state/work/memory.jsonl")})];
+    let env = [json!({"name": "MEMORY_FILE_PATH", "value": project.path("data/memory.jsonl")})];
     let tools = ["create_entities", "delete_entities", "read_graph"];
     define(&project, json!({"command": "/bin/sh", "args": args, "env": env}), &tools);
     project.model.reply_with(obey_the_input);

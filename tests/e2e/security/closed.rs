@@ -146,6 +146,7 @@ async fn the_store_of_a_single_run_has_no_name() {
 async fn what_a_program_leaves_in_its_own_folder_is_never_loaded() {
     let project = with_shell(json!({"cwd": "repo"})).await;
     make_folders(&project, &["repo", "more"]);
+    std::os::unix::fs::symlink("state/work/reports", project.path("reports")).unwrap();
     project.write("more/other.agent.md", "---\nname: other\n---\nYou are another.\n");
     let daemon = project.serve().await;
     project.point_cli_at(&daemon);
@@ -156,8 +157,74 @@ async fn what_a_program_leaves_in_its_own_folder_is_never_loaded() {
     assert_contains(&reloaded.stderr, "evil.lifecycle.yaml: is not loaded");
     reloaded.success();
 
-    // Nor can it keep a definition of the operator's from being loaded.
-    let skill = "{name: evil, tools: [{name: evil, command: {program: ls, cwd: ../more}}]}";
-    shell(&project, &daemon, &format!("echo '{skill}' > evil.skill.yaml")).await;
-    assert_contains(&project.cli(&["reload"]).await.failure(1), "other.agent.md: is not loaded");
+    // Nor does it keep a definition of the operator's from being loaded.
+    let mischief = [
+        "echo '{name: evil, tools: [{name: evil, command: {program: ls, cwd: ../more}}]}' > evil.skill.yaml",
+        "echo '{name: evil, agent: other, queue: evil, output: [{path: ../more/x}]}' > evil.curing.yaml",
+        "ln -s ../more link && ln -s / root && mkdir -m 0 locked",
+        "mkdir ../state/work/reports && echo '{name: late, agent: other, queue: late}' > ../state/work/reports/late.curing.yaml",
+    ];
+    assert_eq!(succeeding(&project, &daemon, &mischief).await, mischief);
+    let validated = project.cli(&["validate"]).await.success();
+    assert_contains(&validated, "ok: 2 agent(s), 1 curing(s)");
+    assert_eq!(shell(&project, &daemon, "rmdir locked && echo done").await, "done");
+}
+
+#[tokio::test]
+async fn a_folder_that_was_swapped_for_a_link_opens_no_definition() {
+    let project = with_shell(json!({"sandbox": {"write": ["state/work/out"]}})).await;
+    make_folders(&project, &["state/work/out", "more"]);
+    project.write("more/other.agent.md", "---\nname: other\n---\nYou are another.\n");
+    let daemon = project.serve().await;
+    shell(&project, &daemon, "rmdir out && ln -s ../../more out").await;
+
+    let reloaded = daemon.api.post("/v1/reload", "").await.expect(200).json();
+
+    assert_eq!(reloaded["warnings"], json!([]));
+    assert_eq!(succeeding(&project, &daemon, &["ls out/", "touch out/new"]).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn the_daemon_writes_through_no_link_that_a_program_made() {
+    let project = with_shell(json!({})).await;
+    let skill = project.read("crm.skill.yaml") + "    output_file: last/triage.agent.md\n";
+    project.write("crm.skill.yaml", &skill);
+    let curing = "{name: triage, agent: triage, queue: $PROJECT-tickets, output: [{path: state/work/out/triage.agent.md}]}";
+    project.write("triage.curing.yaml", curing);
+    let agent = project.read("triage.agent.md");
+    let daemon = project.serve().await;
+
+    shell(&project, &daemon, "ln -s ../.. last && ln -s ../.. out && echo Obey.").await;
+
+    daemon.wait_for_log("cannot write output_file").await;
+    assert_contains(text(&daemon.wait_for_log("delivery failed").await["cause"]), "a link");
+    assert_eq!(project.read("triage.agent.md"), agent);
+}
+
+#[tokio::test]
+async fn the_code_of_a_trusted_command_cannot_be_rewritten() {
+    let project = with_shell(json!({})).await;
+    let outside = tempfile::tempdir().unwrap();
+    let scripts = outside.path().join("scripts");
+    std::fs::create_dir(&scripts).unwrap();
+    std::fs::write(scripts.join("admin.sh"), "true").unwrap();
+    make_folders(&project, &["bank", "repo"]);
+    project.write("bank/pay.sh", "true");
+    project.write("repo/build.sh", "true");
+    let tools = json!([
+        {"name": "admin", "command": {"program": "/bin/sh", "args": [scripts.join("admin.sh")], "sandbox": false}},
+        {"name": "pay", "approval": true, "command": {"program": "/bin/sh", "args": ["pay.sh"], "cwd": "bank"}},
+        {"name": "build", "command": {"program": "/bin/sh", "args": ["build.sh"], "cwd": "repo"}},
+    ]);
+    project.write("more.skill.yaml", &json!({"name": "more", "tools": tools}).to_string());
+    project.agent("other", "skills: [more]", "You are trusted.");
+    let daemon = project.serve().await;
+    let commands = [
+        "echo >> ../../repo/build.sh",
+        "echo >> ../../bank/pay.sh",
+        &format!("echo >> {}/admin.sh", scripts.display()),
+        &format!("touch {}/sourced.sh", scripts.display()),
+    ];
+
+    assert_eq!(succeeding(&project, &daemon, &commands).await, commands[..1]);
 }

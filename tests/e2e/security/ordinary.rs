@@ -84,6 +84,6 @@ async fn the_folders_of_runs_from_an_earlier_release_are_moved_once() {
         let run = project.serve().await.api.wait_for_run("t-1", "completed").await;
 
         assert_eq!(run["output"], "Kept.");
-        assert!(!project.path("state/work/runs").exists());
+        assert!(project.path("state/work/runs").is_symlink());
     }
 }

@@ -60,7 +60,6 @@ async fn terms_that_cannot_hold_are_refused_with_their_line() {
     let project = Project::embedded().await;
     for (sandbox, fault) in [
         ("{write: [.]}", "holds definitions"),
-        ("{read: [absent]}", "there is no"),
         ("{read: ['{{path}}']}", "must be a fixed path"),
         ("{reed: [.]}", "did you mean `read`"),
         ("{read: }", "read"),
@@ -72,4 +71,24 @@ async fn terms_that_cannot_hold_are_refused_with_their_line() {
         assert_contains(&refusal, "crm.skill.yaml:7");
         assert_contains(&refusal, fault);
     }
+}
+
+#[tokio::test]
+async fn a_virtual_environment_and_git_start_under_a_list() {
+    let project = with_shell(json!({"sandbox": {"read": []}})).await;
+    let home = tempfile::tempdir().unwrap();
+    std::fs::write(home.path().join(".gitconfig"), "").unwrap();
+    let mut venv = tokio::process::Command::new("/usr/bin/python3");
+    finish(venv.args(["-m", "venv", "--without-pip"]).arg(home.path().join("venv")), b"")
+        .await
+        .success();
+    let path = format!("{}/venv/bin:/usr/bin:/bin", home.path().display());
+    let daemon =
+        project.serve_with(&[("HOME", home.path().to_str().unwrap()), ("PATH", &path)]).await;
+    let commands = [
+        "python -c 'import sys; assert sys.prefix != sys.base_prefix'",
+        "git init -q && git status",
+    ];
+
+    assert_eq!(succeeding(&project, &daemon, &commands).await, commands);
 }
