@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::approval::Consent;
 use super::event::{Event, Finished};
+use super::fork::SideEffect;
 use super::message::Call;
 use super::names::{Reason, RunId, ToolOutcome};
 use super::paging::{self, Paging, Passage};
@@ -167,7 +168,7 @@ impl<'a> Vetting<'a, '_> {
     /// `None` when nothing keeps the call from being sent: no fork, no skipped call that it may
     /// depend on, and no lack of an approval.
     fn hold_back(&self, tool: &Tool, effect: Effect, consent: &Consent) -> Option<Verdict<'a>> {
-        if effect != Effect::ReadOnly && !self.state.may_write() {
+        if effect != Effect::ReadOnly && !self.state.may(SideEffect::Write) {
             let rejected = self.result(ToolOutcome::Rejected, wording::WITHHELD.into());
             let withheld = Finished { is_withheld: true, ..rejected };
             return Some(Verdict::Record(Event::ToolFinished(withheld)));

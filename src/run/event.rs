@@ -258,13 +258,7 @@ impl Event {
     }
 
     pub fn checkpoint(&self) -> Option<Checkpoint> {
-        match self {
-            Self::Admitted { .. } => Some(Checkpoint::Admitted),
-            Self::AwaitingTools { .. } => Some(Checkpoint::AwaitingTools),
-            Self::ToolsCompleted => Some(Checkpoint::ToolsCompleted),
-            Self::FinalResponse { .. } => Some(Checkpoint::FinalResponse),
-            _ => None,
-        }
+        self.traits().checkpoint
     }
 
     /// The event's `type` in the journal.

@@ -24,21 +24,30 @@ pub enum ForkPoint {
     Seq(u32),
 }
 
+/// What a run does outside its own journal, and a fork may be kept from.
+#[derive(Debug, Clone, Copy)]
+pub enum SideEffect {
+    /// A tool call that changes things, or an `output_file`.
+    Write,
+    Output,
+    Hook,
+    GoalCommand,
+    ApprovalNotice,
+    /// A fork came in no message, so it has no letter.
+    DeadLetter,
+    /// Reading the cache, or filling it.
+    Cache,
+}
+
 impl State {
-    /// It sends no output, runs no hook and leaves the cache alone.
-    pub fn is_muted(&self) -> bool {
-        self.fork.is_some_and(|fork| !fork.routes)
-    }
-
-    /// Whether its tools may change things, and write their `output_file`.
-    pub fn may_write(&self) -> bool {
-        self.fork.is_none_or(|fork| fork.once_calls)
-    }
-
-    /// A fork with no options, which changes nothing outside: it runs no goal command either, and
-    /// notifies nobody.
-    pub fn is_trial(&self) -> bool {
-        self.is_muted() && !self.may_write()
+    pub fn may(&self, effect: SideEffect) -> bool {
+        let Some(fork) = self.fork else { return true };
+        match effect {
+            SideEffect::Write => fork.once_calls,
+            SideEffect::Output | SideEffect::Hook => fork.routes,
+            SideEffect::GoalCommand | SideEffect::ApprovalNotice => fork.routes || fork.once_calls,
+            SideEffect::DeadLetter | SideEffect::Cache => false,
+        }
     }
 }
 

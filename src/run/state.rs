@@ -11,7 +11,7 @@ use super::delegation::Delegation;
 use super::event::{
     Artifact, Described, Earlier, Failure, Fallback, Incoming, OutboxRef, Room, Stamped,
 };
-use super::fork::Fork;
+use super::fork::{Fork, SideEffect};
 use super::group::Group;
 use super::message::{Reply, Usage};
 use super::names::{Checkpoint, Reason, RunId, Status, ToolOutcome};
@@ -311,7 +311,7 @@ impl State {
                 if self.messages.is_empty()
                     && !self.out_of_rounds
                     && self.deaths == 0
-                    && self.fork.is_none() =>
+                    && self.may(SideEffect::Cache) =>
             {
                 Some(key)
             }

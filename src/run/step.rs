@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::calls::{self, Dispatch};
 use super::event::{Event, Failure};
+use super::fork::SideEffect;
 use super::launch::{self, Launch};
 use super::names::{Reason, Status};
 use super::paging::{self, Sizes};
@@ -127,8 +128,10 @@ pub fn next<'a>(plan: &'a Plan, state: &State, now: Millis) -> Step<'a> {
 /// What must be done before the first turn.
 fn prepare<'a>(plan: &'a Plan, state: &State) -> Option<Step<'a>> {
     let agent = &plan.agent;
-    if let Some(hook) =
-        agent.hooks.get(&Hook::PreRun).filter(|_| !state.ran_pre_run_hook && !state.is_muted())
+    if let Some(hook) = agent
+        .hooks
+        .get(&Hook::PreRun)
+        .filter(|_| !state.ran_pre_run_hook && state.may(SideEffect::Hook))
     {
         return Some(Step::RunHook(hook));
     }
@@ -184,7 +187,7 @@ fn ask<'a>(plan: &'a Plan, state: &State, turn: &Turn, now: Millis) -> Step<'a> 
     if plan.agent.cache_ttl.is_some()
         && state.cache == Cache::Unasked
         && stands_alone
-        && state.fork.is_none()
+        && state.may(SideEffect::Cache)
     {
         return Step::LookUpCache { last_turn: spec.last_index() };
     }
@@ -254,7 +257,7 @@ fn finish<'a>(plan: &'a Plan, state: &State, answer: &Arc<str>) -> Step<'a> {
         .filter(|_| !state.goal_met && !state.out_of_rounds)
         .map(|goal| &goal.test)
     {
-        Some(GoalTest::Command(command)) if !state.is_trial() => {
+        Some(GoalTest::Command(command)) if state.may(SideEffect::GoalCommand) => {
             Step::CheckGoal { command, answer }
         }
         Some(GoalTest::Schema(schema)) => {

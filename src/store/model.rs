@@ -11,7 +11,7 @@ use crate::config::{Command, Hook, Post};
 use crate::data::json::{Object, is_default};
 use crate::data::traceparent::TraceParent;
 use crate::data::{digest, hide};
-use crate::run::{Failure, Reason, RunId, Stamped, State, Status};
+use crate::run::{Failure, Reason, RunId, Stamped, State, Status, Wait};
 use crate::system::clock::{self, Millis};
 
 /// Just under a power of two, which is how redb sizes its pages.
@@ -57,8 +57,11 @@ pub enum Timer {
 
 impl Timer {
     pub fn of(state: &State) -> Option<(Self, Millis)> {
-        let approval = || Some((Self::Approval, state.awaited_approval()?.1?));
-        state.group_deadline().map(|deadline| (Self::Group, deadline)).or_else(approval)
+        match state.wait()? {
+            Wait::Group { deadline } => Some((Self::Group, deadline?)),
+            Wait::Approval { deadline, .. } => Some((Self::Approval, deadline?)),
+            Wait::Resolution { .. } | Wait::Fallback | Wait::Retry { .. } | Wait::Provider => None,
+        }
     }
 }
 

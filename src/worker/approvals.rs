@@ -31,7 +31,7 @@ impl Journal<'_> {
     /// The notification commits with the request, so neither is without the other.
     pub fn ask_for_approval(&mut self, plan: &Plan, asked: Event) {
         self.record(asked);
-        if self.state.is_trial() {
+        if !self.state.may(crate::run::SideEffect::ApprovalNotice) {
             return;
         }
         let Some((tool, words)) = self.state.approval_request() else { return };

@@ -93,7 +93,9 @@ impl Journal<'_> {
     }
 
     fn add_hook(&mut self, plan: &Plan, hook: Hook) {
-        if let Some(command) = plan.agent.hooks.get(&hook).filter(|_| !self.state.is_muted()) {
+        if let Some(command) =
+            plan.agent.hooks.get(&hook).filter(|_| self.state.may(crate::run::SideEffect::Hook))
+        {
             let id = format!("{}.{}.{}", self.state.id, self.state.deaths, hook.as_str());
             let (target, record) = (
                 Target::Hook { hook, command: command.clone() },

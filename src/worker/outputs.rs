@@ -12,7 +12,7 @@ use crate::data::item::{Item, Output, Source};
 use crate::data::json::{Object, parse_untrusted};
 use crate::data::{digest, hide};
 use crate::route;
-use crate::run::{self, Failure, Reason, State};
+use crate::run::{self, Failure, Reason, SideEffect, State};
 use crate::store::{OutboxEntry, Target};
 use crate::system::clock::{self, Millis};
 use crate::telemetry::traces;
@@ -167,7 +167,9 @@ impl<'a> Outputs<'a> {
             Destination::Queue { .. } | Destination::Exchange { .. } => !is_cycle,
             _ => true,
         };
-        has_address && !self.state.is_muted() && route.on.includes(self.failure.is_some())
+        has_address
+            && self.state.may(SideEffect::Output)
+            && route.on.includes(self.failure.is_some())
     }
 
     fn holds(&self, when: &Condition) -> Result<bool, String> {

@@ -58,7 +58,7 @@ impl Driver<'_> {
             let outcome = outcome?;
             if let (Work::Tool { tool, .. }, Outcome::Done(text)) = (&call.work, &outcome)
                 && let Some(path) = &tool.output_file
-                && self.journal.state.may_write()
+                && self.journal.state.may(run::SideEffect::Write)
             {
                 match worker.tools.write_file(path, text.clone()).await {
                     Ok(()) => {

@@ -17,31 +17,14 @@ use crate::system::clock::Millis;
 impl State {
     pub fn apply(&mut self, Stamped { at, event, .. }: &Stamped) {
         self.seq += 1;
-        // The time before these was a dead worker's or a failing provider's, not the run's.
-        if self.status == Status::Running
-            && !matches!(
-                event,
-                Event::Started { .. }
-                    | Event::MessageReceived(_)
-                    | Event::CancelRequested
-                    | Event::RequestAdapted { .. }
-                    | Event::ModelUnavailable { .. }
-                    | Event::Stalled
-            )
-        {
+        let traits = event.traits();
+        if self.status == Status::Running && traits.ends_work {
             self.worked += at.saturating_sub(self.updated_at);
         }
-        if !matches!(
-            event,
-            Event::MessageReceived(_)
-                | Event::CancelRequested
-                | Event::RequestAdapted { .. }
-                | Event::MemberJoined { .. }
-                | Event::DeliveryWithdrawn { .. }
-        ) {
+        if traits.is_update {
             self.updated_at = *at;
         }
-        self.checkpoint = event.checkpoint().unwrap_or(self.checkpoint);
+        self.checkpoint = traits.checkpoint.unwrap_or(self.checkpoint);
         self.apply_to_lifecycle(*at, event);
         self.apply_to_hindrances(event);
         self.apply_to_group(event);

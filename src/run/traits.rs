@@ -1,0 +1,107 @@
+//! How the journal's rules treat each kind of event.
+
+use super::event::Event;
+use super::names::{Checkpoint, Reason};
+
+pub struct Traits {
+    pub checkpoint: Option<Checkpoint>,
+    /// Whether the time before it was the run's, and not a dead worker's or a failing provider's.
+    pub ends_work: bool,
+    /// Whether it moves the run's `updated_at`, which the bytes of an output depend on.
+    pub is_update: bool,
+    pub if_overtaken: IfOvertaken,
+}
+
+/// What becomes of an event that is not yet committed, when another writer gets in first.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum IfOvertaken {
+    Stands,
+    /// It opens a model call, whose request would lack the new message.
+    IsDecidedAgain,
+    /// It ran out of rounds, and a message grants fresh ones.
+    GoesWithTheEnding,
+    /// It only announces an effect, which must not follow a cancel.
+    YieldsToCancel,
+}
+
+impl Event {
+    pub fn traits(&self) -> Traits {
+        let usual = Traits {
+            checkpoint: None,
+            ends_work: true,
+            is_update: true,
+            if_overtaken: IfOvertaken::Stands,
+        };
+        let checkpoint = |checkpoint| Traits { checkpoint: Some(checkpoint), ..usual };
+        let if_overtaken = |if_overtaken| Traits { if_overtaken, ..usual };
+        match self {
+            Self::Admitted { .. } => checkpoint(Checkpoint::Admitted),
+            Self::AwaitingTools { .. } => checkpoint(Checkpoint::AwaitingTools),
+            Self::ToolsCompleted => checkpoint(Checkpoint::ToolsCompleted),
+            Self::FinalResponse { .. } => checkpoint(Checkpoint::FinalResponse),
+
+            Self::Started { .. } | Self::ModelUnavailable { .. } | Self::Stalled => {
+                Traits { ends_work: false, ..usual }
+            }
+            Self::MessageReceived(_) | Self::CancelRequested | Self::RequestAdapted { .. } => {
+                Traits { ends_work: false, is_update: false, ..usual }
+            }
+            Self::MemberJoined { .. } | Self::DeliveryWithdrawn { .. } => {
+                Traits { is_update: false, ..usual }
+            }
+
+            Self::ModelCalled { .. } | Self::FellBack(_) => {
+                if_overtaken(IfOvertaken::IsDecidedAgain)
+            }
+            Self::AttemptFailed(failure)
+                if [Reason::MaxIterations, Reason::RequiredToolMissing]
+                    .contains(&failure.reason) =>
+            {
+                if_overtaken(IfOvertaken::GoesWithTheEnding)
+            }
+            Self::ToolStarted { .. } | Self::RunnerLaunched { .. } | Self::ApprovalAsked { .. } => {
+                if_overtaken(IfOvertaken::YieldsToCancel)
+            }
+
+            Self::GroupOpened { .. }
+            | Self::GroupAssembled { .. }
+            | Self::Released
+            | Self::HookFinished { .. }
+            | Self::ToolsDescribed { .. }
+            | Self::WindowLearned { .. }
+            | Self::InputRead(_)
+            | Self::TurnOpened(_)
+            | Self::CacheMissed { .. }
+            | Self::CacheHit { .. }
+            | Self::MessageInjected(_)
+            | Self::ProviderAwaited { .. }
+            | Self::ContextOverflowed(_)
+            | Self::ModelReplied { .. }
+            | Self::ReplyDiscarded { .. }
+            | Self::ReplyReturned { .. }
+            | Self::TurnClosed { .. }
+            | Self::GoalMet
+            | Self::GoalOpen { .. }
+            | Self::ToolUnknown { .. }
+            | Self::ToolFinished(_)
+            | Self::FileWritten { .. }
+            | Self::RunnerAsked { .. }
+            | Self::RunnerConversation { .. }
+            | Self::RunnerProgressed { .. }
+            | Self::RunnerEnded(_)
+            | Self::RunnerFailed(_)
+            | Self::RunnerFellBack { .. }
+            | Self::RunnerResolved { .. }
+            | Self::AttemptFailed(_)
+            | Self::RetryScheduled { .. }
+            | Self::Parked { .. }
+            | Self::Resolved { .. }
+            | Self::ApprovalGranted { .. }
+            | Self::ApprovalDenied { .. }
+            | Self::Redriven { .. }
+            | Self::Forked { .. }
+            | Self::Cancelled { .. }
+            | Self::DeadLettered { .. } => usual,
+        }
+    }
+}
