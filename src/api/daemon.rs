@@ -21,7 +21,7 @@ pub async fn reload(worker: Shared) -> Result<Json<Reloaded>, Problem> {
 }
 
 pub async fn backup(worker: Shared) -> Result<impl IntoResponse, Problem> {
-    let (size, file) = to_the_end(async move { worker.back_up().await }).await?;
+    let (size, file) = to_the_end(async move { worker.upkeep.back_up().await }).await?;
     Ok((
         super::hides::OPAQUE,
         [(header::CONTENT_LENGTH, size)],
@@ -30,7 +30,7 @@ pub async fn backup(worker: Shared) -> Result<impl IntoResponse, Problem> {
 }
 
 pub async fn check(worker: Shared) -> Json<Checked> {
-    Json(worker.check_store().await)
+    Json(worker.upkeep.check_store().await)
 }
 
 pub async fn openapi() -> Json<serde_json::Value> {

@@ -33,6 +33,7 @@ pub async fn list(
     let selection = serde_json::from_value(filter.into()).map_err(Problem::bad_request)?;
     Ok(Json(Listed {
         dead_letters: worker
+            .control
             .dead_letters(queue.as_ref().and_then(|queue| queue.as_str()), &selection)
             .await?,
     }))
@@ -49,7 +50,7 @@ pub async fn redrive(
     Path(queue): Path<String>,
     body: Body,
 ) -> Result<Json<Redriven>, Problem> {
-    let dead_letters = remedy(worker, queue, body, DeadLetterAction::Redrive).await?;
+    let dead_letters = action(worker, queue, body, DeadLetterAction::Redrive).await?;
     Ok(Json(Redriven { redriven: dead_letters.len(), dead_letters }))
 }
 
@@ -64,18 +65,19 @@ pub async fn drop(
     Path(queue): Path<String>,
     body: Body,
 ) -> Result<Json<Dropped>, Problem> {
-    let dead_letters = remedy(worker, queue, body, DeadLetterAction::Drop).await?;
+    let dead_letters = action(worker, queue, body, DeadLetterAction::Drop).await?;
     Ok(Json(Dropped { dropped: dead_letters.len(), dead_letters }))
 }
 
-async fn remedy(
+async fn action(
     worker: Shared,
     queue: String,
     body: Body,
-    remedy: DeadLetterAction,
+    action: DeadLetterAction,
 ) -> Result<Vec<DeadLetter>, Problem> {
     let selection = read_json(&worker, body).await?;
-    to_the_end(async move { worker.remedy(&queue, selection, remedy).await }).await
+    to_the_end(async move { worker.control.act_on_dead_letters(&queue, selection, action).await })
+        .await
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -94,5 +96,5 @@ pub struct Purged {
 
 pub async fn purge(worker: Shared, body: Body) -> Result<Json<Purged>, Problem> {
     let Purge { queue, dry_run } = read_json(&worker, body).await?;
-    Ok(Json(Purged { purged: worker.purge(queue.as_deref(), dry_run).await? }))
+    Ok(Json(Purged { purged: worker.control.purge(queue.as_deref(), dry_run).await? }))
 }

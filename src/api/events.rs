@@ -46,13 +46,14 @@ pub async fn list(
         value("last-event-id").and_then(|seq| seq.parse().ok()).unwrap_or(start.after),
     );
     if !value(header::ACCEPT.as_str()).is_some_and(|accept| accept.contains("text/event-stream")) {
-        let events: Vec<_> = numbered(after, worker.events(run, after).await?.0).collect();
+        let events: Vec<_> =
+            numbered(after, worker.inspector.events(run, after).await?.0).collect();
         return Ok(Json(serde_json::json!({"events": events})).into_response());
     }
     // Refuses an unknown run before the stream begins.
-    worker.events(run, u32::MAX).await?;
+    worker.inspector.events(run, u32::MAX).await?;
     let follower = Follower {
-        notices: worker.subscribe(),
+        notices: worker.observer.subscribe(),
         worker: worker.0,
         run,
         after,
@@ -97,10 +98,10 @@ impl Follower {
             };
             match notice {
                 Ok(notice) if notice.run != self.run => {}
-                Ok(Notice { news: RunUpdate::Committed, .. }) | Err(RecvError::Lagged(_)) => {
+                Ok(Notice { update: RunUpdate::Committed, .. }) | Err(RecvError::Lagged(_)) => {
                     self.is_behind = true
                 }
-                Ok(Notice { news: RunUpdate::Delta { call, delta }, .. }) => {
+                Ok(Notice { update: RunUpdate::Delta { call, delta }, .. }) => {
                     let mut data = serde_json::json!(delta);
                     (data["type"], data["call"]) = ("delta".into(), call.into());
                     return Some(vec![Event::default().json_data(data)]);
@@ -111,7 +112,7 @@ impl Follower {
         if self.has_ended {
             return None;
         }
-        let (events, has_ended) = self.worker.events(self.run, self.after).await.ok()?;
+        let (events, has_ended) = self.worker.inspector.events(self.run, self.after).await.ok()?;
         let after = self.after;
         self.read_at = Instant::now();
         (self.after, self.is_behind, self.has_ended) =

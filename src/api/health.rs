@@ -25,6 +25,7 @@ pub fn routes() -> Router<Arc<Worker>> {
 
 async fn health(worker: Shared) -> Result<&'static str, Problem> {
     worker
+        .health
         .is_alive()
         .await
         .then_some("ok\n")
@@ -32,7 +33,7 @@ async fn health(worker: Shared) -> Result<&'static str, Problem> {
 }
 
 async fn readiness(worker: Shared) -> Result<&'static str, Problem> {
-    worker.trouble().map_or(Ok("ready\n"), |trouble| {
+    worker.health.unready_reason().map_or(Ok("ready\n"), |trouble| {
         Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, trouble))
     })
 }
@@ -40,6 +41,6 @@ async fn readiness(worker: Shared) -> Result<&'static str, Problem> {
 async fn metrics(worker: Shared) -> Result<impl IntoResponse, Problem> {
     Ok((
         [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
-        worker.metrics().await.map_err(RequestError::from)?,
+        worker.inspector.metrics().await.map_err(RequestError::from)?,
     ))
 }

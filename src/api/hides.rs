@@ -36,9 +36,9 @@ pub async fn put(
 
 async fn store(worker: Shared, id: Option<String>, upload: Upload, body: Body) -> Answer {
     let (declared_size, parts) = (body.size_hint().lower(), super::body::parts(body));
-    worker.check_hide_size(declared_size)?;
-    worker.check_disk()?;
-    let id = worker.put_hide(id, upload.kind.filter(|kind| !kind.is_empty()), parts).await?;
+    worker.hides.check_size(declared_size)?;
+    worker.queues.check_disk()?;
+    let id = worker.hides.put(id, upload.kind.filter(|kind| !kind.is_empty()), parts).await?;
     Ok((StatusCode::CREATED, Json(Stored { hide_id: id })))
 }
 
@@ -49,6 +49,6 @@ pub const OPAQUE: [(header::HeaderName, &str); 2] = [
 ];
 
 pub async fn get(worker: Shared, Path(id): Path<String>) -> Result<impl IntoResponse, Problem> {
-    let (size, chunks) = worker.get_hide(&id).await?;
+    let (size, chunks) = worker.hides.get(&id).await?;
     Ok((OPAQUE, [(header::CONTENT_LENGTH, size)], Body::from_stream(chunks)))
 }

@@ -24,7 +24,8 @@ pub struct Known {
 }
 
 pub async fn show(worker: Shared, Query(which): Query<Which>) -> Result<Json<Known>, Problem> {
-    let owner = worker.owner_of(which.queue, which.id).await.map_err(RequestError::from)?;
+    let owner =
+        worker.inspector.owner_of(which.queue, which.id).await.map_err(RequestError::from)?;
     Ok(Json(Known {
         run_id: owner.map(|(run, _)| run),
         expired: owner.is_some_and(|(_, expired)| expired),

@@ -35,7 +35,7 @@ type Shared = axum::extract::State<Arc<Worker>>;
 
 pub fn full(worker: Arc<Worker>, tokens: Tokens) -> Router {
     let tokens = Arc::new(tokens);
-    let mut on_store = webhooks::routes(&worker.webhooks);
+    let mut on_store = webhooks::routes(worker.intake.webhooks());
     for operation in operations::all() {
         let guard = from_fn_with_state((tokens.clone(), operation.role), access::guard);
         on_store = on_store.route(operation.path, operation.handler.route_layer(guard));

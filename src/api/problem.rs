@@ -70,7 +70,7 @@ impl IntoResponse for Problem {
 pub async fn finish_errors(worker: Shared, request: Request, next: Next) -> Response {
     let response = next.run(request).await;
     if let Some(Some(failure)) = response.extensions().get::<Option<StoreError>>() {
-        worker.fail(failure);
+        worker.lifecycle.fail(failure);
     }
     let status = response.status();
     if !status.is_client_error()
@@ -88,7 +88,7 @@ pub async fn unless_store_is_away(
     request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
-    match worker.store_outage() {
+    match worker.health.store_outage() {
         Some(outage) => Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, outage)),
         None => Ok(next.run(request).await),
     }

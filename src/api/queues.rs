@@ -12,7 +12,7 @@ use super::{Problem, Shared, to_the_end};
 use crate::worker::Overview;
 
 pub async fn list(worker: Shared) -> Result<Json<Overview>, Problem> {
-    Ok(Json(worker.overview().await?))
+    Ok(Json(worker.inspector.overview().await?))
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -28,7 +28,7 @@ pub async fn enqueue(
 ) -> Result<(StatusCode, Json<Accepted>), Problem> {
     let body = read_body(&worker, body).await?;
     let parent = super::traceparent(&headers);
-    let id = to_the_end(async move { worker.enqueue(&queue, body, parent).await }).await?;
+    let id = to_the_end(async move { worker.intake.enqueue(&queue, body, parent).await }).await?;
     Ok((StatusCode::ACCEPTED, Json(Accepted { id })))
 }
 
@@ -46,6 +46,6 @@ pub async fn resume(worker: Shared, Path(queue): Path<String>) -> Result<Json<Pa
 }
 
 async fn set_paused(worker: Shared, queue: String, paused: bool) -> Result<Json<Paused>, Problem> {
-    to_the_end(async move { worker.set_paused(&queue, paused).await }).await?;
+    to_the_end(async move { worker.queues.set_paused(&queue, paused).await }).await?;
     Ok(Json(Paused { paused }))
 }

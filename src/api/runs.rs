@@ -60,12 +60,12 @@ pub async fn list(worker: Shared, Query(filter): Query<Filter>) -> Result<Json<P
             .map_err(|_| Problem::bad_request("`cursor` must be a page's `next`"))?,
         limit: filter.limit.unwrap_or(USUAL_PAGE).clamp(1, LARGEST_PAGE),
     };
-    let (runs, next) = worker.records(query).await?;
+    let (runs, next) = worker.inspector.records(query).await?;
     Ok(Json(Page { runs, next }))
 }
 
 pub async fn show(worker: Shared, Path(run): Path<String>) -> Result<Json<Record>, Problem> {
-    Ok(Json(worker.record(run_id(&run)?).await?))
+    Ok(Json(worker.inspector.record(run_id(&run)?).await?))
 }
 
 #[derive(Deserialize, schemars::JsonSchema)]
@@ -78,7 +78,7 @@ pub async fn context(
     Path(run): Path<String>,
     Query(which): Query<WhichCall>,
 ) -> Result<Json<Value>, Problem> {
-    Ok(Json(worker.context(run_id(&run)?, which.call).await?))
+    Ok(Json(worker.inspector.context(run_id(&run)?, which.call).await?))
 }
 
 #[derive(Deserialize, schemars::JsonSchema)]
@@ -93,7 +93,7 @@ pub async fn message(
     body: Body,
 ) -> Result<(StatusCode, Json<Accepted>), Problem> {
     let Message { id, text } = read_json(&worker, body).await?;
-    worker.inject(run_id(&run)?, id.clone(), text).await?;
+    worker.control.inject(run_id(&run)?, id.clone(), text).await?;
     Ok((StatusCode::ACCEPTED, Json(Accepted { id })))
 }
 
@@ -122,8 +122,10 @@ pub async fn resolve(
             ));
         }
     };
-    act(worker, run, move |worker| async move { worker.resolve(run, &call_id, resolution).await })
-        .await
+    act(worker, run, move |worker| async move {
+        worker.control.resolve(run, &call_id, resolution).await
+    })
+    .await
 }
 
 /// Does something to a run, and answers with its record.
@@ -136,12 +138,12 @@ where
     F: Future<Output = Result<(), RequestError>> + Send + 'static,
 {
     super::to_the_end(action(worker.0.clone())).await?;
-    Ok(Json(worker.record(run).await?))
+    Ok(Json(worker.inspector.record(run).await?))
 }
 
 pub async fn cancel(worker: Shared, Path(run): Path<String>) -> Result<Json<Record>, Problem> {
     let run = run_id(&run)?;
-    act(worker, run, move |worker| async move { worker.cancel(run).await }).await
+    act(worker, run, move |worker| async move { worker.control.cancel(run).await }).await
 }
 
 #[derive(Deserialize, schemars::JsonSchema)]
@@ -155,11 +157,9 @@ pub async fn approve(
     body: Body,
 ) -> Result<Json<Record>, Problem> {
     let (run, Approval { call_id }) = (run_id(&run)?, read_json(&worker, body).await?);
-    act(
-        worker,
-        run,
-        move |worker| async move { worker.decide(run, &call_id, Verdict::Approve).await },
-    )
+    act(worker, run, move |worker| async move {
+        worker.control.decide(run, &call_id, Verdict::Approve).await
+    })
     .await
 }
 
@@ -177,7 +177,7 @@ pub async fn deny(
 ) -> Result<Json<Record>, Problem> {
     let (run, Denial { call_id, reason }) = (run_id(&run)?, read_json(&worker, body).await?);
     act(worker, run, move |worker| async move {
-        worker.decide(run, &call_id, Verdict::Deny { reason }).await
+        worker.control.decide(run, &call_id, Verdict::Deny { reason }).await
     })
     .await
 }
@@ -188,9 +188,10 @@ pub async fn fork(
     body: Body,
 ) -> Result<(StatusCode, Json<Record>), Problem> {
     let (run, order) = (run_id(&run)?, read_json(&worker, body).await?);
-    let record =
-        super::to_the_end(async move { worker.record(worker.fork(run, order).await?).await })
-            .await?;
+    let record = super::to_the_end(async move {
+        worker.inspector.record(worker.control.fork(run, order).await?).await
+    })
+    .await?;
     Ok((StatusCode::CREATED, Json(record)))
 }
 
@@ -205,7 +206,7 @@ pub async fn redeliver(
 ) -> Result<Json<Redelivered>, Problem> {
     let run = run_id(&run)?;
     Ok(Json(Redelivered {
-        redelivered: super::to_the_end(async move { worker.redeliver(run).await }).await?,
+        redelivered: super::to_the_end(async move { worker.control.redeliver(run).await }).await?,
     }))
 }
 
@@ -215,7 +216,7 @@ pub struct Deliveries {
 }
 
 pub async fn failing_deliveries(worker: Shared) -> Result<Json<Deliveries>, Problem> {
-    Ok(Json(Deliveries { deliveries: worker.failing_deliveries().await? }))
+    Ok(Json(Deliveries { deliveries: worker.inspector.failing_deliveries().await? }))
 }
 
 #[derive(Deserialize, schemars::JsonSchema)]
@@ -228,7 +229,7 @@ pub async fn tally(
     worker: Shared,
     Query(which): Query<WhichQueue>,
 ) -> Result<Json<Tally>, Problem> {
-    Ok(Json(worker.tally(which.queue).await?))
+    Ok(Json(worker.inspector.tally(which.queue).await?))
 }
 
 /// The event streams of the run's launches, one after another.
@@ -237,8 +238,8 @@ pub async fn transcript(
     Path(run): Path<String>,
 ) -> Result<impl IntoResponse, Problem> {
     let mut streams = Vec::new();
-    for hide_id in worker.transcripts(run_id(&run)?).await? {
-        streams.push(worker.get_hide(&hide_id).await?.1);
+    for hide_id in worker.inspector.transcripts(run_id(&run)?).await? {
+        streams.push(worker.hides.get(&hide_id).await?.1);
     }
     Ok((super::hides::OPAQUE, Body::from_stream(futures_util::stream::iter(streams).flatten())))
 }

@@ -56,7 +56,7 @@ async fn receive(
         body,
     };
     Ok(
-        match super::to_the_end(async move { worker.accept_webhook(&webhook, posted).await })
+        match super::to_the_end(async move { worker.intake.accept_webhook(&webhook, posted).await })
             .await?
         {
             Some(accepted) => (StatusCode::ACCEPTED, Json(accepted)).into_response(),

@@ -87,11 +87,12 @@ async fn run_once(
     variables: Variables,
 ) -> Result<Record> {
     let hide_id = match input {
-        Some(bytes) => Some(worker.put_hide(None, None, bytes).await?),
+        Some(bytes) => Some(worker.hides.put(None, None, bytes).await?),
         None => None,
     };
-    let mut notices = worker.subscribe();
+    let mut notices = worker.observer.subscribe();
     worker
+        .intake
         .enqueue(
             queue,
             json::to_bytes(
@@ -107,6 +108,7 @@ async fn run_once(
         }
         for status in [Status::Completed, Status::Dead, Status::Parked] {
             if let Some(record) = worker
+                .inspector
                 .records(RunQuery { status: Some(status), limit: 1, ..RunQuery::default() })
                 .await?
                 .0

@@ -48,11 +48,11 @@ pub async fn main(path: &Path) -> Result {
     };
     let worker = Worker::new(config, store);
     let mut starting =
-        std::pin::pin!(async { worker.start().await.map(|()| worker.start_retention()) });
+        std::pin::pin!(async { worker.start().await.map(|()| worker.upkeep.start_retention()) });
     // While the database is away, the daemon listens all the same, and says that it is not ready.
     let started = tokio::select! {
         started = &mut starting => Some(started?),
-        () = worker.until_store_outage() => None,
+        () = worker.health.until_store_outage() => None,
     };
     if let Some(listener) = metrics_listener {
         tracing::info!(address = %listener.local_addr()?, "serving metrics");
@@ -65,7 +65,7 @@ pub async fn main(path: &Path) -> Result {
     let lifetime = async {
         let serving = async {
             if started.is_none() {
-                starting.await.unwrap_or_else(|error| worker.fail(&error));
+                starting.await.unwrap_or_else(|error| worker.lifecycle.fail(&error));
             }
             tokio::select! {
                 () = worker.until_draining() => {}
@@ -78,7 +78,7 @@ pub async fn main(path: &Path) -> Result {
         systemd::extending_timeout(worker.drain()).await;
     };
     let watchdog = async {
-        systemd::feed_watchdog(|| worker.is_alive()).await;
+        systemd::feed_watchdog(|| worker.health.is_alive()).await;
         std::future::pending().await
     };
     tokio::select! {
@@ -109,7 +109,7 @@ async fn reload_on(hangups: &Notify, worker: &Arc<Worker>) {
         hangups.notified().await;
         // It logs its own outcome.
         if let Err(RequestError::Store(error)) = worker.reload().await {
-            worker.fail(&error);
+            worker.lifecycle.fail(&error);
         }
     }
 }

@@ -185,9 +185,9 @@ fn open(scrutiny: Scrutiny) -> Result<Arc<Redb>, store::OpenError> {
 
 async fn start(store: Arc<Redb>) -> Arc<Worker> {
     let worker = Worker::new(CONFIG.clone(), store);
-    worker.use_broker(Arc::new(SimulatedBroker));
-    worker.start().await.unwrap_or_else(|error| worker.fail(&error));
-    worker.start_retention();
+    worker.queues.use_broker(Arc::new(SimulatedBroker));
+    worker.start().await.unwrap_or_else(|error| worker.lifecycle.fail(&error));
+    worker.upkeep.start_retention();
     worker
 }
 

@@ -298,6 +298,10 @@ impl Settlement {
 }
 
 impl OutboxEntry {
+    /// These two stand for a route in entries that have none.
+    pub const DEAD_LETTER: &str = "dead_letter";
+    pub const APPROVAL: &str = "approval";
+
     pub fn new(id: String, run: &State, target: Target, body: &[u8]) -> Self {
         Self {
             id,

@@ -3,13 +3,15 @@
 use std::time::Duration;
 
 use super::{Call, Tools, result_text};
-use crate::config::{self, Command, Effect, Secrets};
+use crate::config::{self, Command, Effect, Hook, Secrets};
 use crate::data::json::{self, Object};
 use crate::data::text;
 use crate::process::{Invocation, Output, ProcessError};
 use crate::run::{Outcome, RunId};
 use crate::sandbox;
+use crate::system::crash_point;
 
+const HOOK_TIMEOUT: Duration = Duration::from_secs(10);
 const FAILED_OUTPUT_BYTES: usize = 4096;
 /// Other inherited variables are folders and modes, which must survive in a result.
 const SECRET_NAME_PARTS: [&str; 8] =
@@ -75,12 +77,26 @@ impl Tools {
         Ok((exit_code(&output)?, said(&output, &secrets)))
     }
 
-    /// The exit code, or why it did not exit. A hook is the operator's own, so it is not confined.
-    pub async fn run_hook(&self, script: Script<'_>) -> Result<i32, String> {
-        let mut secrets = Secrets::default();
-        let invocation =
-            Invocation::new(script.command, &Object::new(), &self.workshop.work_dir, &mut secrets);
-        exit_code(&self.run_script(invocation, &script, &mut secrets).await?)
+    /// A hook is the operator's own, so it is not confined. What it prints may quote the run, so
+    /// the error leaves that out.
+    pub async fn run_hook(
+        &self,
+        hook: Hook,
+        command: &Command,
+        run: RunId,
+        record: &[u8],
+    ) -> Result<(), String> {
+        let script = Script { command, run, record, timeout: HOOK_TIMEOUT };
+        let ending = async {
+            let mut secrets = Secrets::default();
+            let invocation =
+                Invocation::new(command, &Object::new(), &self.workshop.work_dir, &mut secrets);
+            exit_code(&self.run_script(invocation, &script, &mut secrets).await?)
+        };
+        match crash_point::around(|| format!("hook:{}", hook.as_str()), ending).await? {
+            0 => Ok(()),
+            code => Err(format!("it exited with status {code}")),
+        }
     }
 
     async fn run_script(

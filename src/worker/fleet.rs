@@ -1,87 +1,140 @@
-//! Life among other daemons on one store: taking over what they leave, or cannot get to.
+//! Life among other daemons on one store: taking over what they leave, and heeding their orders.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use super::Worker;
-use crate::store::{Fleet, Offer, Presence, Result, Survey};
+use super::base::Base;
+use super::health::Health;
+use super::journal::Journals;
+use super::lifecycle::Lifecycle;
+use super::outbox::Outbox;
+use super::queues::Queues;
+use super::scheduler::Scheduler;
+use crate::config::Settings;
+use crate::store::{Fleet, Offer, Presence, Result, Store, Survey};
 
 /// How soon this daemon learns what another has done.
 pub const SURVEY_INTERVAL: Duration = Duration::from_millis(250);
 
-impl Worker {
-    pub fn is_in_fleet(&self) -> bool {
-        self.store.fleet().is_some()
-    }
+pub struct FleetWatcher {
+    settings: Arc<Settings>,
+    store: Arc<dyn Store>,
+    lifecycle: Arc<Lifecycle>,
+    queues: Arc<Queues>,
+    outbox: Arc<Outbox>,
+    journals: Arc<Journals>,
+    scheduler: Arc<Scheduler>,
+    health: Arc<Health>,
+}
 
-    /// Why the store cannot be reached, if it cannot.
-    pub fn store_outage(&self) -> Option<String> {
-        Some(format!("the store is unavailable: {}", self.store.fleet()?.outage()?))
-    }
-
-    pub async fn until_store_outage(&self) {
-        while self.store_outage().is_none() {
-            tokio::time::sleep(SURVEY_INTERVAL).await;
+impl FleetWatcher {
+    pub fn new(
+        base: &Base,
+        outbox: Arc<Outbox>,
+        journals: Arc<Journals>,
+        scheduler: Arc<Scheduler>,
+        health: Arc<Health>,
+    ) -> Self {
+        Self {
+            settings: base.settings.clone(),
+            store: base.store.clone(),
+            lifecycle: base.lifecycle.clone(),
+            queues: base.queues.clone(),
+            outbox,
+            journals,
+            scheduler,
+            health,
         }
     }
 
-    pub(super) fn recoveries(&self) -> u64 {
-        self.store.fleet().map_or(0, Fleet::recoveries)
+    pub fn start(self: &Arc<Self>) {
+        self.lifecycle.spawn(self.clone().watch_work());
+        self.lifecycle.spawn(self.clone().watch_orders());
     }
 
-    pub(super) async fn watch_fleet(self: Arc<Self>) -> Result<()> {
+    async fn watch_work(self: Arc<Self>) -> Result<()> {
         let Some(fleet) = self.store.fleet() else { return Ok(()) };
-        let outcome = self.draining.run_until_cancelled(self.keep_surveying(fleet)).await;
+        let outcome =
+            self.lifecycle.draining().run_until_cancelled(self.keep_surveying(fleet)).await;
         fleet.publish(Presence { is_draining: true, is_impeded: false });
         outcome.unwrap_or(Ok(()))
     }
 
-    async fn keep_surveying(self: &Arc<Self>, fleet: &dyn Fleet) -> Result<()> {
+    async fn keep_surveying(&self, fleet: &dyn Fleet) -> Result<()> {
         let mut recoveries = fleet.recoveries();
         loop {
-            fleet.publish(Presence { is_draining: false, is_impeded: self.is_impeded() });
+            fleet.publish(Presence { is_draining: false, is_impeded: self.health.is_impeded() });
             self.act_on(fleet, fleet.survey().await?).await?;
             if std::mem::replace(&mut recoveries, fleet.recoveries()) != recoveries {
-                let (runs, entries) = fleet.holdings().await?;
-                runs.into_iter()
-                    .for_each(|(run, queue)| self.take_up(&queue, run, Offer::Unstarted));
-                entries.iter().for_each(|entry| self.deliver(entry));
-                self.gates.all().iter().for_each(|(_, gate)| gate.enqueued.notify_one());
+                self.take_stock(fleet).await?;
             }
             tokio::time::sleep(SURVEY_INTERVAL).await;
         }
     }
 
-    async fn act_on(self: &Arc<Self>, fleet: &dyn Fleet, survey: Survey) -> Result<()> {
-        self.is_fleet_impeded.store(survey.is_anyone_impeded, Ordering::Relaxed);
+    async fn act_on(&self, fleet: &dyn Fleet, survey: Survey) -> Result<()> {
+        self.health.set_fleet_impeded(survey.is_anyone_impeded);
         for (queue, offer) in &survey.runs {
-            let slots = self.settings.concurrency(queue);
-            let load = self.gates.get(queue).map_or(0, |gate| gate.runs());
-            // Intake keeps a busy daemon at up to three times its slots, and orphans go ahead of those.
-            let room = match offer {
-                Offer::Orphaned => (4 * slots).saturating_sub(load).min(slots),
-                Offer::Unstarted => slots.saturating_sub(load),
-            };
+            let room = self.room_for(queue, *offer);
             if room > 0 {
-                fleet
-                    .take_runs(queue, *offer, room)
-                    .await?
-                    .into_iter()
-                    .for_each(|run| self.take_up(queue, run, *offer));
+                for run in fleet.take_runs(queue, *offer, room).await? {
+                    self.scheduler.take_up(queue, run, *offer);
+                }
             }
         }
         if survey.has_orphaned_entries {
-            fleet.take_entries().await?.iter().for_each(|entry| self.deliver(entry));
+            for entry in fleet.take_entries().await? {
+                self.outbox.deliver(&entry);
+            }
         }
-        survey
-            .backlogs
-            .iter()
-            .filter_map(|queue| self.gates.get(queue))
-            .for_each(|gate| gate.enqueued.notify_one());
+        for limit in survey.backlogs.iter().filter_map(|queue| self.queues.limit(queue)) {
+            limit.note_enqueued();
+        }
         if survey.has_timers {
-            self.timer_set.notify_one();
+            self.journals.note_timer();
         }
         Ok(())
+    }
+
+    /// Intake keeps a busy daemon at up to three times its slots, and orphans go ahead of those.
+    fn room_for(&self, queue: &str, offer: Offer) -> usize {
+        let slots = self.settings.concurrency(queue);
+        let load = self.queues.limit(queue).map_or(0, |limit| limit.runs());
+        match offer {
+            Offer::Orphaned => (4 * slots).saturating_sub(load).min(slots),
+            Offer::Unstarted => slots.saturating_sub(load),
+        }
+    }
+
+    /// After an outage of the store, looks again at all that this daemon holds.
+    async fn take_stock(&self, fleet: &dyn Fleet) -> Result<()> {
+        let (runs, entries) = fleet.holdings().await?;
+        for (run, queue) in runs {
+            self.scheduler.take_up(&queue, run, Offer::Unstarted);
+        }
+        for entry in &entries {
+            self.outbox.deliver(entry);
+        }
+        for (_, limit) in self.queues.all_limits() {
+            limit.note_enqueued();
+        }
+        Ok(())
+    }
+
+    /// Pauses and cancels that were made through another daemon.
+    async fn watch_orders(self: Arc<Self>) -> Result<()> {
+        let heed = async {
+            let mut seen = None;
+            loop {
+                let orders = self.queues.orders_so_far().await?;
+                if orders != seen {
+                    seen = orders;
+                    self.queues.read_pauses().await?;
+                    self.scheduler.interrupt_cancelled().await?;
+                }
+                tokio::time::sleep(2 * SURVEY_INTERVAL).await;
+            }
+        };
+        self.lifecycle.draining().run_until_cancelled(heed).await.unwrap_or(Ok(()))
     }
 }

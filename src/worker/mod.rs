@@ -1,93 +1,69 @@
 //! The worker: admits items, drives their runs, and delivers what they produce.
 //!
-//! An item's path:
+//! An item's life:
 //!
-//! 1. `intake::consume` receives its delivery, and acknowledges it after step 3.
-//! 2. `arrival::parse` reads it.
-//! 3. `admission::admit` commits it as a run, unless it is a duplicate.
-//! 4. `scheduler::fill_slots` gives the run a slot.
-//! 5. `driver::drive` takes the run's steps, and commits before each outside effect.
-//! 6. `ending::complete` records the answer and its outputs in one commit.
-//! 7. `relay::deliver`, which that commit calls, sends each output until it is confirmed.
+//! 1. `Intake::consume` receives its delivery, and acknowledges that after step 3.
+//! 2. `Intake::read_arrival` reads it as an item.
+//! 3. `Intake::admit` commits it as a run, unless it is a duplicate.
+//! 4. `Scheduler::fill_slots` gives the run a slot.
+//! 5. `Driver::step` takes the run's steps, and commits before each outside effect.
+//! 6. `RunWriter::complete` records the answer and its outputs in one commit.
+//! 7. `Outbox::deliver`, which that commit calls, sends each output until it is confirmed.
+//!
+//! Each part is a struct with private state, and calls only the parts that `Worker::new` builds
+//! before it. `tests/layers.rs` holds them to that.
 
-mod admission;
-mod approvals;
-mod arrival;
-mod cancel;
+mod base;
 mod control;
-mod conversations;
-mod dead_letters;
-mod disk_space;
-mod driver;
-mod ending;
-mod enqueue;
+mod executor;
 mod fleet;
-mod forks;
-mod gate;
-mod gauges;
-mod groups;
+mod health;
 mod hides;
 mod inspect;
 mod intake;
 mod journal;
-mod line;
-mod model_call;
+mod lifecycle;
 mod observe;
-mod outputs;
-mod overview;
-mod paging;
-mod pauses;
+mod outbox;
 mod plans;
-mod reads;
-mod receipts;
-mod redeliver;
-mod relay;
+mod queues;
 mod reload;
 mod request_error;
-mod retention;
-mod rivals;
-mod runner_call;
 mod scheduler;
-mod schedules;
-mod scripts;
-mod send;
-mod tool_calls;
-mod traces;
 mod upkeep;
-mod webhooks;
-mod working_clock;
+mod waits;
 
-use std::collections::BTreeSet;
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Notify, RwLock, broadcast};
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
-
-pub use self::approvals::Verdict;
-pub use self::control::Resolution;
-pub use self::dead_letters::{DeadLetter, DeadLetterAction, Selection};
+use self::base::Base;
+use self::control::Control;
+pub use self::control::{DeadLetter, DeadLetterAction, ForkOrder, Resolution, Selection, Verdict};
+use self::executor::{Effects, Executor};
+use self::fleet::FleetWatcher;
 pub use self::fleet::SURVEY_INTERVAL;
-pub use self::forks::ForkOrder;
-pub use self::inspect::FailingDelivery;
+use self::health::Health;
+use self::hides::Hides;
+use self::inspect::Inspector;
+pub use self::inspect::{FailingDelivery, Overview, Tally};
+use self::intake::Intake;
+pub use self::intake::{Accepted, Posted};
+use self::journal::Journals;
+use self::lifecycle::Lifecycle;
+use self::observe::Observer;
 pub use self::observe::{Notice, RunUpdate};
-pub use self::overview::Overview;
-pub use self::receipts::Tally;
+use self::outbox::Outbox;
+use self::plans::Plans;
+use self::queues::Queues;
 pub use self::request_error::RequestError;
-pub use self::webhooks::{Accepted, Posted};
-use self::{
-    cancel::Interrupts, gate::Gates, overview::Endings, plans::Plans, relay::Relay,
-    scheduler::Scheduler,
-};
-use crate::broker::{Broker, RabbitMq};
-use crate::config::{Config, Destination, Schedule, Settings, Webhook};
+use self::scheduler::Scheduler;
+use self::upkeep::Upkeep;
+use self::waits::Waits;
+use crate::config::{Config, Settings};
 use crate::harness::Harnesses;
 use crate::provider::Providers;
-use crate::route::Senders;
 use crate::sandbox::Sandboxes;
-use crate::store::{Result, Store, StoreError};
+use crate::store::{Result, Store};
 use crate::tool::Tools;
 
 /// What calls in flight get to finish in, unless `drain_timeout` is set.
@@ -96,63 +72,29 @@ const USUAL_DRAIN: Duration = Duration::from_secs(30);
 /// After the drain's deadline, for recording that runs were cut short.
 const HALT_GRACE: Duration = Duration::from_secs(5);
 
+/// The public parts are those that the API and the command line call.
 pub struct Worker {
-    pub settings: Settings,
-    pub webhooks: Vec<Webhook>,
-    /// With what stops their tasks.
-    schedules: Mutex<(Vec<Schedule>, CancellationToken)>,
-    reloading: tokio::sync::Mutex<()>,
-    backing_up: tokio::sync::Mutex<()>,
+    pub settings: Arc<Settings>,
+    pub control: Control,
+    pub inspector: Inspector,
+    pub upkeep: Arc<Upkeep>,
+    pub intake: Arc<Intake>,
+    pub health: Arc<Health>,
+    pub observer: Arc<Observer>,
+    pub queues: Arc<Queues>,
+    pub hides: Arc<Hides>,
+    pub lifecycle: Arc<Lifecycle>,
+    fleet: Arc<FleetWatcher>,
+    waits: Arc<Waits>,
+    scheduler: Arc<Scheduler>,
+    executor: Arc<Executor>,
+    outbox: Arc<Outbox>,
+    plans: Arc<Plans>,
     store: Arc<dyn Store>,
-    /// Names this process in the runs that it claims.
-    owner: String,
-    plans: Plans,
-    providers: Providers,
-    tools: Tools,
-    harnesses: Harnesses,
+    providers: Arc<Providers>,
+    tools: Arc<Tools>,
     sandboxes: Arc<Sandboxes>,
-    senders: Senders,
-    /// Set by `start`, unless the queues are embedded.
-    broker: OnceLock<Arc<dyn Broker>>,
-    gates: Gates,
-    interrupts: Interrupts,
-    endings: Endings,
-    is_disk_low: AtomicBool,
-    scheduler: Scheduler,
-    relay: Relay,
-    tracer: traces::Tracer,
-    started: OnceLock<()>,
-    rendering: Mutex<()>,
-    /// Some daemon of the fleet has lost its broker, a provider or its lease.
-    is_fleet_impeded: AtomicBool,
-    timer_set: TimerSet,
-    notices: broadcast::Sender<Notice>,
-    /// Runs share it for each step; one suspected of killing the daemon holds it alone.
-    isolation: RwLock<()>,
-    /// Intake and runs.
-    tasks: TaskTracker,
-    /// Start nothing new.
-    draining: CancellationToken,
-    /// Abandon what is in flight, except `once` calls.
-    halted: CancellationToken,
-    once_calls: TaskTracker,
-    /// Abandon those too.
-    abandoned: CancellationToken,
-    failure: OnceLock<StoreError>,
-}
-
-/// A run has been given a deadline.
-#[derive(Default)]
-struct TimerSet {
-    groups: Notify,
-    approvals: Notify,
-}
-
-impl TimerSet {
-    fn notify_one(&self) {
-        self.groups.notify_one();
-        self.approvals.notify_one();
-    }
+    reloading: tokio::sync::Mutex<()>,
 }
 
 impl Worker {
@@ -160,122 +102,121 @@ impl Worker {
     pub fn new(config: Config, store: Arc<dyn Store>) -> Arc<Self> {
         let Config { settings, curings, mcp_servers, schedules, webhooks, protected, .. } = config;
         let sandboxes = Sandboxes::new(protected);
-        Arc::new(Self {
+        let providers = Arc::new(Providers::new(&settings));
+        let tools = Arc::new(Tools::new(&settings, &mcp_servers, sandboxes.clone()));
+        let harnesses = Arc::new(Harnesses::new(&settings, &sandboxes));
+        let effects = Effects::new(providers.clone(), tools.clone(), harnesses.clone());
+
+        let base = Base::new(settings, curings, store);
+        let observer = Arc::new(Observer::new(&base));
+        let outbox = Arc::new(Outbox::new(&base, tools.clone(), sandboxes.clone()));
+        let journals = Arc::new(Journals::new(&base, outbox.clone(), observer.clone()));
+        let executor = Arc::new(Executor::new(&base, journals.clone(), observer.clone(), effects));
+        let scheduler = Arc::new(Scheduler::new(&base, journals.clone(), executor.clone()));
+        let health = Arc::new(Health::new(&base, providers.clone(), harnesses.clone()));
+        let waits =
+            Arc::new(Waits::new(&base, journals.clone(), scheduler.clone(), health.clone()));
+        let intake = Arc::new(Intake::new(
+            &base,
+            outbox.clone(),
+            journals.clone(),
+            scheduler.clone(),
+            waits.clone(),
             webhooks,
-            schedules: Mutex::new((schedules, CancellationToken::new())),
-            reloading: Default::default(),
-            backing_up: Default::default(),
-            interrupts: Interrupts::default(),
-            endings: Endings::default(),
-            is_disk_low: AtomicBool::new(false),
-            harnesses: Harnesses::new(&settings, &sandboxes),
-            senders: Senders::new(&settings.notify),
-            started: OnceLock::new(),
-            rendering: Default::default(),
-            timer_set: TimerSet::default(),
-            owner: store.fleet().map_or_else(
-                || crate::system::id::fresh().simple().to_string(),
-                |fleet| fleet.owner().to_owned(),
-            ),
-            store,
-            is_fleet_impeded: AtomicBool::new(false),
-            providers: Providers::new(&settings),
-            tools: Tools::new(&settings, &mcp_servers, sandboxes.clone()),
-            sandboxes,
-            broker: OnceLock::new(),
-            gates: Gates::default(),
-            plans: Plans::new(curings),
-            scheduler: Scheduler::default(),
-            relay: Relay::default(),
-            tracer: Default::default(),
-            notices: broadcast::Sender::new(1024),
-            isolation: RwLock::default(),
-            tasks: TaskTracker::new(),
-            draining: CancellationToken::new(),
-            halted: CancellationToken::new(),
-            once_calls: TaskTracker::new(),
-            abandoned: CancellationToken::new(),
-            failure: OnceLock::new(),
+            schedules,
+        ));
+        let fleet = Arc::new(FleetWatcher::new(
+            &base,
+            outbox.clone(),
+            journals.clone(),
+            scheduler.clone(),
+            health.clone(),
+        ));
+        let upkeep = Arc::new(Upkeep::new(&base, journals.clone(), harnesses.clone()));
+        let inspector = Inspector::new(
+            &base,
+            observer.clone(),
+            journals.clone(),
+            health.clone(),
+            intake.clone(),
+            providers.clone(),
+            harnesses,
+        );
+        let control =
+            Control::new(&base, outbox.clone(), journals, scheduler.clone(), intake.clone());
+
+        let Base { settings, store, lifecycle, plans, hides, queues } = base;
+        Arc::new(Self {
             settings,
+            control,
+            inspector,
+            upkeep,
+            intake,
+            health,
+            observer,
+            queues,
+            hides,
+            lifecycle,
+            fleet,
+            waits,
+            scheduler,
+            executor,
+            outbox,
+            plans,
+            store,
+            providers,
+            tools,
+            sandboxes,
+            reloading: Default::default(),
         })
     }
 
-    /// Takes up unfinished work, and starts intake. It does not wait for the broker.
-    pub async fn start(self: &Arc<Self>) -> Result<()> {
-        observe::declare_metrics(&self.plans);
+    /// Takes up unfinished work, and starts intake. This does not wait for the broker.
+    pub async fn start(&self) -> Result<()> {
+        self.observer.declare_metrics();
         self.providers.declare_metrics();
-        self.start_tracer();
-        self.settings.runners.without_quota().for_each(|note| tracing::info!(note, "no quota"));
-        // Also shows that the store takes writes, before any delivery depends on it.
-        self.store_plans().await?;
-        if let Some(settings) = &self.settings.broker {
-            self.broker.get_or_init(|| RabbitMq::start(settings.clone(), self.queues()));
+        self.observer.start_tracing();
+        for note in self.settings.runners.without_quota() {
+            tracing::info!(note, "no quota");
         }
-        let schedules = crate::system::lock::lock(&self.schedules).0.clone();
-        let new_queues = self.open_gates().await?;
-        self.started.get_or_init(|| ());
+        // This also shows that the store takes writes, before any delivery depends on it.
+        self.plans.store_current().await?;
+        self.queues.connect();
+        let schedules = self.intake.schedules();
+        let new_queues = self.queues.follow_plans().await?;
+        self.lifecycle.set_started();
         if self.is_in_fleet() {
-            self.spawn(&self.tasks, self.clone().watch_fleet());
-            self.spawn(&self.tasks, self.clone().heed_other_daemons());
+            self.fleet.start();
         } else {
-            self.resume_deliveries().await?;
-            self.resume_runs().await?;
-            self.spawn(&self.tasks, self.clone().watch_disk());
-            if self.broker.get().is_some() {
-                self.spawn(&self.tasks, self.clone().watch_for_rivals());
+            self.outbox.resume().await?;
+            self.scheduler.resume().await?;
+            self.lifecycle.spawn(self.queues.clone().watch_disk());
+            if self.queues.broker().is_some() {
+                self.lifecycle.spawn(self.queues.clone().watch_for_other_consumers());
             }
         }
-        self.start_sources(&new_queues, schedules);
-        self.spawn(&self.tasks, self.clone().watch_groups());
-        self.spawn(&self.tasks, self.clone().watch_approvals());
+        self.intake.start(&new_queues, schedules);
+        self.waits.start();
         Ok(())
     }
 
-    #[cfg(test)]
-    pub fn use_broker(&self, broker: Arc<dyn Broker>) {
-        self.broker.get_or_init(|| broker);
-    }
-
-    /// Only for the daemon's own store: a pass removes the folders of the runs that the store lacks.
-    pub fn start_retention(self: &Arc<Self>) {
-        self.spawn(&self.tasks, self.clone().keep_retention());
-    }
-
-    /// Must come before any run is given today's definitions.
-    pub(super) async fn store_plans(&self) -> Result<()> {
-        self.plans.store_current(&*self.store).await
-    }
-
-    /// A command that opens the store by itself only records; the next `serve` acts on it.
-    fn is_started(&self) -> bool {
-        self.started.get().is_some()
-    }
-
-    /// Inputs, their dead-letter queues, and outputs.
-    fn queues(&self) -> BTreeSet<String> {
-        let mut queues = BTreeSet::new();
-        for (queue, plan) in &self.plans.all_current() {
-            queues.extend([queue.clone(), dead_letter_queue(queue)]);
-            queues.extend(plan.routes.iter().filter_map(|route| match &route.to {
-                Destination::Queue { queue, .. } => Some(queue.clone()),
-                _ => None,
-            }));
-        }
-        queues
+    pub fn is_in_fleet(&self) -> bool {
+        self.store.fleet().is_some()
     }
 
     /// Resolves when the worker starts to stop, on request or because the store failed.
     pub async fn until_draining(&self) {
-        self.draining.cancelled().await;
+        self.lifecycle.draining().cancelled().await;
     }
 
     /// Lets calls in flight be recorded and outputs be delivered, for a bounded time.
     pub async fn drain(&self) {
-        self.draining.cancel();
-        self.tasks.close();
+        let tasks = self.lifecycle.tasks();
+        self.lifecycle.draining().cancel();
+        tasks.close();
         let finished = async {
-            self.tasks.wait().await;
-            self.relay.flush().await;
+            tasks.wait().await;
+            self.outbox.flush().await;
         };
         let limit = self.settings.drain_timeout.unwrap_or(USUAL_DRAIN);
         if tokio::time::timeout(limit, finished).await.is_err() {
@@ -283,52 +224,22 @@ impl Worker {
                 "drain_timeout has passed; what is still in flight resumes on the next start"
             );
         }
-        self.halted.cancel();
-        if self.settings.drain_timeout.is_none() && !self.once_calls.is_empty() {
-            // Each ends within its own timeout. Cut short, its outcome would be unknown.
-            tracing::info!(calls = self.once_calls.len(), "waiting for `once` calls");
-            self.once_calls.close();
-            self.once_calls.wait().await;
+        self.lifecycle.halted().cancel();
+        if self.settings.drain_timeout.is_none() {
+            self.executor.finish_once_calls().await;
         }
-        self.abandoned.cancel();
-        let _ = tokio::time::timeout(HALT_GRACE, self.tasks.wait()).await;
-        self.tracer.flush().await;
-        if let Some(broker) = self.broker.get() {
+        self.lifecycle.abandoned().cancel();
+        tokio::time::timeout(HALT_GRACE, tasks.wait()).await.ok();
+        self.observer.flush_traces().await;
+        if let Some(broker) = self.queues.broker() {
             broker.close().await;
         }
     }
 
     pub async fn close(&self) -> Result<()> {
-        match self.failure.get() {
+        match self.lifecycle.failure() {
             Some(failure) => Err(failure.clone()),
             None => self.store.close().await,
         }
     }
-
-    pub async fn is_alive(&self) -> bool {
-        self.store.ping().await.inspect_err(|error| self.fail(error)).is_ok()
-    }
-
-    /// A store error is no item's fault, and nothing can be recorded after it, so everything stops.
-    pub fn fail(&self, error: &StoreError) {
-        if !self.abandoned.is_cancelled() && self.failure.set(error.clone()).is_ok() {
-            tracing::error!(%error, "stopping");
-        }
-        self.draining.cancel();
-        self.halted.cancel();
-        self.abandoned.cancel();
-    }
-
-    fn spawn(
-        self: &Arc<Self>,
-        tasks: &TaskTracker,
-        work: impl Future<Output = Result<()>> + Send + 'static,
-    ) {
-        let worker = self.clone();
-        tasks.spawn(async move { work.await.unwrap_or_else(|error| worker.fail(&error)) });
-    }
-}
-
-fn dead_letter_queue(queue: &str) -> String {
-    format!("{queue}-dlq")
 }

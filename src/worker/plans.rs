@@ -3,98 +3,118 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 
+use super::request_error::RequestError;
 use crate::config::Plan;
-use crate::data::{digest, json};
+use crate::data::{digest, json, text};
 use crate::store::{Result, Store, StoreError};
 use crate::system::lock::lock;
 
-/// A plan and its digest.
-type Named = (String, Arc<Plan>);
+pub struct Plans {
+    store: Arc<dyn Store>,
+    known: Mutex<Known>,
+}
 
-pub struct Plans(Mutex<Known>);
+#[derive(Clone)]
+pub struct NamedPlan {
+    /// The name by which a journal refers to the plan.
+    pub digest: String,
+    pub plan: Arc<Plan>,
+}
 
 #[derive(Default)]
 struct Known {
     /// A queue that a reload has dropped keeps its last plan, for deliveries that were on their way.
-    latest: HashMap<String, Named>,
+    latest: HashMap<String, NamedPlan>,
     /// The queues that today's definitions read.
     queues: Vec<String>,
     by_digest: HashMap<String, Arc<Plan>>,
 }
 
-fn named(plan: Plan) -> Named {
-    (digest::of(&json::to_bytes(&plan)), Arc::new(plan))
+impl NamedPlan {
+    fn new(plan: Plan) -> Self {
+        Self { digest: digest::of(&json::to_bytes(&plan)), plan: Arc::new(plan) }
+    }
 }
 
-async fn save(store: &dyn Store, plans: impl IntoIterator<Item = Named>) -> Result<()> {
-    store
-        .put_plans(
-            plans.into_iter().map(|(digest, plan)| (digest, json::to_bytes(&plan))).collect(),
-        )
-        .await
+fn name_all(curings: BTreeMap<String, Plan>) -> BTreeMap<String, NamedPlan> {
+    curings.into_iter().map(|(queue, plan)| (queue, NamedPlan::new(plan))).collect()
 }
 
 impl Plans {
-    pub fn new(curings: BTreeMap<String, Plan>) -> Self {
-        let plans = Self(Mutex::default());
-        plans.adopt(curings.into_iter().map(|(queue, plan)| (queue, named(plan))).collect());
+    pub fn new(store: Arc<dyn Store>, curings: BTreeMap<String, Plan>) -> Self {
+        let plans = Self { store, known: Mutex::default() };
+        plans.adopt(name_all(curings));
         plans
     }
 
-    fn adopt(&self, today: BTreeMap<String, Named>) {
-        let mut known = lock(&self.0);
+    fn adopt(&self, today: BTreeMap<String, NamedPlan>) {
+        let mut known = lock(&self.known);
         known.queues = today.keys().cloned().collect();
-        known.by_digest.extend(today.values().cloned());
+        for named in today.values() {
+            known.by_digest.insert(named.digest.clone(), named.plan.clone());
+        }
         known.latest.extend(today);
     }
 
-    pub async fn store_current(&self, store: &dyn Store) -> Result<()> {
-        let current: Vec<_> = lock(&self.0).latest.values().cloned().collect();
-        save(store, current).await
+    async fn save(&self, plans: Vec<NamedPlan>) -> Result<()> {
+        let rows = plans.into_iter().map(|named| (named.digest, json::to_bytes(&named.plan)));
+        self.store.put_plans(rows.collect()).await
     }
 
-    /// They are stored before any run can name them.
-    pub async fn replace(&self, store: &dyn Store, curings: BTreeMap<String, Plan>) -> Result<()> {
-        let today: BTreeMap<_, _> =
-            curings.into_iter().map(|(queue, plan)| (queue, named(plan))).collect();
-        save(store, today.values().cloned().collect::<Vec<_>>()).await?;
+    /// Must come before any run is given today's definitions.
+    pub async fn store_current(&self) -> Result<()> {
+        let current = lock(&self.known).latest.values().cloned().collect();
+        self.save(current).await
+    }
+
+    /// The new plans are stored before any run can name them.
+    pub async fn replace(&self, curings: BTreeMap<String, Plan>) -> Result<()> {
+        let today = name_all(curings);
+        self.save(today.values().cloned().collect()).await?;
         self.adopt(today);
         Ok(())
     }
 
     /// Stores a plan that belongs to no queue, and returns its digest.
-    pub async fn put(&self, store: &dyn Store, plan: Plan) -> Result<String> {
-        let plan = named(plan);
-        save(store, [plan.clone()]).await.map(|()| plan.0)
+    pub async fn put(&self, plan: Plan) -> Result<String> {
+        let named = NamedPlan::new(plan);
+        self.save(vec![named.clone()]).await?;
+        Ok(named.digest)
     }
 
-    pub fn current(&self, queue: &str) -> Option<Named> {
-        lock(&self.0).latest.get(queue).cloned()
+    pub fn current(&self, queue: &str) -> Option<NamedPlan> {
+        lock(&self.known).latest.get(queue).cloned()
     }
 
     pub fn queues(&self) -> Vec<String> {
-        lock(&self.0).queues.clone()
+        lock(&self.known).queues.clone()
     }
 
     pub fn all_current(&self) -> Vec<(String, Arc<Plan>)> {
-        self.queues()
-            .into_iter()
-            .filter_map(|queue| self.current(&queue).map(|(_, plan)| (queue, plan)))
-            .collect()
+        let with_plan = |queue: String| self.current(&queue).map(|named| (queue, named.plan));
+        self.queues().into_iter().filter_map(with_plan).collect()
     }
 
-    pub async fn get(&self, store: &dyn Store, digest: &str) -> Result<Arc<Plan>> {
-        if let Some(plan) = lock(&self.0).by_digest.get(digest) {
+    pub fn check_queue(&self, queue: &str) -> std::result::Result<(), RequestError> {
+        let queues = self.queues();
+        if queues.iter().any(|read| read == queue) {
+            return Ok(());
+        }
+        let hint = text::suggestion(queue, queues.iter().map(String::as_str));
+        let queue = text::line(queue, 255);
+        Err(RequestError::NotFound(format!("no curing reads the queue {queue}{hint}")))
+    }
+
+    pub async fn get(&self, digest: &str) -> Result<Arc<Plan>> {
+        if let Some(plan) = lock(&self.known).by_digest.get(digest) {
             return Ok(plan.clone());
         }
-        let stored = store
-            .plan(digest)
-            .await?
-            .and_then(|bytes| json::parse_trusted::<Arc<Plan>>(&bytes).ok());
+        let bytes = self.store.plan(digest).await?;
+        let stored = bytes.and_then(|bytes| json::parse_trusted::<Arc<Plan>>(&bytes).ok());
         let plan = stored.ok_or_else(|| {
             StoreError(format!("the definitions {digest} are missing or unreadable"))
         })?;
-        lock(&self.0).by_digest.insert(digest.to_owned(), plan.clone());
+        lock(&self.known).by_digest.insert(digest.to_owned(), plan.clone());
         Ok(plan)
     }
 }

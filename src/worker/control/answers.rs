@@ -1,0 +1,82 @@
+//! A person's answer to a parked run: a verdict on a call, or the outcome of one that is in doubt.
+
+use super::{Control, Result};
+use crate::data::text;
+use crate::run::{Event, Outcome, RunId, State, Wait};
+use crate::system::clock;
+use crate::worker::journal::RunWriter;
+use crate::worker::request_error::RequestError;
+
+const REASON_BYTES: usize = 4096;
+
+pub enum Verdict {
+    Approve,
+    Deny { reason: Option<String> },
+}
+
+/// A person's word on a call whose outcome is unknown.
+pub enum Resolution {
+    Happened(String),
+    Resend,
+}
+
+impl Control {
+    pub async fn decide(&self, run: RunId, call_id: &str, verdict: Verdict) -> Result {
+        let decide = |writer: &mut RunWriter<'_>| {
+            let Some(Wait::Approval { index, deadline }) = writer.state.wait_named(call_id) else {
+                return Err(not_asked(&writer.state, call_id, "does not wait for approval of"));
+            };
+            if deadline.is_some_and(|deadline| deadline <= clock::now()) {
+                return Err(RequestError::Conflict(
+                    "the deadline has passed, so the call is denied".into(),
+                ));
+            }
+            writer.record(match &verdict {
+                Verdict::Approve => Event::ApprovalGranted { index },
+                Verdict::Deny { reason } => Event::ApprovalDenied {
+                    index,
+                    reason: reason
+                        .as_ref()
+                        .map(|reason| text::head(reason, REASON_BYTES).to_owned()),
+                    timed_out: false,
+                },
+            });
+            Ok(())
+        };
+        self.scheduler.update(run, decide).await
+    }
+
+    pub async fn resolve(&self, run: RunId, call_id: &str, resolution: Resolution) -> Result {
+        // A run keeps its plan for as long as it is parked under this `call_id`.
+        let plan = self.plans.get(&self.journals.existing(run).await?.plan).await?;
+        let account = match resolution {
+            Resolution::Happened(account) => Some(account),
+            Resolution::Resend => None,
+        };
+        let resolve = |writer: &mut RunWriter<'_>| {
+            match writer.state.wait_named(call_id) {
+                Some(Wait::Fallback) => {
+                    writer.record(Event::RunnerResolved { account: account.clone() })
+                }
+                Some(Wait::Resolution { index }) => {
+                    writer.record(Event::Resolved { index });
+                    if let Some(result) = &account {
+                        writer.record_outcome(&plan, index, Outcome::Done(result.clone()));
+                    }
+                }
+                _ => return Err(not_asked(&writer.state, call_id, "is not parked on")),
+            }
+            Ok(())
+        };
+        self.scheduler.update(run, resolve).await
+    }
+}
+
+/// For an answer to something that the run does not ask, or no longer asks.
+fn not_asked(state: &State, call_id: &str, denial: &str) -> RequestError {
+    let decided = state.decision_on(call_id).map(|what| format!(": {what}")).unwrap_or_default();
+    RequestError::Conflict(format!(
+        "{} {denial} that call{decided}; see its `pending_calls`",
+        state.id
+    ))
+}

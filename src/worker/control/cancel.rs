@@ -1,0 +1,74 @@
+//! Cancelling. A run that nobody drives ends at once; one that is running is asked to end itself,
+//! so that a `once` call in flight is still recorded.
+
+use std::time::Duration;
+
+use super::{Control, Result};
+use crate::run::{Event, RunId, Status, Wait};
+use crate::store;
+use crate::worker::journal::RunWriter;
+use crate::worker::request_error::RequestError;
+
+/// For a running run to end, before the request is answered all the same.
+const PATIENCE: Duration = Duration::from_secs(3);
+const POLL: Duration = Duration::from_millis(20);
+
+/// What is left to do after a look at the run.
+enum Next {
+    Nothing,
+    AskItsDriver,
+    /// The run slept on this queue until a retry, and holds a place there.
+    WakeIt(String),
+}
+
+impl Control {
+    pub async fn cancel(&self, run: RunId) -> Result {
+        loop {
+            match self.scheduler.update(run, end_unless_driven).await? {
+                // The run may park just before the request lands, so it is looked at again.
+                Next::AskItsDriver => self.journals.request_cancel(run).await?,
+                Next::WakeIt(queue) => {
+                    self.scheduler.wake(&queue, run);
+                    break;
+                }
+                Next::Nothing => break,
+            }
+        }
+        self.scheduler.interrupt(run);
+        self.queues.notify_fleet().await?;
+        Ok(tokio::time::timeout(PATIENCE, self.until_ended(run)).await.unwrap_or(Ok(()))?)
+    }
+
+    async fn until_ended(&self, run: RunId) -> store::Result<()> {
+        while self.lifecycle.is_started()
+            && self.store.run(run).await?.is_some_and(|head| !head.status.has_ended())
+        {
+            tokio::time::sleep(POLL).await;
+        }
+        Ok(())
+    }
+}
+
+fn end_unless_driven(writer: &mut RunWriter<'_>) -> Result<Next> {
+    let state = &writer.state;
+    let run = state.id;
+    // A launch that is still open has processes to end, and a transcript to store.
+    let ends_itself = state.status == Status::Running || state.is_launched();
+    match state.status {
+        Status::Cancelled => Ok(Next::Nothing),
+        Status::Completed => Err(RequestError::Conflict(format!("{run} has completed"))),
+        Status::Dead => {
+            Err(RequestError::Conflict(format!("{run} is dead; `dlq drop` gives it up")))
+        }
+        _ if ends_itself && state.is_cancelling => Ok(Next::Nothing),
+        _ if ends_itself => Ok(Next::AskItsDriver),
+        _ => {
+            let next = match state.wait() {
+                Some(Wait::Retry { .. }) => Next::WakeIt(state.queue.clone()),
+                _ => Next::Nothing,
+            };
+            writer.record(Event::Cancelled { was_dead: false });
+            Ok(next)
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Starting a new run from a checkpoint of another.
+
+use serde::Deserialize;
+
+use super::{Control, Result};
+use crate::config::Plan;
+use crate::data::text;
+use crate::run::{self, Checkpoint, Event, Fork, ForkPoint, RunId};
+use crate::system::clock;
+use crate::worker::journal::new_run_id;
+use crate::worker::request_error::RequestError;
+
+#[derive(Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ForkOrder {
+    /// `admitted` if left out.
+    checkpoint: Option<ForkPoint>,
+    provider: Option<String>,
+    model: Option<String>,
+    /// Send the outputs, and run the hooks.
+    #[serde(default)]
+    routes: bool,
+    /// Send every call that changes things.
+    #[serde(default)]
+    once_calls: bool,
+}
+
+impl Control {
+    pub async fn fork(&self, from: RunId, order: ForkOrder) -> Result<RunId> {
+        let source = self.journals.existing(from).await?;
+        if source.lacks_members() || (source.started_at.is_none() && source.deaths > 0) {
+            return Err(RequestError::Conflict(format!(
+                "{from} never had a whole input, so there is nothing to fork"
+            )));
+        }
+        let plan = self.plans.put(self.plan_for_fork(&source.queue, &order)?).await?;
+        let run = new_run_id();
+        let now = clock::now();
+        let item_id = format!("fork_{:032x}", run.0);
+        let point = order.checkpoint.unwrap_or(ForkPoint::Named(Checkpoint::Admitted));
+        let journal = self.store.journal(from, 0).await?;
+        let mut events =
+            run::events_up_to(journal, point, &item_id).map_err(RequestError::Invalid)?;
+        let fork = Fork {
+            from,
+            seq: events.len() as u32,
+            routes: order.routes,
+            once_calls: order.once_calls,
+        };
+        events.push(Event::Forked { fork, plan }.at(now));
+
+        let state = self.journals.start_from(run, &events, item_id, now).await?;
+        tracing::info!(queue = state.queue, item = state.item.id, %run, %from, "forked");
+        self.scheduler.schedule(state, None);
+        Ok(run)
+    }
+
+    fn plan_for_fork(&self, queue: &str, order: &ForkOrder) -> Result<Plan> {
+        let gone = || RequestError::Conflict(format!("no curing reads {queue} any more"));
+        let mut plan = Plan::clone(&self.plans.current(queue).ok_or_else(gone)?.plan);
+        if let Some(name) = &order.provider {
+            self.move_to_provider(&mut plan, name)?;
+        }
+        let model = match &mut plan.agent.harness {
+            Some(harness) if harness.can_change_things() && !order.once_calls => {
+                let conflict = "a harness's own calls cannot be withheld; allow `once` calls, or name a provider";
+                return Err(RequestError::Conflict(conflict.into()));
+            }
+            Some(harness) => &mut harness.model,
+            None => &mut plan.agent.model.name,
+        };
+        if order.model.is_some() {
+            model.clone_from(&order.model);
+        }
+        Ok(plan)
+    }
+
+    fn move_to_provider(&self, plan: &mut Plan, name: &str) -> Result {
+        let providers = &self.settings.providers;
+        let Some(provider) = providers.get(name) else {
+            let hint = text::suggestion(name, providers.keys().map(String::as_str));
+            return Err(RequestError::Invalid(format!(
+                "there is no provider {}{hint}",
+                text::line(name, 255)
+            )));
+        };
+        let model = &mut plan.agent.model;
+        model.provider = name.to_owned();
+        model.learns_window &= provider.window_is_assumed;
+        model.context_window = model.context_window.min(provider.context_window);
+        model.max_output_tokens = model.max_output_tokens.min(model.context_window / 2).max(1);
+        if provider.model.is_some() {
+            model.name = None;
+        }
+        plan.agent.harness = None;
+        Ok(())
+    }
+}

@@ -1,0 +1,238 @@
+//! Drives one run: asks the loop for the next step, performs it, and records what came of it.
+//!
+//! Everything decided so far is committed before each outside effect.
+
+use tokio::sync::{OwnedSemaphorePermit, RwLockReadGuard, RwLockWriteGuard};
+use tokio_util::sync::CancellationToken;
+
+use super::Executor;
+use crate::config::Plan;
+use crate::provider::Slot;
+use crate::run::{self, Event, Failure, Reason, State, Status, Step, Suspicion, Wait};
+use crate::system::clock::{self, Millis};
+use crate::system::retry;
+use crate::telemetry::logs::run_log;
+use crate::telemetry::metrics;
+use crate::worker::journal::{RunWriter, Stop};
+
+pub type Result<T = ()> = std::result::Result<T, Stop>;
+
+pub struct Driver<'a> {
+    pub executor: &'a Executor,
+    pub plan: &'a Plan,
+    pub writer: RunWriter<'a>,
+    /// What the wait for a provider ended in, for the next model call to use.
+    pub reserved: Option<std::result::Result<Slot, String>>,
+    /// The same for a harness, and when its wait may end.
+    pub runner_slot: Option<OwnedSemaphorePermit>,
+    pub runner_due: Option<Millis>,
+    alone: Option<RwLockWriteGuard<'a, ()>>,
+    /// One of the queue's `concurrency`.
+    slot: Option<OwnedSemaphorePermit>,
+    pub input: Option<Vec<u8>>,
+    pub interrupt: &'a CancellationToken,
+}
+
+impl<'a> Driver<'a> {
+    pub fn new(
+        executor: &'a Executor,
+        plan: &'a Plan,
+        state: State,
+        slot: OwnedSemaphorePermit,
+        input: Option<Vec<u8>>,
+        interrupt: &'a CancellationToken,
+    ) -> Self {
+        Self {
+            executor,
+            plan,
+            writer: executor.journals.writer(state),
+            reserved: None,
+            runner_slot: None,
+            runner_due: None,
+            alone: None,
+            slot: Some(slot),
+            input,
+            interrupt,
+        }
+    }
+
+    pub async fn run(&mut self, is_resumed: bool) -> Result {
+        self.claim(is_resumed).await?;
+        loop {
+            while self.step().await? {}
+            self.alone = None;
+            if !self.goes_on_after_waiting().await {
+                return Ok(());
+            }
+            self.claim(false).await?;
+        }
+    }
+
+    /// Takes one step, and says whether there are more.
+    async fn step(&mut self) -> Result<bool> {
+        let shared_isolation = self.wait_for_suspects().await?;
+        self.writer.note_outage();
+        match run::next(self.plan, &self.writer.state, clock::now()) {
+            Step::Record(asked @ Event::ApprovalAsked { .. }) => {
+                self.writer.ask_for_approval(self.plan, asked)
+            }
+            Step::Record(event) => self.writer.record(event),
+            Step::Retry => self.schedule_retry(),
+            Step::Complete { answer, stop_reason } => {
+                self.writer.complete(self.plan, answer, stop_reason)
+            }
+            Step::DeadLetter(failure) => self.writer.dead_letter(self.plan, failure).await?,
+            Step::Yield => return self.commit_and_yield().await,
+            Step::RecoverLaunch => Box::pin(self.recover_launch()).await?,
+
+            // A drain holds back every step below, and a pause those that start work.
+            _ if self.draining().is_cancelled() => self.writer.record(Event::Released),
+            step if step.starts_work() && self.is_paused() => self.writer.record(Event::Released),
+            step if step.depends_on_window() && self.can_learn_window() => {
+                Box::pin(self.learn_window()).await?
+            }
+
+            Step::Read(read) => self.read(read).await?,
+            Step::LookUpCache { last_turn } => self.look_up_cache(last_turn).await?,
+            Step::CallModel(request) => self.call_model(&request).await?,
+            Step::Dispatch(calls) => self.dispatch(calls).await?,
+            Step::AssembleGroup => Box::pin(self.assemble_group()).await?,
+            Step::DescribeTools => Box::pin(self.describe_tools()).await?,
+            Step::RunHook(command) => Box::pin(self.run_pre_run_hook(command)).await?,
+            Step::CheckGoal { command, answer } => {
+                Box::pin(self.check_goal(command, answer)).await?
+            }
+            Step::Launch(launch) => {
+                // A launch can take an hour, and a suspect that waited for it would hold up every run.
+                drop(shared_isolation);
+                self.writer.commit().await?;
+                Box::pin(self.launch(&launch)).await?
+            }
+        }
+        Ok(true)
+    }
+
+    async fn claim(&mut self, is_resumed: bool) -> Result {
+        let state = &self.writer.state;
+        let was_running = state.status == Status::Running;
+        if is_resumed {
+            metrics::RUNS_RESUMED.add([state.checkpoint.as_str()], 1);
+            run_log!(info, state, checkpoint = state.checkpoint.as_str(), "resumed");
+        }
+        match state.suspicion() {
+            Suspicion::None => {}
+            Suspicion::RunAlone => {
+                run_log!(warn, state, "running alone, after repeated crashes");
+                let alone =
+                    self.draining().run_until_cancelled(self.executor.isolation.write()).await;
+                self.alone = Some(alone.ok_or(Stop::ClaimLost)?);
+            }
+            Suspicion::CrashLoop => return self.give_up_on_crash_loop().await,
+        }
+        self.record_start();
+        // A crash in the very first steps must be counted too.
+        if is_resumed || was_running {
+            self.writer.commit().await?;
+        }
+        Ok(())
+    }
+
+    async fn give_up_on_crash_loop(&mut self) -> Result {
+        let detail = "the daemon crashed again and again while this run executed alone";
+        let failure = Failure::new(Reason::CrashLoop, detail);
+        while !self.writer.state.status.has_ended() {
+            self.writer.dead_letter(self.plan, failure.clone()).await?;
+            self.writer.commit().await?;
+        }
+        Ok(())
+    }
+
+    /// An interrupted wait goes on to a claim, which finds out what has become of the run.
+    async fn goes_on_after_waiting(&mut self) -> bool {
+        match self.interrupt.run_until_cancelled(self.outwait_provider()).await {
+            Some(goes_on) => goes_on,
+            None => {
+                self.writer.state.wait() == Some(Wait::Provider) && !self.draining().is_cancelled()
+            }
+        }
+    }
+
+    fn record_start(&mut self) {
+        let owner = self.executor.owner.clone();
+        self.writer.record(Event::Started { owner, alone: self.alone.is_some() });
+    }
+
+    fn schedule_retry(&mut self) {
+        let delay = retry::delay(self.plan.retry_delay, self.writer.state.failures_in_a_row);
+        self.writer.record(Event::RetryScheduled { until: clock::now() + clock::millis(delay) });
+    }
+
+    pub fn draining(&self) -> &'a CancellationToken {
+        self.executor.lifecycle.draining()
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.executor.queues.is_paused(&self.writer.state.queue)
+    }
+
+    /// Says whether a cancel or a message has given the run more to do after all.
+    async fn commit_and_yield(&mut self) -> Result<bool> {
+        // An ending needs no slot, so the next run starts in the same commit.
+        let spare = if self.writer.state.status.has_ended() { self.slot.take() } else { None };
+        tokio::join!(biased; self.writer.commit(), async { drop(spare) }).0?;
+        if self.writer.state.is_cancelling && !self.writer.state.status.has_ended() {
+            return Ok(true);
+        }
+        // A message that raced the ending reopens the run, which then waits for another slot.
+        let is_reopened = self.writer.state.status == Status::Running;
+        if is_reopened && self.slot.is_none() {
+            self.writer.record(Event::Released);
+        }
+        Ok(is_reopened)
+    }
+
+    pub fn stop_running_alone_if_cleared(&mut self) {
+        if !self.writer.state.is_alone() {
+            self.alone = None;
+        }
+    }
+
+    /// While a suspect runs alone, the others let go, so that neither its time nor its crash is theirs.
+    async fn wait_for_suspects(&mut self) -> Result<Option<RwLockReadGuard<'a, ()>>> {
+        self.stop_running_alone_if_cleared();
+        if self.alone.is_some() || self.writer.state.status != Status::Running {
+            return Ok(None);
+        }
+        if let Ok(shared) = self.executor.isolation.try_read() {
+            return Ok(Some(shared));
+        }
+        self.writer.record(Event::Released);
+        self.writer.commit().await?;
+        let shared = self.draining().run_until_cancelled(self.executor.isolation.read()).await;
+        if shared.is_some() {
+            self.record_start();
+        }
+        Ok(shared)
+    }
+
+    /// Commits, and then performs the effect. If the effect is cut short, the run is released.
+    pub async fn perform<T>(&mut self, effect: impl Future<Output = T>) -> Result<Option<T>> {
+        self.writer.commit().await?;
+        if self.writer.state.is_cancelling {
+            return Ok(None);
+        }
+        Ok(self.await_unless(self.interrupt, effect).await)
+    }
+
+    pub async fn await_unless<T>(
+        &mut self,
+        stop: &CancellationToken,
+        effect: impl Future<Output = T>,
+    ) -> Option<T> {
+        let outcome = stop.run_until_cancelled(effect).await;
+        if outcome.is_none() {
+            self.writer.record(Event::Released);
+        }
+        outcome
+    }
+}

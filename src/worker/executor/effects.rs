@@ -1,0 +1,115 @@
+//! A run's only way to models, tools and harnesses. Its outputs go through the outbox.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::pin::pin;
+use std::sync::Arc;
+
+use crate::config::{Action, Command, Effect, Hook, Model, Plan, Runner, Tool};
+use crate::harness::{Enabled, Folder, Harnesses, Running};
+use crate::provider::{Providers, Slot};
+use crate::run::{Described, Launch, Outcome, Refusals, Request, RunId, RunnerFailure};
+use crate::system::crash_point;
+use crate::tool::{Call, Script, Tools, Turn};
+
+pub struct Effects {
+    providers: Arc<Providers>,
+    tools: Arc<Tools>,
+    harnesses: Arc<Harnesses>,
+}
+
+impl Effects {
+    pub fn new(providers: Arc<Providers>, tools: Arc<Tools>, harnesses: Arc<Harnesses>) -> Self {
+        Self { providers, tools, harnesses }
+    }
+
+    /// The right to make one model call.
+    pub async fn reserve_model(
+        &self,
+        request: &Request,
+        refusals: &Refusals,
+    ) -> Result<Slot, String> {
+        self.providers.reserve(request, refusals).await
+    }
+
+    /// Why the model cannot be called at once.
+    pub fn model_trouble(&self, model: &Model) -> String {
+        self.providers.trouble(model)
+    }
+
+    pub fn provider_identity(&self, model: &Model) -> String {
+        self.providers.identity(&model.provider)
+    }
+
+    pub fn is_window_due(&self, model: &Model) -> bool {
+        self.providers.is_window_due(model)
+    }
+
+    pub async fn ask_for_window(&self, model: &Model) {
+        self.providers.ask_for_window(model).await;
+    }
+
+    pub fn known_window(&self, model: &Model) -> Option<u32> {
+        self.providers.window(model)
+    }
+
+    /// What MCP servers say of the plan's tools.
+    pub async fn describe_tools(&self, plan: &Plan) -> Result<BTreeMap<String, Described>, String> {
+        let mut described = BTreeMap::new();
+        for (name, tool) in &plan.agent.tools {
+            if let Action::Mcp(tool) = &tool.action {
+                described.insert(name.clone(), self.tools.describe(tool).await?);
+            }
+        }
+        Ok(described)
+    }
+
+    /// `None` for a call that need not wait for its turn.
+    pub fn line_up(&self, tool: &Tool, effect: Effect) -> Option<impl Future<Output = Turn>> {
+        self.tools.line_up(tool, effect)
+    }
+
+    pub async fn call_tool(&self, name: &str, call: Call<'_>, turn: Option<Turn>) -> Outcome {
+        // Pinned, since the wrapper would otherwise hold a copy of the whole future.
+        let dispatched = pin!(self.tools.call(call, turn));
+        crash_point::around(|| format!("tool:{name}"), dispatched).await
+    }
+
+    pub async fn write_output_file(&self, path: &Path, text: String) -> std::io::Result<()> {
+        self.tools.write_file(path, text).await
+    }
+
+    pub async fn run_pre_run_hook(
+        &self,
+        command: &Command,
+        run: RunId,
+        record: &[u8],
+    ) -> Result<(), String> {
+        self.tools.run_hook(Hook::PreRun, command, run, record).await
+    }
+
+    /// The command's exit code, and what it printed.
+    pub async fn check_goal(&self, script: Script<'_>) -> Result<(i32, String), String> {
+        crash_point::around(|| "goal".into(), self.tools.run_goal(script)).await
+    }
+
+    pub fn harness(&self, runner: Runner) -> Result<&Enabled, RunnerFailure> {
+        self.harnesses.get(runner)
+    }
+
+    pub fn folder(&self, run: RunId) -> Folder {
+        self.harnesses.folder(run)
+    }
+
+    pub async fn launch<'a>(
+        &self,
+        harness: &'a Enabled,
+        program: PathBuf,
+        launch: &'a Launch<'a>,
+        folder: &'a Folder,
+        conversation: &str,
+    ) -> Result<Running<'a>, String> {
+        let starting = harness.start(program, launch, folder, conversation);
+        crash_point::around(|| "runner".into(), starting).await
+    }
+}

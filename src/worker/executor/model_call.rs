@@ -1,0 +1,152 @@
+//! A run's model calls, and its waits for a provider.
+
+use std::sync::Arc;
+
+use futures_util::FutureExt as _;
+
+use super::driver::{Driver, Result};
+use crate::provider::{Completion, ModelError, Slot};
+use crate::run::{self, Event, Fallback, Reason, Request, State, Wait};
+use crate::system::clock;
+use crate::telemetry::logs::run_log;
+use crate::worker::observe::RunUpdate;
+
+impl Driver<'_> {
+    /// Whether the run lacks a window that its server has told, or has yet to be asked for.
+    pub fn can_learn_window(&self) -> bool {
+        let model = &self.plan.agent.model;
+        let state = &self.writer.state;
+        let effects = &self.executor.effects;
+        model.learns_window
+            && state.window.is_none()
+            && !state.is_on_harness()
+            && (effects.is_window_due(model) || effects.known_window(model).is_some())
+    }
+
+    pub async fn learn_window(&mut self) -> Result {
+        let model = &self.plan.agent.model;
+        let effects = &self.executor.effects;
+        if effects.is_window_due(model) {
+            // The server may take a while, and a reply or result must not wait in memory for it.
+            if self.writer.state.model_calls > 0 {
+                self.writer.commit().await?;
+            }
+            if self.await_unless(self.interrupt, effects.ask_for_window(model)).await.is_none() {
+                return Ok(());
+            }
+        }
+        if let Some(tokens) = effects.known_window(model) {
+            self.writer.record(Event::WindowLearned { tokens });
+            if tokens > model.context_window {
+                self.executor.journals.recall_conversation(&mut self.writer.state).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// If no provider can take the call at once, the run is set to wait, which is not working time.
+    pub async fn call_model(&mut self, request: &Request) -> Result {
+        let effects = &self.executor.effects;
+        // Unconstrained, so that only a real wait counts as one, never the scheduler's wish to yield.
+        let at_once = || {
+            tokio::task::unconstrained(effects.reserve_model(request, &self.writer.state.refusals))
+                .now_or_never()
+        };
+        let event = match self.reserved.take().or_else(at_once) {
+            Some(Ok(slot)) => return self.call_with(slot, request).await,
+            Some(Err(cause)) => Event::failed(Reason::Error, cause),
+            None => Event::ProviderAwaited { cause: effects.model_trouble(&request.model) },
+        };
+        self.writer.record(event);
+        Ok(())
+    }
+
+    /// Says whether the run waited for a provider and can now go on. The run keeps its queue's slot,
+    /// so that those behind it do not start only to wait too.
+    pub async fn outwait_provider(&mut self) -> bool {
+        let state = &self.writer.state;
+        if state.wait() != Some(Wait::Provider) {
+            return false;
+        }
+        if state.is_on_harness() {
+            return self.outwait_runner().await;
+        }
+        let Ok(request) = run::request(self.plan, state) else { return true };
+        let reserving = self.executor.effects.reserve_model(&request, &state.refusals);
+        self.reserved = self.draining().run_until_cancelled(reserving).await;
+        self.reserved.is_some()
+    }
+
+    async fn call_with(&mut self, slot: Slot, request: &Request) -> Result {
+        let state = &self.writer.state;
+        if let Some(cause) = &request.governance_failure {
+            run_log!(
+                error,
+                state,
+                cause,
+                "context governance failed; sending a minimally repaired view"
+            );
+        }
+        let run = state.id;
+        let call = state.model_calls + 1;
+        let refusals = state.refusals;
+        let time_left = state.time_left(self.plan, clock::now());
+        self.record_call(call, &slot, request);
+        self.writer.commit().await?;
+        if self.writer.state.model_calls < call {
+            // A message has arrived, and the request lacks it.
+            self.reserved = Some(Ok(slot));
+            return Ok(());
+        }
+        let observer = &self.executor.observer;
+        let listener = |delta| observer.announce(run, || RunUpdate::Delta { call, delta });
+        // Pinned, since each wrapper would otherwise hold and copy the whole future.
+        let completion = std::pin::pin!(slot.complete(request, refusals, time_left, &listener));
+        if let Some(completion) = self.perform(completion).await? {
+            self.record_completion(completion, request);
+        }
+        Ok(())
+    }
+
+    fn record_call(&mut self, call: u32, slot: &Slot, request: &Request) {
+        let provider = slot.provider().to_owned();
+        if provider != request.model.provider {
+            self.writer.record(Event::FellBack(Fallback {
+                call,
+                from: request.model.provider.clone(),
+                to: provider.clone(),
+                cause: self.executor.effects.model_trouble(&request.model),
+            }));
+        }
+        let form = slot.form();
+        let is_new = self.writer.state.form.as_deref() != Some(&form);
+        self.writer.record(Event::ModelCalled {
+            call,
+            provider,
+            model: slot.model().to_owned(),
+            form: is_new.then(|| Arc::new(form)),
+        });
+    }
+
+    fn record_completion(
+        &mut self,
+        Completion { outcome, adapted }: Completion,
+        request: &Request,
+    ) {
+        if let Some(form) = adapted {
+            self.writer.record(Event::RequestAdapted { form: Arc::new(form) });
+        }
+        let state = &self.writer.state;
+        self.writer.record(match outcome {
+            Ok(reply) => run::model_replied(state, request, reply),
+            Err(ModelError::Overflow { window }) => {
+                run::overflowed(self.plan, state, request, window)
+            }
+            Err(ModelError::Unavailable { refusal, cause }) => {
+                Event::ModelUnavailable { refusal, cause }
+            }
+            Err(ModelError::OutOfTime) => State::timed_out(self.plan),
+            Err(ModelError::Failed(cause)) => Event::failed(Reason::Error, cause),
+        });
+    }
+}

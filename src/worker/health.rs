@@ -1,0 +1,101 @@
+//! What is down, if anything is.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use super::base::Base;
+use super::lifecycle::Lifecycle;
+use super::plans::Plans;
+use super::queues::Queues;
+use crate::harness::Harnesses;
+use crate::provider::Providers;
+use crate::store::Store;
+
+const OUTAGE_POLL: Duration = Duration::from_millis(250);
+
+pub struct Health {
+    store: Arc<dyn Store>,
+    lifecycle: Arc<Lifecycle>,
+    plans: Arc<Plans>,
+    queues: Arc<Queues>,
+    providers: Arc<Providers>,
+    harnesses: Arc<Harnesses>,
+    /// Some daemon of the fleet has lost its broker, a provider or its lease.
+    is_fleet_impeded: AtomicBool,
+}
+
+impl Health {
+    pub(super) fn new(base: &Base, providers: Arc<Providers>, harnesses: Arc<Harnesses>) -> Self {
+        Self {
+            store: base.store.clone(),
+            lifecycle: base.lifecycle.clone(),
+            plans: base.plans.clone(),
+            queues: base.queues.clone(),
+            providers,
+            harnesses,
+            is_fleet_impeded: AtomicBool::new(false),
+        }
+    }
+
+    /// Whether the store still takes writes. If it does not, the worker stops.
+    pub async fn is_alive(&self) -> bool {
+        let answer = self.store.ping().await;
+        if let Err(error) = &answer {
+            self.lifecycle.fail(error);
+        }
+        answer.is_ok()
+    }
+
+    /// Why the store cannot be reached, if it cannot.
+    pub fn store_outage(&self) -> Option<String> {
+        Some(format!("the store is unavailable: {}", self.store.fleet()?.outage()?))
+    }
+
+    pub async fn until_store_outage(&self) {
+        while self.store_outage().is_none() {
+            tokio::time::sleep(OUTAGE_POLL).await;
+        }
+    }
+
+    pub fn unready_reason(&self) -> Option<String> {
+        if self.lifecycle.draining().is_cancelled() {
+            return Some("the daemon is stopping".into());
+        }
+        if let Some(outage) = self.store_outage() {
+            return Some(outage);
+        }
+        if !self.lifecycle.is_started() {
+            return Some("the daemon is starting".into());
+        }
+        if let Some(lack) = self.queues.lack_of_disk() {
+            return Some(lack);
+        }
+        if let Some(trouble) = self.queues.broker()?.trouble() {
+            return Some(trouble.to_owned());
+        }
+        let is_idle =
+            |queue: &String| self.queues.limit(queue).is_some_and(|limit| !limit.is_consuming());
+        let idle = self.plans.queues().into_iter().find(is_idle)?;
+        Some(format!("the queue {idle} has no consumer"))
+    }
+
+    /// Whether something may be holding up this daemon's work.
+    pub(super) fn is_impeded(&self) -> bool {
+        let has_paused_runner =
+            self.harnesses.all().any(|(_, runner)| runner.paused_until().is_some());
+        let has_paused_queue = self.queues.all_limits().iter().any(|(_, limit)| limit.is_paused());
+        self.unready_reason().is_some()
+            || self.providers.is_any_barred()
+            || has_paused_runner
+            || has_paused_queue
+    }
+
+    pub(super) fn is_anyone_impeded(&self) -> bool {
+        self.is_impeded() || self.is_fleet_impeded.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn set_fleet_impeded(&self, is_impeded: bool) {
+        self.is_fleet_impeded.store(is_impeded, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,148 @@
+//! Storing and fetching hides, a chunk at a time.
+
+mod paging;
+mod reader;
+mod search;
+
+use std::sync::Arc;
+
+use futures_util::{Stream, StreamExt as _, stream};
+
+use super::request_error::{RequestError, check_id};
+use crate::data::digest::Hasher;
+use crate::data::limits::Limits;
+use crate::data::{hide, text};
+use crate::store::{self, HideInfo, NewHide, STAGE_BYTES, Store};
+use crate::system::{clock, id};
+
+pub struct Hides {
+    store: Arc<dyn Store>,
+    limits: Limits,
+}
+
+impl Hides {
+    pub(super) fn new(store: Arc<dyn Store>, limits: Limits) -> Self {
+        Self { store, limits }
+    }
+
+    /// Stores a hide under `id`, or under one derived from its content. Returns the id.
+    pub async fn put<B: AsRef<[u8]>, E: ToString>(
+        &self,
+        id: Option<String>,
+        kind: Option<String>,
+        body: impl Stream<Item = Result<B, E>>,
+    ) -> Result<String, RequestError> {
+        if let Some(id) = &id {
+            check_id("the hide's id", id, &self.limits)?;
+        }
+        if let Some(kind) = &kind {
+            check_id("`kind`", kind, &self.limits)?;
+        }
+        let mut staged =
+            Staged { store: self.store.clone(), blob: id::fresh().as_u128(), bytes: 0 };
+        let mut body = std::pin::pin!(body);
+        let mut hasher = Hasher::new();
+        let mut tail = Vec::new();
+        while let Some(part) = body.next().await {
+            let part = part.map_err(|error| {
+                RequestError::Invalid(format!("the upload broke off: {}", error.to_string()))
+            })?;
+            self.check_size(staged.bytes + (tail.len() + part.as_ref().len()) as u64)?;
+            hasher.update(part.as_ref());
+            tail.extend_from_slice(part.as_ref());
+            staged.take_whole_chunks(&mut tail).await?;
+        }
+        let digest = hasher.finish();
+        let id = id.unwrap_or_else(|| hide::id_for(&digest));
+        if hide::is_content_id(&id) && id != hide::id_for(&digest) {
+            return Err(RequestError::Conflict(
+                "an id of this form must hold the SHA-256 of the content".into(),
+            ));
+        }
+        let info = HideInfo {
+            blob: staged.blob,
+            size: staged.bytes + tail.len() as u64,
+            digest: digest.clone(),
+            kind,
+            stored_at: clock::now(),
+        };
+        let kept = self.store.put_hide(NewHide { id: id.clone(), info, tail }).await?;
+        staged.bytes = 0;
+        if kept.digest != digest {
+            return Err(RequestError::Conflict(format!(
+                "the hide {id} exists with other content, and hides never change"
+            )));
+        }
+        Ok(id)
+    }
+
+    pub fn check_size(&self, bytes: u64) -> Result<(), RequestError> {
+        let limit = self.limits.hide_bytes;
+        if bytes > limit as u64 {
+            return Err(RequestError::TooLarge(format!(
+                "the hide is over {limit} bytes (limits.hide_bytes)"
+            )));
+        }
+        Ok(())
+    }
+
+    /// The hide's size and bytes.
+    pub async fn get(
+        &self,
+        id: &str,
+    ) -> Result<(u64, impl Stream<Item = store::Result<Vec<u8>>> + use<>), RequestError> {
+        let info = self.store.hide(id).await?.ok_or_else(|| {
+            RequestError::NotFound(format!("there is no hide {}", text::line(id, 255)))
+        })?;
+        let store = self.store.clone();
+        let size = info.size;
+        let chunks = stream::iter((0..size).step_by(STAGE_BYTES)).then(move |start| {
+            let store = store.clone();
+            let info = info.clone();
+            async move { store.read_hide(&info, start..size.min(start + STAGE_BYTES as u64)).await }
+        });
+        Ok((size, chunks))
+    }
+
+    /// A hide that currier itself stored, whole.
+    pub(super) async fn whole_text(&self, id: &str) -> store::Result<Option<String>> {
+        let Some(info) = self.store.hide(id).await? else { return Ok(None) };
+        match self.store.read_hide(&info, 0..info.size).await {
+            Ok(bytes) => Ok(String::from_utf8(bytes).ok()),
+            // The hide may have expired between the two reads.
+            Err(error) => match self.store.hide(id).await? {
+                Some(now) if now.blob == info.blob => Err(error),
+                _ => Ok(None),
+            },
+        }
+    }
+}
+
+/// Chunks of an upload, which are discarded if it fails or its client goes away.
+struct Staged {
+    store: Arc<dyn Store>,
+    blob: u128,
+    bytes: u64,
+}
+
+impl Staged {
+    async fn take_whole_chunks(&mut self, tail: &mut Vec<u8>) -> store::Result<()> {
+        while tail.len() > STAGE_BYTES {
+            let rest = tail.split_off(STAGE_BYTES);
+            let offset = self.bytes;
+            self.bytes += STAGE_BYTES as u64;
+            self.store.stage_hide(self.blob, offset, std::mem::replace(tail, rest)).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Staged {
+    fn drop(&mut self) {
+        if self.bytes > 0 {
+            let store = self.store.clone();
+            let blob = self.blob;
+            tokio::spawn(async move { store.discard_staged(blob).await });
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! The gauges, which are read afresh for each scrape.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::{Depth, Inspector};
+use crate::store::{Result, StoreStats};
+use crate::system::clock;
+use crate::system::lock::lock;
+use crate::telemetry::metrics::{self, *};
+
+/// A scrape must not wait out an outage of the store, which is when it is wanted most.
+const STORE_PATIENCE: Duration = Duration::from_secs(3);
+
+/// What this daemon reports. What is true of a whole fleet is reported by one daemon, and as zero
+/// by the others.
+#[derive(Default)]
+struct Share {
+    stats: StoreStats,
+    queues: Vec<String>,
+}
+
+impl Inspector {
+    pub async fn metrics(&self) -> Result<String> {
+        let mut stored = None;
+        if let Some(Share { stats, queues }) = self.share_in_time().await? {
+            let depths = self.depths(&queues, &stats).await;
+            stored = Some((stats, depths));
+        }
+        let _rendering = lock(&self.rendering);
+        if let Some((stats, depths)) = stored {
+            set_store_gauges(&stats, &depths);
+        }
+        self.set_own_gauges();
+        Ok(metrics::render())
+    }
+
+    /// `None` leaves the last figures standing.
+    async fn share_in_time(&self) -> Result<Option<Share>> {
+        if self.health.store_outage().is_none()
+            && let Ok(share) = tokio::time::timeout(STORE_PATIENCE, self.share()).await
+        {
+            return share.map(Some);
+        }
+        // Another daemon takes over from one that has lost the store, so old figures would double.
+        Ok(self.store.fleet().is_some().then(Share::default))
+    }
+
+    async fn share(&self) -> Result<Share> {
+        let Some(fleet) = self.store.fleet() else {
+            let stats = self.store.stats().await?;
+            return Ok(Share { stats, queues: self.queues.all_names().into_iter().collect() });
+        };
+        let duties = fleet.duties().await?;
+        let mut stats = StoreStats::default();
+        if duties.is_leader {
+            stats = self.store.stats().await?;
+        } else {
+            for queue in &duties.queues {
+                stats.backlog.insert(queue.clone(), self.store.backlog(queue).await?);
+            }
+        }
+        Ok(Share { stats, queues: duties.queues })
+    }
+
+    fn set_own_gauges(&self) {
+        self.providers.update_gauges();
+        for (runner, enabled) in self.harnesses.all() {
+            RUNNER_PAUSED.set([runner.as_str()], enabled.paused_until().is_some().into());
+        }
+        for (queue, limit) in self.queues.all_limits() {
+            QUEUE_PAUSED.set([&queue], limit.is_paused().into());
+        }
+        if let Some(free) = self.queues.free_bytes() {
+            STORE_FREE_BYTES.set([], free as f64);
+        }
+        let broker = self.queues.broker();
+        DISK_LOW.set([], self.queues.lack_of_disk().is_some().into());
+        STORE_CONNECTED.set([], self.health.store_outage().is_none().into());
+        BROKER_CONNECTED.set([], broker.is_none_or(|broker| broker.is_connected()).into());
+        BROKER_BLOCKED.set([], broker.is_some_and(|broker| broker.is_blocked()).into());
+        READY.set([], self.health.unready_reason().is_none().into());
+    }
+}
+
+fn set_store_gauges(stats: &StoreStats, depths: &BTreeMap<String, Depth>) {
+    QUEUE_DEPTH.zero_all();
+    for (queue, depth) in depths {
+        QUEUE_DEPTH.set([queue], depth.total() as f64);
+    }
+    STORE_BYTES.set([], stats.bytes as f64);
+    OUTBOX_PENDING.set([], stats.outbox_pending as f64);
+    OUTBOX_FAILED.set([], stats.outbox_failed as f64);
+    RUNS.zero_all();
+    OLDEST_RUN_AGE_SECONDS.zero_all();
+    for runs in &stats.runs {
+        let labels = [&*runs.queue, runs.status.as_str()];
+        RUNS.set(labels, runs.count as f64);
+        if let Some(at) = runs.oldest_admitted_at {
+            OLDEST_RUN_AGE_SECONDS.set(labels, clock::since(at).as_secs_f64());
+        }
+    }
+}

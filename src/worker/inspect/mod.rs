@@ -1,0 +1,90 @@
+//! Answers questions about runs and queues. Nothing here writes.
+
+mod gauges;
+mod overview;
+mod receipts;
+mod runs;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+pub use self::overview::Overview;
+pub use self::receipts::Tally;
+pub use self::runs::FailingDelivery;
+use super::base::Base;
+use super::health::Health;
+use super::intake::Intake;
+use super::journal::Journals;
+use super::observe::Observer;
+use super::plans::Plans;
+use super::queues::Queues;
+use crate::config::Settings;
+use crate::harness::Harnesses;
+use crate::provider::Providers;
+use crate::store::{Store, StoreStats};
+
+pub struct Inspector {
+    settings: Arc<Settings>,
+    store: Arc<dyn Store>,
+    plans: Arc<Plans>,
+    queues: Arc<Queues>,
+    observer: Arc<Observer>,
+    journals: Arc<Journals>,
+    health: Arc<Health>,
+    intake: Arc<Intake>,
+    providers: Arc<Providers>,
+    harnesses: Arc<Harnesses>,
+    /// Scrapes that overlap must not see each other's zeros.
+    rendering: Mutex<()>,
+}
+
+/// How many items wait on a queue to be admitted.
+struct Depth {
+    /// `None` when there is no broker, or it cannot be asked.
+    in_broker: Option<u64>,
+    in_store: u64,
+}
+
+impl Depth {
+    fn total(&self) -> u64 {
+        self.in_broker.unwrap_or_default() + self.in_store
+    }
+}
+
+impl Inspector {
+    pub(super) fn new(
+        base: &Base,
+        observer: Arc<Observer>,
+        journals: Arc<Journals>,
+        health: Arc<Health>,
+        intake: Arc<Intake>,
+        providers: Arc<Providers>,
+        harnesses: Arc<Harnesses>,
+    ) -> Self {
+        Self {
+            settings: base.settings.clone(),
+            store: base.store.clone(),
+            plans: base.plans.clone(),
+            queues: base.queues.clone(),
+            observer,
+            journals,
+            health,
+            intake,
+            providers,
+            harnesses,
+            rendering: Mutex::default(),
+        }
+    }
+
+    async fn depths(&self, queues: &[String], stats: &StoreStats) -> BTreeMap<String, Depth> {
+        let ready = match self.queues.broker() {
+            Some(broker) => broker.depths(queues).await,
+            None => BTreeMap::new(),
+        };
+        let depth = |queue: &String| Depth {
+            in_broker: ready.get(queue).copied().map(u64::from),
+            in_store: stats.backlog.get(queue).copied().unwrap_or_default(),
+        };
+        queues.iter().map(|queue| (queue.clone(), depth(queue))).collect()
+    }
+}

@@ -1,0 +1,118 @@
+//! The queues at a glance.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::Inspector;
+use crate::config::{Destination, Ending, Route};
+use crate::run::Status;
+use crate::store::StoreStats;
+use crate::worker::observe::Throughput;
+use crate::worker::request_error::RequestError;
+
+#[derive(Serialize, JsonSchema)]
+pub struct Overview {
+    queues: Vec<QueueOverview>,
+    webhooks: Vec<WebhookLeg>,
+    /// Why the daemon is not ready.
+    trouble: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct QueueOverview {
+    name: String,
+    curing: String,
+    agent: String,
+    concurrency: usize,
+    paused: bool,
+    /// Items not yet admitted. `None` when the broker cannot be asked.
+    depth: Option<u64>,
+    runs: BTreeMap<&'static str, u64>,
+    collect_size: Option<u32>,
+    schedule: Option<String>,
+    routes: Vec<RouteOverview>,
+    throughput: Throughput,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct RouteOverview {
+    name: String,
+    #[serde(rename = "type")]
+    kind: &'static str,
+    queue: Option<String>,
+    when: Option<String>,
+    on: Ending,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct WebhookLeg {
+    name: String,
+    event_type: Option<String>,
+    queue: String,
+}
+
+impl Inspector {
+    pub async fn overview(&self) -> Result<Overview, RequestError> {
+        let stats = self.store.stats().await?;
+        let depths = self.depths(&self.plans.queues(), &stats).await;
+        let schedules = self.intake.schedules();
+        let mut queues = Vec::new();
+        for (name, plan) in self.plans.all_current() {
+            let depth = depths
+                .get(&name)
+                .filter(|depth| depth.in_broker.is_some() || self.settings.broker.is_none());
+            let schedule = schedules.iter().find(|schedule| schedule.queue == name);
+            queues.push(QueueOverview {
+                curing: plan.curing.clone(),
+                agent: plan.agent.name.clone(),
+                concurrency: self.settings.concurrency(&name),
+                paused: self.queues.has_stored_pause(&name).await?,
+                depth: depth.map(|depth| depth.total()),
+                runs: runs_by_status(&stats, &name),
+                collect_size: plan.collect.map(|collect| collect.size),
+                schedule: schedule.map(|schedule| schedule.identity.trim().to_owned()),
+                routes: plan.routes.iter().map(RouteOverview::of).collect(),
+                throughput: self.observer.throughput(&name),
+                name,
+            });
+        }
+        let legs = self.intake.webhooks().iter().flat_map(|webhook| {
+            webhook.routes.iter().map(|route| WebhookLeg {
+                name: webhook.name.clone(),
+                event_type: route.event_type.clone(),
+                queue: route.queue.clone(),
+            })
+        });
+        Ok(Overview { queues, webhooks: legs.collect(), trouble: self.health.unready_reason() })
+    }
+}
+
+fn runs_by_status(stats: &StoreStats, queue: &str) -> BTreeMap<&'static str, u64> {
+    let count = |status: &Status| {
+        let runs = stats.runs.iter().find(|runs| runs.queue == queue && runs.status == *status);
+        runs.map_or(0, |runs| runs.count)
+    };
+    Status::ALL.iter().map(|status| (status.as_str(), count(status))).collect()
+}
+
+impl RouteOverview {
+    fn of(route: &Route) -> Self {
+        let (kind, queue) = match &route.to {
+            Destination::Queue { queue, .. } => ("queue", Some(queue.clone())),
+            Destination::Exchange { .. } => ("exchange", None),
+            Destination::Reply => ("reply", None),
+            Destination::File { .. } => ("file", None),
+            Destination::Http(_) => ("http", None),
+            Destination::Notify { .. } => ("notify", None),
+        };
+        Self {
+            name: route.name.clone(),
+            kind,
+            queue,
+            when: route.when.as_ref().map(|when| when.source().to_owned()),
+            on: route.on,
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Questions about runs.
+
+use serde_json::Value;
+
+use super::Inspector;
+use crate::provider;
+use crate::run::{self, DeliveryState, Event, Record, RunId, Stamped, State};
+use crate::store::{self, ItemKey, OutboxEntry, RunQuery};
+use crate::worker::request_error::RequestError;
+
+type Result<T> = std::result::Result<T, RequestError>;
+
+#[derive(serde::Serialize, schemars::JsonSchema)]
+pub struct FailingDelivery {
+    id: String,
+    run_id: RunId,
+    queue: String,
+    item_id: String,
+    name: String,
+    state: DeliveryState,
+    tries: u32,
+    error: Option<String>,
+}
+
+impl Inspector {
+    /// The run that owns an item's id, and whether that run has expired.
+    pub async fn owner_of(
+        &self,
+        queue: String,
+        id: String,
+    ) -> store::Result<Option<(RunId, bool)>> {
+        let key = ItemKey::of_owner(queue, id);
+        let Some(known) = self.store.item(key).await? else { return Ok(None) };
+        Ok(Some((known.run, self.store.run(known.run).await?.is_none())))
+    }
+
+    pub async fn record(&self, run: RunId) -> Result<Record> {
+        let mut record = Record::of(&self.journals.existing(run).await?);
+        for delivery in &mut record.deliveries {
+            let entry = self.store.outbox_entries(vec![delivery.id.clone()]).await?.pop();
+            let entry = entry.map(|(entry, _)| entry);
+            delivery.state = entry.as_ref().map_or(DeliveryState::Delivered, state_of);
+            delivery.error = entry.and_then(|entry| entry.last_error);
+        }
+        Ok(record)
+    }
+
+    /// One page of records, and the cursor of the next.
+    pub async fn records(&self, query: RunQuery) -> Result<(Vec<Record>, Option<RunId>)> {
+        let wanted = query.status;
+        let page = self.store.find_runs(query).await?;
+        let mut records = Vec::new();
+        for head in page.runs {
+            // The run may have moved on, or expired, since it was listed.
+            let record = match self.record(head.id).await {
+                Err(RequestError::NotFound(_)) => continue,
+                record => record?,
+            };
+            if wanted.is_none_or(|status| status == record.status) {
+                records.push(record);
+            }
+        }
+        Ok((records, page.next))
+    }
+
+    /// The deliveries whose last try failed.
+    pub async fn failing_deliveries(&self) -> Result<Vec<FailingDelivery>> {
+        let entries = self.store.outbox(None).await?;
+        let failing = entries.into_iter().filter(|entry| entry.last_error.is_some());
+        let describe = |entry: OutboxEntry| FailingDelivery {
+            state: state_of(&entry),
+            id: entry.id,
+            run_id: entry.run,
+            queue: entry.queue,
+            item_id: entry.item_id,
+            name: entry.route,
+            tries: entry.tries,
+            error: entry.last_error,
+        };
+        Ok(failing.map(describe).collect())
+    }
+
+    /// The events after the first `skip`, and whether they are the last.
+    pub async fn events(&self, run: RunId, skip: u32) -> Result<(Vec<Stamped>, bool)> {
+        let head = self.store.run(run).await?.ok_or_else(|| RequestError::no_run(run))?;
+        Ok((self.store.journal(run, skip).await?, head.status.has_ended()))
+    }
+
+    /// The body of model call number `call`, or of the latest, rebuilt from the journal as it then stood.
+    pub async fn context(&self, run: RunId, call: Option<u32>) -> Result<Value> {
+        let (journal, _) = self.events(run, 0).await?;
+        let wanted = journal.iter().enumerate().rev().find_map(|(position, stamped)| {
+            let Event::ModelCalled { call: number, provider, model, .. } = &stamped.event else {
+                return None;
+            };
+            call.is_none_or(|call| call == *number).then_some((position, provider, model))
+        });
+        let (position, provider, model) = wanted
+            .ok_or_else(|| RequestError::NotFound(format!("{run} has made no such model call")))?;
+        let mut state = State::fold(run, &journal[..position]);
+        self.journals.recall_conversation(&mut state).await?;
+        let plan = self.plans.get(&state.plan).await?;
+        let request = run::request(&plan, &state).map_err(RequestError::Conflict)?;
+        state.apply(&journal[position]);
+        let is_of_this_call =
+            |stamped: &&Stamped| !matches!(stamped.event, Event::ModelCalled { .. });
+        let adapted =
+            journal[position + 1..].iter().take_while(is_of_this_call).find_map(|stamped| {
+                let Event::RequestAdapted { form } = &stamped.event else { return None };
+                Some(form.clone())
+            });
+        let form = match adapted.or(state.form) {
+            Some(form) => form,
+            // Journals from before forms were recorded have none.
+            None => self.providers.form(provider).map_err(RequestError::Conflict)?.into(),
+        };
+        Ok(provider::body(&request, provider, model, &form))
+    }
+}
+
+/// Of a delivery that is still in the outbox.
+fn state_of(entry: &OutboxEntry) -> DeliveryState {
+    if entry.due_at.is_some() { DeliveryState::Pending } else { DeliveryState::Failed }
+}

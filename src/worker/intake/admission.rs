@@ -1,0 +1,150 @@
+//! Admission: decides what a delivery is, and commits that. From then on the store owns it.
+//!
+//! A write is refused if what it was decided on has changed. That is a `false` here, and the
+//! decision is then made again.
+
+use std::collections::HashMap;
+
+use futures_util::future::try_join_all;
+
+use super::Intake;
+use super::arrival::Arrival;
+use crate::broker::{DeathMark, Inbound};
+use crate::run::{Event, Incoming, State};
+use crate::store::{ConversationTurn, NewHide, Original, Result};
+use crate::telemetry::metrics;
+use crate::worker::journal::{Latest, new_run_id};
+
+impl Intake {
+    /// Admissions share a commit, except that those of one conversation or group go in order.
+    pub(super) async fn admit_all(&self, queue: &str, deliveries: Vec<Inbound>) -> Result<()> {
+        metrics::ITEMS_RECEIVED.add([queue], deliveries.len() as u64);
+        let mut sequences: Vec<Vec<Arrival>> = Vec::new();
+        let mut sequence_of = HashMap::new();
+        for inbound in deliveries {
+            let arrival = self.read_arrival(queue, inbound).await?;
+            let position = match arrival.group.as_ref().or(arrival.conversation()) {
+                Some(key) => *sequence_of.entry(key.clone()).or_insert(sequences.len()),
+                None => sequences.len(),
+            };
+            match sequences.get_mut(position) {
+                Some(sequence) => sequence.push(arrival),
+                None => sequences.push(vec![arrival]),
+            }
+        }
+        let in_order = async |sequence: Vec<Arrival>| {
+            for arrival in sequence {
+                self.admit(arrival).await?;
+            }
+            Result::Ok(())
+        };
+        try_join_all(sequences.into_iter().map(in_order)).await?;
+        // At full speed a disk can fill between two of the watcher's looks.
+        self.queues.check_disk().ok();
+        Ok(())
+    }
+
+    /// Does for a run that was dead on arrival what moving its dead letter back would do.
+    pub async fn admit_again(&self, dead: &State) -> Result<bool> {
+        let Some(Original { body, properties }) =
+            self.store.original(dead.id, &dead.item.id).await?
+        else {
+            return Ok(false);
+        };
+        let inbound = Inbound {
+            death: Some(DeathMark { run: dead.id, death: dead.deaths }),
+            ..Inbound::stored(body, properties)
+        };
+        self.admit(self.read_arrival(&dead.queue, inbound).await?).await?;
+        Ok(true)
+    }
+
+    async fn admit(&self, mut arrival: Arrival) -> Result<()> {
+        // Most items are new, so the write comes before any lookup.
+        let mut is_settled = self.admit_new(&arrival).await?;
+        while !is_settled {
+            is_settled = match self.store.item(arrival.key.clone()).await? {
+                None => self.admit_new(&arrival).await?,
+                Some(known) => Box::pin(self.admit_repeat(&mut arrival, known)).await?,
+            };
+        }
+        Ok(())
+    }
+
+    async fn admit_new(&self, arrival: &Arrival) -> Result<bool> {
+        if let Some(key) = arrival.group_to_join() {
+            return Box::pin(self.admit_member(arrival, key)).await;
+        }
+        let latest = self.latest_in_conversation(arrival).await?;
+        let message = match latest {
+            Some(Latest::Open(_)) => self.as_message(arrival).await?,
+            _ => None,
+        };
+        match (latest, message) {
+            (Some(Latest::Open(state)), Some((message, hide))) => {
+                let item = arrival.new_item(state.id, false);
+                self.journals.post(*state, message, item, hide).await
+            }
+            // A follow-up whose hide cannot be read dies by itself, and leaves the conversation as it was.
+            (latest, _) => self.start_run(arrival, State::new(new_run_id()), latest).await,
+        }
+    }
+
+    pub(super) async fn latest_in_conversation(&self, arrival: &Arrival) -> Result<Option<Latest>> {
+        let Some(id) = arrival.conversation() else { return Ok(None) };
+        self.journals.latest_in_conversation(&arrival.key.queue, id).await
+    }
+
+    /// A follow-up's message is its hide, or else its payload. `None` when the hide cannot be read.
+    async fn as_message(&self, arrival: &Arrival) -> Result<Option<(Incoming, Option<NewHide>)>> {
+        let item = &arrival.item;
+        let message = |hide_id: &str| Incoming {
+            id: item.id.clone(),
+            hide_id: hide_id.to_owned(),
+            item: Some(item.clone()),
+        };
+        let hide = match (&arrival.inline_hide, &item.hide_id) {
+            (Some(hide), _) => hide.clone(),
+            (None, None) => NewHide::of_text(serde_json::json!(item.payload).to_string(), None),
+            (None, Some(id)) => {
+                let is_readable = self.hides.check_text(id).await?.is_none();
+                return Ok(is_readable.then(|| (message(id), None)));
+            }
+        };
+        Ok(Some((message(&hide.id), Some(hide))))
+    }
+
+    /// Admits the item to a new run, or afresh to the run that it died in.
+    pub(super) async fn start_run(
+        &self,
+        arrival: &Arrival,
+        state: State,
+        latest: Option<Latest>,
+    ) -> Result<bool> {
+        let Some(today) = &arrival.plan else { return Ok(true) };
+        let queue = &arrival.key.queue;
+        let replaces = state.seq > 0;
+        let link = latest.as_ref().map(Latest::link);
+        let continues =
+            if link.is_some_and(|link| link.run == state.id) { state.continues } else { link };
+        let mut writer = self.journals.writer(state);
+        writer.record(Event::Admitted {
+            queue: queue.clone(),
+            item: arrival.item.clone(),
+            plan: today.digest.clone(),
+            continues,
+        });
+        arrival.attach(&mut writer, replaces);
+        if let Some(id) = arrival.conversation()
+            && !matches!(latest, Some(Latest::Open(_)))
+        {
+            let after = link.map(|link| link.run);
+            writer.attachments.conversation =
+                Some(ConversationTurn { queue: queue.clone(), id: id.clone(), after });
+        }
+        if let Some(failure) = &arrival.refusal {
+            writer.dead_letter(&today.plan, failure.clone()).await?;
+        }
+        self.scheduler.commit(writer).await
+    }
+}

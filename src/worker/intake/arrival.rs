@@ -1,0 +1,172 @@
+//! Reads a delivery into an item, or into the reason why it cannot run.
+
+use super::Intake;
+use crate::broker::{DeathMark, Inbound};
+use crate::config::{CollectBy, Plan, Settings};
+use crate::data::item::{self, Fallbacks, Invalid, Item, MAX_HOPS, Parsed};
+use crate::data::traceparent::TraceParent;
+use crate::data::{digest, text};
+use crate::run::{Failure, Reason, RunId};
+use crate::store::{ItemKey, KnownItem, NewHide, NewItem, Original, Result};
+use crate::system::clock;
+use crate::worker::journal::RunWriter;
+use crate::worker::plans::NamedPlan;
+
+/// A delivery, parsed.
+pub struct Arrival {
+    pub key: ItemKey,
+    pub item: Item,
+    /// The queue's plan when the item arrived, which is the one that it is admitted under.
+    pub plan: Option<NamedPlan>,
+    /// The key of the item's fan-in group, if its queue gathers them.
+    pub group: Option<String>,
+    pub fingerprint: String,
+    pub inline_hide: Option<NewHide>,
+    /// Why the item cannot run, if it cannot.
+    pub refusal: Option<Failure>,
+    original: Original,
+    pub redelivered: bool,
+    pub death: Option<DeathMark>,
+}
+
+/// What a delivery's body comes to.
+struct Content {
+    item: Item,
+    fingerprint: String,
+    inline_hide: Option<NewHide>,
+    refusal: Option<Failure>,
+}
+
+/// The one place where the worker reads a message's body as an item.
+pub fn decode(
+    body: &[u8],
+    fallbacks: Fallbacks<'_>,
+    settings: &Settings,
+) -> std::result::Result<Parsed, Invalid> {
+    item::parse(body, fallbacks, &settings.limits)
+}
+
+impl Intake {
+    pub(super) async fn read_arrival(&self, queue: &str, inbound: Inbound) -> Result<Arrival> {
+        // A dead letter that had no id of its own is known by the one that was minted for it.
+        let dead = match inbound.death {
+            Some(mark) => self.store.run(mark.run).await?.filter(|run| run.queue == queue),
+            None => None,
+        };
+        let own_id = inbound.message_id.as_deref().filter(|id| !id.is_empty());
+        let minted_id =
+            dead.as_ref().map(|run| inbound.joined_item.as_deref().unwrap_or(&run.item_id));
+        let fallbacks = Fallbacks {
+            id: own_id.or(minted_id),
+            correlation_id: inbound.correlation_id.as_deref(),
+        };
+        let Content { mut item, fingerprint, inline_hide, refusal } =
+            match decode(&inbound.body, fallbacks, &self.settings) {
+                Ok(parsed) => Content::of_item(parsed, &inbound),
+                Err(invalid) => Content::of_refusal(invalid, &inbound),
+            };
+        // Tracing is decided once, here, because an output's bytes may depend on the journal alone.
+        item.traceparent = item.traceparent.or(inbound.traceparent);
+        item.is_traced =
+            self.settings.traces.is_some() && item.traceparent.is_none_or(TraceParent::is_sampled);
+        let plan = self.plans.current(queue);
+        Ok(Arrival {
+            key: ItemKey::of_owner(queue.to_owned(), item.id.clone()),
+            group: plan.as_ref().and_then(|today| group_key(&today.plan, &item)),
+            plan,
+            item,
+            fingerprint,
+            inline_hide,
+            refusal,
+            original: Original { body: inbound.body, properties: inbound.properties },
+            redelivered: inbound.redelivered,
+            death: inbound.death,
+        })
+    }
+}
+
+impl Content {
+    fn of_item(Parsed { mut item, inline_hide }: Parsed, inbound: &Inbound) -> Self {
+        item.reply_to.clone_from(&inbound.reply_to);
+        let cycle = || {
+            format!(
+                "the item has passed through more than {MAX_HOPS} curings, so they form a cycle"
+            )
+        };
+        Self {
+            refusal: (item.hops > MAX_HOPS).then(|| Failure::new(Reason::TooManyHops, cycle())),
+            inline_hide: inline_hide.map(|text| NewHide::of_text(text, item.hide_kind.clone())),
+            fingerprint: item.fingerprint(),
+            item,
+        }
+    }
+
+    fn of_refusal(invalid: Invalid, inbound: &Inbound) -> Self {
+        let id = invalid.id.unwrap_or_else(item::mint_id);
+        let correlation_id = inbound.correlation_id.clone().filter(|id| !id.is_empty());
+        let reason = if invalid.too_large { Reason::TooLarge } else { Reason::Malformed };
+        Self {
+            item: Item {
+                correlation_id: correlation_id.unwrap_or_else(|| id.clone()),
+                id,
+                reply_to: inbound.reply_to.clone(),
+                ..Item::default()
+            },
+            fingerprint: digest::of(&inbound.body),
+            inline_hide: None,
+            refusal: Some(Failure::new(reason, invalid.detail)),
+        }
+    }
+}
+
+fn group_key(plan: &Plan, item: &Item) -> Option<String> {
+    let named = match plan.collect?.by {
+        CollectBy::CorrelationId => None,
+        CollectBy::HideId => item.hide_id.as_ref(),
+        CollectBy::CuringName => item.curing_name.as_ref(),
+    };
+    Some(item.group_key.as_ref().or(named).unwrap_or(&item.correlation_id).clone())
+}
+
+impl Arrival {
+    /// An item that cannot run belongs to no conversation.
+    pub fn conversation(&self) -> Option<&String> {
+        if self.refusal.is_some() { None } else { self.item.conversation_id.as_ref() }
+    }
+
+    /// Nor does it join a group.
+    pub fn group_to_join(&self) -> Option<&String> {
+        if self.refusal.is_some() { None } else { self.group.as_ref() }
+    }
+
+    /// Adds the item's key, its message and its hide to the run's next commit.
+    pub fn attach(&self, writer: &mut RunWriter, replaces: bool) {
+        writer.attachments.item = Some(self.new_item(writer.state.id, replaces));
+        if let Some(hide) = &self.inline_hide {
+            writer.attachments.hides.push(hide.clone());
+        } else if let Some(id) = &self.item.hide_id {
+            writer.attachments.used_hides.push((id.clone(), clock::now()));
+        }
+    }
+
+    pub fn new_item(&self, run: RunId, replaces: bool) -> NewItem {
+        let known = KnownItem {
+            run,
+            fingerprint: self.fingerprint.clone(),
+            hide_id: self.item.hide_id.clone(),
+            at: clock::now(),
+        };
+        NewItem { key: self.key.clone(), known, replaces, original: Some(self.original.clone()) }
+    }
+
+    /// Gives an item whose id is taken a key of its own, under which it is dead-lettered.
+    pub fn set_aside(&mut self, owner: RunId) {
+        self.key.variant +=
+            &digest::of_json(serde_json::json!([self.fingerprint, self.item.hide_id]));
+        let detail = format!(
+            "the id {} belongs to {owner}, whose input differs",
+            text::head(&self.item.id, 255)
+        );
+        self.refusal.get_or_insert_with(|| Failure::new(Reason::IdConflict, detail));
+    }
+}

@@ -1,0 +1,133 @@
+//! Takes deliveries while there is room, admits them, and only then acknowledges.
+
+use std::sync::Arc;
+
+use super::Intake;
+use crate::broker::{Broker, BrokerError, Consumer, Inbound};
+use crate::store::{Queued, Result, StoreError};
+use crate::system::retry;
+use crate::worker::queues::IntakeLimit;
+
+#[derive(Debug, thiserror::Error)]
+enum Interruption {
+    #[error(transparent)]
+    Broker(#[from] BrokerError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+impl Intake {
+    /// The embedded queue is read beside the broker's: it holds webhooks, firings, and what was
+    /// submitted while no daemon ran.
+    pub(super) fn start_consuming(self: &Arc<Self>, queue: &str) {
+        let Some(limit) = self.queues.limit(queue) else { return };
+        self.lifecycle.spawn(self.clone().take_from_store(queue.to_owned(), limit.clone()));
+        if let Some(broker) = self.queues.broker() {
+            self.lifecycle.spawn(self.clone().take_from_broker(
+                broker.clone(),
+                queue.to_owned(),
+                limit,
+            ));
+        }
+    }
+
+    async fn take_from_broker(
+        self: Arc<Self>,
+        broker: Arc<dyn Broker>,
+        queue: String,
+        limit: Arc<IntakeLimit>,
+    ) -> Result<()> {
+        let mut failures = 0;
+        loop {
+            let open = async {
+                if failures > 0 {
+                    tokio::time::sleep(retry::reconnect_delay(failures)).await;
+                }
+                broker.consumer(&queue, limit.prefetch() as u16).await
+            };
+            let ending = match self.lifecycle.draining().run_until_cancelled(open).await {
+                None => Ok(()),
+                Some(Err(error)) => Err(error.into()),
+                Some(Ok(consumer)) => self.consume(consumer, &queue, &limit).await,
+            };
+            let error = match ending {
+                Ok(()) => return Ok(()),
+                Err(Interruption::Store(error)) => return Err(error),
+                Err(Interruption::Broker(error)) => error,
+            };
+            let was_consuming = limit.set_consuming(false);
+            failures = if was_consuming { 1 } else { failures + 1 };
+            if failures == 1 {
+                tracing::warn!(queue, %error, "consumer lost");
+            }
+        }
+    }
+
+    /// Returns `Ok` only to drain.
+    async fn consume(
+        &self,
+        mut consumer: Box<dyn Consumer>,
+        queue: &str,
+        limit: &IntakeLimit,
+    ) -> std::result::Result<(), Interruption> {
+        let draining = self.lifecycle.draining();
+        // A consumer that must start out paused is doing all that it should.
+        limit.set_consuming(limit.is_full());
+        while draining.run_until_cancelled(limit.until_room()).await.is_some() {
+            limit.set_subscribed(true);
+            consumer.resume().await?;
+            let was_consuming = limit.set_consuming(true);
+            if !was_consuming {
+                tracing::info!(queue, "consuming");
+            }
+            loop {
+                let deliveries = tokio::select! {
+                    biased;
+                    () = self.lifecycle.halted().cancelled() => return Ok(()),
+                    () = draining.cancelled(), if !consumer.is_pausing() => {
+                        consumer.pause().await?;
+                        continue;
+                    }
+                    () = limit.until_blocked(), if !consumer.is_pausing() => {
+                        consumer.pause().await?;
+                        continue;
+                    }
+                    deliveries = consumer.receive() => deliveries?,
+                };
+                if deliveries.is_empty() {
+                    limit.set_subscribed(false);
+                    break;
+                }
+                self.admit_all(queue, deliveries).await?;
+                // Pausing comes first, since each acknowledgement invites another delivery.
+                let paused = if limit.is_full() { consumer.pause().await } else { Ok(()) };
+                consumer.acknowledge().await?;
+                paused?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn take_from_store(
+        self: Arc<Self>,
+        queue: String,
+        limit: Arc<IntakeLimit>,
+    ) -> Result<()> {
+        let draining = self.lifecycle.draining();
+        while draining.run_until_cancelled(limit.until_room()).await.is_some() {
+            let messages = self.store.peek(&queue, limit.prefetch()).await?;
+            if messages.is_empty() {
+                draining.run_until_cancelled(limit.until_enqueued()).await;
+                continue;
+            }
+            let positions = messages.iter().map(|(position, _)| *position).collect();
+            let inbound = |(_, Queued { id, body })| Inbound {
+                message_id: Some(id),
+                ..Inbound::stored(body, Vec::new())
+            };
+            self.admit_all(&queue, messages.into_iter().map(inbound).collect()).await?;
+            self.store.dequeue(&queue, positions).await?;
+        }
+        Ok(())
+    }
+}

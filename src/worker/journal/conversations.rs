@@ -1,0 +1,120 @@
+//! Conversations: finding their runs, recalling the earlier ones, and adding a message.
+
+use std::sync::Arc;
+
+use super::Journals;
+use crate::run::{Earlier, Event, Incoming, State};
+use crate::store::{Advance, Append, Attachments, Fence, NewHide, NewItem, Result, Row};
+use crate::system::clock;
+use crate::worker::observe::RunUpdate;
+
+/// Bounds the reads for one very long conversation of very short runs.
+pub const EARLIER_RUNS: usize = 200;
+
+/// The latest run of a conversation.
+pub enum Latest {
+    /// A follow-up joins this run.
+    Open(Box<State>),
+    /// A follow-up starts the next run.
+    Over(Earlier),
+}
+
+impl Latest {
+    pub fn link(&self) -> Earlier {
+        match self {
+            Self::Open(state) => Earlier { run: state.id, seq: state.seq },
+            Self::Over(earlier) => *earlier,
+        }
+    }
+}
+
+impl Journals {
+    pub async fn latest_in_conversation(&self, queue: &str, id: &str) -> Result<Option<Latest>> {
+        let Some(run) = self.store.conversation(queue, id).await? else { return Ok(None) };
+        let Some(head) = self.store.run(run).await? else {
+            // The run has expired, so the conversation starts anew.
+            let row = Row::Conversation { queue: queue.to_owned(), id: id.to_owned(), run };
+            self.store.remove(vec![row]).await?;
+            return Ok(None);
+        };
+        if head.status.has_ended() {
+            return Ok(Some(Latest::Over(Earlier { run, seq: head.seq })));
+        }
+        let state = self.load(run).await?;
+        if state.takes_messages() {
+            return Ok(Some(Latest::Open(Box::new(state))));
+        }
+        let seq = if state.status.has_ended() { state.seq } else { Earlier::TO_ITS_END };
+        Ok(Some(Latest::Over(Earlier { run, seq })))
+    }
+
+    /// Whether the run before this one is still being cancelled, with a call whose outcome this
+    /// run's model must know.
+    pub async fn awaits_earlier_run(&self, state: &State) -> Result<bool> {
+        match state.continues {
+            Some(Earlier { run, seq: Earlier::TO_ITS_END }) if state.started_at.is_none() => {
+                Ok(self.store.run(run).await?.is_some_and(|head| !head.status.has_ended()))
+            }
+            _ => Ok(false),
+        }
+    }
+
+    /// Adds the earlier runs of the conversation, as far back as the window could show.
+    pub async fn recall_conversation(&self, state: &mut State) -> Result<()> {
+        let plan = self.plans.get(&state.plan).await?;
+        // Never less than before the window was learned, since some of what was recalled then stays.
+        let window = state.context_window(&plan).max(plan.agent.model.context_window) as usize;
+        let mut link = state.continues;
+        let mut tokens = 0;
+        state.forget_history();
+        for _ in 0..EARLIER_RUNS {
+            let Some(earlier) = link else { break };
+            if tokens >= window {
+                break;
+            }
+            let journal = self.store.journal(earlier.run, 0).await?;
+            let earlier = State::fold(earlier.run, journal.iter().take(earlier.seq as usize));
+            link = earlier.earlier_in_view();
+            tokens += state.remember(earlier);
+        }
+        Ok(())
+    }
+
+    /// Adds a message to a run. `false` means that the run takes no more, or that the item's key is taken.
+    pub async fn post(
+        &self,
+        mut state: State,
+        message: Incoming,
+        item: NewItem,
+        hide: Option<NewHide>,
+    ) -> Result<bool> {
+        let run = state.id;
+        let id = message.id.clone();
+        let mut attachments = Attachments { item: Some(item), ..Attachments::default() };
+        match hide {
+            Some(hide) => attachments.hides.push(hide),
+            None => attachments.used_hides.push((message.hide_id.clone(), clock::now())),
+        }
+        let attachments = Arc::new(attachments);
+        let events = &[Event::MessageReceived(message).at(clock::now())];
+        // The append is fenced, so that a message cannot slip in behind a cancel.
+        while state.takes_messages() {
+            let from = Fence { claim: state.claim, seq: state.seq };
+            let advance = Advance::From { from, head: None, is_driver: false };
+            if self.store.append(Append { run, advance, events, with: attachments.clone() }).await?
+            {
+                tracing::info!(queue = state.queue, item = id, %run, "joined");
+                self.observer.announce(run, || RunUpdate::Committed);
+                return Ok(true);
+            }
+            let newer = self.store.journal(run, state.seq).await?;
+            if newer.is_empty() {
+                break;
+            }
+            for event in &newer {
+                state.apply(event);
+            }
+        }
+        Ok(false)
+    }
+}

@@ -1,0 +1,103 @@
+//! Endings. The last event, the answer and every outbox entry go into one commit.
+
+use std::sync::Arc;
+
+use super::outputs::Outputs;
+use super::writer::RunWriter;
+use crate::config::{Hook, Plan};
+use crate::data::json;
+use crate::run::{Artifact, Event, Failure, OutboxRef, Reason, Record, SideEffect};
+use crate::store::{Cached, NewHide, OutboxEntry, Result, Target};
+use crate::system::clock;
+
+impl RunWriter<'_> {
+    pub fn complete(&mut self, plan: &Plan, answer: Arc<str>, stop_reason: Reason) {
+        let hide = NewHide::of_text(answer.to_string(), Some(plan.curing.clone()));
+        let at = clock::now();
+        let entries = Outputs::of_answer(plan, &self.state, &answer, stop_reason, at).entries();
+        let deliveries = self.send(entries);
+        if let Some(key) = self.state.cacheable_as()
+            && let Some(ttl) = plan.agent.cache_ttl
+        {
+            let cached = Cached { hide_id: hide.id.clone(), expires_at: at + clock::millis(ttl) };
+            self.attachments.cached = Some((key.to_owned(), cached));
+        }
+        let artifact = Artifact { text: answer, hide_id: hide.id.clone() };
+        self.record_at(Event::FinalResponse { artifact, stop_reason, deliveries }, at);
+        self.attachments.hides.push(hide);
+        self.add_hook(plan, Hook::PostSuccess);
+    }
+
+    /// Each item of the run gets a letter of its own.
+    pub async fn dead_letter(&mut self, plan: &Plan, failure: Failure) -> Result<()> {
+        let at = clock::now();
+        let mut entries = Vec::new();
+        if self.state.may(SideEffect::DeadLetter) {
+            let item_ids: Vec<_> = self.state.items().map(|item| item.id.clone()).collect();
+            for (position, item_id) in item_ids.iter().enumerate() {
+                entries
+                    .push(self.letter(&failure, self.state.deaths + 1, position, item_id).await?);
+            }
+        }
+        let outputs = Outputs::of_failure(plan, &self.state, &failure, at);
+        let routed = outputs.entries();
+        if !routed.is_empty() {
+            let account = NewHide::of_text(outputs.text.into_owned(), Some(plan.curing.clone()));
+            self.attachments.hides.push(account);
+        }
+        entries.extend(routed);
+        let deliveries = self.send(entries);
+        self.record_at(Event::DeadLettered { failure, deliveries }, at);
+        self.add_hook(plan, Hook::PostError);
+        Ok(())
+    }
+
+    /// The dead letter of the run's item at `position`, with its message as it was received.
+    pub(super) async fn letter(
+        &self,
+        failure: &Failure,
+        death: u32,
+        position: usize,
+        item_id: &str,
+    ) -> Result<(OutboxEntry, Vec<u8>)> {
+        let original = match self.attachments.item.as_ref().filter(|item| item.key.id == item_id) {
+            Some(being_admitted) => being_admitted.original.clone(),
+            None => self.journals.store.original(self.state.id, item_id).await?,
+        };
+        let original = original.unwrap_or_default();
+        let target = Target::DeadLetter {
+            failure: failure.clone(),
+            death,
+            joined: (position > 0).then(|| item_id.to_owned()),
+            properties: original.properties,
+        };
+        let id = format!("{}.{death}.{position}", self.state.id);
+        let entry = OutboxEntry {
+            route: OutboxEntry::DEAD_LETTER.into(),
+            ..OutboxEntry::new(id, &self.state, target, &original.body)
+        };
+        Ok((entry, original.body))
+    }
+
+    /// Adds the entries to the commit, and returns them as the journal lists them.
+    pub(super) fn send(&mut self, entries: Vec<(OutboxEntry, Vec<u8>)>) -> Vec<OutboxRef> {
+        let deliveries = entries
+            .iter()
+            .map(|(entry, _)| OutboxRef { name: entry.route.clone(), id: entry.id.clone() })
+            .collect();
+        self.attachments.outbox.extend(entries);
+        deliveries
+    }
+
+    fn add_hook(&mut self, plan: &Plan, hook: Hook) {
+        if let Some(command) = plan.agent.hooks.get(&hook)
+            && self.state.may(SideEffect::Hook)
+        {
+            let id = format!("{}.{}.{}", self.state.id, self.state.deaths, hook.as_str());
+            let target = Target::Hook { hook, command: command.clone() };
+            let record = json::to_bytes(&Record::of(&self.state));
+            let entry = OutboxEntry::new(id, &self.state, target, &record);
+            self.attachments.outbox.push((entry, record));
+        }
+    }
+}

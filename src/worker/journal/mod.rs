@@ -1,0 +1,134 @@
+//! Reading and writing runs. No other part appends to a journal.
+
+mod conversations;
+mod endings;
+mod groups;
+mod outputs;
+mod writer;
+
+use std::sync::Arc;
+
+use tokio::sync::Notify;
+use tokio::sync::futures::Notified;
+
+pub use self::conversations::{EARLIER_RUNS, Latest};
+pub use self::outputs::Outputs;
+pub use self::writer::{RunWriter, Stop};
+use super::base::Base;
+use super::observe::Observer;
+use super::outbox::Outbox;
+use super::plans::Plans;
+use super::request_error::RequestError;
+use crate::run::{Event, RunId, Stamped, State};
+use crate::store::{
+    Advance, Append, Attachments, Fence, Fleet, ItemKey, KnownItem, NewItem, Result, RunHead,
+    RunQuery, Store, Timer,
+};
+use crate::system::clock::{self, Millis};
+use crate::system::id;
+
+pub struct Journals {
+    store: Arc<dyn Store>,
+    plans: Arc<Plans>,
+    outbox: Arc<Outbox>,
+    observer: Arc<Observer>,
+    group_timer_set: Notify,
+    approval_timer_set: Notify,
+}
+
+pub fn new_run_id() -> RunId {
+    RunId(id::fresh().as_u128())
+}
+
+impl Journals {
+    pub fn new(base: &Base, outbox: Arc<Outbox>, observer: Arc<Observer>) -> Self {
+        Self {
+            store: base.store.clone(),
+            plans: base.plans.clone(),
+            outbox,
+            observer,
+            group_timer_set: Notify::new(),
+            approval_timer_set: Notify::new(),
+        }
+    }
+
+    /// An unknown run has a `seq` of 0.
+    pub async fn load(&self, run: RunId) -> Result<State> {
+        Ok(State::fold(run, &self.store.journal(run, 0).await?))
+    }
+
+    pub async fn existing(&self, run: RunId) -> std::result::Result<State, RequestError> {
+        let state = self.load(run).await?;
+        if state.seq == 0 {
+            return Err(RequestError::no_run(run));
+        }
+        Ok(state)
+    }
+
+    /// What `pick` takes from the runs on every page of `query`, newest first.
+    pub async fn pick_runs<T>(
+        &self,
+        mut query: RunQuery,
+        pick: impl Fn(RunHead) -> Option<T>,
+    ) -> Result<Vec<T>> {
+        let mut picked = Vec::new();
+        loop {
+            let page = self.store.find_runs(query.clone()).await?;
+            picked.extend(page.runs.into_iter().filter_map(&pick));
+            let Some(next) = page.next else { return Ok(picked) };
+            query.before = Some(next);
+        }
+    }
+
+    pub fn writer(&self, state: State) -> RunWriter<'_> {
+        RunWriter::new(self, state)
+    }
+
+    /// Adds the request behind whatever the run's driver has written, unless the run has ended.
+    pub async fn request_cancel(&self, run: RunId) -> Result<()> {
+        let events = &[Event::CancelRequested.at(clock::now())];
+        let advance = Advance::WhileUnfinished;
+        self.store.append(Append { run, advance, events, with: Arc::default() }).await?;
+        Ok(())
+    }
+
+    /// Stores a new run whose events are copies, which are therefore not logged or counted again.
+    pub async fn start_from(
+        &self,
+        run: RunId,
+        events: &[Stamped],
+        item_id: String,
+        now: Millis,
+    ) -> Result<State> {
+        let state = State::fold(run, events);
+        let key = ItemKey::of_owner(state.queue.clone(), item_id);
+        let known = KnownItem { run, fingerprint: String::new(), hide_id: None, at: now };
+        let with = Attachments {
+            item: Some(NewItem { key, known, replaces: false, original: None }),
+            used_hides: state.hide_ids().into_iter().map(|id| (id, now)).collect(),
+            ..Attachments::default()
+        };
+        let head = Some(RunHead::of(&state));
+        let advance = Advance::From { from: Fence::default(), head, is_driver: false };
+        self.store.append(Append { run, advance, events, with: Arc::new(with) }).await?;
+        Ok(state)
+    }
+
+    /// Wakes those who watch deadlines, since a run has been given one.
+    pub fn note_timer(&self) {
+        self.group_timer_set.notify_one();
+        self.approval_timer_set.notify_one();
+    }
+
+    pub fn until_timer_set(&self, watched: Timer) -> Notified<'_> {
+        match watched {
+            Timer::Group => self.group_timer_set.notified(),
+            Timer::Approval => self.approval_timer_set.notified(),
+        }
+    }
+
+    /// How often the store has come back after an outage.
+    fn recoveries(&self) -> u64 {
+        self.store.fleet().map_or(0, Fleet::recoveries)
+    }
+}

@@ -1,0 +1,347 @@
+//! What an ending sends: which routes take it, where each copy goes, and its bytes.
+//!
+//! The result depends on the journal alone, so a copy made later has the same id and bytes.
+
+use std::borrow::Cow;
+use std::cell::OnceCell;
+
+use serde_json::{Value, json};
+
+use crate::config::{Condition, Destination, Format, Plan, ROUTE_VARIABLES, Route};
+use crate::data::item::{Item, Output, Source};
+use crate::data::json::{Object, parse_untrusted};
+use crate::data::{digest, hide};
+use crate::route;
+use crate::run::{self, Failure, Reason, SideEffect, State};
+use crate::store::{OutboxEntry, Target};
+use crate::system::clock::{self, Millis};
+use crate::telemetry::traces;
+
+const ROUTING_KEY_BYTES: usize = 255;
+
+const NOT_JSON: &str =
+    "`when` reads a field of the answer, but the answer is not JSON, and no other route takes it";
+
+pub struct Outputs<'a> {
+    plan: &'a Plan,
+    state: &'a State,
+    /// Which of the run's endings this is, from 1.
+    ending: u32,
+    at: Millis,
+    /// The answer, or an account of the failure.
+    pub text: Cow<'a, str>,
+    stop_reason: Reason,
+    failure: Option<&'a Failure>,
+    variables: OnceCell<Object>,
+    /// The same, with the answer's fenced block as `answer`, if other text surrounds one.
+    variables_of_block: OnceCell<Option<Object>>,
+    hide_id: OnceCell<String>,
+}
+
+impl<'a> Outputs<'a> {
+    pub fn of_answer(
+        plan: &'a Plan,
+        state: &'a State,
+        answer: &'a str,
+        stop_reason: Reason,
+        at: Millis,
+    ) -> Self {
+        Self {
+            plan,
+            state,
+            ending: state.deaths + 1,
+            at,
+            text: answer.into(),
+            stop_reason,
+            failure: None,
+            variables: OnceCell::new(),
+            variables_of_block: OnceCell::new(),
+            hide_id: OnceCell::new(),
+        }
+    }
+
+    pub fn of_failure(plan: &'a Plan, state: &'a State, failure: &'a Failure, at: Millis) -> Self {
+        let text = format!(
+            "{} failed on the item {} with {}: {}",
+            plan.curing,
+            state.item.id,
+            failure.reason.as_str(),
+            failure.detail
+        );
+        Self {
+            text: text.into(),
+            failure: Some(failure),
+            ..Self::of_answer(plan, state, "", failure.reason.stop_reason(), at)
+        }
+    }
+
+    /// Those of the ending that the run has come to, if it has.
+    pub fn of_ended(plan: &'a Plan, state: &'a State) -> Option<Self> {
+        match (&state.artifact, &state.failure, state.stop_reason?) {
+            (Some(answer), _, stop_reason) => {
+                Some(Self::of_answer(plan, state, &answer.text, stop_reason, state.updated_at))
+            }
+            (None, Some(failure), _) => Some(Self {
+                ending: state.deaths,
+                ..Self::of_failure(plan, state, failure, state.updated_at)
+            }),
+            (None, None, _) => None,
+        }
+    }
+
+    /// One entry for each route that takes this ending, and for each item that waits for a reply.
+    pub fn entries(&self) -> Vec<(OutboxEntry, Vec<u8>)> {
+        let mut entries = Vec::new();
+        for (position, route) in self.plan.routes.iter().enumerate() {
+            let items = if matches!(route.to, Destination::Reply) { usize::MAX } else { 1 };
+            for (number, item) in self.state.items().take(items).enumerate() {
+                entries.extend(self.entry(position, route, number, item));
+            }
+        }
+        // One failed delivery is enough to say so.
+        if entries.first().is_some_and(|(entry, _)| entry.last_error.as_deref() == Some(NOT_JSON)) {
+            entries.truncate(1);
+        }
+        entries
+    }
+
+    /// The replies to one of the run's items, sent to where `item` now asks for them.
+    pub fn replies_to(&self, item: &Item) -> Vec<(OutboxEntry, Vec<u8>)> {
+        let Some(number) = self.state.items().position(|own| own.id == item.id) else {
+            return Vec::new();
+        };
+        let routes = self
+            .plan
+            .routes
+            .iter()
+            .enumerate()
+            .filter(|(_, route)| matches!(route.to, Destination::Reply));
+        routes.filter_map(|(position, route)| self.entry(position, route, number, item)).collect()
+    }
+
+    /// The item that an entry of this ending was made for.
+    pub fn item_of(&self, id: &str) -> &Item {
+        let number = id.split('.').nth(3).and_then(|number| number.parse().ok());
+        number.and_then(|number| self.state.items().nth(number)).unwrap_or(&self.state.item)
+    }
+
+    fn entry(
+        &self,
+        position: usize,
+        route: &Route,
+        number: usize,
+        item: &Item,
+    ) -> Option<(OutboxEntry, Vec<u8>)> {
+        // Dead letters are numbered without the `f`.
+        let mut id = format!(
+            "{}.{}.{}{position}",
+            self.state.id,
+            self.ending,
+            if self.failure.is_some() { "f" } else { "" }
+        );
+        if number > 0 {
+            id += &format!(".{number}");
+        }
+        let target = self.target(route, item, &id).transpose()?;
+        let body = if route.to.sends_item() {
+            self.item(&id, route, item)
+        } else {
+            self.text.as_bytes().to_vec()
+        };
+        let mut entry = OutboxEntry {
+            route: route.name.clone(),
+            retry_delay: Some(self.plan.retry_delay),
+            give_up_after: route.give_up_after,
+            traceparent: traces::downstream(self.state, self.ending),
+            ..OutboxEntry::new(id, self.state, Target::Nowhere, &body)
+        };
+        entry.aim(target);
+        Some((entry, body))
+    }
+
+    /// Whether the route takes this ending, leaving its `when` aside.
+    fn is_for(&self, route: &Route, item: &Item) -> bool {
+        let is_cycle = self.failure.is_some_and(|failure| failure.reason == Reason::TooManyHops);
+        let has_address = match route.to {
+            Destination::Reply => item.reply_to.as_ref().is_some_and(|queue| !queue.is_empty()),
+            Destination::Queue { .. } | Destination::Exchange { .. } => !is_cycle,
+            _ => true,
+        };
+        has_address
+            && self.state.may(SideEffect::Output)
+            && route.on.includes(self.failure.is_some())
+    }
+
+    fn holds(&self, when: &Condition) -> Result<bool, String> {
+        let expects_json =
+            || !when.named_fields().is_empty() || when.reads_a_field(self.variables());
+        match self.variables_of_block() {
+            Some(of_block) if expects_json() => when.holds(of_block),
+            _ => when.holds(self.variables()),
+        }
+    }
+
+    /// Whether `when` is false only for want of JSON, and the answer would then go nowhere.
+    fn is_stranded_by(&self, when: &Condition) -> bool {
+        let takes_it = |route: &Route| {
+            self.state.items().any(|item| self.is_for(route, item))
+                && route.when.as_ref().is_none_or(|when| self.holds(when) != Ok(false))
+        };
+        // A block that has none of the fields is about something else.
+        let is_unrelated = |of_block: &Object| {
+            let fields = when.named_fields();
+            !fields.is_empty() && fields.iter().all(|field| of_block["answer"].get(field).is_none())
+        };
+        self.is_prose()
+            && self.variables_of_block().is_none_or(is_unrelated)
+            && when.reads_a_field(self.variables())
+            && !self.plan.routes.iter().any(takes_it)
+    }
+
+    /// `None` when the route does not take this ending.
+    pub fn target(&self, route: &Route, item: &Item, id: &str) -> Result<Option<Target>, String> {
+        if !self.is_for(route, item) {
+            return Ok(None);
+        }
+        if let Some(when) = &route.when
+            && !self.holds(when)?
+        {
+            return if self.is_stranded_by(when) { Err(NOT_JSON.into()) } else { Ok(None) };
+        }
+        let correlation_id = item.correlation_id.clone();
+        Ok(Some(match &route.to {
+            Destination::Queue { queue, .. } => {
+                self.group_key(route)?;
+                Target::Queue { queue: queue.clone(), correlation_id }
+            }
+            Destination::Exchange { exchange, routing_key } => {
+                let routing_key = self.fill(|variables| routing_key.render(variables))?;
+                if routing_key.len() > ROUTING_KEY_BYTES {
+                    return Err(format!("the routing key is over {ROUTING_KEY_BYTES} bytes"));
+                }
+                Target::Exchange { exchange: exchange.clone(), routing_key, correlation_id }
+            }
+            Destination::Reply => Target::Reply {
+                reply_to: item.reply_to.clone().unwrap_or_default(),
+                message_id: id.to_owned(),
+                correlation_id,
+            },
+            Destination::File { folder, name } => Target::File {
+                folder: folder.clone(),
+                name: self.fill(|variables| route::file_name(name, variables))?,
+            },
+            Destination::Http(post) => {
+                let mut variables = Object::new();
+                for field in post.headers.values().chain([&post.url]) {
+                    variables.extend(self.fill(|variables| field.select(variables))?);
+                }
+                Target::Http { post: post.clone(), variables }
+            }
+            Destination::Notify { backend } => {
+                Target::Notify { backend: backend.clone(), parts_sent: 0 }
+            }
+        }))
+    }
+
+    fn group_key(&self, route: &Route) -> Result<Option<String>, String> {
+        match &route.to {
+            Destination::Queue { group_key: Some(key), .. } => {
+                self.fill(|variables| key.render(variables)).map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn item(&self, id: &str, route: &Route, input: &Item) -> Vec<u8> {
+        let output = Output {
+            id,
+            input,
+            hide_id: self.hide_id.get_or_init(|| hide::id_for(&digest::of(self.text.as_bytes()))),
+            answer: &self.text,
+            curing_name: &self.plan.curing,
+            agent_name: &self.plan.agent.name,
+            group_key: self.group_key(route).unwrap_or_default(),
+            source: Source {
+                run_id: self.state.id.to_string(),
+                item_id: &self.state.item.id,
+                item_ids: self.state.items().map(|item| item.id.as_str()).collect(),
+                stop_reason: self.stop_reason.as_str(),
+                reason: self.failure.map(|failure| failure.reason.as_str()),
+            },
+            traceparent: traces::downstream(self.state, self.ending),
+            unix_seconds: self.at / 1000,
+        };
+        output.to_bytes()
+    }
+
+    /// The answer's JSON object or array, wherever in the text it is.
+    fn json(&self) -> Option<Value> {
+        let json: Value = parse_untrusted(run::json_in(&self.text).as_bytes()).ok()?;
+        (json.is_object() || json.is_array()).then_some(json)
+    }
+
+    fn is_prose(&self) -> bool {
+        self.variables()["answer"].is_string()
+    }
+
+    fn variables_of_block(&self) -> Option<&Object> {
+        let with_block = || {
+            let block = if self.is_prose() { self.json()? } else { return None };
+            let mut variables = self.variables().clone();
+            variables.insert("answer".into(), block);
+            Some(variables)
+        };
+        self.variables_of_block.get_or_init(with_block).as_ref()
+    }
+
+    /// A template that the text cannot fill expects JSON, and gets the answer's fenced block.
+    fn fill<T>(&self, render: impl Fn(&Object) -> Result<T, String>) -> Result<T, String> {
+        render(self.variables())
+            .or_else(|cause| self.variables_of_block().map_or(Err(cause), &render))
+    }
+
+    /// The payload's own names, and over them those of `ROUTE_VARIABLES`.
+    fn variables(&self) -> &Object {
+        self.variables.get_or_init(|| {
+            let state = self.state;
+            let text = self.text.trim();
+            let is_all_json =
+                text.starts_with(['{', '[']) || text.starts_with("```") && text.ends_with("```");
+            let answer = match self.failure {
+                Some(_) => Value::Null,
+                None if is_all_json => self.json().unwrap_or_else(|| text.into()),
+                None => text.into(),
+            };
+            let values: [Value; ROUTE_VARIABLES.len()] = [
+                answer,
+                text.into(),
+                state.item.payload.clone().into(),
+                self.stop_reason.as_str().into(),
+                json!(self.failure.map(|failure| failure.reason)),
+                json!(self.failure.map(|failure| &failure.detail)),
+                json!(state.item.id),
+                json!(state.id),
+                json!(state.item.correlation_id),
+                json!(state.item.hide_id),
+                json!(state.queue),
+                json!(self.plan.curing),
+                json!(self.plan.agent.name),
+                clock::timestamp(self.at).strftime("%Y-%m-%d").to_string().into(),
+            ];
+            let mut variables = state.item.payload.clone();
+            variables.extend(ROUTE_VARIABLES.map(str::to_owned).into_iter().zip(values));
+            variables
+        })
+    }
+}
+
+impl Destination {
+    /// Whether it gets a QueueItem, rather than the bare text.
+    pub fn sends_item(&self) -> bool {
+        match self {
+            Self::Queue { .. } | Self::Exchange { .. } | Self::Reply => true,
+            Self::Http(post) => post.format == Format::Json,
+            Self::File { .. } | Self::Notify { .. } => false,
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! What each event adds to the metrics, and the series that start at zero.
+
+use std::time::Duration;
+
+use crate::config::{PAGING_TOOLS, Plan, Runner};
+use crate::run::{
+    Checkpoint, Event, Fault, LaunchOutcome, Reason, Stamped, State, Status, ToolOutcome,
+};
+use crate::store::OutboxEntry;
+use crate::telemetry::metrics::*;
+use crate::worker::plans::Plans;
+
+#[deny(clippy::wildcard_enum_match_arm)]
+pub fn count(state: &State, Stamped { at, event, .. }: &Stamped) {
+    let queue = state.queue.as_str();
+    let since = |start: u64| Duration::from_millis(at.saturating_sub(start));
+    let finished = |stop_reason: Reason| {
+        RUNS_FINISHED.add([queue, stop_reason.as_str()], 1);
+        if let Some(start) = state.started_at {
+            RUN_DURATION_SECONDS.record([queue], since(start));
+        }
+    };
+    if let Some(checkpoint) = event.checkpoint() {
+        CHECKPOINTS.add([checkpoint.as_str()], 1);
+    }
+    match event {
+        Event::Started { .. } if state.started_at == Some(*at) => {
+            QUEUE_WAIT_SECONDS.record([queue], since(state.admitted_at))
+        }
+        Event::AwaitingTools { reply } | Event::ModelReplied { reply } => {
+            count_usage(&reply.provider, &reply.usage);
+        }
+        Event::RunnerEnded(report) => {
+            count_usage(report.runner.as_str(), &report.usage);
+            RUNNER_LAUNCHES.add([report.runner.as_str(), report.outcome.name()], 1);
+        }
+        Event::RunnerFellBack { receipt, .. } => RUNNER_FALLBACKS
+            .add([receipt.asked.as_str(), &receipt.role, receipt.failure.reason.as_str()], 1),
+        Event::FellBack(fallback) => PROVIDER_FALLBACKS.add([&fallback.from, &fallback.to], 1),
+        // A rejected call's name is the model's own text.
+        Event::ToolFinished(call) if call.outcome == ToolOutcome::Rejected => {
+            TOOL_CALLS.add(["", call.outcome.as_str()], 1)
+        }
+        Event::ToolFinished(call) => TOOL_CALLS.add([&call.tool, call.outcome.as_str()], 1),
+        Event::CacheHit { .. } => CACHE_LOOKUPS.add([queue, "hit"], 1),
+        Event::CacheMissed { .. } => CACHE_LOOKUPS.add([queue, "miss"], 1),
+        Event::FinalResponse { stop_reason, .. } => finished(*stop_reason),
+        Event::Cancelled { was_dead: false } => {
+            finished(Reason::Cancelled);
+            for (_, tool) in state.unanswered_writes() {
+                TOOL_CALLS.add([tool, ToolOutcome::Unknown.as_str()], 1);
+            }
+        }
+        Event::MemberJoined { deliveries, .. } if !deliveries.is_empty() => {
+            DEAD_LETTERS.add([queue, Reason::CollectTimeout.as_str()], 1)
+        }
+        Event::DeadLettered { failure, .. } => {
+            finished(failure.reason.stop_reason());
+            DEAD_LETTERS.add([queue, failure.reason.as_str()], state.items().count() as u64);
+        }
+        Event::Admitted { .. }
+        | Event::MessageReceived(_)
+        | Event::CancelRequested
+        | Event::GroupOpened { .. }
+        | Event::MemberJoined { .. }
+        | Event::GroupAssembled { .. }
+        | Event::Started { .. }
+        | Event::Released
+        | Event::Stalled
+        | Event::HookFinished { .. }
+        | Event::ToolsDescribed { .. }
+        | Event::WindowLearned { .. }
+        | Event::InputRead(_)
+        | Event::TurnOpened(_)
+        | Event::MessageInjected(_)
+        | Event::ModelCalled { .. }
+        | Event::RequestAdapted { .. }
+        | Event::ModelUnavailable { .. }
+        | Event::ProviderAwaited { .. }
+        | Event::ContextOverflowed(_)
+        | Event::ReplyDiscarded { .. }
+        | Event::ReplyReturned { .. }
+        | Event::TurnClosed { .. }
+        | Event::GoalMet
+        | Event::GoalOpen { .. }
+        | Event::ToolStarted { .. }
+        | Event::ToolUnknown { .. }
+        | Event::FileWritten { .. }
+        | Event::ToolsCompleted
+        | Event::RunnerAsked { .. }
+        | Event::RunnerLaunched { .. }
+        | Event::RunnerConversation { .. }
+        | Event::RunnerProgressed { .. }
+        | Event::RunnerFailed(_)
+        | Event::RunnerResolved { .. }
+        | Event::AttemptFailed(_)
+        | Event::RetryScheduled { .. }
+        | Event::Parked { .. }
+        | Event::Resolved { .. }
+        | Event::ApprovalAsked { .. }
+        | Event::ApprovalGranted { .. }
+        | Event::ApprovalDenied { .. }
+        | Event::Redriven { .. }
+        | Event::Forked { .. }
+        | Event::DeliveryWithdrawn { .. }
+        | Event::Cancelled { .. } => {}
+    }
+}
+
+/// Starts every series whose labels are known at zero, so that its first increase shows.
+pub fn declare(plans: &Plans) {
+    for checkpoint in Checkpoint::ALL {
+        CHECKPOINTS.add([checkpoint.as_str()], 0);
+        RUNS_RESUMED.add([checkpoint.as_str()], 0);
+    }
+    for (queue, plan) in &plans.all_current() {
+        declare_queue(queue, plan);
+        declare_runners(plan);
+        declare_tools(plan);
+    }
+    TOOL_CALLS.add(["", ToolOutcome::Rejected.as_str()], 0);
+}
+
+fn declare_queue(queue: &str, plan: &Plan) {
+    ITEMS_RECEIVED.add([queue], 0);
+    ITEMS_DUPLICATE.add([queue], 0);
+    QUEUE_DEPTH.set([queue], 0.0);
+    let routes = plan.routes.iter().map(|route| route.name.as_str());
+    for route in [OutboxEntry::DEAD_LETTER, OutboxEntry::APPROVAL].into_iter().chain(routes) {
+        DELIVERY_FAILURES.add([queue, route], 0);
+    }
+    QUEUE_WAIT_SECONDS.declare([queue]);
+    RUN_DURATION_SECONDS.declare([queue]);
+    for outcome in ["hit", "miss"] {
+        CACHE_LOOKUPS.add([queue, outcome], 0);
+    }
+    for status in Status::ALL {
+        RUNS.set([queue, status.as_str()], 0.0);
+        if !status.has_ended() {
+            OLDEST_RUN_AGE_SECONDS.set([queue, status.as_str()], 0.0);
+        }
+    }
+    for reason in Reason::ALL {
+        RUNS_FINISHED.add([queue, reason.stop_reason().as_str()], 0);
+        if ![Reason::Completed, Reason::Cancelled].contains(reason) {
+            DEAD_LETTERS.add([queue, reason.as_str()], 0);
+        }
+    }
+}
+
+fn declare_runners(plan: &Plan) {
+    let Some(harness) = &plan.agent.harness else { return };
+    let runners = [harness.runner].into_iter().chain(harness.fallback);
+    for runner in runners.filter(|runner| *runner != Runner::Host).map(Runner::as_str) {
+        count_usage(runner, &Default::default());
+        for outcome in LaunchOutcome::NAMES {
+            RUNNER_LAUNCHES.add([runner, outcome], 0);
+        }
+        for fault in Fault::ALL {
+            RUNNER_FALLBACKS.add([runner, &plan.agent.name, fault.as_str()], 0);
+        }
+    }
+}
+
+fn declare_tools(plan: &Plan) {
+    for tool in plan.agent.tools.keys().map(String::as_str).chain(PAGING_TOOLS) {
+        for outcome in ToolOutcome::ALL.iter().filter(|outcome| **outcome != ToolOutcome::Rejected)
+        {
+            TOOL_CALLS.add([tool, outcome.as_str()], 0);
+        }
+    }
+}

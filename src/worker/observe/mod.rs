@@ -1,0 +1,91 @@
+//! The journal is also the one stream of lifecycle events: each commit feeds logs, metrics, traces
+//! and live listeners from here.
+
+mod logs;
+mod metrics;
+mod throughput;
+mod traces;
+
+use std::sync::Arc;
+
+use tokio::sync::broadcast;
+
+use self::throughput::Endings;
+pub(super) use self::throughput::Throughput;
+use self::traces::Tracer;
+use super::base::Base;
+use super::plans::Plans;
+use crate::provider::Delta;
+use crate::run::{Event, RunId, Stamped, State};
+
+pub struct Observer {
+    plans: Arc<Plans>,
+    notices: broadcast::Sender<Notice>,
+    endings: Endings,
+    tracer: Arc<Tracer>,
+}
+
+#[derive(Clone)]
+pub struct Notice {
+    pub run: RunId,
+    pub update: RunUpdate,
+}
+
+#[derive(Clone)]
+pub enum RunUpdate {
+    /// The journal has grown.
+    Committed,
+    /// Part of a reply that is still streaming, which is never stored.
+    Delta { call: u32, delta: Delta },
+}
+
+impl Observer {
+    pub(super) fn new(base: &Base) -> Self {
+        Self {
+            plans: base.plans.clone(),
+            notices: broadcast::Sender::new(1024),
+            endings: Endings::default(),
+            tracer: Arc::new(Tracer::new(base)),
+        }
+    }
+
+    pub(super) fn declare_metrics(&self) {
+        metrics::declare(&self.plans);
+    }
+
+    pub(super) fn start_tracing(&self) {
+        self.tracer.start();
+    }
+
+    pub(super) async fn flush_traces(&self) {
+        self.tracer.flush().await;
+    }
+
+    pub fn subscribe(&self) -> broadcast::Receiver<Notice> {
+        self.notices.subscribe()
+    }
+
+    pub(super) fn announce(&self, run: RunId, update: impl FnOnce() -> RunUpdate) {
+        if self.notices.receiver_count() > 0 {
+            self.notices.send(Notice { run, update: update() }).ok();
+        }
+    }
+
+    /// `state` is the run after all of `events`.
+    pub(super) fn note_commit(&self, state: &State, events: &[Stamped]) {
+        for stamped in events {
+            metrics::count(state, stamped);
+            logs::log(state, stamped);
+            let has_died = matches!(stamped.event, Event::DeadLettered { .. });
+            if has_died || matches!(stamped.event, Event::FinalResponse { .. }) {
+                self.endings.note(&state.queue, has_died);
+            }
+        }
+        self.tracer.note(state);
+        self.announce(state.id, || RunUpdate::Committed);
+    }
+
+    pub(super) fn throughput(&self, queue: &str) -> Throughput {
+        self.endings.throughput(queue)
+    }
+}

@@ -1,0 +1,137 @@
+//! The outbox: delivers each entry until there is proof, and only then removes it.
+//!
+//! Each destination has a lane of its own, so a broken one delays no other.
+
+mod lane;
+mod send;
+mod settle;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use self::lane::{Due, Lane};
+pub use self::send::address;
+use super::base::Base;
+use super::lifecycle::Lifecycle;
+use super::queues::Queues;
+use crate::route::Senders;
+use crate::sandbox::Sandboxes;
+use crate::store::{OutboxEntry, Result, Store};
+use crate::system::lock::lock;
+use crate::telemetry::metrics;
+use crate::tool::Tools;
+
+pub struct Outbox {
+    store: Arc<dyn Store>,
+    lifecycle: Arc<Lifecycle>,
+    queues: Arc<Queues>,
+    senders: Senders,
+    /// For hooks.
+    tools: Arc<Tools>,
+    sandboxes: Arc<Sandboxes>,
+    /// Unbounded, because `limits.outbox_bytes` bounds the outbox.
+    lanes: Mutex<HashMap<Lane, UnboundedSender<Due>>>,
+    /// The queue and size of each entry that a lane has in its charge.
+    pending: Mutex<HashMap<String, (String, usize)>>,
+    tasks: TaskTracker,
+    flushing: CancellationToken,
+}
+
+impl Outbox {
+    pub fn new(base: &Base, tools: Arc<Tools>, sandboxes: Arc<Sandboxes>) -> Self {
+        Self {
+            store: base.store.clone(),
+            lifecycle: base.lifecycle.clone(),
+            queues: base.queues.clone(),
+            senders: Senders::new(&base.settings.notify),
+            tools,
+            sandboxes,
+            lanes: Mutex::default(),
+            pending: Mutex::default(),
+            tasks: TaskTracker::new(),
+            flushing: CancellationToken::new(),
+        }
+    }
+
+    /// Takes up what an earlier start left undelivered.
+    pub async fn resume(self: &Arc<Self>) -> Result<()> {
+        for entry in self.store.outbox(None).await? {
+            if entry.due_at.is_some() {
+                self.deliver(&entry);
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes charge of an entry that is in the store. Doing so twice does no harm.
+    pub fn deliver(self: &Arc<Self>, entry: &OutboxEntry) {
+        let Some(due) = Due::of(entry) else {
+            self.discharge(&entry.id);
+            report_failure(entry);
+            return;
+        };
+        if !self.lifecycle.is_started() {
+            return;
+        }
+        let charge = (entry.queue.clone(), entry.bytes);
+        let is_new = lock(&self.pending).insert(entry.id.clone(), charge).is_none();
+        if is_new && let Some(limit) = self.queues.limit(&entry.queue) {
+            limit.count_outbox_bytes(entry.bytes as isize);
+        }
+        let mut lanes = lock(&self.lanes);
+        let lane =
+            lanes.entry(Lane::of(entry)).or_insert_with_key(|lane| self.open_lane(lane.clone()));
+        // A lane that a drain has closed leaves the entry in the store for the next start.
+        lane.send(due).ok();
+    }
+
+    fn open_lane(self: &Arc<Self>, lane: Lane) -> UnboundedSender<Due> {
+        let (entries, inbox) = unbounded_channel();
+        let outbox = self.clone();
+        self.lifecycle.spawn_in(&self.tasks, async move {
+            let serving = outbox.serve_lane(&lane, inbox);
+            outbox.lifecycle.halted().run_until_cancelled(serving).await.unwrap_or(Ok(()))
+        });
+        entries
+    }
+
+    /// Returns when every lane has delivered what it can deliver just now.
+    pub async fn flush(&self) {
+        self.flushing.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+
+    fn discharge(&self, id: &str) {
+        if let Some((queue, bytes)) = lock(&self.pending).remove(id)
+            && let Some(limit) = self.queues.limit(&queue)
+        {
+            limit.count_outbox_bytes(-(bytes as isize));
+        }
+    }
+
+    /// Reads the entries, and lets go of those that are gone or that another daemon has taken.
+    async fn still_held(&self, ids: Vec<String>) -> Result<Vec<(OutboxEntry, Vec<u8>)>> {
+        let entries = match self.store.fleet() {
+            Some(fleet) => fleet.held_entries(ids.clone()).await?,
+            None => self.store.outbox_entries(ids.clone()).await?,
+        };
+        if entries.len() < ids.len() {
+            let is_lost = |id: &&String| entries.iter().all(|(entry, _)| entry.id != **id);
+            for id in ids.iter().filter(is_lost) {
+                self.discharge(id);
+            }
+        }
+        Ok(entries)
+    }
+}
+
+fn report_failure(entry: &OutboxEntry) {
+    let OutboxEntry { queue, item_id, run, id, route, tries, last_error, .. } = entry;
+    metrics::DELIVERY_FAILURES.add([queue, route], 1);
+    tracing::warn!(queue, item = item_id, %run, route, delivery = id, tries, cause = last_error, given_up = entry.due_at.is_none(), "delivery failed");
+}

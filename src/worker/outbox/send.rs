@@ -1,0 +1,192 @@
+//! One try at delivering a batch of outbox entries.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use futures_util::future::join_all;
+
+use super::Outbox;
+use crate::broker::{Address, DeathMark, Label, Publication, PublishError};
+use crate::route::{self, FileError, Notification, Undelivered, Written};
+use crate::store::{OutboxEntry, Queued, Result, Target, WriteBatch};
+use crate::worker::queues::dead_letter_queue;
+
+#[derive(Clone)]
+pub enum SendOutcome {
+    Delivered,
+    /// One more part of a notification has gone.
+    Advanced,
+    Rejected(Undelivered),
+    /// The broker is away, which is not the route's fault.
+    Untried,
+}
+
+impl From<std::result::Result<(), Undelivered>> for SendOutcome {
+    fn from(outcome: std::result::Result<(), Undelivered>) -> Self {
+        outcome.map_or_else(Self::Rejected, |()| Self::Delivered)
+    }
+}
+
+impl Outbox {
+    /// Gives one outcome for each entry. Those with one address in the broker go out in order.
+    pub(super) async fn send(
+        &self,
+        entries: &[(OutboxEntry, Vec<u8>)],
+    ) -> Result<Vec<SendOutcome>> {
+        let mut by_address = BTreeMap::<_, Vec<_>>::new();
+        for (position, entry) in entries.iter().enumerate() {
+            by_address.entry(address(&entry.0)).or_default().push((position, entry));
+        }
+        let batches = by_address.into_iter().map(async |(address, batch)| {
+            let (positions, batch): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
+            let outcomes = match address {
+                Some(address) => self.publish(&address, &batch).await?,
+                None => {
+                    let tries = batch.iter().map(|(entry, body)| Box::pin(self.carry(entry, body)));
+                    join_all(tries).await.into_iter().collect::<Result<_>>()?
+                }
+            };
+            Result::Ok(positions.into_iter().zip(outcomes))
+        });
+        let mut outcomes = vec![SendOutcome::Untried; entries.len()];
+        for batch in join_all(batches).await {
+            for (position, outcome) in batch? {
+                outcomes[position] = outcome;
+            }
+        }
+        Ok(outcomes)
+    }
+
+    async fn publish(
+        &self,
+        address: &Address,
+        batch: &[&(OutboxEntry, Vec<u8>)],
+    ) -> Result<Vec<SendOutcome>> {
+        let Some(broker) = self.queues.broker() else {
+            return self.publish_embedded(address, batch).await;
+        };
+        let publications: Vec<_> =
+            batch.iter().map(|(entry, body)| Publication { body, label: label(entry) }).collect();
+        let outcome = |published| match published {
+            Ok(()) => SendOutcome::Delivered,
+            Err(PublishError::Rejected(cause)) => SendOutcome::Rejected(cause.into()),
+            Err(PublishError::Unavailable(_)) => SendOutcome::Untried,
+        };
+        Ok(broker.publish(address, &publications).await.into_iter().map(outcome).collect())
+    }
+
+    async fn publish_embedded(
+        &self,
+        address: &Address,
+        batch: &[&(OutboxEntry, Vec<u8>)],
+    ) -> Result<Vec<SendOutcome>> {
+        let Address::Queue(queue) = address else {
+            return Ok(vec![
+                SendOutcome::Rejected("no broker is configured".to_owned().into());
+                batch.len()
+            ]);
+        };
+        // With no broker to notify, a dead letter is just the store's record of it.
+        let outputs =
+            batch.iter().filter(|(entry, _)| matches!(entry.target, Target::Queue { .. }));
+        let messages: Vec<_> = outputs
+            .map(|(entry, body)| {
+                (queue.clone(), Queued { id: entry.id.clone(), body: body.clone() })
+            })
+            .collect();
+        if !messages.is_empty() {
+            self.queues.enqueue_embedded(WriteBatch { messages, ..Default::default() }).await?;
+        }
+        Ok(vec![SendOutcome::Delivered; batch.len()])
+    }
+
+    /// Delivers an entry that does not go through the broker.
+    async fn carry(&self, entry: &OutboxEntry, body: &[u8]) -> Result<SendOutcome> {
+        Ok(match &entry.target {
+            Target::File { folder, name } => self.write_file(entry, folder, name, body).await?,
+            Target::Http { post, variables } => {
+                self.senders.post(post, variables, &entry.id, entry.traceparent, body).await.into()
+            }
+            Target::Notify { backend, parts_sent } => {
+                let notification = Notification {
+                    id: &entry.id,
+                    run_id: entry.run.to_string(),
+                    queue: &entry.queue,
+                    item_id: &entry.item_id,
+                    text: &String::from_utf8_lossy(body),
+                    parts_sent: *parts_sent,
+                };
+                match self.senders.notify(backend, &notification).await {
+                    Ok(false) => SendOutcome::Advanced,
+                    outcome => outcome.map(drop).into(),
+                }
+            }
+            // A hook that fails is logged, and not run again.
+            Target::Hook { hook, command } => {
+                if let Err(cause) = self.tools.run_hook(*hook, command, entry.run, body).await {
+                    tracing::warn!(queue = entry.queue, item = entry.item_id, run = %entry.run, hook = hook.as_str(), cause, "hook failed");
+                }
+                SendOutcome::Delivered
+            }
+            _ => SendOutcome::Rejected("the output has no destination".to_owned().into()),
+        })
+    }
+
+    async fn write_file(
+        &self,
+        entry: &OutboxEntry,
+        folder: &Path,
+        name: &Path,
+        body: &[u8],
+    ) -> Result<SendOutcome> {
+        if self.sandboxes.is_loose(folder.join(name).parent().unwrap_or(folder)) {
+            let cause =
+                format!("a link that a program could have made leads to {}", folder.display());
+            return Ok(SendOutcome::Rejected(cause.into()));
+        }
+        match route::write_file(&*self.store, entry, folder, name, body).await {
+            Ok(Written::InPlace) => Ok(SendOutcome::Delivered),
+            Ok(Written::Superseded) => {
+                tracing::info!(queue = entry.queue, item = entry.item_id, run = %entry.run, route = entry.route, "the file keeps a newer answer");
+                Ok(SendOutcome::Delivered)
+            }
+            Err(FileError::Disk(error)) => Ok(SendOutcome::Rejected(
+                format!("cannot write in {}: {error}", folder.display()).into(),
+            )),
+            Err(FileError::Store(error)) => Err(error),
+        }
+    }
+}
+
+/// `None` for an entry that does not go through the broker.
+pub fn address(entry: &OutboxEntry) -> Option<Address> {
+    Some(match &entry.target {
+        Target::Queue { queue, .. } => Address::Queue(queue.clone()),
+        Target::DeadLetter { .. } => Address::Queue(dead_letter_queue(&entry.queue)),
+        Target::Exchange { exchange, routing_key, .. } => {
+            Address::Exchange { exchange: exchange.clone(), routing_key: routing_key.clone() }
+        }
+        Target::Reply { reply_to, .. } => Address::Reply(reply_to.clone()),
+        _ => return None,
+    })
+}
+
+fn label(entry: &OutboxEntry) -> Label<'_> {
+    let traceparent = entry.traceparent;
+    match &entry.target {
+        Target::DeadLetter { failure, death, joined, properties } => Label::DeadLetter {
+            received: properties,
+            joined: joined.as_deref(),
+            queue: &entry.queue,
+            failure,
+            mark: DeathMark { run: entry.run, death: *death },
+        },
+        Target::Reply { message_id, correlation_id, .. } => {
+            Label::Item { id: message_id, correlation_id: Some(correlation_id), traceparent }
+        }
+        Target::Queue { correlation_id, .. } | Target::Exchange { correlation_id, .. } => {
+            Label::Item { id: &entry.id, correlation_id: Some(correlation_id), traceparent }
+        }
+        _ => Label::Item { id: &entry.id, correlation_id: None, traceparent },
+    }
+}

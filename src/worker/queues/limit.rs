@@ -1,0 +1,197 @@
+//! Back-pressure: whether a queue's intake may take more, so that the backlog stays in the queue.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::Notify;
+use tokio::sync::futures::Notified;
+
+use crate::config::Settings;
+use crate::system::clock::{self, Millis};
+use crate::system::lock::lock;
+
+/// Bounds the memory that deliveries hold before they are admitted.
+const LARGEST_PREFETCH: usize = 256;
+
+pub struct IntakeLimit {
+    concurrency: usize,
+    outbox_limit: usize,
+    load: Mutex<Load>,
+    blocks: Mutex<Blocks>,
+    room_made: Notify,
+    blocks_changed: Notify,
+    has_intake: AtomicBool,
+    /// The broker's consumer is subscribed, or paused on purpose.
+    is_consuming: AtomicBool,
+    /// When the consumer last paused. The maximum while it is subscribed.
+    pub(super) subscribed_until: AtomicU64,
+    pub(super) has_other_consumers: AtomicBool,
+    /// Something was put on the embedded queue.
+    enqueued: Notify,
+    /// Webhooks on their way into the store.
+    arriving: AtomicU64,
+}
+
+/// Held by an item until it is in the store.
+pub struct Reservation {
+    limit: Arc<IntakeLimit>,
+    /// The items ahead of this one that the store's backlog does not show.
+    pub(super) ahead: u64,
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.limit.arriving.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+/// What stops intake whatever the load.
+#[derive(Default, Clone, Copy, PartialEq)]
+struct Blocks {
+    is_paused: bool,
+    /// No curing reads the queue any more.
+    is_retired: bool,
+    is_short_of_disk: bool,
+}
+
+#[derive(Default)]
+struct Load {
+    /// Queued, running, or waiting to retry.
+    runs: usize,
+    outbox_bytes: usize,
+}
+
+impl IntakeLimit {
+    pub(super) fn new(settings: &Settings, queue: &str) -> Self {
+        Self {
+            concurrency: settings.concurrency(queue),
+            outbox_limit: settings.limits.outbox_bytes,
+            load: Mutex::default(),
+            blocks: Mutex::new(Blocks { is_retired: true, ..Blocks::default() }),
+            room_made: Notify::new(),
+            blocks_changed: Notify::new(),
+            has_intake: AtomicBool::new(false),
+            is_consuming: AtomicBool::new(false),
+            subscribed_until: AtomicU64::new(0),
+            has_other_consumers: AtomicBool::new(false),
+            enqueued: Notify::new(),
+            arriving: AtomicU64::new(0),
+        }
+    }
+
+    /// True only the first time, for the caller that is to start the queue's intake.
+    pub(super) fn claim_intake(&self) -> bool {
+        !self.has_intake.swap(true, Ordering::Relaxed)
+    }
+
+    pub(super) fn reserve(self: &Arc<Self>) -> Reservation {
+        let without_slot = self.runs().saturating_sub(self.concurrency);
+        let arriving = self.arriving.fetch_add(1, Ordering::Relaxed);
+        Reservation { limit: self.clone(), ahead: arriving + without_slot as u64 }
+    }
+
+    pub fn prefetch(&self) -> usize {
+        self.concurrency.min(LARGEST_PREFETCH)
+    }
+
+    pub fn is_consuming(&self) -> bool {
+        self.is_consuming.load(Ordering::Relaxed)
+    }
+
+    /// Returns what it was before.
+    pub fn set_consuming(&self, is_consuming: bool) -> bool {
+        self.is_consuming.swap(is_consuming, Ordering::Relaxed)
+    }
+
+    pub fn set_subscribed(&self, is_subscribed: bool) {
+        let until = if is_subscribed { Millis::MAX } else { clock::now() };
+        self.subscribed_until.store(until, Ordering::Relaxed);
+    }
+
+    pub fn note_enqueued(&self) {
+        self.enqueued.notify_one();
+    }
+
+    pub fn until_enqueued(&self) -> Notified<'_> {
+        self.enqueued.notified()
+    }
+
+    pub fn runs(&self) -> usize {
+        lock(&self.load).runs
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.is_blocked() || !self.has_room(&lock(&self.load))
+    }
+
+    fn is_blocked(&self) -> bool {
+        *lock(&self.blocks) != Blocks::default()
+    }
+
+    pub fn is_paused(&self) -> bool {
+        lock(&self.blocks).is_paused
+    }
+
+    pub async fn until_room(&self) {
+        until(&self.room_made, || !self.is_full()).await;
+    }
+
+    pub async fn until_blocked(&self) {
+        until(&self.blocks_changed, || self.is_blocked()).await;
+    }
+
+    pub async fn until_resumed(&self) {
+        until(&self.blocks_changed, || !self.is_paused()).await;
+    }
+
+    /// Says whether that is a change.
+    pub(super) fn set_paused(&self, is_paused: bool) -> bool {
+        self.set_block(|blocks| &mut blocks.is_paused, is_paused)
+    }
+
+    pub(super) fn set_retired(&self, is_retired: bool) {
+        self.set_block(|blocks| &mut blocks.is_retired, is_retired);
+    }
+
+    pub(super) fn set_short_of_disk(&self, is_short: bool) {
+        self.set_block(|blocks| &mut blocks.is_short_of_disk, is_short);
+    }
+
+    fn set_block(&self, block: fn(&mut Blocks) -> &mut bool, is_set: bool) -> bool {
+        let was_set = std::mem::replace(block(&mut lock(&self.blocks)), is_set);
+        self.blocks_changed.notify_waiters();
+        self.room_made.notify_waiters();
+        was_set != is_set
+    }
+
+    fn has_room(&self, load: &Load) -> bool {
+        load.runs < 2 * self.concurrency && load.outbox_bytes < self.outbox_limit
+    }
+
+    pub fn count_runs(&self, change: isize) {
+        self.count(|load| &mut load.runs, change);
+    }
+
+    pub fn count_outbox_bytes(&self, change: isize) {
+        self.count(|load| &mut load.outbox_bytes, change);
+    }
+
+    fn count(&self, counter: fn(&mut Load) -> &mut usize, change: isize) {
+        let mut load = lock(&self.load);
+        *counter(&mut load) = counter(&mut load).saturating_add_signed(change);
+        if self.has_room(&load) {
+            self.room_made.notify_waiters();
+        }
+    }
+}
+
+async fn until(changes: &Notify, holds: impl Fn() -> bool) {
+    loop {
+        // The wait is made before the look, so that no change slips between the two.
+        let changed = changes.notified();
+        if holds() {
+            return;
+        }
+        changed.await;
+    }
+}

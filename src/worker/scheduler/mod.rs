@@ -1,0 +1,156 @@
+//! Gives runs their queue's slots, oldest first, and stops those that are cancelled.
+
+mod interrupts;
+mod run_queue;
+mod slots;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+
+use self::interrupts::Interrupts;
+use super::base::Base;
+use super::executor::{Executor, ReadyRun};
+use super::journal::{Journals, RunWriter};
+use super::lifecycle::Lifecycle;
+use super::queues::Queues;
+use super::request_error::RequestError;
+use crate::config::Settings;
+use crate::run::{RunId, State, Status};
+use crate::store::{Offer, Result, RunHead, RunQuery};
+use crate::system::lock::lock;
+
+/// An inline hide up to this size waits for its slot in memory.
+const CARRIED_INPUT_BYTES: usize = 16 * 1024;
+
+pub struct Scheduler {
+    settings: Arc<Settings>,
+    lifecycle: Arc<Lifecycle>,
+    queues: Arc<Queues>,
+    journals: Arc<Journals>,
+    executor: Arc<Executor>,
+    /// By queue. Unbounded, because the queue's intake limit bounds what is admitted.
+    inboxes: Mutex<HashMap<String, UnboundedSender<ReadyRun>>>,
+    interrupts: Interrupts,
+}
+
+impl Scheduler {
+    pub fn new(base: &Base, journals: Arc<Journals>, executor: Arc<Executor>) -> Self {
+        Self {
+            settings: base.settings.clone(),
+            lifecycle: base.lifecycle.clone(),
+            queues: base.queues.clone(),
+            journals,
+            executor,
+            inboxes: Mutex::default(),
+            interrupts: Interrupts::default(),
+        }
+    }
+
+    /// Commits for a writer without the claim, and schedules the run if it is then ready. `false`
+    /// means that the run has changed, and nothing was written.
+    pub async fn commit(self: &Arc<Self>, mut writer: RunWriter<'_>) -> Result<bool> {
+        let input = small_input(&writer);
+        let is_committed = writer.commit_unclaimed().await?;
+        if is_committed && writer.state.status == Status::Queued {
+            self.schedule(writer.state, input);
+        }
+        Ok(is_committed)
+    }
+
+    /// Loads the run, lets `decide` record what it will, and commits that. If another writer got in
+    /// first, it all starts again.
+    pub async fn update<T>(
+        self: &Arc<Self>,
+        run: RunId,
+        decide: impl Fn(&mut RunWriter<'_>) -> std::result::Result<T, RequestError>,
+    ) -> std::result::Result<T, RequestError> {
+        loop {
+            let mut writer = self.journals.writer(self.journals.existing(run).await?);
+            let decision = decide(&mut writer)?;
+            if !writer.has_pending() || self.commit(writer).await? {
+                return Ok(decision);
+            }
+        }
+    }
+
+    pub fn schedule(self: &Arc<Self>, state: State, input: Option<Vec<u8>>) {
+        let queue = state.queue.clone();
+        let mut ready = ReadyRun { input, ..ReadyRun::new(state.id, false) };
+        // Intake bounds how many new runs wait. Redriven ones have no such bound, so they hold no memory.
+        if state.seq == 1 {
+            ready.state = Some(Box::new(state));
+        }
+        self.submit(&queue, ready);
+    }
+
+    /// Has a sleeping run looked at now. Until then it counts against its queue's intake.
+    pub fn wake(self: &Arc<Self>, queue: &str, run: RunId) {
+        self.submit(queue, ReadyRun::new(run, false));
+    }
+
+    /// Takes up a run that another daemon held.
+    pub fn take_up(self: &Arc<Self>, queue: &str, run: RunId, offer: Offer) {
+        let is_orphan = offer == Offer::Orphaned;
+        self.submit(queue, ReadyRun { goes_first: is_orphan, ..ReadyRun::new(run, is_orphan) });
+    }
+
+    /// Takes up the runs that an earlier start left unfinished.
+    pub async fn resume(self: &Arc<Self>) -> Result<()> {
+        let pick = |run: RunHead| run.needs_worker().then_some((run.id, run.queue));
+        let mut unfinished = Vec::new();
+        for status in Status::ACTIVE {
+            let query = RunQuery { status: Some(status), limit: 1000, ..RunQuery::default() };
+            unfinished.extend(self.journals.pick_runs(query, pick).await?);
+        }
+        unfinished.sort();
+        for (run, queue) in unfinished {
+            self.submit(&queue, ReadyRun::new(run, true));
+        }
+        Ok(())
+    }
+
+    pub fn interrupt(&self, run: RunId) {
+        self.interrupts.interrupt(run);
+    }
+
+    /// For cancels that were made through another daemon.
+    pub async fn interrupt_cancelled(&self) -> Result<()> {
+        for run in self.interrupts.driven() {
+            let state = self.journals.load(run).await?;
+            if state.is_cancelling || state.status == Status::Cancelled {
+                self.interrupt(run);
+            }
+        }
+        Ok(())
+    }
+
+    /// The runs of a queue whose curing is gone still finish.
+    fn submit(self: &Arc<Self>, queue: &str, ready: ReadyRun) {
+        if !self.lifecycle.is_started() {
+            return;
+        }
+        self.count_runs(queue, 1);
+        let mut inboxes = lock(&self.inboxes);
+        let inbox = inboxes.entry(queue.to_owned()).or_insert_with(|| {
+            let (sender, receiver) = unbounded_channel();
+            self.lifecycle.spawn(self.clone().fill_slots(queue.to_owned(), receiver));
+            sender
+        });
+        // After the drain has begun, the run waits in the store for the next start.
+        inbox.send(ready).ok();
+    }
+
+    fn count_runs(&self, queue: &str, change: isize) {
+        if let Some(limit) = self.queues.limit(queue) {
+            limit.count_runs(change);
+        }
+    }
+}
+
+fn small_input(writer: &RunWriter<'_>) -> Option<Vec<u8>> {
+    let hide = writer.attachments.hides.first()?;
+    let is_input = writer.state.item.hide_id.as_ref() == Some(&hide.id);
+    (is_input && hide.tail.len() <= CARRIED_INPUT_BYTES).then(|| hide.tail.clone())
+}

@@ -1,0 +1,76 @@
+//! Looking after the store while it is in use: expiring what is old, backing up and checking.
+
+mod retention;
+
+use std::sync::Arc;
+
+use tokio::fs::{self, File};
+use tokio::sync::Mutex;
+
+use super::base::Base;
+use super::journal::Journals;
+use super::lifecycle::Lifecycle;
+use super::plans::Plans;
+use super::queues::Queues;
+use super::request_error::RequestError;
+use crate::config::Settings;
+use crate::harness::Harnesses;
+use crate::store::{self, Checked, Store};
+
+pub struct Upkeep {
+    settings: Arc<Settings>,
+    store: Arc<dyn Store>,
+    lifecycle: Arc<Lifecycle>,
+    plans: Arc<Plans>,
+    queues: Arc<Queues>,
+    journals: Arc<Journals>,
+    harnesses: Arc<Harnesses>,
+    backing_up: Mutex<()>,
+}
+
+impl Upkeep {
+    pub(super) fn new(base: &Base, journals: Arc<Journals>, harnesses: Arc<Harnesses>) -> Self {
+        Self {
+            settings: base.settings.clone(),
+            store: base.store.clone(),
+            lifecycle: base.lifecycle.clone(),
+            plans: base.plans.clone(),
+            queues: base.queues.clone(),
+            journals,
+            harnesses,
+            backing_up: Mutex::default(),
+        }
+    }
+
+    /// Only for the daemon's own store: a pass removes the folders of the runs that the store lacks.
+    pub fn start_retention(self: &Arc<Self>) {
+        self.lifecycle.spawn(self.clone().keep_retention());
+    }
+
+    /// The copy's size, and the copy, which has no name and goes when it is closed.
+    pub async fn back_up(&self) -> Result<(u64, File), RequestError> {
+        if self.store.fleet().is_some() {
+            return Err(RequestError::Conflict("the store is PostgreSQL; use pg_dump".into()));
+        }
+        let failed =
+            |cause: String| RequestError::Unavailable(format!("the backup failed: {cause}"));
+        let needed = self.store.stats().await?.bytes + self.settings.min_free_bytes;
+        if self.queues.free_bytes().is_some_and(|free| free < needed) {
+            return Err(failed(format!("it needs {needed} bytes free beside the store")));
+        }
+        let _one_at_a_time = self.backing_up.lock().await;
+        // The draft has one name, so that one which a crash has left is replaced by the next.
+        let draft = self.settings.store_path.with_extension("backup-draft");
+        fs::remove_file(&draft).await.ok();
+        let copied = self.store.back_up(draft.clone()).await;
+        let file = File::open(&draft).await.map_err(|error| error.to_string());
+        fs::remove_file(&draft).await.ok();
+        let file = copied.and(file).map_err(failed)?;
+        let size = file.metadata().await.map_err(|error| failed(error.to_string()))?.len();
+        Ok((size, file))
+    }
+
+    pub async fn check_store(&self) -> Checked {
+        store::check(&*self.store).await
+    }
+}

@@ -1,0 +1,75 @@
+//! The clock that groups time out by. It runs only while a missing leg could be on its way: not
+//! while the daemon or the broker is down, or a provider's circuit is open.
+//!
+//! The clock is kept in the store, and ticks only while some group has a deadline.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use tokio::time::Instant;
+
+use super::{RUNS_PER_STEP, Waits};
+use crate::run::{Failure, Reason, RunId};
+use crate::store::{Counter, CounterSwap, Result, Timer, WriteBatch};
+use crate::system::clock::{self, Millis};
+
+const NAME: &str = "working_clock";
+const TICK: Duration = Duration::from_secs(1);
+
+impl Waits {
+    /// The clock's reading is rounded up, so that no group is given less than its time.
+    pub async fn group_deadline(&self, timeout: Duration) -> Result<Millis> {
+        let reading = self.store.mark(NAME).await?.unwrap_or_default();
+        let now = reading.value + clock::millis(clock::since(reading.at).min(TICK));
+        Ok(now + clock::millis(timeout))
+    }
+
+    pub(super) async fn watch_groups(self: Arc<Self>) -> Result<()> {
+        let draining = self.lifecycle.draining();
+        while !draining.is_cancelled() {
+            if self.store.timers(Timer::Group, Millis::MAX, 1).await?.is_empty() {
+                draining.run_until_cancelled(self.journals.until_timer_set(Timer::Group)).await;
+                continue;
+            }
+            let was_impeded = self.health.is_anyone_impeded();
+            let start = Instant::now();
+            let has_slept = draining.run_until_cancelled(tokio::time::sleep(TICK)).await.is_some();
+            if has_slept && !was_impeded && !self.health.is_anyone_impeded() {
+                // A sleep much longer than a tick means that the process was frozen.
+                self.tick(start.elapsed().min(2 * TICK)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn tick(&self, watched: Duration) -> Result<()> {
+        let from = self.store.mark(NAME).await?;
+        let last = from.unwrap_or_default();
+        // Time that another daemon has counted already is not counted again.
+        let counted = clock::millis(watched.min(clock::since(last.at)));
+        let to = Counter { value: last.value + counted, at: clock::now() };
+        let mark = Some(CounterSwap { name: NAME.into(), from, to });
+        if !self.store.put(WriteBatch { mark, ..WriteBatch::default() }).await? {
+            return Ok(());
+        }
+        loop {
+            let due = self.store.timers(Timer::Group, to.value, RUNS_PER_STEP).await?;
+            try_join_all(due.iter().map(|(_, run)| self.time_out_group(*run, to.value))).await?;
+            if due.len() < RUNS_PER_STEP || self.lifecycle.draining().is_cancelled() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Dead-letters a group whose time has run out, unless it has changed meanwhile.
+    async fn time_out_group(&self, run: RunId, now: Millis) -> Result<()> {
+        let state = self.journals.load(run).await?;
+        let Some(detail) = state.overdue_group(now) else { return Ok(()) };
+        let plan = self.plans.get(&state.plan).await?;
+        let mut writer = self.journals.writer(state);
+        writer.dead_letter(&plan, Failure::new(Reason::CollectTimeout, detail)).await?;
+        self.scheduler.commit(writer).await?;
+        Ok(())
+    }
+}
