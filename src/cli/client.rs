@@ -265,7 +265,7 @@ async fn open_file_unless_served(
 
 /// A service keeps its store where systemd says, and under its own user. A command must not make a
 /// second one under `/etc`, nor one that the service cannot open.
-fn is_ours(store: &Path) -> bool {
+pub fn is_ours(store: &Path) -> bool {
     let nearest = store.ancestors().find_map(|path| path.metadata().ok());
     let is_owned = nearest.is_some_and(|file| {
         file.uid() == rustix::process::geteuid().as_raw() || file.mode() & 0o002 != 0
@@ -273,7 +273,7 @@ fn is_ours(store: &Path) -> bool {
     is_owned && (store.exists() || !store.starts_with("/etc"))
 }
 
-fn daemon_address(settings: &Settings) -> SocketAddr {
+pub fn daemon_address(settings: &Settings) -> SocketAddr {
     match settings.api.listen {
         SocketAddr::V4(any) if any.ip().is_unspecified() => {
             (Ipv4Addr::LOCALHOST, any.port()).into()

@@ -13,12 +13,13 @@ use crate::broker::RabbitMq;
 use crate::config::{self, Action, Config, Plan, Secrets, Settings, Tool};
 use crate::harness::Harnesses;
 use crate::provider::Providers;
-use crate::sandbox::{Kernel, Sandboxes};
+use crate::sandbox::{Kernel, Part, Sandboxes};
 use crate::store::{OpenError, Postgres, Redb, Scrutiny};
 use crate::tool::Tools;
 use crate::{file, http, text};
 
 const PATIENCE: Duration = Duration::from_secs(45);
+const DAEMON_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -58,7 +59,8 @@ fn check<'a>(
 }
 
 pub async fn main(path: &Path, Arguments { json }: Arguments) -> Result {
-    let (config, findings) = load(path)?;
+    let (mut config, findings) = load(path)?;
+    let _folders = super::own_folders::unless_work_dir_is_ours(&mut config.settings)?;
     let settings = &config.settings;
     let sandboxes = Sandboxes::new(config.protected.clone());
     let providers = Providers::new(settings);
@@ -118,12 +120,18 @@ pub async fn main(path: &Path, Arguments { json }: Arguments) -> Result {
         ));
     }
     let mut findings = join_all(checks).await;
-    findings.extend(sandbox());
+    findings.extend(sandbox(settings).await);
     report(&findings, json)
 }
 
 /// A part that the kernel lacks is a warning, since the daemon runs without it.
-fn sandbox() -> Vec<Finding> {
+async fn sandbox(settings: &Settings) -> Vec<Finding> {
+    // A filter on system calls can leave the daemon with less than this command has.
+    let daemons = daemons_metrics(settings).await.unwrap_or_default();
+    let is_lacking = |part: &Part| {
+        let gauge = format!("currier_sandbox_unenforced{{part=\"{}\"}} 1", part.as_str());
+        !Kernel::here().enforces(*part) || daemons.lines().any(|line| line == gauge)
+    };
     let finding = |detail: String, warning: bool| Finding {
         subject: "sandbox".into(),
         ok: true,
@@ -131,11 +139,19 @@ fn sandbox() -> Vec<Finding> {
         detail,
         advice: None,
     };
-    let lacking: Vec<_> = Kernel::here()
-        .unenforced()
+    let lacking: Vec<_> = Part::ALL
+        .into_iter()
+        .filter(is_lacking)
         .map(|part| finding(format!("`{}` is not enforced: {}", part.as_str(), part.lack()), true))
         .collect();
     if lacking.is_empty() { vec![finding("every part is enforced".into(), false)] } else { lacking }
+}
+
+async fn daemons_metrics(settings: &Settings) -> Option<String> {
+    let client =
+        http::client().tls_certs_only([]).no_proxy().timeout(DAEMON_PATIENCE).build().ok()?;
+    let url = format!("http://{}/metrics", super::client::daemon_address(settings));
+    client.get(url).send().await.ok()?.text().await.ok()
 }
 
 fn report(findings: &[Finding], json: bool) -> Result {

@@ -11,6 +11,7 @@ mod init;
 mod input;
 mod open_files;
 mod output;
+mod own_folders;
 mod queues;
 mod reload;
 mod run;

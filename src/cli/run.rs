@@ -37,6 +37,7 @@ pub async fn main(path: &Path, arguments: Arguments) -> Result {
     let Arguments { agent, file, text, variables, json } = arguments;
     let (mut config, findings) = load(path)?;
     warn_of(&findings);
+    let _folders = super::own_folders::unless_work_dir_is_ours(&mut config.settings)?;
     let Some(mut plan) = config.agents.remove(&agent) else {
         let hint = text::suggestion(&agent, config.agents.keys().map(String::as_str));
         return Err(Failure::Usage(format!("there is no agent `{agent}`{hint}")));

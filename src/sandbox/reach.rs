@@ -23,6 +23,8 @@ const SYSTEM: [&str; 12] = [
     "/usr",
 ];
 const DEVICES: [&str; 5] = ["/dev/full", "/dev/null", "/dev/random", "/dev/urandom", "/dev/zero"];
+/// Only the sockets in here know the name of a service's dynamic user.
+const USER_DATABASE: &str = "/run/systemd/userdb";
 
 /// Its files can freeze or kill the daemon, and move a process to another group.
 const CONTROL_GROUPS: &str = "/sys/fs/cgroup";
@@ -118,7 +120,7 @@ impl Reach {
         for path in SYSTEM {
             self.grant(path.as_ref(), Level::Read);
         }
-        for path in DEVICES {
+        for path in DEVICES.into_iter().chain([USER_DATABASE]) {
             self.grant(path.as_ref(), Level::Write);
         }
         self.grant(&own.scratch, Level::Write);

@@ -36,6 +36,8 @@ async fn without_landlock_programs_run_unless_a_sandbox_is_explicit() {
     let doctor = finish(project.command(&["doctor"]).env(OLDER, "0"), b"").await;
     assert_contains(&doctor.stdout, "warn  sandbox: `files` is not enforced: programs can read");
     let daemon = project.serve_with(&[(OLDER, "0")]).await;
+    project.point_cli_at(&daemon);
+    assert_contains(&project.cli(&["doctor"]).await.stdout, "`files` is not enforced");
     assert_eq!(shell(&project, &daemon, "echo Ran.").await, "Ran.");
     assert_eq!(unenforced(&daemon).await, ["files", "memory", "truncation", "signals", "sockets"]);
 

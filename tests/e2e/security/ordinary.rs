@@ -87,3 +87,16 @@ async fn the_folders_of_runs_from_an_earlier_release_are_moved_once() {
         assert!(project.path("state/work/runs").is_symlink());
     }
 }
+
+#[tokio::test]
+async fn a_command_leaves_nothing_in_the_work_dir_of_another_user() {
+    let project = with_shell(json!({})).await;
+    make_folders(&project, &["state"]);
+    finish(as_root("chown").arg("nobody").arg(project.path("state")), b"").await.success();
+
+    let ran = project.cli(&["run", "triage", "--text", "touch made && echo Ran."]).await;
+
+    assert_contains(&ran.stderr, "programs get a temporary folder");
+    assert_eq!(ran.success(), "Ran.");
+    assert!(!project.path("state/work").exists());
+}
