@@ -27,10 +27,3 @@ mod worker;
 pub fn main() -> std::process::ExitCode {
     cli::main()
 }
-
-/// Property tests run the same cases every time.
-#[cfg(test)]
-fn seeded(cases: u32) -> proptest::test_runner::Config {
-    use proptest::test_runner::{Config, RngSeed};
-    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
-}

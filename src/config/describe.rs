@@ -1,68 +1,30 @@
 //! JSON Schemas of the files that people write, made from the types that read them.
 
-use std::borrow::Cow;
-
 use schemars::generate::SchemaSettings;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::{Schema, SchemaGenerator};
 use serde_json::Value;
 
-use super::values::{Bytes, Span, Within};
-use super::yaml::{At, FlagOr, OneOrMany, TextOr};
+use super::definitions::agent_keys::AgentKeys;
+use super::definitions::curing::CuringFile;
+use super::definitions::mcp::McpFile;
+use super::definitions::skills::{SkillFile, ToolsetFile};
+use super::definitions::stand_in::CommandsFile;
+use super::load::SettingsFile;
 
 type Describe = fn(SchemaGenerator) -> Schema;
 
 pub const FILE_KINDS: [(&str, Describe); 8] = [
-    ("settings", SchemaGenerator::into_root_schema_for::<super::settings::SettingsFile>),
-    ("agent", SchemaGenerator::into_root_schema_for::<super::agent_keys::AgentKeys>),
-    ("lifecycle", SchemaGenerator::into_root_schema_for::<super::agent_keys::AgentKeys>),
-    ("curing", SchemaGenerator::into_root_schema_for::<super::curing::CuringFile>),
-    ("skill", SchemaGenerator::into_root_schema_for::<super::skills::SkillFile>),
-    ("toolset", SchemaGenerator::into_root_schema_for::<super::skills::ToolsetFile>),
-    ("mcp-servers", SchemaGenerator::into_root_schema_for::<super::mcp::McpFile>),
-    ("commands", SchemaGenerator::into_root_schema_for::<super::stand_in::CommandsFile>),
+    ("settings", SchemaGenerator::into_root_schema_for::<SettingsFile>),
+    ("agent", SchemaGenerator::into_root_schema_for::<AgentKeys>),
+    ("lifecycle", SchemaGenerator::into_root_schema_for::<AgentKeys>),
+    ("curing", SchemaGenerator::into_root_schema_for::<CuringFile>),
+    ("skill", SchemaGenerator::into_root_schema_for::<SkillFile>),
+    ("toolset", SchemaGenerator::into_root_schema_for::<ToolsetFile>),
+    ("mcp-servers", SchemaGenerator::into_root_schema_for::<McpFile>),
+    ("commands", SchemaGenerator::into_root_schema_for::<CommandsFile>),
 ];
 
 pub fn file_schema(kind: &str) -> Option<Value> {
     let (_, describe) = FILE_KINDS.into_iter().find(|(name, _)| *name == kind)?;
     Some(describe(SchemaSettings::draft07().into_generator()).to_value())
-}
-
-/// schemars leaves out serde's aliases. Each pair is an alias and its key.
-pub fn with_aliases(schema: &mut Schema, aliases: &[(&str, &str)]) {
-    let Some(properties) = schema.get_mut("properties") else { return };
-    for (alias, key) in aliases {
-        properties[alias] = properties[key].clone();
-    }
-}
-
-macro_rules! described {
-    ($([$($generics:tt)*] $type:ty => |$generator:pat_param| $schema:expr;)*) => {
-        $(impl<$($generics)*> JsonSchema for $type {
-            fn schema_name() -> Cow<'static, str> {
-                std::any::type_name::<Self>().into()
-            }
-
-            fn inline_schema() -> bool {
-                true
-            }
-
-            fn json_schema($generator: &mut SchemaGenerator) -> Schema {
-                $schema
-            }
-        })*
-    };
-}
-
-described! {
-    [T: JsonSchema] At<T> => |generator| match T::schema_name() == String::schema_name() {
-        // YAML's other scalars are read as their text.
-        true => json_schema!({"type": ["string", "number", "boolean"]}),
-        false => generator.subschema_for::<T>(),
-    };
-    [T: JsonSchema] OneOrMany<T> => |generator| json_schema!({"anyOf": [generator.subschema_for::<T>(), generator.subschema_for::<Vec<T>>()]});
-    [T: JsonSchema] TextOr<T> => |generator| json_schema!({"anyOf": [{"type": "string"}, generator.subschema_for::<T>()]});
-    [T: JsonSchema] FlagOr<T> => |generator| json_schema!({"anyOf": [{"type": "boolean"}, generator.subschema_for::<T>()]});
-    [const MIN: u32, const MAX: u32] Within<MIN, MAX> => |_| json_schema!({"type": "integer", "minimum": MIN, "maximum": MAX});
-    [] Span => |_| json_schema!({"anyOf": [{"type": "string"}, {"const": 0}], "examples": ["250ms", "90s", "1h30m", "7d"]});
-    [] Bytes => |_| json_schema!({"type": ["string", "integer"], "examples": [4096, "64KiB", "16MiB"]});
 }

@@ -90,7 +90,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(256))]
+        #![proptest_config(crate::system::seeded(256))]
 
         #[test]
         fn pages_join_to_the_text_in_every_encoding(text in "[aé€😀\n]{0,80}", page_bytes in 16..40_u64) {

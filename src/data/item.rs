@@ -60,26 +60,33 @@ pub struct Item {
     /// The producer's span. It is no part of the item's identity.
     #[serde(skip_serializing_if = "is_default")]
     pub traceparent: Option<TraceParent>,
-    /// Its run makes spans of its own.
+    /// The item's run makes spans of its own.
     #[serde(skip_serializing_if = "is_default")]
     pub is_traced: bool,
 }
 
 /// A message on a queue. `null` equals absent. Unknown fields are ignored beside a hide or a payload.
 #[derive(schemars::JsonSchema)]
-#[expect(dead_code, reason = "it describes what `parse` reads field by field, to name each fault")]
 pub struct QueueItem {
     /// The dedup key within a queue.
     id: Option<String>,
     hide_id: Option<String>,
     /// `{"text": …}`, stored on admission.
-    hide: Option<Object>,
+    #[schemars(with = "Option<Object>")]
+    hide: Option<String>,
     hide_kind: Option<String>,
     /// Template variables.
     payload: Option<Object>,
     correlation_id: Option<String>,
     conversation_id: Option<String>,
     group_key: Option<String>,
+    // currier writes these three itself, so the API's schema does not offer them to producers.
+    #[schemars(skip)]
+    curing_name: Option<String>,
+    #[schemars(skip)]
+    hops: Option<u32>,
+    #[schemars(skip)]
+    traceparent: Option<TraceParent>,
 }
 
 /// What stands in for fields that the body leaves out.
@@ -144,32 +151,57 @@ fn parse_noting_id(
     if json::has_reserved_key(body.as_bytes()) {
         return Err(Invalid::malformed(format!("the key `{}` is reserved", json::RESERVED_KEY)));
     }
-    let inline_hide = fields.inline_hide()?;
-    let id = id.clone().unwrap_or_else(mint_id);
-    let fallback_correlation = fallbacks.correlation_id.filter(|id| !id.is_empty());
-    let item = Item {
-        hide_id: match &inline_hide {
-            Some(text) => Some(hide::id_for(&digest::of(text.as_bytes()))),
-            None => fields.id("hide_id")?,
-        },
-        hide_kind: fields.id("hide_kind")?,
-        payload: fields.get("payload", "an object")?.unwrap_or_default(),
-        correlation_id: fields
-            .id("correlation_id")?
-            .unwrap_or_else(|| fallback_correlation.unwrap_or(&id).to_owned()),
-        conversation_id: fields.id("conversation_id")?,
-        curing_name: fields.id("curing_name")?,
-        hops: fields.get("hops", "a whole number")?.unwrap_or_default(),
-        group_key: fields.id("group_key")?,
-        reply_to: None,
-        traceparent: fields.get(TRACEPARENT, "a traceparent").unwrap_or_default(),
-        is_traced: false,
-        id,
-    };
-    if item.hide_id.is_none() && !fields.has("payload") {
+    let parsed = QueueItem::read(&fields, id.clone())?.complete(fallbacks);
+    if parsed.item.hide_id.is_none() && !fields.has("payload") {
         fields.refuse_unknown()?;
     }
-    Ok(Parsed { item, inline_hide })
+    Ok(parsed)
+}
+
+impl QueueItem {
+    /// Reads field by field, so that a fault names its field and quotes no value.
+    fn read(fields: &Fields, id: Option<String>) -> Result<Self, Invalid> {
+        let hide = fields.inline_hide()?;
+        Ok(Self {
+            id,
+            hide_id: if hide.is_some() { None } else { fields.id("hide_id")? },
+            hide,
+            hide_kind: fields.id("hide_kind")?,
+            payload: fields.get("payload", "an object")?,
+            correlation_id: fields.id("correlation_id")?,
+            conversation_id: fields.id("conversation_id")?,
+            curing_name: fields.id("curing_name")?,
+            hops: fields.get("hops", "a whole number")?,
+            group_key: fields.id("group_key")?,
+            traceparent: fields.get(TRACEPARENT, "a traceparent").unwrap_or_default(),
+        })
+    }
+
+    /// Fills in what the message left out, and names an inline hide by its content.
+    fn complete(self, fallbacks: Fallbacks) -> Parsed {
+        let id = self.id.unwrap_or_else(mint_id);
+        let fallback_correlation = fallbacks.correlation_id.filter(|id| !id.is_empty());
+        let item = Item {
+            hide_id: match &self.hide {
+                Some(text) => Some(hide::id_for(&digest::of(text.as_bytes()))),
+                None => self.hide_id,
+            },
+            hide_kind: self.hide_kind,
+            payload: self.payload.unwrap_or_default(),
+            correlation_id: self
+                .correlation_id
+                .unwrap_or_else(|| fallback_correlation.unwrap_or(&id).to_owned()),
+            conversation_id: self.conversation_id,
+            curing_name: self.curing_name,
+            hops: self.hops.unwrap_or_default(),
+            group_key: self.group_key,
+            reply_to: None,
+            traceparent: self.traceparent,
+            is_traced: false,
+            id,
+        };
+        Parsed { item, inline_hide: self.hide }
+    }
 }
 
 /// Sets the field in a body that is an item, unless that would take it past the limit.

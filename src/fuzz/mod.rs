@@ -2,10 +2,13 @@
 //!
 //! A target's seeds and kept findings are in `tests/fuzz/TARGET/`, and its words in `TARGET.dict`.
 
+mod agents;
+mod harnesses;
 #[cfg(fuzzing)]
 mod libfuzzer;
 mod mutation;
 mod play;
+mod replies;
 #[cfg(test)]
 mod tests;
 
@@ -15,17 +18,15 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use self::play::play;
 use crate::data::json;
-use crate::{config, harness, provider};
 
 type Target = fn(&[u8]);
 
 const TARGETS: [(&str, Target); 4] = [
-    ("agents", config::fuzz::agent_file),
-    ("replies", provider::fuzz::whole_reply),
-    ("streams", provider::fuzz::stream),
-    ("harnesses", harness::fuzz::events),
+    ("agents", agents::agent_file),
+    ("replies", replies::whole_reply),
+    ("streams", replies::stream),
+    ("harnesses", harnesses::events),
 ];
 
 fn data(name: &str) -> PathBuf {
@@ -33,13 +34,13 @@ fn data(name: &str) -> PathBuf {
 }
 
 /// The settings of the project that the targets work in.
-pub fn project() -> PathBuf {
+fn project() -> PathBuf {
     data("project/currier.yaml")
 }
 
 /// The value as a restart finds it. One that the store cannot read back would stop the daemon.
 #[track_caller]
-pub fn stored<T: Serialize + DeserializeOwned>(value: &T) -> T {
+fn stored<T: Serialize + DeserializeOwned>(value: &T) -> T {
     let written = json::to_bytes(value);
     let read: T = json::parse_trusted(&written).expect("what was stored can be read");
     assert!(json::to_bytes(&read) == written, "what was stored reads back changed");

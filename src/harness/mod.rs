@@ -4,8 +4,6 @@ mod claude;
 mod ended;
 mod environment;
 mod folder;
-#[cfg(any(test, fuzzing))]
-pub mod fuzz;
 mod launch;
 mod log;
 mod migration;
@@ -34,6 +32,13 @@ use crate::sandbox::Sandboxes;
 use crate::system::clock::{self, Millis};
 use crate::system::lock::lock;
 use crate::system::retry;
+
+/// The readers of what a harness prints, for the fuzz targets.
+#[cfg(any(test, fuzzing))]
+pub mod internals {
+    pub use super::opencode::read_ending as read_opencode_ending;
+    pub use super::reading::{Exit, Reading};
+}
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(24 * 3600);
 

@@ -92,7 +92,7 @@ fn a_rate_limit_that_passed_is_none() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(64))]
+    #![proptest_config(crate::system::seeded(64))]
 
     #[test]
     fn a_failure_never_quotes_the_harness(case in "auth|ratelimit|tool", marked in "[a-z_]{4,8}") {

@@ -3,28 +3,29 @@
 use std::sync::{Mutex, OnceLock};
 
 use futures_util::TryStreamExt as _;
-use reqwest::header::{CONNECTION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::{CONNECTION, CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Client, Response, Url};
 use serde_json::Value;
 use tokio::time::Instant;
 
 use super::fault::{self, Cause, Fault, Kind};
+use super::protocol::{self, Protocol};
 use super::stream::{self, Listener};
 use super::{form, wire};
-use crate::config::{Protocol, Secrets, ServerSettings};
+use crate::config::{Secrets, ServerSettings};
 use crate::data::json::{self, Object};
 use crate::data::limits::Limits;
 use crate::run::{BYTES_PER_TOKEN, Reply};
 use crate::system::http::{self, BodyError, SendError};
 use crate::system::lock::lock;
 
-const ANTHROPIC_VERSION: &str = "2023-06-01";
 const ERROR_BODY_BYTES: usize = 1024 * 1024;
 /// A gateway's list of models can take a megabyte or two.
 const DESCRIPTION_BYTES: usize = 8 * 1024 * 1024;
 
 pub struct Endpoint {
     pub settings: ServerSettings,
+    pub protocol: &'static dyn Protocol,
     limits: Limits,
     /// Built on first use, since each reads the system's certificates.
     pooled_client: OnceLock<Client>,
@@ -47,6 +48,7 @@ pub type Body<'a> = &'a (dyn Fn() -> Value + Sync);
 impl Endpoint {
     pub fn new(settings: ServerSettings, limits: Limits) -> Self {
         Self {
+            protocol: protocol::named(settings.protocol),
             settings,
             limits,
             pooled_client: OnceLock::new(),
@@ -100,7 +102,7 @@ impl Endpoint {
         })?;
         let reply = self.read(response, is_streamed, listener).await;
         *lock(&self.pooled_at) = Some(Instant::now());
-        wire::reply(self.settings.protocol, &reply?)
+        wire::reply(self.protocol, &reply?)
     }
 
     /// reqwest does not say whether a connection was reused, but its pool forgets the idle ones.
@@ -163,7 +165,7 @@ impl Endpoint {
         if kind.contains("event-stream") || (asked_for_stream && !kind.contains("json")) {
             let bytes = response.bytes_stream().map_err(http::describe);
             return Box::pin(stream::read(
-                self.settings.protocol,
+                self.protocol,
                 Box::pin(bytes),
                 self.settings.idle_timeout,
                 &self.limits,
@@ -219,7 +221,9 @@ impl Endpoint {
         if let Some((_, url)) = self.url.get().filter(|(known, _)| *known == base) {
             return Ok(url.clone());
         }
-        url(&base, self.settings.protocol).inspect(|url| drop(self.url.set((base, url.clone()))))
+        let url = url(&base, self.protocol)?;
+        self.url.get_or_init(|| (base, url.clone()));
+        Ok(url)
     }
 
     fn client(&self, connection: Connection, secrets: &mut Secrets) -> Result<&Client, String> {
@@ -255,28 +259,22 @@ impl Endpoint {
     fn headers(&self, url: &Url, secrets: &mut Secrets) -> Result<HeaderMap, String> {
         let mut headers = HeaderMap::new();
         let mut set = |name: &str, value: &str| {
-            let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
-            header
-                .map(|(name, value)| drop(headers.insert(name, value)))
-                .ok_or_else(|| format!("a control character in the header {name}"))
+            http::set_header(&mut headers, name, value)
+                .map_err(|_| format!("a control character in the header {name}"))
         };
         set("content-type", "application/json")?;
-        if self.settings.protocol == Protocol::Anthropic {
-            set("anthropic-version", ANTHROPIC_VERSION)?;
+        for (name, value) in self.protocol.required_headers() {
+            set(name, value)?;
         }
         let key = self.settings.api_key.as_ref().map(|key| key.reveal(secrets)).transpose()?;
         if let Some(key) = key.as_deref().map(str::trim).filter(|key| !key.is_empty()) {
             secrets.add(key);
-            match self
-                .settings
-                .api_key_header
-                .as_deref()
-                .unwrap_or_else(|| usual_key_header(url, self.settings.protocol))
-            {
-                name if name.eq_ignore_ascii_case("authorization") => {
-                    set(name, &format!("Bearer {key}"))?
-                }
-                name => set(name, key)?,
+            let configured = self.settings.api_key_header.as_deref();
+            let name = configured.unwrap_or_else(|| self.protocol.usual_key_header(url));
+            if name.eq_ignore_ascii_case("authorization") {
+                set(name, &format!("Bearer {key}"))?;
+            } else {
+                set(name, key)?;
             }
         }
         for (name, value) in &self.settings.headers {
@@ -286,43 +284,23 @@ impl Endpoint {
     }
 }
 
-fn is_azure_deployment(url: &Url) -> bool {
-    url.path().contains("/openai/deployments/")
-}
-
-pub fn usual_key_header(url: &Url, protocol: Protocol) -> &'static str {
-    match protocol {
-        Protocol::Anthropic => "x-api-key",
-        Protocol::Openai
-            if is_azure_deployment(url)
-                || url.domain().is_some_and(|host| host.ends_with(".azure.com")) =>
-        {
-            "api-key"
-        }
-        Protocol::Openai => "authorization",
-    }
-}
-
 /// Adds `/v1` unless the path has a version, and the operation unless it is there. A query stays.
-pub fn url(base: &str, protocol: Protocol) -> Result<Url, String> {
+pub fn url(base: &str, protocol: &dyn Protocol) -> Result<Url, String> {
     let mut url = Url::parse(base.trim())
         .map_err(|error| format!("a base_url that is not valid ({error})"))?;
-    let operation = match protocol {
-        Protocol::Openai => "/chat/completions",
-        Protocol::Anthropic => "/messages",
-    };
+    let operation = protocol.operation();
     let path = url.path().trim_end_matches('/');
     let is_version = |segment: &str| {
         segment
             .strip_prefix('v')
             .is_some_and(|rest| rest.starts_with(|digit: char| digit.is_ascii_digit()))
     };
-    let path = match () {
-        () if path.ends_with(operation) => path.to_owned(),
-        () if path.split('/').any(is_version) || is_azure_deployment(&url) => {
-            format!("{path}{operation}")
-        }
-        () => format!("{path}/v1{operation}"),
+    let path = if path.ends_with(operation) {
+        path.to_owned()
+    } else if path.split('/').any(is_version) || wire::is_azure_deployment(&url) {
+        format!("{path}{operation}")
+    } else {
+        format!("{path}/v1{operation}")
     };
     url.set_path(&path);
     Ok(url)

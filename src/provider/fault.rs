@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 use regex::Regex;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
+use strum::{IntoStaticStr, VariantArray};
 
 use crate::data::{json, text};
 use crate::run::SAID;
@@ -44,7 +45,8 @@ pub enum Kind {
     Item,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub enum Cause {
     Unreachable,
     Failing,
@@ -55,24 +57,8 @@ pub enum Cause {
 }
 
 impl Cause {
-    pub const ALL: [Self; 6] = [
-        Self::Unreachable,
-        Self::Failing,
-        Self::Rejecting,
-        Self::Throttled,
-        Self::Unauthorized,
-        Self::NoCredit,
-    ];
-
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Unreachable => "unreachable",
-            Self::Failing => "failing",
-            Self::Rejecting => "rejecting",
-            Self::Throttled => "throttled",
-            Self::Unauthorized => "unauthorized",
-            Self::NoCredit => "no_credit",
-        }
+        self.into()
     }
 }
 

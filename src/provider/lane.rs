@@ -147,13 +147,13 @@ impl Lane {
         latest: &mut Quirks,
         listener: Listener<'_>,
     ) -> Result<Reply, Fault> {
-        let ServerSettings { protocol, stream, ref extra_body, .. } = server.settings;
+        let ServerSettings { stream, ref extra_body, .. } = server.settings;
         let provider = &self.upstream.name;
         let mut tried = vec![*latest];
         loop {
             let quirks = *latest;
             let outgoing = Outgoing { request, provider, model: &self.model, stream, quirks };
-            let body = || outgoing.body(protocol, extra_body);
+            let body = || outgoing.body(server.protocol, extra_body);
             let outcome = server.exchange(&body, request.input_tokens, listener).await;
             let next = match &outcome {
                 Err(Fault { kind: Kind::Rejected, said, .. }) if tried.len() <= ADAPTATIONS => {
@@ -180,8 +180,9 @@ impl Lane {
         // A server can say `tool_calls` of a call that the token limit cut, and even close its JSON.
         if reply.usage.output_tokens == u64::from(request.max_tokens)
             && reply.finish == Finish::Stop
+            && let Some(call) = reply.calls.last_mut()
         {
-            reply.calls.last_mut().into_iter().for_each(|call| call.is_cut = true);
+            call.is_cut = true;
         }
         let (usage, written) = (reply.usage, reply.tokens() as u64);
         let was_generated =

@@ -10,12 +10,11 @@ mod cut;
 mod endpoint;
 mod fault;
 mod form;
-#[cfg(any(test, fuzzing))]
-pub mod fuzz;
 mod governor;
 mod lane;
 mod openai;
 mod pace;
+mod protocol;
 mod quirks;
 mod replay;
 mod sse;
@@ -31,6 +30,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
+use strum::VariantArray as _;
 use tokio::sync::Notify;
 
 pub use self::blame::{Completion, ModelError, Slot};
@@ -43,6 +43,16 @@ use crate::config::{Form, Model, Retry, Settings, Source};
 use crate::run::{Refusals, Request};
 use crate::system::lock::lock;
 use crate::telemetry::metrics;
+
+/// The readers of what a server sends, for the fuzz targets.
+#[cfg(any(test, fuzzing))]
+pub mod internals {
+    pub use super::fault::{Fault, Kind, of_response as fault_of_response};
+    pub use super::protocol::named as protocol_named;
+    pub use super::quirks::after_rejection as quirks_after_rejection;
+    pub use super::stream::read as read_stream;
+    pub use super::wire::{Outgoing, list, parse as parse_body, reply as read_reply};
+}
 
 /// Under `retry: standard`, how many failed requests or probes a run puts up with.
 const STANDARD_TRIES: u32 = 4;
@@ -61,7 +71,7 @@ struct Provider {
 
 impl Provider {
     /// Why each of its models that is down, or has asked for a pause, is so.
-    fn bars(&self) -> Vec<Cause> {
+    fn outage_causes(&self) -> Vec<Cause> {
         lock(&self.lanes).values().filter_map(|lane| lane.governor.barred_by()).collect()
     }
 }
@@ -116,7 +126,7 @@ impl Providers {
                 }
             }
             match chain.iter().filter_map(|lane| lane.governor.look_again_at()).min() {
-                Some(end) => drop(tokio::time::timeout_at(end, changed).await),
+                Some(end) => tokio::time::timeout_at(end, changed).await.unwrap_or_default(),
                 None => changed.await,
             }
         }
@@ -173,7 +183,7 @@ impl Providers {
     }
 
     pub fn is_any_barred(&self) -> bool {
-        self.all.values().any(|provider| !provider.bars().is_empty())
+        self.all.values().any(|provider| !provider.outage_causes().is_empty())
     }
 
     /// Why a run of this model waits, or falls back.
@@ -193,17 +203,19 @@ impl Providers {
     }
 
     pub fn declare_metrics(&self) {
-        self.all.values().for_each(|provider| provider.upstream.declare_metrics());
+        for provider in self.all.values() {
+            provider.upstream.declare_metrics();
+        }
     }
 
     /// A provider counts as unavailable while any of its models is.
     pub fn update_gauges(&self) {
         for (name, provider) in &self.all {
-            let bars = provider.bars();
-            metrics::PROVIDER_CIRCUIT_OPEN.set([name], (!bars.is_empty()).into());
-            for cause in Cause::ALL {
+            let causes = provider.outage_causes();
+            metrics::PROVIDER_CIRCUIT_OPEN.set([name], (!causes.is_empty()).into());
+            for cause in Cause::VARIANTS {
                 metrics::PROVIDER_UNAVAILABLE
-                    .set([name, cause.as_str()], bars.contains(&cause).into());
+                    .set([name, cause.as_str()], causes.contains(cause).into());
             }
         }
     }
@@ -212,10 +224,10 @@ impl Providers {
 /// The body of `request`, as it went to `provider` in this form.
 pub fn body(request: &Request, provider: &str, model: &str, form: &Form) -> Value {
     Outgoing { request, provider, model, stream: form.stream, quirks: form.quirks }
-        .body(form.protocol, &form.extra_body)
+        .body(protocol::named(form.protocol), &form.extra_body)
 }
 
 /// Where an OpenAI-compatible server at `base_url` takes its requests.
 pub fn openai_url(base_url: &str) -> Result<reqwest::Url, String> {
-    endpoint::url(base_url, crate::config::Protocol::Openai)
+    endpoint::url(base_url, &openai::Openai)
 }

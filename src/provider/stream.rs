@@ -9,9 +9,9 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::fault::{self, Fault, Kind};
+use super::protocol::Protocol;
 use super::sse::{Decoder, Event};
-use super::{anthropic, openai, wire};
-use crate::config::Protocol;
+use super::wire;
 use crate::data::limits::Limits;
 
 /// Each token comes wrapped in an event many times its size.
@@ -47,16 +47,13 @@ pub fn silent_for(idle_timeout: Duration) -> Fault {
 }
 
 pub async fn read(
-    protocol: Protocol,
+    protocol: &dyn Protocol,
     mut bytes: impl Stream<Item = Result<Bytes, String>> + Unpin + Send,
     idle_timeout: Duration,
     limits: &Limits,
     listener: Listener<'_>,
 ) -> Result<Value, Fault> {
-    let mut assembly: Box<dyn Assembly> = match protocol {
-        Protocol::Openai => Box::new(openai::Chunks::default()),
-        Protocol::Anthropic => Box::new(anthropic::Blocks::default()),
-    };
+    let mut assembly = protocol.assembly();
     let (mut decoder, mut has_ended) = (Decoder::default(), false);
     let mut room = limits.model_reply_bytes.saturating_mul(FRAMING_ALLOWANCE);
     'stream: loop {

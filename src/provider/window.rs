@@ -10,9 +10,10 @@ use tokio::time::Instant;
 
 use super::endpoint::Endpoint;
 use super::lane::Lane;
+use super::protocol::Protocol;
 use super::upstream::Backend;
 use super::wire::{count, list, text};
-use crate::config::{Model, Protocol};
+use crate::config::Model;
 use crate::run::Request;
 use crate::system::lock::lock;
 
@@ -158,7 +159,7 @@ async fn ask(server: &Endpoint, model: &str) -> Answer {
             Ok(Ok(None)) | Err(_) => Answer::Nothing,
             Ok(Err(_)) => Answer::Unreachable,
         };
-    let questions = questions(&operation, server.settings.protocol, model);
+    let questions = questions(&operation, server.protocol, model);
     let answers = join_all(questions.into_iter().map(ask_one)).await;
     let rank = |answer: &Answer| match answer {
         Answer::Told(window) => (0, window.tokens),
@@ -170,15 +171,18 @@ async fn ask(server: &Endpoint, model: &str) -> Answer {
 }
 
 /// Only the path of `operation` changes, and a gateway's prefix stays, so the key goes nowhere new.
-pub(super) fn questions(operation: &Url, protocol: Protocol, model: &str) -> Vec<(Url, Reader)> {
-    let operation_segments = match protocol {
-        Protocol::Openai => 2,
-        Protocol::Anthropic => 1,
-    };
+pub(super) fn questions(
+    operation: &Url,
+    protocol: &dyn Protocol,
+    model: &str,
+) -> Vec<(Url, Reader)> {
+    let operation_segments = protocol.operation().matches('/').count();
     let changed = |url: &Url, removed: usize, added: &[&str]| {
         let mut url = url.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
-            (0..removed).for_each(|_| _ = segments.pop());
+            for _ in 0..removed {
+                segments.pop();
+            }
             segments.extend(added);
         }
         url
@@ -191,8 +195,7 @@ pub(super) fn questions(operation: &Url, protocol: Protocol, model: &str) -> Vec
         (beside_base(&["props"]), of_llama_cpp),
         (beside_base(&["api", "v1", "models"]), of_lm_studio),
     ];
-    if protocol == Protocol::Anthropic {
-        // The list has pages, and lacks aliases.
+    if protocol.describes_each_model() {
         questions.push((changed(&base, 0, &["models", model]), |entry, _| of_model(entry)));
     }
     questions

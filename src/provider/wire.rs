@@ -1,12 +1,14 @@
-//! What the two protocols have in common, and the choice between them.
+//! What the protocols have in common.
 
 use std::collections::HashMap;
 
+use reqwest::Url;
 use serde_json::Value;
 
 use super::fault::{self, Fault, Kind};
-use super::{anthropic, openai, thinking};
-use crate::config::{Protocol, Quirks};
+use super::protocol::Protocol;
+use super::thinking;
+use crate::config::Quirks;
 use crate::data::json::{self, Object};
 use crate::run::{Call, Message, Reply, Request};
 
@@ -20,11 +22,8 @@ pub struct Outgoing<'a> {
 }
 
 impl Outgoing<'_> {
-    pub fn body(&self, protocol: Protocol, extra: &Object) -> Value {
-        let mut body = match protocol {
-            Protocol::Openai => openai::body(self),
-            Protocol::Anthropic => anthropic::body(self),
-        };
+    pub fn body(&self, protocol: &dyn Protocol, extra: &Object) -> Value {
+        let mut body = protocol.body(self);
         merge(&mut body, extra);
         body
     }
@@ -77,12 +76,12 @@ pub fn parse(bytes: &[u8], depth_limit: usize) -> Result<Value, Fault> {
 }
 
 /// Reads a whole reply, or one that was assembled from a stream.
-pub fn reply(protocol: Protocol, body: &Value) -> Result<Reply, Fault> {
-    match protocol {
-        Protocol::Openai => openai::reply(body),
-        Protocol::Anthropic => anthropic::reply(body),
-    }
-    .map(thinking::set_apart)
+pub fn reply(protocol: &dyn Protocol, body: &Value) -> Result<Reply, Fault> {
+    protocol.reply(body).map(thinking::set_apart)
+}
+
+pub fn is_azure_deployment(url: &Url) -> bool {
+    url.path().contains("/openai/deployments/")
 }
 
 pub fn text(value: &Value) -> &str {
@@ -121,7 +120,10 @@ pub fn other_fields(value: &Value, known: &[&str]) -> Object {
 
 /// Broken arguments in the history would get every later request rejected.
 pub fn valid_arguments(call: &Call) -> Option<Object> {
-    call.parsed_arguments().ok().filter(|_| !call.arguments.trim().is_empty())
+    if call.arguments.trim().is_empty() {
+        return None;
+    }
+    call.parsed_arguments().ok()
 }
 
 /// A name that a model made up must not get the whole history rejected.

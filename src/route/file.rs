@@ -62,7 +62,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(512))]
+        #![proptest_config(crate::system::seeded(512))]
 
         #[test]
         fn no_value_leaves_the_folder_or_names_a_definition(

@@ -86,7 +86,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(256))]
+        #![proptest_config(crate::system::seeded(256))]
 
         #[test]
         fn parts_fit_once_escaped_and_lose_no_word(text in "x[a@<&😀 \n]{0,60}") {

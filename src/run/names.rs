@@ -1,9 +1,12 @@
-//! The ids and fixed vocabularies that users see.
+//! The ids and fixed vocabularies that users see. A word has one spelling in the journal, the API,
+//! logs and metrics.
 
 use std::fmt;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::{EnumString, IntoStaticStr, VariantArray};
 
 /// Sorts by time of admission.
 #[derive(
@@ -18,7 +21,7 @@ use serde::{Deserialize, Serialize};
     Hash,
     Serialize,
     Deserialize,
-    schemars::JsonSchema,
+    JsonSchema,
 )]
 #[serde(into = "String", try_from = "String")]
 pub struct RunId(pub u128);
@@ -59,50 +62,36 @@ impl TryFrom<String> for RunId {
     }
 }
 
-/// An enum whose variants have one spelling in the journal, the API, logs and metrics.
-macro_rules! vocabulary {
-    ($(#[$attribute:meta])* $name:ident { $($(#[$own:meta])* $variant:ident = $text:literal,)* }) => {
-        $(#[$attribute])*
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
-        pub enum $name {
-            $($(#[$own])* #[serde(rename = $text)] $variant,)*
-        }
-
-        impl $name {
-            pub const ALL: &[Self] = &[$(Self::$variant,)*];
-
-            pub fn as_str(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $text,)*
-                }
-            }
-        }
-    };
-}
-
-vocabulary! {
-    #[derive(Default)]
-    Status {
-        #[default]
-        Queued = "queued",
-        Running = "running",
-        Waiting = "waiting",
-        Parked = "parked",
-        Completed = "completed",
-        Dead = "dead",
-        Cancelled = "cancelled",
-    }
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[derive(EnumString, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Status {
+    #[default]
+    Queued,
+    Running,
+    Waiting,
+    Parked,
+    Completed,
+    Dead,
+    Cancelled,
 }
 
 impl Status {
+    pub const ALL: &[Self] = Self::VARIANTS;
+
     /// The statuses of a run that goes on without anyone's help.
     pub const ACTIVE: [Self; 3] = [Self::Queued, Self::Running, Self::Waiting];
 
-    pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.iter().copied().find(|status| status.as_str() == name)
+    pub fn as_str(self) -> &'static str {
+        self.into()
     }
 
-    /// It has ended, and nothing can revive it.
+    pub fn named(name: &str) -> Option<Self> {
+        name.parse().ok()
+    }
+
+    /// The run has ended, and nothing can revive it.
     pub fn is_final(self) -> bool {
         self.has_ended() && self != Self::Dead
     }
@@ -112,46 +101,63 @@ impl Status {
     }
 }
 
-vocabulary! {
-    #[derive(Default)]
-    Checkpoint {
-        #[default]
-        Admitted = "admitted",
-        AwaitingTools = "awaiting_tools",
-        ToolsCompleted = "tools_completed",
-        FinalResponse = "final_response",
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[derive(IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Checkpoint {
+    #[default]
+    Admitted,
+    AwaitingTools,
+    ToolsCompleted,
+    FinalResponse,
+}
+
+impl Checkpoint {
+    pub const ALL: &[Self] = Self::VARIANTS;
+
+    pub fn as_str(self) -> &'static str {
+        self.into()
     }
 }
 
-vocabulary! {
-    /// Why a run ended.
-    Reason {
-        Completed = "completed",
-        MaxIterations = "max_iterations",
-        ToolError = "tool_error",
-        Error = "error",
-        EmptyFinalResponse = "empty_final_response",
-        Refused = "refused",
-        Truncated = "truncated",
-        RequiredToolMissing = "required_tool_missing",
-        InvalidOutput = "invalid_output",
-        BudgetExceeded = "budget_exceeded",
-        Timeout = "timeout",
-        Cancelled = "cancelled",
-        Malformed = "malformed",
-        TooLarge = "too_large",
-        IdConflict = "id_conflict",
-        HideUnresolved = "hide_unresolved",
-        HideUnreadable = "hide_unreadable",
-        TemplateError = "template_error",
-        OutcomeUnknown = "outcome_unknown",
-        CollectTimeout = "collect_timeout",
-        TooManyHops = "too_many_hops",
-        CrashLoop = "crash_loop",
-    }
+/// Why a run ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[derive(IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Reason {
+    Completed,
+    MaxIterations,
+    ToolError,
+    Error,
+    EmptyFinalResponse,
+    Refused,
+    Truncated,
+    RequiredToolMissing,
+    InvalidOutput,
+    BudgetExceeded,
+    Timeout,
+    Cancelled,
+    Malformed,
+    TooLarge,
+    IdConflict,
+    HideUnresolved,
+    HideUnreadable,
+    TemplateError,
+    OutcomeUnknown,
+    CollectTimeout,
+    TooManyHops,
+    CrashLoop,
 }
 
 impl Reason {
+    pub const ALL: &[Self] = Self::VARIANTS;
+
+    pub fn as_str(self) -> &'static str {
+        self.into()
+    }
+
     pub(super) fn is_retried(self) -> bool {
         matches!(self, Self::Error | Self::Timeout)
     }
@@ -174,31 +180,72 @@ impl Reason {
     }
 }
 
-vocabulary! {
-    ToolOutcome {
-        Ok = "ok",
-        Error = "error",
-        Unknown = "unknown",
-        /// Not dispatched: out of scope, or with bad arguments.
-        Rejected = "rejected",
-        /// Not dispatched: answered with an identical call's result.
-        Replayed = "replayed",
-    }
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[derive(IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum ToolOutcome {
+    Ok,
+    Error,
+    Unknown,
+    /// Not dispatched: out of scope, or with bad arguments.
+    Rejected,
+    /// Not dispatched: answered with an identical call's result.
+    Replayed,
 }
 
 impl ToolOutcome {
+    pub const ALL: &[Self] = Self::VARIANTS;
+
+    pub fn as_str(self) -> &'static str {
+        self.into()
+    }
+
     pub fn is_failure(self) -> bool {
         !matches!(self, Self::Ok | Self::Replayed)
     }
 }
 
-vocabulary! {
-    /// Why a runner gave no usable answer.
-    Fault {
-        Absent = "absent",
-        Refused = "refused",
-        Failed = "failed",
-        Unparsable = "unparsable",
-        Invalid = "invalid",
+/// Why a runner gave no usable answer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[derive(IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Fault {
+    Absent,
+    Refused,
+    Failed,
+    Unparsable,
+    Invalid,
+}
+
+impl Fault {
+    pub const ALL: &[Self] = Self::VARIANTS;
+
+    pub fn as_str(self) -> &'static str {
+        self.into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::{Hook, Runner};
+
+    fn check<T: Copy + Serialize>(words: &[T], as_str: fn(T) -> &'static str) {
+        for word in words {
+            assert_eq!(serde_json::json!(word), as_str(*word));
+        }
+    }
+
+    #[test]
+    fn a_word_is_stored_as_it_is_shown() {
+        check(Status::ALL, Status::as_str);
+        check(Checkpoint::ALL, Checkpoint::as_str);
+        check(Reason::ALL, Reason::as_str);
+        check(ToolOutcome::ALL, ToolOutcome::as_str);
+        check(Fault::ALL, Fault::as_str);
+        check(&[Runner::Host, Runner::Claude, Runner::Opencode], Runner::as_str);
+        check(&[Hook::PreRun, Hook::PostSuccess, Hook::PostError], Hook::as_str);
     }
 }

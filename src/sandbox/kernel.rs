@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
+use strum::{IntoStaticStr, VariantArray};
 
 use super::{Sandbox, filter, rules};
 
@@ -21,7 +22,8 @@ pub struct Kernel {
 }
 
 /// One thing that a sandbox does.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub enum Part {
     Files,
     Memory,
@@ -32,18 +34,10 @@ pub enum Part {
 }
 
 impl Part {
-    pub const ALL: [Self; 6] =
-        [Self::Files, Self::Memory, Self::Truncation, Self::Signals, Self::Sockets, Self::Network];
+    pub const ALL: [Self; Self::VARIANTS.len()] = *Self::VARIANTS.first_chunk().unwrap();
 
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Files => "files",
-            Self::Memory => "memory",
-            Self::Truncation => "truncation",
-            Self::Signals => "signals",
-            Self::Sockets => "sockets",
-            Self::Network => "network",
-        }
+        self.into()
     }
 
     /// What a program can do without it, and what it takes.

@@ -46,10 +46,14 @@ pub async fn send(
     if let Some(machine) = super::simulated::MACHINE.get() {
         return (machine.serve)(request).await;
     }
-    client.execute(request).await.map_err(|error| match () {
-        () if error.is_connect() || error.is_builder() => SendError::NotSent(describe(error)),
-        () if error.is_timeout() => SendError::TimedOut(describe(error)),
-        () => SendError::Broken(describe(error)),
+    client.execute(request).await.map_err(|error| {
+        if error.is_connect() || error.is_builder() {
+            SendError::NotSent(describe(error))
+        } else if error.is_timeout() {
+            SendError::TimedOut(describe(error))
+        } else {
+            SendError::Broken(describe(error))
+        }
     })
 }
 
@@ -84,10 +88,9 @@ pub fn describe(error: reqwest::Error) -> String {
 pub fn set_header(headers: &mut HeaderMap, name: &str, value: &str) -> Result<(), String> {
     let invalid =
         || format!("the header {name} cannot hold a line break or other control character");
-    headers.insert(
-        HeaderName::try_from(name).map_err(|_| invalid())?,
-        HeaderValue::try_from(value).map_err(|_| invalid())?,
-    );
+    let name = HeaderName::try_from(name).map_err(|_| invalid())?;
+    let value = HeaderValue::try_from(value).map_err(|_| invalid())?;
+    headers.insert(name, value);
     Ok(())
 }
 

@@ -10,4 +10,9 @@ pub mod id;
 pub mod lock;
 pub mod retry;
 #[cfg(test)]
+mod seeded;
+#[cfg(test)]
 pub mod simulated;
+
+#[cfg(test)]
+pub use self::seeded::seeded;

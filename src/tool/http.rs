@@ -242,7 +242,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(300))]
+        #![proptest_config(crate::system::seeded(300))]
 
         #[test]
         fn a_secret_is_scrubbed_in_every_spelling_that_is_sent(

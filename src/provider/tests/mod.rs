@@ -17,6 +17,7 @@ use axum::body::Bytes;
 use serde_json::{Value, json};
 
 use super::fault::Fault;
+use super::protocol::named;
 use super::wire::{self, Outgoing};
 use super::{Delta, stream};
 use crate::config::{Model, Protocol, Quirks, Schema};
@@ -24,7 +25,7 @@ use crate::data::limits::Limits;
 use crate::run::{Message, Reply, Request, ToolSpec};
 
 fn whole(protocol: Protocol, body: &Value) -> Result<Reply, Fault> {
-    wire::reply(protocol, &wire::parse(body.to_string().as_bytes(), 128)?)
+    wire::reply(named(protocol), &wire::parse(body.to_string().as_bytes(), 128)?)
 }
 
 fn completion(message: Value, finish_reason: &str) -> Reply {
@@ -37,7 +38,7 @@ fn streamed_in(protocol: Protocol, parts: &[&[u8]]) -> (Result<Reply, Fault>, Ve
     let parts: Vec<_> = parts.iter().map(|part| Ok(Bytes::copy_from_slice(part))).collect();
     let listener = |delta| deltas.lock().unwrap().push(delta);
     let read = stream::read(
-        protocol,
+        named(protocol),
         futures_util::stream::iter(parts),
         Duration::from_secs(60),
         &limits,
@@ -45,7 +46,7 @@ fn streamed_in(protocol: Protocol, parts: &[&[u8]]) -> (Result<Reply, Fault>, Ve
     );
     let body =
         tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap().block_on(read);
-    (body.and_then(|body| wire::reply(protocol, &body)), deltas.into_inner().unwrap())
+    (body.and_then(|body| wire::reply(named(protocol), &body)), deltas.into_inner().unwrap())
 }
 
 fn streamed(protocol: Protocol, text: &str) -> Result<Reply, Fault> {
@@ -102,7 +103,7 @@ fn after(reply: Reply) -> Request {
 
 fn body(protocol: Protocol, provider: &str, request: &Request, quirks: Quirks) -> Value {
     Outgoing { request, provider, model: "m", stream: false, quirks }
-        .body(protocol, &Default::default())
+        .body(named(protocol), &Default::default())
 }
 
 fn calling(name: &str, arguments: Value) -> Value {

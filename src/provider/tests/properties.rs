@@ -87,7 +87,7 @@ fn send_back(outcome: Result<Reply, Fault>) {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(256))]
+    #![proptest_config(crate::system::seeded(256))]
 
     #[test]
     fn any_split_of_a_stream_gives_the_same_reply(
@@ -144,7 +144,7 @@ proptest! {
                 quirks::after_rejection(Quirks::default(), &error, &fault.said);
             }
             for protocol in PROTOCOLS {
-                send_back(wire::parse(&body, 128).and_then(|body| wire::reply(protocol, &body)));
+                send_back(wire::parse(&body, 128).and_then(|body| wire::reply(named(protocol), &body)));
                 send_back(streamed_in(protocol, &[b"data: ", &body]).0);
             }
         }

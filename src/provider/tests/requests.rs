@@ -25,7 +25,9 @@ fn null_or_empty_content_beside_calls() {
 fn reasoning_content_must_be_sent_back() {
     for given in [Some(json!("need the clock")), Some(json!("")), None] {
         let mut message = calling("ping", json!("{}"));
-        given.iter().for_each(|text| message["reasoning_content"] = text.clone());
+        if let Some(text) = &given {
+            message["reasoning_content"] = text.clone();
+        }
         let request = after(completion(message, "tool_calls"));
         assert_eq!(
             sent(&request, Quirks::default())["messages"][2].get("reasoning_content"),
@@ -77,6 +79,7 @@ fn a_field_that_the_server_rejects_is_left_out() {
 
 #[test]
 fn an_azure_host_gets_azures_key_header() {
-    let url = endpoint::url("https://acme.openai.azure.com/openai/v1", Protocol::Openai).unwrap();
-    assert_eq!(endpoint::usual_key_header(&url, Protocol::Openai), "api-key");
+    let url =
+        endpoint::url("https://acme.openai.azure.com/openai/v1", named(Protocol::Openai)).unwrap();
+    assert_eq!(named(Protocol::Openai).usual_key_header(&url), "api-key");
 }

@@ -4,8 +4,11 @@ use super::*;
 use crate::provider::window::{Answer, questions};
 
 fn urls(base: &str, protocol: Protocol) -> Vec<String> {
-    let operation = crate::provider::endpoint::url(base, protocol).unwrap();
-    questions(&operation, protocol, "a/b").into_iter().map(|(url, _)| url.to_string()).collect()
+    let operation = crate::provider::endpoint::url(base, named(protocol)).unwrap();
+    questions(&operation, named(protocol), "a/b")
+        .into_iter()
+        .map(|(url, _)| url.to_string())
+        .collect()
 }
 
 #[test]
@@ -24,7 +27,7 @@ fn questions_stay_within_the_providers_origin_and_prefix() {
 /// The window in `body`, if it came from `path`.
 fn read(path: &str, body: Value) -> Result<u32, Answer> {
     let operation = "http://h/v1/messages".parse().unwrap();
-    let questions = questions(&operation, Protocol::Anthropic, "m");
+    let questions = questions(&operation, named(Protocol::Anthropic), "m");
     let (_, read) = questions.iter().find(|(url, _)| url.path() == path).unwrap();
     match read(&body, "m") {
         Answer::Told(window) => Ok(window.tokens),

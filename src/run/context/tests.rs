@@ -161,7 +161,7 @@ fn any_entries() -> impl Strategy<Value = Vec<TranscriptEntry>> {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(1000))]
+    #![proptest_config(crate::system::seeded(1000))]
 
     #[test]
     fn any_transcript_gives_a_valid_view_within_budget_or_says_what_it_needs(entries in any_entries(), budget in 0..4000_usize) {

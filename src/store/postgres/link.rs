@@ -8,10 +8,9 @@ use tokio::sync::{OnceCell, Semaphore};
 use tokio_postgres::Row;
 use tokio_util::sync::CancellationToken;
 
-use super::address::Address;
 use super::connection::{Connection, Parameters, Trouble};
-use super::schema;
-use crate::config::{PostgresSettings, Secrets};
+use super::{schema, tls};
+use crate::config::{PostgresSettings, PostgresUrl, Secrets};
 use crate::store::{Result, StoreError};
 use crate::system::lock::lock;
 use crate::system::retry;
@@ -91,14 +90,17 @@ impl Link {
 
     /// The URL is read each time, so that a new password in its file takes effect.
     async fn dial(&self) -> std::result::Result<Connection, Trouble> {
-        let address =
-            self.settings.url.reveal(&mut Secrets::default()).and_then(|url| Address::parse(&url));
+        let address = self
+            .settings
+            .url
+            .reveal(&mut Secrets::default())
+            .and_then(|url| PostgresUrl::parse(&url));
         let mut address = address.map_err(Trouble::Refused)?;
         let Generation { number, hang_up } = lock(&self.generation).clone();
         address.config.application_name(format!("currier {} {number:08x}", self.owner));
         let connection = Connection::open(
             &address.config,
-            address.tls().map_err(Trouble::Refused)?,
+            tls::connector(&address).map_err(Trouble::Refused)?,
             self.settings.lease,
             hang_up,
         )

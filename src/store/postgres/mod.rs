@@ -2,7 +2,6 @@
 //!
 //! While the server is away, a daemon's operations wait for it. So an error here is never an outage.
 
-mod address;
 mod changes;
 mod columns;
 mod connection;
@@ -13,6 +12,7 @@ mod link;
 mod rows;
 mod runs;
 mod schema;
+mod tls;
 mod writer;
 
 use std::ops::Range;
@@ -54,15 +54,6 @@ impl Postgres {
     /// Whether the database holds a store. Any other use of it makes one.
     pub async fn exists(&self) -> Result<bool> {
         self.link.has_tables().await
-    }
-
-    pub fn check_url(url: &str) -> std::result::Result<(), String> {
-        address::Address::parse(url).map(drop)
-    }
-
-    /// The Unix sockets that `url` names.
-    pub fn sockets(url: &str) -> Vec<std::path::PathBuf> {
-        address::Address::parse(url).map(|address| address.sockets()).unwrap_or_default()
     }
 
     async fn find<T>(

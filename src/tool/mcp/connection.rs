@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use reqwest::header::HeaderMap;
 use rmcp::model::{CallToolRequestParams, ClientRequest, ErrorCode, PingRequest, ProtocolVersion};
 use rmcp::service::{ClientLifecycleMode, RunningService, serve_client_with_lifecycle};
 use rmcp::transport::StreamableHttpClientTransport;
@@ -15,6 +16,7 @@ use serde_json::{Value, json};
 use tokio::sync::{Mutex, oneshot, watch};
 use tokio::time::timeout;
 
+use super::fault::Refusal;
 use super::http::Client;
 use super::limit::MessageLimit;
 use super::usage::Usage;
@@ -25,6 +27,7 @@ use crate::data::text;
 use crate::process::{self, Child};
 use crate::run::{Described, Outcome, SAID};
 use crate::sandbox::{Sandbox, Snapshot};
+use crate::system::http::set_header;
 use crate::tool::Call;
 
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
@@ -46,7 +49,7 @@ pub struct Connection {
 pub struct Ticket {
     connection: Arc<Connection>,
     effect: Effect,
-    /// Its number among the connection's calls, if no other was in flight when it began.
+    /// The call's number among the connection's calls, if no other was in flight when it began.
     began_alone_as: Option<u64>,
 }
 
@@ -105,7 +108,7 @@ impl Connection {
                         drop(child);
                         return Err(format!(
                             "{}{SAID}{}",
-                            limit.explain(error),
+                            limit.explain(&error),
                             text::tail(&secrets.scrub(stderr.await.unwrap_or_default()), 300)
                         ));
                     }
@@ -116,18 +119,19 @@ impl Connection {
                     StreamableHttpClientTransportConfig::with_uri(url.reveal(secrets)?);
                 // A call that rmcp held back would time out unsent, and pass for one in doubt.
                 config.max_concurrent_requests = usize::MAX;
+                let mut revealed = HeaderMap::new();
                 for (name, value) in headers {
-                    let header = name.parse().ok().zip(value.reveal(secrets)?.parse().ok());
-                    config
-                        .custom_headers
-                        .extend([header.ok_or_else(|| format!("the header {name} is not valid"))?]);
+                    set_header(&mut revealed, name, &value.reveal(secrets)?)
+                        .map_err(|_| format!("the header {name} is not valid"))?;
                 }
+                config.custom_headers =
+                    revealed.iter().map(|(name, value)| (name.clone(), value.clone())).collect();
                 let client = Client::new(limit.clone(), secrets.clone())?;
                 let transport = StreamableHttpClientTransport::with_client(client, config);
                 (
                     serve_client_with_lifecycle((), transport, handshake)
                         .await
-                        .map_err(|error| limit.explain(error))?,
+                        .map_err(|error| limit.explain(&error))?,
                     None,
                 )
             }
@@ -138,7 +142,7 @@ impl Connection {
 
     pub async fn list_tools(&self) -> Result<HashMap<String, Described>, String> {
         let tools = self.service.list_all_tools().await;
-        let tools = tools.map_err(|error| self.limit.explain(error))?;
+        let tools = tools.map_err(|error| self.limit.explain(&error))?;
         Ok(tools.iter().map(|tool| (tool.name.to_string(), described(tool))).collect())
     }
 
@@ -221,7 +225,7 @@ impl Connection {
         self.usage.send_modify(Usage::retire_if_spare);
     }
 
-    /// It takes no more calls. When this returns, a process is gone, with its descendants.
+    /// The connection takes no more calls. When this returns, a process is gone, with its descendants.
     pub async fn retire(&self) {
         self.usage.send_modify(|usage| usage.is_retired = true);
         if let Some(process) = &self.process {
@@ -303,17 +307,17 @@ impl Ticket {
             self.connection.retire().await;
         }
         let cause = match (limit.blame(error), error) {
-            (Some(message), _) if !is_own_answer => {
-                format!("it sent {message}, to this call or another")
+            (Some(refusal), _) if !is_own_answer => {
+                format!("it sent {refusal}, to this call or another")
             }
-            (Some(message), _) if self.effect == Effect::Once => format!("it sent {message}"),
+            (Some(refusal), _) if self.effect == Effect::Once => format!("it sent {refusal}"),
             // Another try would only bring the same.
-            (Some(message), _) => return Outcome::Failed(format!("the MCP server sent {message}")),
+            (Some(refusal), _) => return Outcome::Failed(format!("the MCP server sent {refusal}")),
             // rmcp reports these alike.
             (None, ServiceError::TransportClosed) if process.is_none() => format!(
                 "its stream ended, or had a message that nests too deep, {} or {}",
                 limit.too_much(),
-                MessageLimit::reserved_key()
+                Refusal::ReservedKey
             ),
             (None, ServiceError::TransportSend(failure)) => failure.error.to_string(),
             (None, _) => error.to_string(),

@@ -16,24 +16,19 @@ use rmcp::transport::streamable_http_client::{
 };
 use sse_stream::{Sse, SseStream};
 
-use super::limit::{EventLimit, MessageLimit, REFUSAL};
+use super::fault::{Fault, Refusal};
+use super::limit::{EventLimit, MessageLimit};
 use crate::config::Secrets;
 use crate::data::{json, text};
 use crate::system::http::{self, BodyError};
 use crate::system::lock::lock;
 
 const EVENT_STREAM: &str = "text/event-stream";
-const TOO_LARGE: &str = "an event is too large";
 const ERROR_BODY_BYTES: usize = 4096;
 
 type Error = StreamableHttpError<Fault>;
 type Events = BoxStream<'static, Result<Sse, SseError>>;
 type Headers = HashMap<HeaderName, HeaderValue>;
-
-/// A cause in words, without the URL.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Fault(String);
 
 #[derive(Clone)]
 pub struct Client {
@@ -72,8 +67,8 @@ impl Client {
     fn events(&self, response: Response, mut last_event: Option<String>) -> Events {
         let mut limit = EventLimit::new(self.limit.bytes());
         let bytes = response.bytes_stream().map(move |part| match part {
-            Ok(part) if limit.is_broken_by(&part) => Err(Fault(TOO_LARGE.into())),
-            part => part.map_err(|error| Fault(http::describe(error))),
+            Ok(part) if limit.is_broken_by(&part) => Err(Fault::EventTooLarge),
+            part => part.map_err(|error| Fault::Other(http::describe(error))),
         });
         let dead_ends = self.dead_ends.clone();
         let is_acceptable = move |event: &Result<Sse, SseError>| {
@@ -81,7 +76,10 @@ impl Client {
                 Ok(event) => {
                     json::has_reserved_key(event.data.as_deref().unwrap_or_default().as_bytes())
                 }
-                Err(error) => error.to_string().ends_with(TOO_LARGE),
+                Err(SseError::Body(cause)) => {
+                    matches!(cause.downcast_ref(), Some(Fault::EventTooLarge))
+                }
+                Err(_) => false,
             };
             if is_refused {
                 lock(&dead_ends).extend(last_event.take());
@@ -94,11 +92,11 @@ impl Client {
     }
 
     async fn read_body(&self, response: Response) -> Result<Vec<u8>, Error> {
-        let refusal = |message: String| fault(format!("{REFUSAL}{message}"));
+        let refused = |refusal| Error::Client(Fault::Refused(refusal));
         match http::read_body(response, self.limit.bytes()).await {
-            Ok(body) if json::has_reserved_key(&body) => Err(refusal(MessageLimit::reserved_key())),
+            Ok(body) if json::has_reserved_key(&body) => Err(refused(Refusal::ReservedKey)),
             Ok(body) => Ok(body),
-            Err(BodyError::TooLarge) => Err(refusal(self.limit.too_much())),
+            Err(BodyError::TooLarge) => Err(refused(self.limit.too_much())),
             Err(BodyError::Broken(cause)) => Err(fault(cause)),
         }
     }
@@ -205,7 +203,7 @@ impl StreamableHttpClient for Client {
 }
 
 fn fault(cause: String) -> Error {
-    Error::Client(Fault(cause))
+    Error::Client(Fault::Other(cause))
 }
 
 fn header<'a>(response: &'a Response, name: &str) -> Option<&'a str> {

@@ -1,5 +1,6 @@
-//! What one MCP connection may send, and the words for a message that is refused.
+//! What one MCP connection may send.
 
+use std::error::Error;
 use std::io::{self, Cursor};
 use std::sync::{Arc, OnceLock};
 
@@ -8,18 +9,16 @@ use tokio_util::bytes::BytesMut;
 use tokio_util::codec::{Decoder, FramedRead};
 use tokio_util::io::StreamReader;
 
+use super::fault::Refusal;
 use crate::data::json;
 
 /// How many times the limit a line may reach before it is taken to be endless.
 const ENDLESS: usize = 16;
 
-/// Starts the text of an error that refuses one answer over HTTP. rmcp passes on only the text.
-pub const REFUSAL: &str = "refused to read ";
-
 #[derive(Clone)]
 pub struct MessageLimit {
     bytes: usize,
-    refused: Arc<OnceLock<String>>,
+    refused: Arc<OnceLock<Refusal>>,
 }
 
 impl MessageLimit {
@@ -38,31 +37,27 @@ impl MessageLimit {
         StreamReader::new(FramedRead::new(stdout, lines))
     }
 
-    fn refuse(&self, message: String) -> io::Error {
-        io::Error::other(self.refused.get_or_init(|| message).clone())
+    fn refuse(&self, refusal: Refusal) -> io::Error {
+        io::Error::other(*self.refused.get_or_init(|| refusal))
     }
 
-    /// Our words for the error, if the limit caused it. rmcp's own bounds show only in its text.
-    pub fn blame(&self, error: &impl ToString) -> Option<String> {
-        let error = error.to_string();
-        let too_much = || error.contains("exceeded the maximum").then(|| self.too_much());
-        let over_http = || {
-            let refusals = [self.too_much(), Self::reserved_key()];
-            refusals.into_iter().find(|message| error.ends_with(&format!("{REFUSAL}{message}")))
-        };
-        self.refused.get().cloned().or_else(too_much).or_else(over_http)
+    /// The refusal that caused the error, if any did. rmcp's own bounds show only in its text.
+    pub fn blame(&self, error: &(dyn Error + 'static)) -> Option<Refusal> {
+        if let Some(refusal) = self.refused.get() {
+            return Some(*refusal);
+        }
+        if error.to_string().contains("exceeded the maximum") {
+            return Some(self.too_much());
+        }
+        Refusal::behind(error)
     }
 
-    pub fn reserved_key() -> String {
-        format!("a message with the reserved key `{}`", json::RESERVED_KEY)
+    pub fn too_much(&self) -> Refusal {
+        Refusal::TooLarge { limit: self.bytes }
     }
 
-    pub fn too_much(&self) -> String {
-        format!("a message of over {} bytes (limits.tool_result_bytes)", self.bytes)
-    }
-
-    pub fn explain(&self, error: impl ToString) -> String {
-        self.blame(&error).map_or_else(|| error.to_string(), |message| format!("it sent {message}"))
+    pub fn explain(&self, error: &(dyn Error + 'static)) -> String {
+        self.blame(error).map_or_else(|| error.to_string(), |refusal| format!("it sent {refusal}"))
     }
 }
 
@@ -115,7 +110,7 @@ impl Decoder for Lines {
             return Ok(None);
         }
         if !is_skipped && json::has_reserved_key(&self.held_back) {
-            return Err(limit.refuse(MessageLimit::reserved_key()));
+            return Err(limit.refuse(Refusal::ReservedKey));
         }
         if end.is_some() {
             self.length = 0;

@@ -4,6 +4,7 @@
 //! connection, on which writes take turns, unless the server's `connections` allows more.
 
 mod connection;
+mod fault;
 mod http;
 mod limit;
 mod pool;

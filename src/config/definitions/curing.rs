@@ -1,0 +1,120 @@
+//! `*.curing.yaml`: binds a queue to an agent and its outputs.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::agent::usual_timeout;
+use super::route::{Output, Routes};
+use crate::config::plan::{Collect, CollectBy, Plan};
+use crate::config::settings::Settings;
+use crate::config::syntax::{At, Catalogue, Findings, Problem, Span, Within};
+
+pub const DEFAULT_ATTEMPTS: u32 = 3;
+const DEFAULT_COLLECT_SECONDS: u32 = 900;
+pub const DEFAULT_RETRY_DELAY: Duration = Duration::from_secs(1);
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CuringFile {
+    pub name: At<String>,
+    #[serde(rename = "description")]
+    _description: Option<String>,
+    #[serde(rename = "hide_types")]
+    _hide_types: Option<Vec<String>>,
+    agent: At<String>,
+    queue: Option<At<String>>,
+    queue_prefix: Option<At<String>>,
+    collect_size: Option<Within<0, 10_000>>,
+    collect_by: Option<At<CollectBy>>,
+    collect_timeout_seconds: Option<u32>,
+    page_size_bytes: Option<Within<0, 100_000_000>>,
+    max_attempts: Option<Within<0, 1_000_000>>,
+    retry_delay: Option<Span>,
+    timeout_seconds: Option<u32>,
+    pub output: Option<Output>,
+}
+
+impl CuringFile {
+    pub fn prefix(&self) -> Option<&str> {
+        self.queue_prefix.as_ref().map(|prefix| prefix.trim_end_matches('/'))
+    }
+
+    /// leather keeps a queue for each event under a prefix. Here the prefix is the one real queue.
+    pub fn queue(&self) -> Result<At<String>, Problem> {
+        match (&self.queue, &self.queue_prefix) {
+            (Some(queue), None) => Ok(queue.clone()),
+            (None, Some(prefix)) => Ok(At {
+                value: prefix.trim_end_matches('/').to_owned(),
+                place: prefix.place.clone(),
+            }),
+            _ => Err(self
+                .name
+                .place
+                .problem_with("queue", "a curing needs either `queue` or `queue_prefix`")),
+        }
+    }
+
+    fn collect(&self) -> Result<Option<Collect>, Problem> {
+        let Some(size) = self.collect_size.map(|size| size.0) else {
+            return match &self.collect_by {
+                Some(by) => Err(by.place.problem_with("collect_by", "needs `collect_size`")),
+                None => Ok(None),
+            };
+        };
+        let timeout = Duration::from_secs(
+            self.collect_timeout_seconds.unwrap_or(DEFAULT_COLLECT_SECONDS).into(),
+        );
+        let by = self
+            .collect_by
+            .as_deref()
+            .filter(|_| self.queue_prefix.is_none())
+            .copied()
+            .unwrap_or_default();
+        Ok((size > 0).then_some(Collect {
+            size,
+            by,
+            timeout: (!timeout.is_zero()).then_some(timeout),
+        }))
+    }
+
+    pub fn read(
+        &self,
+        agents: &Catalogue<Plan>,
+        settings: &Settings,
+        findings: &mut Findings,
+    ) -> Result<Plan, Problem> {
+        let alone = agents.get("agent", &self.agent)?;
+        let timeout =
+            self.timeout_seconds.map(|seconds| Span(Duration::from_secs(seconds.into())).limit());
+        // As in leather, 0 asks for the default.
+        let unless_zero = |number: u32| (number > 0).then_some(number);
+        Ok(Plan {
+            curing: self.name.value.clone(),
+            agent: alone.agent.clone(),
+            routes: Routes {
+                settings,
+                answer_schema: alone.agent.output_schema.as_ref(),
+                findings,
+            }
+            .add(alone.routes.clone(), self.output.as_ref())?,
+            collect: self.collect()?,
+            max_attempts: self
+                .max_attempts
+                .and_then(|attempts| unless_zero(attempts.0))
+                .unwrap_or(alone.max_attempts),
+            retry_delay: self.retry_delay.map_or(alone.retry_delay, |delay| delay.0),
+            timeout: match (timeout, alone.timeout) {
+                (Some(curing), agent) if agent == usual_timeout(alone.agent.harness.is_some()) => {
+                    curing
+                }
+                (curing, agent) => curing.unwrap_or(agent).min(agent),
+            },
+            page_size_bytes: self
+                .page_size_bytes
+                .and_then(|bytes| unless_zero(bytes.0))
+                .map(u64::from),
+        })
+    }
+}

@@ -1,0 +1,22 @@
+//! The definition files: finding them, checking each, and joining them into plans.
+
+pub mod agent;
+pub mod agent_file;
+pub mod agent_keys;
+mod approval;
+mod command;
+pub mod curing;
+pub mod discover;
+mod harness;
+pub mod lifecycle;
+pub mod mcp;
+pub mod pipeline;
+pub mod protection;
+mod route;
+pub mod schedule;
+pub mod search;
+pub mod skills;
+pub mod stand_in;
+mod tool;
+pub mod webhook;
+mod workplaces;

@@ -1,0 +1,122 @@
+//! What programs are kept from, beside the definitions: the store, secrets and other programs' code.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use super::mcp::{McpServer, McpTransport};
+use crate::config::plan::{
+    Action, Command, GoalTest, Plan, REFERENCE, Secrets, credential_folders, find_program,
+};
+use crate::config::settings::Settings;
+use crate::config::settings::postgres_url::PostgresUrl;
+use crate::config::syntax::Findings;
+use crate::sandbox::{Protected, Sandbox, real_path};
+
+const SCRIPT_ENDINGS: [&str; 9] = ["sh", "bash", "py", "js", "mjs", "cjs", "ts", "rb", "pl"];
+
+/// A folder of this name holds nothing but code, some of which the named program may load.
+const CODE_FOLDERS: [&str; 4] = ["bin", "hooks", "sbin", "scripts"];
+
+pub fn add_state_and_secrets(protected: &mut Protected, settings: &Settings, findings: &Findings) {
+    let store = &settings.store_path;
+    protected.hidden.extend([store.clone(), settings.file.clone(), settings.runs_dir.clone()]);
+    protected.hidden.extend(findings.secret_files.iter().cloned());
+    protected.hidden.extend(credential_folders());
+    protected.hidden.extend(database_sockets(settings));
+    protected.hidden_with_copies.extend([
+        store.clone(),
+        store.with_extension("before-restore"),
+        store.with_extension("backup-draft"),
+        settings.file.clone(),
+    ]);
+}
+
+/// Whoever could rewrite a command's code would have its secrets, its approval and its freedom.
+/// The code of a command that has none of those is protected only in the project's closed folders.
+pub fn add_code(
+    protected: &mut Protected,
+    settings: &Settings,
+    agents: &BTreeMap<String, Plan>,
+    servers: &BTreeMap<String, McpServer>,
+) {
+    let project = real_path(settings.file.parent().unwrap_or(Path::new("/")));
+    let work_dir = real_path(&settings.work_dir);
+    let mut code = BTreeSet::new();
+    for (command, is_trusted) in commands(agents, servers) {
+        for file in code_of(command) {
+            let real = real_path(&file);
+            let is_at_work = command
+                .cwd
+                .as_ref()
+                .map(|cwd| real_path(cwd))
+                .is_some_and(|cwd| cwd != project && real.starts_with(cwd));
+            let is_package = real.iter().any(|name| name == "node_modules");
+            let is_projects_own = real.starts_with(&project) && !is_at_work && !is_package;
+            if (is_trusted || is_projects_own) && !real.starts_with(&work_dir) {
+                code.insert(with_its_folder(real));
+            }
+        }
+    }
+    code.retain(|path| !protected.is_read_only(path));
+    protected.read_only.extend(code);
+}
+
+/// Each command, and whether it is trusted with more than any program has.
+fn commands<'a>(
+    agents: &'a BTreeMap<String, Plan>,
+    servers: &'a BTreeMap<String, McpServer>,
+) -> Vec<(&'a Command, bool)> {
+    let mut commands = Vec::new();
+    let mut add = |command: &'a Command, is_trusted: bool| {
+        let has_secrets = !command.inherit_env.is_empty()
+            || REFERENCE.is_match(&serde_json::json!(command).to_string());
+        commands.push((command, is_trusted || has_secrets || command.sandbox == Sandbox::Off));
+    };
+    for agent in agents.values().map(|plan| &plan.agent) {
+        for hook in agent.hooks.values() {
+            add(hook, true);
+        }
+        if let Some(GoalTest::Command(command)) = agent.goal.as_ref().map(|goal| &goal.test) {
+            add(command, false);
+        }
+        for tool in agent.tools.values() {
+            if let Action::Command(command) = &tool.action {
+                add(command, tool.approval.is_some());
+            }
+        }
+    }
+    for server in servers.values() {
+        if let McpTransport::Stdio(command) = &server.transport {
+            add(command, false);
+        }
+    }
+    commands
+}
+
+/// Its program, and the scripts that its fixed arguments name.
+fn code_of(command: &Command) -> Vec<PathBuf> {
+    let is_script = |path: &PathBuf| {
+        let has_ending =
+            SCRIPT_ENDINGS.iter().any(|known| path.extension() == Some(known.as_ref()));
+        (has_ending && path.is_file()) || find_program(path).is_some()
+    };
+    let folder = command.cwd.as_deref().unwrap_or(Path::new("/"));
+    let arguments: Vec<_> = command.args.iter().filter_map(|arg| arg.fixed_text()).collect();
+    let words = arguments.iter().flat_map(|text| text.split([' ', '\n', ';', '"', '\'']));
+    let named = words.chain(arguments.iter().map(String::as_str)).map(|word| folder.join(word));
+    named.filter(is_script).chain(find_program(&command.program)).collect()
+}
+
+fn with_its_folder(file: PathBuf) -> PathBuf {
+    match file.parent() {
+        Some(folder) if CODE_FOLDERS.iter().any(|name| folder.ends_with(name)) => folder.to_owned(),
+        _ => file,
+    }
+}
+
+/// PostgreSQL may let in whoever has the daemon's user.
+fn database_sockets(settings: &Settings) -> Vec<PathBuf> {
+    let Some(postgres) = &settings.postgres else { return Vec::new() };
+    let url = postgres.url.reveal(&mut Secrets::default()).unwrap_or_default();
+    PostgresUrl::parse(&url).map(|url| url.sockets()).unwrap_or_default()
+}

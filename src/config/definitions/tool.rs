@@ -1,0 +1,291 @@
+//! One tool of a skill file.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Component, PathBuf};
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::approval::ApprovalKeys;
+use super::command::CommandKeys;
+use crate::config::plan::{
+    Action, Body, Effect, Field, Http, JsonTemplate, McpTool, OnUnknown, PAGING_TOOLS, Schema, Tool,
+};
+use crate::config::syntax::{At, Findings, Json, Problem, Span, not_null};
+use crate::data::text;
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
+
+type Fields = BTreeMap<String, At<String>>;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ToolKeys {
+    pub name: At<String>,
+    description: Option<String>,
+    #[serde(rename = "type")]
+    kind: Option<Kind>,
+    parameters: Option<At<Value>>,
+    effect: Option<Effect>,
+    /// With no value, it is more likely a slip than a wish for none.
+    #[serde(default, deserialize_with = "not_null")]
+    approval: Option<ApprovalKeys>,
+    #[serde(default)]
+    on_unknown: OnUnknown,
+    timeout: Option<Span>,
+    #[serde(default)]
+    max_repeats: i32,
+    output_file: Option<At<PathBuf>>,
+    http: Option<HttpKeys>,
+    pub command: Option<CommandKeys>,
+    pub mcp: Option<McpKeys>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Kind {
+    Http,
+    Command,
+    Mcp,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct HttpKeys {
+    method: Option<At<String>>,
+    url: At<String>,
+    #[serde(default)]
+    headers: Fields,
+    query: Option<Fields>,
+    body: Option<At<Json>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct McpKeys {
+    pub server: At<String>,
+    pub tool: Option<At<String>>,
+}
+
+impl ToolKeys {
+    /// The tool's own limit, which outranks its agent's `tool_timeout`.
+    pub fn own_timeout(&self) -> Option<Duration> {
+        self.timeout.or(self.command.as_ref().and_then(|command| command.timeout)).map(Span::limit)
+    }
+
+    pub fn read(&self, findings: &mut Findings) -> Result<Tool, Problem> {
+        self.check_name()?;
+        let parameters = self
+            .parameters
+            .as_ref()
+            .map(|schema| Schema::read("parameters", schema))
+            .transpose()?;
+        let (action, usual_effect) = match (self.kind, &self.http, &self.command, &self.mcp) {
+            (None | Some(Kind::Http), Some(http), None, None) => {
+                let http = http.read(parameters.as_ref(), findings)?;
+                let effect = match http.method.as_str() {
+                    "GET" | "HEAD" => Effect::ReadOnly,
+                    "PUT" | "DELETE" => Effect::Idempotent,
+                    _ => Effect::Once,
+                };
+                (Action::Http(http), Some(effect))
+            }
+            (None | Some(Kind::Command), None, Some(command), None) => {
+                (Action::Command(command.read(findings)?), Some(Effect::Once))
+            }
+            (None | Some(Kind::Mcp), None, None, Some(mcp)) => {
+                let tool = mcp.tool.as_ref().unwrap_or(&self.name).value.clone();
+                (Action::Mcp(McpTool { server: mcp.server.value.clone(), tool }), None)
+            }
+            _ => {
+                let message =
+                    "a tool needs exactly one of `http`, `command` and `mcp`, to match its `type`";
+                return Err(self.name.place.problem_with("type", message));
+            }
+        };
+        self.check_variables(&action, parameters.as_ref())?;
+        Ok(Tool {
+            description: self.description.clone(),
+            parameters,
+            effect: self.effect.or(usual_effect),
+            on_unknown: self.on_unknown,
+            timeout: self.own_timeout().unwrap_or(DEFAULT_TIMEOUT),
+            max_repeats: u32::try_from(self.max_repeats).ok().map(|repeats| repeats.max(1)),
+            output_file: self.read_output_file()?,
+            extract: Vec::new(),
+            approval: self.approval.as_ref().and_then(ApprovalKeys::read),
+            action,
+        })
+    }
+
+    /// This MCP tool as `stand_in` carries it out. Like a server, that supplies what is left out here.
+    pub fn read_through(&self, stand_in: &Self, findings: &mut Findings) -> Result<Tool, Problem> {
+        let (own, supplied) = (self.read(findings)?, stand_in.read(findings)?);
+        Ok(Tool {
+            description: own.description.or(supplied.description),
+            parameters: own.parameters.or(supplied.parameters),
+            effect: own.effect.or(supplied.effect),
+            timeout: self.own_timeout().unwrap_or(supplied.timeout),
+            action: supplied.action,
+            approval: own.approval.or(supplied.approval),
+            ..own
+        })
+    }
+
+    /// Refuses the keys that only the skill's tool can set, which would be passed over in silence.
+    pub fn check_as_stand_in(&self) -> Result<(), Problem> {
+        let fault = match () {
+            () if self.command.is_none() => "needs `command`",
+            () if self.max_repeats != 0
+                || self.output_file.is_some()
+                || self.on_unknown != OnUnknown::default() =>
+            {
+                "takes `max_repeats`, `output_file` and `on_unknown` from the skill that uses it"
+            }
+            () => return Ok(()),
+        };
+        Err(self.name.place.problem_with("tools", format!("`{}` {fault}", self.name.value)))
+    }
+
+    /// The rule is the strictest of the model servers' rules.
+    fn check_name(&self) -> Result<(), Problem> {
+        let name = self.name.as_str();
+        let is_valid = name.len() <= 64
+            && name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+        let fault = match () {
+            () if PAGING_TOOLS.contains(&name) => "is the name of a built-in tool",
+            () if !is_valid => {
+                "must be up to 64 letters, digits, `_` or `-`, and start with a letter or `_`"
+            }
+            () => return Ok(()),
+        };
+        Err(self.name.place.problem_with("name", format!("`{name}` {fault}")))
+    }
+
+    /// An omitted argument renders as nothing, so a misspelt one must be caught here.
+    fn check_variables(&self, action: &Action, parameters: Option<&Schema>) -> Result<(), Problem> {
+        let declared: Vec<_> = parameters.iter().flat_map(|schema| schema.properties()).collect();
+        let used = match action {
+            Action::Http(http) => variables(http),
+            Action::Command(command) => command.args.iter().flat_map(Field::variables).collect(),
+            Action::Mcp(_) => BTreeSet::new(),
+        };
+        match (&self.parameters, used.iter().find(|name| !declared.contains(&name.as_str()))) {
+            (Some(written), Some(name)) if !declared.is_empty() => {
+                let hint = text::suggestion(name, declared);
+                Err(written.place.problem_with(
+                    "parameters",
+                    format!("a template uses `{name}`, which is not declared{hint}"),
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn read_output_file(&self) -> Result<Option<PathBuf>, Problem> {
+        let Some(path) = &self.output_file else { return Ok(None) };
+        let stays_inside =
+            path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+        if stays_inside && path.file_name().is_some() {
+            return Ok(Some(path.value.clone()));
+        }
+        Err(path.place.problem_with("output_file", "must be a relative path inside `work_dir`"))
+    }
+}
+
+impl HttpKeys {
+    fn read(&self, parameters: Option<&Schema>, findings: &mut Findings) -> Result<Http, Problem> {
+        let method = read_method(self.method.as_ref(), "GET")?;
+        let has_body = !["GET", "HEAD"].contains(&method.as_str());
+        let mut http = Http {
+            method,
+            url: read_url(&self.url, findings)?,
+            headers: read_headers(&self.headers, findings)?,
+            query: read_fields(self.query.iter().flatten(), findings)?,
+            query_arguments: Vec::new(),
+            body: match &self.body {
+                Some(body) => {
+                    Body::Json(JsonTemplate::read("body", &body.0, &body.place, findings)?)
+                }
+                None if has_body => Body::Arguments,
+                None => Body::None,
+            },
+        };
+        if self.query.is_none() && matches!(http.body, Body::None) {
+            let placed = variables(&http);
+            let declared = parameters.iter().flat_map(|schema| schema.properties());
+            http.query_arguments =
+                declared.filter(|name| !placed.contains(*name)).map(str::to_owned).collect();
+        }
+        Ok(http)
+    }
+}
+
+pub fn read_method(written: Option<&At<String>>, usual: &str) -> Result<String, Problem> {
+    let Some(written) = written else { return Ok(usual.to_owned()) };
+    let method = written.to_uppercase();
+    match ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"].contains(&method.as_str()) {
+        true => Ok(method),
+        false => {
+            Err(written.place.problem_with("method", format!("`{method}` is not an HTTP method")))
+        }
+    }
+}
+
+pub fn read_headers<'a>(
+    headers: impl IntoIterator<Item = (&'a String, &'a At<String>)> + Clone,
+    findings: &mut Findings,
+) -> Result<BTreeMap<String, Field>, Problem> {
+    match headers
+        .clone()
+        .into_iter()
+        .find(|(name, _)| reqwest::header::HeaderName::try_from(*name).is_err())
+    {
+        Some((name, value)) => {
+            Err(value.place.problem_with("headers", format!("`{name}` is not a header name")))
+        }
+        None => read_fields(headers, findings),
+    }
+}
+
+fn read_fields<'a>(
+    fields: impl IntoIterator<Item = (&'a String, &'a At<String>)>,
+    findings: &mut Findings,
+) -> Result<BTreeMap<String, Field>, Problem> {
+    fields
+        .into_iter()
+        .map(|(name, value)| Ok((name.clone(), Field::read(name, value, findings)?)))
+        .collect()
+}
+
+pub fn read_url(written: &At<String>, findings: &mut Findings) -> Result<Field, Problem> {
+    let url = Field::read("url", written, findings)?;
+    let (start, has_arguments) = url.fixed_start();
+    let has_scheme = written.starts_with("{{")
+        || ["http://", "https://"].iter().any(|scheme| start.starts_with(scheme));
+    let from_host = start
+        .split_once(":/")
+        .map_or(start.as_str(), |(_, rest)| rest.trim_start_matches(['/', '\\']));
+    let fault = match from_host.find(['/', '?']) {
+        _ if !has_scheme => "must start with http://, https:// or a secret",
+        Some(1..) => return Ok(url),
+        None if !has_arguments => return Ok(url),
+        _ => {
+            "needs a fixed host, and a `/` or `?` before the first argument, so that no argument can change the host"
+        }
+    };
+    Err(written.place.problem_with("url", fault))
+}
+
+fn variables(http: &Http) -> BTreeSet<String> {
+    let body = match &http.body {
+        Body::Json(template) => template.fields(),
+        Body::Fields(fields) => fields.values().collect(),
+        Body::None | Body::Arguments => Vec::new(),
+    };
+    let fields = http.headers.values().chain(http.query.values()).chain(body);
+    fields.chain([&http.url]).flat_map(Field::variables).collect()
+}

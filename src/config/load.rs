@@ -1,0 +1,218 @@
+//! Loading a project: `currier.yaml`, and then its definitions, stage by stage.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::definitions::agent_keys::AgentKeys;
+use super::definitions::mcp::{self, McpServer};
+use super::definitions::pipeline::Pipeline;
+use super::definitions::schedule::Schedule;
+use super::definitions::skills::Skills;
+use super::definitions::stand_in::StandIns;
+use super::definitions::webhook::{self, Webhook, WebhookKeys};
+use super::definitions::{agent, discover, lifecycle, protection};
+use super::plan::{Plan, read_path};
+use super::settings::api::{ApiKeys, MetricsKeys};
+use super::settings::broker::BrokerKeys;
+use super::settings::limits::LimitKeys;
+use super::settings::notify::{self, BackendKeys};
+use super::settings::provider::{self, ProviderKeys};
+use super::settings::runners::RunnersKeys;
+use super::settings::store::{RetentionKeys, StoreKeys};
+use super::settings::traces::TraceKeys;
+use super::settings::{LogSettings, QueueKeys, Settings};
+use super::syntax::{At, Catalogue, Findings, OneOrMany, Place, Problem, Span, not_null, yaml};
+use crate::data::limits::Limits;
+use crate::data::{digest, text};
+use crate::sandbox::Protected;
+
+#[derive(Clone)]
+pub struct Config {
+    pub settings: Settings,
+    /// By the queue that each reads.
+    pub curings: BTreeMap<String, Plan>,
+    /// Each agent's plan for running by itself.
+    pub agents: BTreeMap<String, Plan>,
+    pub mcp_servers: BTreeMap<String, McpServer>,
+    pub schedules: Vec<Schedule>,
+    pub webhooks: Vec<Webhook>,
+    pub protected: Protected,
+}
+
+/// Reads the settings alone, for commands that only talk to a daemon or its store.
+pub fn load_settings(path: &Path, findings: &mut Findings) -> Option<Settings> {
+    read_settings(path, findings).map(|(_, _, settings)| settings)
+}
+
+/// `None` when `findings` has errors. Each stage runs only on a clean last one, so that one fault
+/// is not reported again through everything that refers to it.
+pub fn load(path: &Path, findings: &mut Findings) -> Option<Config> {
+    let (place, file, settings) = read_settings(path, findings)?;
+    let written_at = file.definitions.as_ref().map_or(&place, |folders| &folders.place);
+    let (files, mut protected) = discover::read(written_at, &file.defaults, &settings, findings);
+    clean(findings)?;
+    let stand_ins = StandIns::read(&files.commands, findings);
+    let mcp_servers = mcp::read(&files.mcp, &stand_ins, findings);
+    clean(findings)?;
+    let skills = Skills::read(&files.skills, &files.toolsets, &mcp_servers, &stand_ins, findings);
+    let agent_files = lifecycle::apply(files.agents, &files.lifecycles, findings);
+    clean(findings)?;
+    let mut agents = Catalogue::new("agent");
+    for (_, agent) in agent_files.iter() {
+        let plan = agent::read(agent, &file.defaults, &skills, &settings, findings);
+        findings.check(plan.and_then(|plan| agents.add(&agent.name, plan)));
+    }
+    clean(findings)?;
+    let mut pipeline = Pipeline::of_curings(&files.curings, &agents, &settings, findings);
+    clean(findings)?;
+    for ((_, agent), (_, plan)) in agent_files.iter().zip(agents.iter()) {
+        pipeline.add_agent(agent, plan, &file.defaults, findings);
+    }
+    pipeline.resolve_prefixes(&files.curings);
+    let Pipeline { by_queue: curings, schedules } = pipeline;
+    let webhooks = webhook::read_all(&file.webhooks, &curings, findings);
+    clean(findings)?;
+    for (queue, keys) in file.queues.iter().filter(|(queue, _)| !curings.contains_key(*queue)) {
+        let hint = text::suggestion(queue, curings.keys().map(String::as_str));
+        findings
+            .warnings
+            .push(keys.place.problem_with("queues", format!("no curing reads `{queue}`{hint}")));
+    }
+    let agents = agents.into_map();
+    let mcp_servers = mcp_servers.into_map();
+    protection::add_state_and_secrets(&mut protected, &settings, findings);
+    protection::add_code(&mut protected, &settings, &agents, &mcp_servers);
+    if let Some(obstacle) = protected.obstacle_in(&settings.work_dir) {
+        let message = format!(
+            "it holds {}, so programs can create no file directly in it; give it a folder of its own",
+            obstacle.display()
+        );
+        findings.warnings.push(place.problem_with("work_dir", message));
+    }
+    findings.drop_repeats();
+    Some(Config { settings, curings, agents, mcp_servers, schedules, webhooks, protected })
+}
+
+/// `None` once there is an error, so that `?` ends the load.
+fn clean(findings: &Findings) -> Option<()> {
+    findings.errors.is_empty().then_some(())
+}
+
+pub fn read_settings(
+    path: &Path,
+    findings: &mut Findings,
+) -> Option<(Place, SettingsFile, Settings)> {
+    let place = Place::of_file(&std::path::absolute(path).unwrap_or_else(|_| path.to_owned()));
+    let text = findings.check(yaml::read(&place.file, Limits::default().definition_bytes))?;
+    let file: SettingsFile = findings.check(yaml::parse(&place.file, &text))?;
+    let settings = file.read(&place, digest::of(text.as_bytes()), findings);
+    let settings = findings.check(settings)?;
+    clean(findings)?;
+    Some((place, file, settings))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SettingsFile {
+    definitions: Option<At<OneOrMany<PathBuf>>>,
+    #[serde(default)]
+    store: StoreKeys,
+    work_dir: Option<At<String>>,
+    runs_dir: Option<At<String>>,
+    output_dir: Option<At<String>>,
+    #[serde(default, deserialize_with = "not_null")]
+    broker: Option<BrokerKeys>,
+    #[serde(default)]
+    api: ApiKeys,
+    metrics: Option<MetricsKeys>,
+    traces: Option<TraceKeys>,
+    #[serde(default)]
+    pub defaults: AgentKeys,
+    providers: Option<BTreeMap<String, At<ProviderKeys>>>,
+    #[serde(default)]
+    runners: RunnersKeys,
+    #[serde(default)]
+    queues: BTreeMap<String, At<QueueKeys>>,
+    #[serde(default)]
+    notify: BTreeMap<String, At<BackendKeys>>,
+    #[serde(default)]
+    pub webhooks: BTreeMap<String, At<WebhookKeys>>,
+    #[serde(default)]
+    retention: RetentionKeys,
+    drain_timeout: Option<Span>,
+    #[serde(default)]
+    limits: LimitKeys,
+    #[serde(default)]
+    log: LogSettings,
+}
+
+impl SettingsFile {
+    fn read(
+        &self,
+        file: &Place,
+        digest: String,
+        findings: &mut Findings,
+    ) -> Result<Settings, Problem> {
+        self.defaults.refuse_lifecycle_keys()?;
+        let store_path = self.store.read_path(file, findings);
+        let work_dir = read_path("work_dir", self.work_dir.as_ref(), findings)
+            .unwrap_or_else(|| store_path.parent().unwrap_or(Path::new("/")).join("work"));
+        let runs_dir = read_path("runs_dir", self.runs_dir.as_ref(), findings)
+            .unwrap_or_else(|| store_path.with_extension("runs"));
+        if let Some(written) = &self.runs_dir
+            && work_dir.starts_with(&runs_dir)
+        {
+            let message = "is hidden from programs, so it cannot hold `work_dir`";
+            return Err(written.place.problem_with("runs_dir", message));
+        }
+        let runners = self.runners.read(findings)?;
+        if self.providers.is_none() && runners.enabled.is_empty() {
+            return Err(file.at(1).problem_with(
+                "providers",
+                "is missing; agents need a provider or one of `runners`",
+            ));
+        }
+        Ok(Settings {
+            definitions: match &self.definitions {
+                Some(folders) => {
+                    folders.0.iter().map(|folder| file.folder().join(folder)).collect()
+                }
+                None => vec![file.folder().to_owned()],
+            },
+            runners,
+            providers: provider::read_all(
+                self.providers.as_ref().unwrap_or(&BTreeMap::new()),
+                findings,
+            )?,
+            file: file.file.to_path_buf(),
+            digest,
+            retention: self.retention.read(),
+            min_free_bytes: self.store.min_free_bytes(),
+            store_path,
+            postgres: self.store.read_postgres(findings)?,
+            work_dir,
+            runs_dir,
+            broker: self.broker.as_ref().map(|broker| broker.read(findings)).transpose()?,
+            api: self.api.read(file, findings)?,
+            metrics_listen: self.metrics.as_ref().map(|keys| keys.read(findings)).transpose()?,
+            traces: self.traces.as_ref().map(|keys| keys.read(findings)).transpose()?,
+            output_dir: read_path("output_dir", self.output_dir.as_ref(), findings),
+            notify: self
+                .notify
+                .iter()
+                .map(|(name, keys)| Ok((name.clone(), notify::read(keys, findings)?)))
+                .collect::<Result<_, _>>()?,
+            queues: self
+                .queues
+                .iter()
+                .map(|(name, keys)| (name.clone(), keys.value.clone()))
+                .collect(),
+            drain_timeout: self.drain_timeout.map(|span| span.0),
+            limits: self.limits.read(),
+            log: self.log,
+        })
+    }
+}

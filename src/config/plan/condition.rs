@@ -1,0 +1,129 @@
+//! A route's `when`: a Jinja expression over the answer.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
+
+use minijinja::value::{ObjectRepr, Value};
+use minijinja::{Environment, UndefinedBehavior};
+use serde::{Deserialize, Serialize};
+
+use super::schema::Schema;
+use super::template::{FUEL, cause};
+use super::template_values;
+use crate::config::syntax::{At, Problem};
+use crate::data::json::Object;
+use crate::data::text;
+
+/// What a route's `when` and templates can name.
+pub const ROUTE_VARIABLES: [&str; 14] = [
+    "answer",
+    "text",
+    "payload",
+    "stop_reason",
+    "reason",
+    "detail",
+    "item_id",
+    "run_id",
+    "correlation_id",
+    "hide_id",
+    "queue",
+    "curing",
+    "agent",
+    "date",
+];
+
+/// A field that the answer lacks is false, not an error.
+static ENVIRONMENT: LazyLock<Environment> = LazyLock::new(|| {
+    let mut environment = Environment::new();
+    environment.set_undefined_behavior(UndefinedBehavior::Chainable);
+    environment.set_fuel(Some(FUEL));
+    environment
+});
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Condition(String);
+
+impl Condition {
+    /// A misspelt name would be false for ever, so each is checked as far as it can be.
+    pub(in crate::config) fn read(
+        written: &At<String>,
+        answer: Option<&Schema>,
+    ) -> Result<Self, Problem> {
+        let source = written.trim();
+        let source =
+            source.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}")).unwrap_or(source);
+        let problem = |message: String| written.place.problem_with("when", message);
+        let expression = ENVIRONMENT
+            .compile_expression(source)
+            .map_err(|error| problem(format!("the expression is not valid: {}", cause(&error))))?;
+        let fields: Vec<_> = answer.iter().flat_map(|schema| schema.properties()).collect();
+        for name in expression.undeclared_variables(true) {
+            let mut path = name.split('.');
+            match (path.next().unwrap_or_default(), path.next()) {
+                ("answer", Some(field)) if !fields.is_empty() && !fields.contains(&field) => {
+                    let hint = text::suggestion(field, fields);
+                    return Err(problem(format!("`output_schema` has no field `{field}`{hint}")));
+                }
+                (root, _) if !ROUTE_VARIABLES.contains(&root) => {
+                    return Err(problem(format!(
+                        "`{root}` is not defined; write `answer.{root}` for a field of the answer, `payload.{root}` for the item's, or \"{root}\" for the word"
+                    )));
+                }
+                _ => {}
+            }
+        }
+        Ok(Self(source.to_owned()))
+    }
+
+    pub fn source(&self) -> &str {
+        &self.0
+    }
+
+    pub fn holds(&self, variables: &Object) -> Result<bool, String> {
+        self.evaluate(template_values::context(variables, []))
+            .map(|value| value.is_true())
+            .map_err(|error| format!("`when` failed: {}", cause(&error)))
+    }
+
+    /// The fields of `answer` that it names.
+    pub fn named_fields(&self) -> Vec<String> {
+        let Ok(expression) = ENVIRONMENT.compile_expression(&self.0) else { return Vec::new() };
+        let field =
+            |path: String| Some(path.strip_prefix("answer.")?.split('.').next()?.to_owned());
+        expression.undeclared_variables(true).into_iter().filter_map(field).collect()
+    }
+
+    /// Whether, with these variables, it gets as far as asking for a field of `answer`.
+    pub fn reads_a_field(&self, variables: &Object) -> bool {
+        let spy = Arc::new(FieldSpy::default());
+        let answer = Value::from_dyn_object(spy.clone());
+        let _ = self.evaluate(template_values::context(variables, [("answer", answer)]));
+        spy.was_asked.load(Ordering::Relaxed)
+    }
+
+    fn evaluate(&self, context: Value) -> Result<Value, minijinja::Error> {
+        ENVIRONMENT.compile_expression(&self.0)?.eval(context)
+    }
+}
+
+/// Stands in for an answer that has no fields, and notes whether one is asked for.
+#[derive(Debug, Default)]
+struct FieldSpy {
+    was_asked: AtomicBool,
+}
+
+impl minijinja::value::Object for FieldSpy {
+    fn repr(self: &Arc<Self>) -> ObjectRepr {
+        ObjectRepr::Plain
+    }
+
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        // Text has positions too, so `answer[0]` shows nothing until a field of it is read.
+        if key.is_number() {
+            return Some(Value::from_dyn_object(self.clone()));
+        }
+        self.was_asked.store(true, Ordering::Relaxed);
+        None
+    }
+}

@@ -1,0 +1,446 @@
+//! Templates: minijinja, with Go's `{{.name}}` too. Values are never expanded again.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use minijinja::value::Value;
+use minijinja::{Environment, ErrorKind, State, UndefinedBehavior};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use regex::{Captures, Regex};
+use serde::{Deserialize, Serialize};
+
+use super::secret::{REFERENCE, SecretText, Secrets};
+use super::template_values::{self, to_json};
+use crate::config::syntax::{At, Findings, Problem};
+use crate::data::json::{self, Object};
+
+/// Bounds a loop over outside data.
+pub(super) const FUEL: u64 = 1_000_000;
+
+/// Go's variables, whose name follows `opening`, and its other actions. Raw blocks match only to be skipped.
+static GO_SYNTAX: LazyLock<Regex> = LazyLock::new(|| {
+    let raw_block = r"(?s:\{%-? *raw *-?%\}.*?endraw)";
+    let variable = r"(?<opening>\{\{-? *)\.(?<name>[A-Za-z_][A-Za-z0-9_.]* *-?\}\})";
+    let action = r#"(?<action>\{\{-? *([.$]|/\*|(if|range|with|define|template|printf|index|len) +(\w+ +)?[.$"])[^}]*\}\})"#;
+    Regex::new(&[raw_block, variable, action].join("|")).expect("the pattern is valid")
+});
+
+static FOR_PROMPTS: LazyLock<Environment> =
+    LazyLock::new(|| environment(UndefinedBehavior::Strict, str::to_owned));
+static FOR_ARGUMENTS: LazyLock<Environment> =
+    LazyLock::new(|| environment(UndefinedBehavior::Chainable, str::to_owned));
+static FOR_URLS: LazyLock<Environment> =
+    LazyLock::new(|| environment(UndefinedBehavior::Chainable, percent_encoded));
+static FOR_PATHS: LazyLock<Environment> =
+    LazyLock::new(|| environment(UndefinedBehavior::Strict, for_file_name));
+
+/// Prints each value as JSON, and an omitted one as nothing.
+static FOR_JSON: LazyLock<Environment> = LazyLock::new(|| {
+    let mut environment = environment(UndefinedBehavior::Chainable, str::to_owned);
+    environment.set_formatter(|out, state, value| {
+        let json = match value.downcast_object_ref::<Verbatim>() {
+            Some(secret) => to_json(state, &Value::from(secret.0.as_str()))?,
+            None if value.is_undefined() => String::new(),
+            None => to_json(state, value)?,
+        };
+        Ok(out.write_str(&json)?)
+    });
+    environment
+});
+
+/// Stand for a dash that an expression printed, and for an expression that printed nothing.
+const PRINTED_DASH: &str = "\u{0}";
+const PRINTED_NOTHING: &str = "\u{1}";
+
+static FOR_FINDING_DASHES: LazyLock<Environment> = LazyLock::new(|| {
+    let mut environment = environment(UndefinedBehavior::Chainable, str::to_owned);
+    environment.set_formatter(|out, state, value| {
+        let text = as_text(state, value)?.replace('-', PRINTED_DASH);
+        Ok(out.write_str(if text.is_empty() { PRINTED_NOTHING } else { &text })?)
+    });
+    environment
+});
+
+/// Percent-encodes what would leave the folder or hide the file, and nothing else.
+fn for_file_name(text: &str) -> String {
+    let mut name = String::new();
+    for (position, character) in text.char_indices() {
+        match character.is_ascii_control()
+            || "/\\%".contains(character)
+            || (position, character) == (0, '.')
+        {
+            true => name += &format!("%{:02X}", u32::from(character)),
+            false => name.push(character),
+        }
+    }
+    name
+}
+
+fn percent_encoded(text: &str) -> String {
+    const RESERVED: &AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    utf8_percent_encode(text, RESERVED).to_string()
+}
+
+/// A secret's value. It is the operator's own text, so it is never escaped.
+#[derive(Debug)]
+struct Verbatim(String);
+
+impl minijinja::value::Object for Verbatim {}
+
+fn environment(undefined: UndefinedBehavior, escape: fn(&str) -> String) -> Environment<'static> {
+    let mut environment = Environment::new();
+    environment.set_undefined_behavior(undefined);
+    environment.set_fuel(Some(FUEL));
+    template_values::add_filters(&mut environment);
+    environment.set_formatter(move |out, state, value| {
+        let text = match value.downcast_object_ref::<Verbatim>() {
+            Some(secret) => secret.0.clone(),
+            None if value.is_undefined() && undefined == UndefinedBehavior::Strict => {
+                return Err(ErrorKind::UndefinedError.into());
+            }
+            None => escape(&as_text(state, value)?),
+        };
+        Ok(out.write_str(&text)?)
+    });
+    environment
+}
+
+fn as_text<'a>(state: &State, value: &'a Value) -> Result<Cow<'a, str>, minijinja::Error> {
+    match value.as_str() {
+        Some(text) => Ok(text.into()),
+        None if value.is_none() || value.is_undefined() => Ok("".into()),
+        None => to_json(state, value).map(Cow::from),
+    }
+}
+
+fn is_plain(source: &str) -> bool {
+    !["{{", "{%", "{#"].iter().any(|opening| source.contains(opening))
+}
+
+/// Rewrites Go's variables and checks the syntax.
+fn compile(key: &str, source: &str, written: &At<String>) -> Result<String, Problem> {
+    if is_plain(source) {
+        return Ok(source.to_owned());
+    }
+    let problem = |lines_down: usize, message: String| {
+        written.place.at(written.place.line + lines_down as u64).problem_with(key, message)
+    };
+    if let Some(action) = GO_SYNTAX.captures_iter(source).find_map(|found| found.name("action")) {
+        let message = format!(
+            "`{}` is Go template syntax; only {{{{.name}}}} carries over, so write it in Jinja",
+            action.as_str()
+        );
+        return Err(problem(source[..action.start()].matches('\n').count(), message));
+    }
+    let source = GO_SYNTAX.replace_all(source, |found: &Captures| match found.name("opening") {
+        Some(opening) => format!("{}{}", opening.as_str(), &found["name"]),
+        None => found[0].to_owned(),
+    });
+    match FOR_PROMPTS.template_from_str(&with_secret_variables(&source)) {
+        Ok(_) => Ok(source.into_owned()),
+        Err(error) => Err(problem(
+            error.line().unwrap_or(1).saturating_sub(1),
+            format!("the template is not valid: {}", cause(&error)),
+        )),
+    }
+}
+
+fn with_secret_variables(source: &str) -> String {
+    let mut position = 0..;
+    let variable =
+        |_: &Captures| format!("{{{{__secrets[{}]}}}}", position.next().unwrap_or_default());
+    REFERENCE.replace_all(source, variable).into_owned()
+}
+
+fn variables(source: &str, nested: bool) -> BTreeSet<String> {
+    let Ok(template) = FOR_PROMPTS.template_from_str(source) else { return BTreeSet::new() };
+    let is_ours =
+        |name: &str| name == "__secrets" || ["range", "dict", "namespace"].contains(&name);
+    template.undeclared_variables(nested).into_iter().filter(|name| !is_ours(name)).collect()
+}
+
+pub(super) fn cause(error: &minijinja::Error) -> String {
+    if error.kind() == ErrorKind::OutOfFuel {
+        return "the template takes too many steps or too much text".into();
+    }
+    error.detail().map_or_else(|| error.kind().to_string(), str::to_owned)
+}
+
+/// Text for the model, or a name that a route fills in. It holds no secret, and an undefined name
+/// is an error.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Prompt(String);
+
+impl Prompt {
+    pub(in crate::config) fn read(key: &str, written: &At<String>) -> Result<Self, Problem> {
+        if let Some(reference) = REFERENCE.find(written) {
+            let message = format!(
+                "this text is stored in the journal, so it cannot hold {}",
+                reference.as_str()
+            );
+            return Err(written.place.problem_with(key, message));
+        }
+        compile(key, written.trim_end(), written).map(Self)
+    }
+
+    pub(in crate::config) fn plain(text: &str) -> Self {
+        Self(text.to_owned())
+    }
+
+    pub fn source(&self) -> &str {
+        &self.0
+    }
+
+    pub fn variables(&self) -> BTreeSet<String> {
+        variables(&self.0, false)
+    }
+
+    pub fn render(&self, values: &Object) -> Result<String, String> {
+        render_strictly(&FOR_PROMPTS, &self.0, values)
+    }
+
+    pub fn render_path(&self, values: &Object) -> Result<String, String> {
+        render_strictly(&FOR_PATHS, &self.0, values)
+    }
+}
+
+fn render_strictly(
+    environment: &Environment,
+    source: &str,
+    values: &Object,
+) -> Result<String, String> {
+    if is_plain(source) {
+        return Ok(source.to_owned());
+    }
+    environment.render_str(source, template_values::context(values, [])).map_err(|error| {
+        let is_defined = |name: &String| {
+            let mut path = name.split('.');
+            let root = path.next().and_then(|root| values.get(root));
+            path.fold(root, |value, key| value?.get(key)).is_some()
+        };
+        let undefined: Vec<_> =
+            variables(source, true).into_iter().filter(|name| !is_defined(name)).collect();
+        match error.kind() {
+            ErrorKind::UndefinedError
+                if undefined.iter().any(|name| name.starts_with("answer.")) =>
+            {
+                format!("`{}` is not defined", undefined.join("`, `"))
+            }
+            ErrorKind::UndefinedError if !undefined.is_empty() => {
+                format!("`{}` is not defined; put it in the item's payload", undefined.join("`, `"))
+            }
+            _ => cause(&error),
+        }
+    })
+}
+
+/// How a field comes to start with a dash.
+pub(super) enum Dash {
+    /// An expression printed it. This is the whole text.
+    Printed(String),
+    /// It is the author's, and what should have come before it is empty.
+    Uncovered,
+}
+
+/// A field of a tool, filled from a call's arguments and from secrets. An omitted argument is empty.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Field(String);
+
+impl Field {
+    pub(in crate::config) fn read(
+        key: &str,
+        written: &At<String>,
+        findings: &mut Findings,
+    ) -> Result<Self, Problem> {
+        compile(key, SecretText::read_template(key, written, findings).unresolved(), written)
+            .map(Self)
+    }
+
+    pub fn variables(&self) -> BTreeSet<String> {
+        variables(&with_secret_variables(&self.0), false)
+    }
+
+    /// Those of `values` that it uses. Here, unlike in a tool, one that is missing is an error.
+    pub fn select(&self, values: &Object) -> Result<Object, String> {
+        render_strictly(&FOR_PROMPTS, &REFERENCE.replace_all(&self.0, "S"), values)?;
+        Ok(self
+            .variables()
+            .into_iter()
+            .filter_map(|name| Some((name.clone(), values.get(&name)?.clone())))
+            .collect())
+    }
+
+    /// The text before the first place that an argument can reach, with `S` for each secret.
+    pub(in crate::config) fn fixed_start(&self) -> (String, bool) {
+        let source = REFERENCE.replace_all(&self.0, "S");
+        let end = ["{{", "{%"].iter().filter_map(|opening| source.find(opening)).min();
+        (source[..end.unwrap_or(source.len())].to_owned(), end.is_some())
+    }
+
+    pub fn render(&self, arguments: &Object, secrets: &mut Secrets) -> Result<String, String> {
+        self.render_with(&FOR_ARGUMENTS, arguments, secrets)
+    }
+
+    /// Its text, if it has no argument or secret in it.
+    pub fn fixed_text(&self) -> Option<String> {
+        if REFERENCE.is_match(&self.0) || !self.variables().is_empty() {
+            return None;
+        }
+        self.render(&Object::new(), &mut Secrets::default()).ok()
+    }
+
+    pub(super) fn is_literally(&self, text: &str) -> bool {
+        self.0 == text
+    }
+
+    /// Whether `text` stands in it as a string of the template's language.
+    pub(super) fn quotes(&self, text: &str) -> bool {
+        ['"', '\''].iter().any(|quote| self.0.contains(&format!("{quote}{text}{quote}")))
+    }
+
+    /// `None` unless it would start with a dash that the author did not write at its start.
+    pub(super) fn leading_dash(&self, arguments: &Object) -> Option<Dash> {
+        if is_plain(&self.0) {
+            return None;
+        }
+        let source = REFERENCE.replace_all(&self.0, "S");
+        let context = || template_values::context(arguments, []);
+        let text = FOR_ARGUMENTS.render_str(&source, context()).ok()?;
+        if !text.starts_with('-') {
+            return None;
+        }
+        let marked = FOR_FINDING_DASHES.render_str(&source, context()).unwrap_or_default();
+        match marked.trim_start_matches(PRINTED_NOTHING) {
+            _ if marked.starts_with('-') => None,
+            rest if rest.starts_with('-') => Some(Dash::Uncovered),
+            _ => Some(Dash::Printed(text)),
+        }
+    }
+
+    /// Whether it is exactly one `{{ … }}`.
+    pub(super) fn is_one_expression(&self) -> bool {
+        let source = with_secret_variables(&self.0);
+        let inside = source.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}"));
+        inside.is_some_and(|inside| {
+            FOR_ARGUMENTS.compile_expression(inside.trim_matches(['-', '+'])).is_ok()
+        })
+    }
+
+    /// The value of a field that is one expression, or `None` if that is an omitted argument.
+    pub(super) fn evaluate(
+        &self,
+        arguments: &Object,
+        secrets: &mut Secrets,
+    ) -> Result<Option<serde_json::Value>, String> {
+        let json = self.render_with(&FOR_JSON, arguments, secrets)?;
+        if json.is_empty() {
+            return Ok(None);
+        }
+        json::parse_trusted(json.as_bytes()).map(Some).map_err(|error| error.to_string())
+    }
+
+    /// Percent-encodes every argument.
+    pub fn render_url(&self, arguments: &Object, secrets: &mut Secrets) -> Result<String, String> {
+        self.render_with(&FOR_URLS, arguments, secrets)
+    }
+
+    fn render_with(
+        &self,
+        environment: &Environment,
+        arguments: &Object,
+        secrets: &mut Secrets,
+    ) -> Result<String, String> {
+        if is_plain(&self.0) {
+            return Ok(self.0.clone());
+        }
+        let revealed = REFERENCE
+            .captures_iter(&self.0)
+            .map(|found| {
+                secrets.read(&found[1], &found[2]).map(|value| Value::from_object(Verbatim(value)))
+            })
+            .collect::<Result<Vec<_>, _>>()?;
+        let context = template_values::context(arguments, [("__secrets", revealed.into())]);
+        environment
+            .render_str(&with_secret_variables(&self.0), context)
+            .map_err(|error| cause(&error))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::config::syntax::Place;
+
+    fn written(source: &str) -> At<String> {
+        At { value: source.to_owned(), place: Place::of_file("a.md".as_ref()).at(5) }
+    }
+
+    fn render(source: &str, values: serde_json::Value) -> Result<String, String> {
+        Prompt::read("prompt", &written(source))
+            .map_err(|e| e.to_string())?
+            .render(values.as_object().unwrap())
+    }
+
+    #[test]
+    fn both_spellings_work_and_values_stay_text() {
+        let values = json!({"a": {"b": "{{c}}"}, "c": true, "d": [1, "x"]});
+        let text = render("{{.a.b}} {{ .c }} {{d}} {% raw %}{{.e}}{% endraw %}", values);
+        assert_eq!(text.unwrap(), r#"{{c}} true [1,"x"] {{.e}}"#);
+    }
+
+    #[test]
+    fn numbers_print_with_their_own_digits_and_still_compute() {
+        let numbers = [
+            "25000000000000000001",
+            "-340282366920938463463374607431768211457123",
+            "19.90",
+            "0.1",
+            "0.10000000000000000001",
+            "0.10000000000000000002",
+            "1e+999",
+            "-2.5e-7",
+        ];
+        let list = numbers.join(",");
+        let values = || serde_json::from_str(&format!(r#"{{"n":[{list}],"s":["0.1"]}}"#)).unwrap();
+        for (source, printed) in [
+            ("{% for n in n %}{{n}},{% endfor %}", format!("{list},")),
+            ("{% for n in n %}{{n|string}},{% endfor %}", format!("{list},")),
+            ("{{n|join(',')}} {{n|string}} {{true|string}}", format!("{list} [{list}] true")),
+            ("{{n}}{{s}}", format!(r#"[{list}]["0.1"]"#)),
+            ("{{n|tojson}}", format!("[{}]", numbers.join(", "))),
+            (
+                "{{n[0] + 1}} {{n[2] > 19}} {{n[4] == n[5]}}",
+                "25000000000000000002 true false".into(),
+            ),
+        ] {
+            assert_eq!(render(source, values()).unwrap(), printed);
+        }
+    }
+
+    #[test]
+    fn errors_name_their_cause() {
+        assert!(render("{{a.b}}", json!({"a": {}})).unwrap_err().contains("`a.b` is not defined"));
+        let go = render("x\n{{if .a}}y{{end}}", json!({})).unwrap_err();
+        assert!(go.starts_with("a.md:6:") && go.contains("`{{if .a}}` is Go"), "{go}");
+        assert!(render("{{env:KEY}}", json!({})).unwrap_err().contains("cannot hold"));
+    }
+
+    #[test]
+    fn urls_escape_arguments_but_not_secrets() {
+        let source = written("{{env:CARGO_MANIFEST_DIR}}/{{a|safe}}/{{omitted}}{{n|default(3)}}");
+        let field = Field::read("url", &source, &mut Findings::default()).unwrap();
+        let arguments = json!({"a": "x/../?{{env:HOME}}", "__secrets": ["mine"]});
+        let url =
+            field.render_url(arguments.as_object().unwrap(), &mut Secrets::default()).unwrap();
+        assert_eq!(
+            url,
+            concat!(env!("CARGO_MANIFEST_DIR"), "/x%2F..%2F%3F%7B%7Benv%3AHOME%7D%7D/3")
+        );
+    }
+}

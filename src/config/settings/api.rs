@@ -1,0 +1,93 @@
+//! The `api` and `metrics` settings: where the daemon listens, and for whom.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs as _};
+use std::path::Path;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::config::plan::{SecretText, Secrets, reveal_now};
+use crate::config::syntax::{At, Findings, Place, Problem, not_null};
+
+const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 7750);
+const SERVICE_SETTINGS: &str = "/etc/currier";
+
+#[derive(Debug, Clone)]
+pub struct ApiSettings {
+    pub listen: SocketAddr,
+    pub token: Option<SecretText>,
+    pub submit_token: Option<SecretText>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ApiKeys {
+    listen: Option<At<String>>,
+    #[serde(default, deserialize_with = "not_null")]
+    token: Option<At<String>>,
+    submit_token: Option<At<String>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct MetricsKeys {
+    listen: At<String>,
+}
+
+impl ApiKeys {
+    pub fn read(&self, file: &Place, findings: &mut Findings) -> Result<ApiSettings, Problem> {
+        let listen = self
+            .listen
+            .as_ref()
+            .map_or(Ok(DEFAULT_LISTEN), |listen| read_address(listen, findings))?;
+        if let Some(written) = &self.listen
+            && self.token.is_none()
+            && !listen.ip().is_loopback()
+        {
+            let message = "listening beyond loopback needs `api.token`";
+            return Err(written.place.problem_with("listen", message));
+        }
+        let mut token = |key: &str, written: &Option<At<String>>| {
+            let Some(written) = written else { return Ok(None) };
+            let token = SecretText::read(key, written, findings);
+            match token.reveal(&mut Secrets::default()) {
+                Ok(value) if value.trim().is_empty() => {
+                    Err(written.place.problem_with(key, "is empty"))
+                }
+                _ => Ok(Some(token)),
+            }
+        };
+        Ok(ApiSettings {
+            listen,
+            token: token("token", &self.token)?.or_else(|| service_token(file)),
+            submit_token: token("submit_token", &self.submit_token)?,
+        })
+    }
+}
+
+/// The token that the package makes, for the service and for root's commands on its settings.
+fn service_token(file: &Place) -> Option<SecretText> {
+    let is_service = std::env::var_os("CREDENTIALS_DIRECTORY").is_some()
+        || file.folder() == Path::new(SERVICE_SETTINGS);
+    let token = SecretText::plain("{{credential:admin}}");
+    let is_there =
+        || token.reveal(&mut Secrets::default()).is_ok_and(|token| !token.trim().is_empty());
+    (is_service && is_there()).then_some(token)
+}
+
+impl MetricsKeys {
+    pub fn read(&self, findings: &mut Findings) -> Result<SocketAddr, Problem> {
+        read_address(&self.listen, findings)
+    }
+}
+
+fn read_address(written: &At<String>, findings: &mut Findings) -> Result<SocketAddr, Problem> {
+    let Some(address) = reveal_now("listen", written, findings) else { return Ok(DEFAULT_LISTEN) };
+    let resolved =
+        address.to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
+    resolved.ok_or_else(|| {
+        written
+            .place
+            .problem_with("listen", format!("`{address}` is not an address such as 127.0.0.1:7750"))
+    })
+}

@@ -1,0 +1,112 @@
+//! `currier.yaml`: what belongs to this machine rather than to an agent.
+
+pub mod api;
+pub mod broker;
+pub mod limits;
+pub mod notify;
+pub mod postgres_url;
+pub mod provider;
+pub mod runners;
+pub mod sandbox;
+pub mod store;
+pub mod traces;
+pub mod workplace;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use self::api::ApiSettings;
+use self::broker::BrokerSettings;
+use self::notify::Backend;
+use self::provider::ProviderSettings;
+use self::runners::Runners;
+use self::store::{PostgresSettings, Retention};
+use self::traces::TraceSettings;
+use crate::config::syntax::Within;
+use crate::data::limits::Limits;
+
+const DEFAULT_CONCURRENCY: usize = 4;
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    pub file: PathBuf,
+    /// Of the file's text.
+    pub digest: String,
+    /// Folders and files.
+    pub definitions: Vec<PathBuf>,
+    /// Also says where state is kept on this machine when the store is PostgreSQL.
+    pub store_path: PathBuf,
+    pub postgres: Option<PostgresSettings>,
+    /// Where child processes start and tools write their files.
+    pub work_dir: PathBuf,
+    /// Holds the folder of each run on a harness.
+    pub runs_dir: PathBuf,
+    /// Where the relative paths of file routes start, if not at their own definition.
+    pub output_dir: Option<PathBuf>,
+    pub broker: Option<BrokerSettings>,
+    pub api: ApiSettings,
+    pub metrics_listen: Option<SocketAddr>,
+    pub traces: Option<TraceSettings>,
+    pub providers: BTreeMap<String, ProviderSettings>,
+    pub runners: Runners,
+    pub notify: BTreeMap<String, Backend>,
+    pub(super) queues: BTreeMap<String, QueueKeys>,
+    pub retention: Retention,
+    /// With less free on redb's disk, intake pauses.
+    pub min_free_bytes: u64,
+    /// `None` lets a `once` call outlast the usual drain.
+    pub drain_timeout: Option<Duration>,
+    pub limits: Limits,
+    pub log: LogSettings,
+}
+
+impl Settings {
+    pub fn concurrency(&self, queue: &str) -> usize {
+        self.queues
+            .get(queue)
+            .and_then(|keys| keys.concurrency)
+            .map_or(DEFAULT_CONCURRENCY, |slots| slots.0 as usize)
+    }
+
+    /// How many items may wait before webhooks are turned away.
+    pub fn max_depth(&self, queue: &str) -> Option<u64> {
+        Some(self.queues.get(queue)?.max_depth?.0.into())
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct LogSettings {
+    pub format: LogFormat,
+    pub level: LogLevel,
+}
+
+#[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum LogLevel {
+    Debug,
+    #[default]
+    Info,
+    Warn,
+    Error,
+}
+
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct QueueKeys {
+    concurrency: Option<Within<1, 1_000_000>>,
+    max_depth: Option<Within<1, 1_000_000_000>>,
+}

@@ -1,0 +1,279 @@
+//! The `providers` setting.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::config::plan::{SecretText, existing_file};
+use crate::config::syntax::{Amount, At, Findings, Problem, Span, Tokens, Within};
+use crate::data::json::{Object, is_default};
+use crate::data::text;
+
+const DEFAULT_CONTEXT_WINDOW: u32 = 32_768;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
+const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+
+#[derive(Debug, Clone)]
+pub struct ProviderSettings {
+    pub source: Source,
+    pub model: Option<SecretText>,
+    pub context_window: u32,
+    /// `context_window` is not set, so the server is asked for it.
+    pub window_is_assumed: bool,
+    pub timeout: Duration,
+    pub max_concurrency: Option<u32>,
+    pub requests_per_minute: Option<u32>,
+    pub tokens_per_minute: Option<u32>,
+    pub retry: Retry,
+    pub fallback: Vec<String>,
+    pub prices: Option<Prices>,
+    /// A file that every reply is added to, for `replay`.
+    pub record: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone)]
+pub enum Source {
+    Server(Box<ServerSettings>),
+    Replay(PathBuf),
+}
+
+#[derive(Debug, Clone)]
+pub struct ServerSettings {
+    pub protocol: Protocol,
+    pub base_url: SecretText,
+    pub api_key: Option<SecretText>,
+    pub api_key_header: Option<String>,
+    pub headers: BTreeMap<String, SecretText>,
+    pub extra_body: Object,
+    pub proxy: Option<SecretText>,
+    pub ca_file: Option<PathBuf>,
+    pub stream: bool,
+    pub idle_timeout: Duration,
+    pub quirks: Quirks,
+}
+
+/// What shapes a request's body, beside the run itself. Part of the store's format, as are its fields' types.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Form {
+    #[serde(skip_serializing_if = "is_default")]
+    pub protocol: Protocol,
+    #[serde(skip_serializing_if = "is_default")]
+    pub stream: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub quirks: Quirks,
+    /// Less its secrets.
+    #[serde(skip_serializing_if = "is_default")]
+    pub extra_body: Object,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Protocol {
+    #[default]
+    Openai,
+    Anthropic,
+}
+
+/// What a run does while its provider is unavailable.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Retry {
+    #[default]
+    Persistent,
+    Standard,
+}
+
+/// US dollars per million tokens.
+#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Prices {
+    pub input: Amount,
+    pub output: Amount,
+    pub cached_input: Option<Amount>,
+    pub cache_write: Option<Amount>,
+}
+
+/// Where a server departs from the usual form of a request. Each is also learned from its refusals.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Quirks {
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_completion_tokens: bool,
+    /// How an assistant message with calls says that it has no text.
+    #[serde(skip_serializing_if = "is_default")]
+    pub empty_content: EmptyContent,
+    #[serde(skip_serializing_if = "is_default")]
+    pub always_reasoning_content: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub short_call_ids: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub no_user_after_tool: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub sign_foreign_calls: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub no_tool_choice: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub no_stream_options: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub no_temperature: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub no_reasoning_effort: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub no_template_kwargs: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub no_echo: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub no_cache_control: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub adaptive_thinking: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum EmptyContent {
+    #[default]
+    Null,
+    Empty,
+    Omitted,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Kind {
+    #[default]
+    Openai,
+    Anthropic,
+    Replay,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ProviderKeys {
+    #[serde(default)]
+    kind: Kind,
+    base_url: Option<At<String>>,
+    file: Option<At<PathBuf>>,
+    model: Option<At<String>>,
+    api_key: Option<At<String>>,
+    api_key_header: Option<At<String>>,
+    #[serde(default)]
+    headers: BTreeMap<String, At<String>>,
+    #[serde(default)]
+    extra_body: Object,
+    proxy: Option<At<String>>,
+    ca_file: Option<At<PathBuf>>,
+    context_window: Option<Tokens>,
+    #[serde(default)]
+    stream: bool,
+    timeout: Option<Span>,
+    idle_timeout: Option<Span>,
+    max_concurrency: Option<Within<1, 1_000_000>>,
+    requests_per_minute: Option<Within<1, 1_000_000_000>>,
+    tokens_per_minute: Option<Within<1, 4_000_000_000>>,
+    #[serde(default)]
+    retry: Retry,
+    #[serde(default)]
+    fallback: Vec<At<String>>,
+    prices: Option<Prices>,
+    record: Option<At<PathBuf>>,
+    #[serde(default)]
+    quirks: Quirks,
+}
+
+pub fn read_all(
+    all: &BTreeMap<String, At<ProviderKeys>>,
+    findings: &mut Findings,
+) -> Result<BTreeMap<String, ProviderSettings>, Problem> {
+    let mut providers = BTreeMap::new();
+    for (name, keys) in all {
+        let others = || all.keys().filter(|other| *other != name).map(String::as_str);
+        if let Some(unknown) =
+            keys.fallback.iter().find(|fallback| !others().any(|other| other == fallback.as_str()))
+        {
+            let message = format!(
+                "there is no other provider `{}`{}",
+                unknown.value,
+                text::suggestion(unknown, others())
+            );
+            return Err(unknown.place.problem_with("fallback", message));
+        }
+        providers.insert(name.clone(), read(keys, findings)?);
+    }
+    Ok(providers)
+}
+
+fn read(keys: &At<ProviderKeys>, findings: &mut Findings) -> Result<ProviderSettings, Problem> {
+    let source = match (keys.kind, &keys.base_url, &keys.file) {
+        (Kind::Openai, Some(url), None) => {
+            Source::Server(Box::new(keys.read_server(Protocol::Openai, url, findings)?))
+        }
+        (Kind::Anthropic, Some(url), None) => {
+            Source::Server(Box::new(keys.read_server(Protocol::Anthropic, url, findings)?))
+        }
+        (Kind::Replay, None, Some(file)) => Source::Replay(existing_file("file", file, findings)),
+        (Kind::Replay, ..) => {
+            return Err(keys
+                .place
+                .problem_with("file", "a `replay` provider needs it, and no `base_url`"));
+        }
+        (_, Some(_), Some(file)) => {
+            return Err(file
+                .place
+                .problem_with("file", "is for `kind: replay`; to record, set `record`"));
+        }
+        (_, None, _) => return Err(keys.place.problem_with("base_url", "is required")),
+    };
+    Ok(ProviderSettings {
+        source,
+        model: keys.model.as_ref().map(|model| SecretText::read("model", model, findings)),
+        context_window: keys.context_window.map_or(DEFAULT_CONTEXT_WINDOW, |window| window.0),
+        window_is_assumed: keys.context_window.is_none(),
+        timeout: keys.timeout.map_or(DEFAULT_TIMEOUT, Span::limit),
+        max_concurrency: keys.max_concurrency.map(|most| most.0),
+        requests_per_minute: keys.requests_per_minute.map(|most| most.0),
+        tokens_per_minute: keys.tokens_per_minute.map(|most| most.0),
+        retry: keys.retry,
+        fallback: keys.fallback.iter().map(|name| name.value.clone()).collect(),
+        prices: keys.prices,
+        record: keys.record.as_ref().map(|file| file.place.folder().join(&file.value)),
+    })
+}
+
+impl ProviderKeys {
+    fn read_server(
+        &self,
+        protocol: Protocol,
+        base_url: &At<String>,
+        findings: &mut Findings,
+    ) -> Result<ServerSettings, Problem> {
+        let names = self.headers.iter().map(|(name, value)| (name, &value.place));
+        for (name, place) in
+            names.chain(self.api_key_header.iter().map(|name| (&name.value, &name.place)))
+        {
+            if reqwest::header::HeaderName::try_from(name).is_err() {
+                return Err(place.problem(format!("`{name}` is not a header name")));
+            }
+        }
+        Ok(ServerSettings {
+            protocol,
+            base_url: SecretText::read_http_url("base_url", base_url, findings)?,
+            api_key: self.api_key.as_ref().map(|key| SecretText::read("api_key", key, findings)),
+            api_key_header: self.api_key_header.as_ref().map(|name| name.value.clone()),
+            headers: SecretText::read_all(&self.headers, findings),
+            extra_body: self.extra_body.clone(),
+            proxy: self
+                .proxy
+                .as_ref()
+                .map(|proxy| SecretText::read_http_url("proxy", proxy, findings))
+                .transpose()?,
+            ca_file: self.ca_file.as_ref().map(|file| existing_file("ca_file", file, findings)),
+            stream: self.stream,
+            idle_timeout: self.idle_timeout.map_or(DEFAULT_IDLE_TIMEOUT, Span::limit),
+            quirks: self.quirks,
+        })
+    }
+}
