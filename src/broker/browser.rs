@@ -29,7 +29,8 @@ impl Browser {
             return Ok(None);
         };
         let mark = DeathMark::of(&message.delivery.properties);
-        (self.left, self.last) = (left, Some(message.delivery.acker));
+        self.left = left;
+        self.last = Some(message.delivery.acker);
         Ok(Some(mark))
     }
 

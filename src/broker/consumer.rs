@@ -77,12 +77,15 @@ impl Consumer for ChannelConsumer {
             BasicConsumeOptions::default(),
             FieldTable::default(),
         );
-        (self.subscription, self.is_pausing) = (Some(call(subscribe).await?), false);
+        self.subscription = Some(call(subscribe).await?);
+        self.is_pausing = false;
         Ok(())
     }
 
     async fn pause(&mut self) -> Result<(), BrokerError> {
-        if let Some(subscription) = self.subscription.as_ref().filter(|_| !self.is_pausing) {
+        if let Some(subscription) = &self.subscription
+            && !self.is_pausing
+        {
             call(self.channel.basic_cancel(subscription.tag(), BasicCancelOptions::default()))
                 .await?;
         }
@@ -97,12 +100,13 @@ impl Consumer for ChannelConsumer {
     async fn receive(&mut self) -> Result<Vec<Inbound>, BrokerError> {
         let mut deliveries = Vec::new();
         while let Some(subscription) = &mut self.subscription {
-            let next = match deliveries.is_empty() {
-                true => subscription.next().await,
-                false => match subscription.next().now_or_never() {
+            let next = if deliveries.is_empty() {
+                subscription.next().await
+            } else {
+                match subscription.next().now_or_never() {
                     Some(next) => next,
                     None => break,
-                },
+                }
             };
             match next.transpose()? {
                 Some(delivery) => {
@@ -124,14 +128,12 @@ impl Consumer for ChannelConsumer {
 
     async fn acknowledge(&mut self) -> Result<(), BrokerError> {
         let Some(newest) = self.newest.take() else { return Ok(()) };
-        match crash_point::around(
-            || "ack".into(),
-            call(newest.ack(BasicAckOptions { multiple: true })),
-        )
-        .await?
-        {
-            true => Ok(()),
-            false => Err(BrokerError::Other("the channel closed before an acknowledgement".into())),
+        let ack = call(newest.ack(BasicAckOptions { multiple: true }));
+        let was_sent = crash_point::around(|| "ack".into(), ack).await?;
+        if was_sent {
+            Ok(())
+        } else {
+            Err(BrokerError::Other("the channel closed before an acknowledgement".into()))
         }
     }
 }

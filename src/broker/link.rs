@@ -54,12 +54,14 @@ impl Link {
         settings: &BrokerSettings,
         on_connect: impl Fn() -> F,
     ) {
-        let (mut failures, mut reported) = (0, String::new());
+        let mut failures = 0;
+        let mut reported = String::new();
         for url in settings.urls.iter().cycle() {
             let cause = match self.connect(url, settings.ca_file.as_deref()).await {
                 Err(error) => error.to_string(),
                 Ok((connection, host)) => {
-                    let (connection, since) = (Arc::new(connection), Instant::now());
+                    let connection = Arc::new(connection);
+                    let since = Instant::now();
                     tracing::info!(connection = self.purpose, host, "broker connected");
                     let setup = on_connect();
                     self.connection.send_replace(Some(connection.clone()));

@@ -97,7 +97,7 @@ impl RabbitMq {
                 };
                 confirms
                     .into_iter()
-                    .map(|accepted| accepted.then_some(()).ok_or_else(refused))
+                    .map(|accepted| if accepted { Ok(()) } else { Err(refused()) })
                     .collect()
             }
             // One message, too large perhaps, closed the channel under the others.
@@ -148,7 +148,8 @@ impl RabbitMq {
         let channel = self.confirming_channel().await?;
         let (exchange, routing_key) = address.exchange_and_key();
         let mandatory = !(exchange.is_empty() && routing_key.starts_with(DIRECT_REPLY_PREFIX));
-        let (exchange, routing_key) = (short(exchange)?, short(routing_key)?);
+        let exchange = short(exchange)?;
+        let routing_key = short(routing_key)?;
         let mut confirmed = std::pin::pin!(async {
             let mut pending = Vec::new();
             for Publication { body, label } in batch {

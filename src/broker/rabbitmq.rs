@@ -118,13 +118,14 @@ impl Broker for RabbitMq {
     }
 
     fn trouble(&self) -> Option<&'static str> {
-        match () {
-            () if !self.is_connected() => Some("the broker is not connected"),
-            () if self.is_blocked() => Some("a broker alarm blocks publishing"),
-            () if !self.queues_exist.load(Ordering::Relaxed) => {
-                Some("the queues are not declared yet")
-            }
-            () => None,
+        if !self.is_connected() {
+            Some("the broker is not connected")
+        } else if self.is_blocked() {
+            Some("a broker alarm blocks publishing")
+        } else if !self.queues_exist.load(Ordering::Relaxed) {
+            Some("the queues are not declared yet")
+        } else {
+            None
         }
     }
 

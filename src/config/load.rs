@@ -139,7 +139,7 @@ pub struct SettingsFile {
     #[serde(default)]
     notify: BTreeMap<String, At<BackendKeys>>,
     #[serde(default)]
-    pub webhooks: BTreeMap<String, At<WebhookKeys>>,
+    webhooks: BTreeMap<String, At<WebhookKeys>>,
     #[serde(default)]
     retention: RetentionKeys,
     drain_timeout: Option<Span>,

@@ -42,8 +42,16 @@ pub fn usual(number: &Number) -> Number {
 pub fn respell(value: &mut Value, spelling: &mut impl FnMut(&Number) -> Number) {
     match value {
         Value::Number(number) => *number = spelling(number),
-        Value::Array(list) => list.iter_mut().for_each(|item| respell(item, spelling)),
-        Value::Object(fields) => fields.values_mut().for_each(|field| respell(field, spelling)),
+        Value::Array(list) => {
+            for item in list {
+                respell(item, spelling);
+            }
+        }
+        Value::Object(fields) => {
+            for field in fields.values_mut() {
+                respell(field, spelling);
+            }
+        }
         Value::Null | Value::Bool(_) | Value::String(_) => {}
     }
 }

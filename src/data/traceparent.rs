@@ -23,8 +23,9 @@ impl TraceParent {
     pub fn parse(text: &str) -> Option<Self> {
         let mut parts = text.trim().split('-');
         let [version] = bytes(parts.next()?)?;
-        let (trace, span, [flags]) =
-            (bytes(parts.next()?)?, bytes(parts.next()?)?, bytes(parts.next()?)?);
+        let trace = bytes(parts.next()?)?;
+        let span = bytes(parts.next()?)?;
+        let [flags] = bytes(parts.next()?)?;
         let is_known = version != 0xff && (version > 0 || parts.next().is_none());
         (is_known && trace != [0; 16] && span != [0; 8]).then_some(Self { trace, span, flags })
     }

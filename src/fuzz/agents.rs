@@ -25,8 +25,8 @@ static PROJECT: LazyLock<(Settings, AgentKeys, Skills)> = LazyLock::new(|| {
 
 pub fn agent_file(bytes: &[u8]) {
     let Some(text) = text::decode(bytes) else { return };
-    let (text, mut findings) =
-        (text.replace("\r\n", "\n").replace('\r', "\n"), Findings::default());
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let mut findings = Findings::default();
     let checked = check(&text, &mut findings);
     findings.check(checked);
     for problem in findings.errors.iter().chain(&findings.warnings) {

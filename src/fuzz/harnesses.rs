@@ -7,7 +7,8 @@ use crate::harness::internals::{Exit, Reading, read_opencode_ending};
 use crate::run::{LaunchOutcome, LaunchReport};
 
 pub fn events(bytes: &[u8]) {
-    let (printed, mut dice) = (String::from_utf8_lossy(bytes), Dice::new(bytes));
+    let printed = String::from_utf8_lossy(bytes);
+    let mut dice = Dice::new(bytes);
     for runner in [Runner::Claude, Runner::Opencode] {
         let mut reading = Reading::default();
         let progress: Vec<_> =
@@ -29,7 +30,8 @@ pub fn events(bytes: &[u8]) {
                 }
                 _ => {}
             }
-            let (model, effects) = (reading.model.clone(), reading.effects.clone());
+            let model = reading.model.clone();
+            let effects = reading.effects.clone();
             let usage = reading.usage;
             assert!(usage.cost_usd >= 0.0 && usage.cached_tokens <= usage.input_tokens);
             stored(&LaunchReport { runner, outcome, model, usage, effects, transcript: None });

@@ -22,7 +22,8 @@ struct Campaign {
 
 static CAMPAIGN: LazyLock<Campaign> = LazyLock::new(|| {
     let variable = |name| std::env::var(name).expect("scripts/fuzz sets it");
-    let (name, folder) = (variable("FUZZ_TARGET"), PathBuf::from(variable("FUZZ_FOLDER")));
+    let name = variable("FUZZ_TARGET");
+    let folder = PathBuf::from(variable("FUZZ_FOLDER"));
     let (_, target) = TARGETS.into_iter().find(|(known, _)| *known == name).expect("a target");
     let current = File::create(folder.join("current")).expect("the folder can be written to");
     keep_panics_in(folder);

@@ -28,7 +28,9 @@ impl Mutator {
         self.change_node(node(&mut value, dice), other, dice);
         let changed = format!("{}{value}", &lines[number][..start]);
         match dice.below(if lines.len() > 2 { 12 } else { 1 }) {
-            10 => drop(lines.remove(number)),
+            10 => {
+                lines.remove(number);
+            }
             8 | 9 => lines.insert(candidates[dice.below(candidates.len())].0, changed + "\n"),
             _ => lines[number] = changed,
         }
@@ -36,8 +38,9 @@ impl Mutator {
     }
 
     fn change_node(&self, node: &mut Value, other: Value, dice: &mut Dice) {
-        let mut word = || self.words[dice.below(self.words.len())].as_str();
-        let (key, word) = (word(), word());
+        let mut any_word = || self.words[dice.below(self.words.len())].as_str();
+        let key = any_word();
+        let word = any_word();
         let numbers = [0, 1, 2, 400, 429, 503, u64::from(u32::MAX), u64::MAX];
         let new = match dice.below(12) {
             0 => Value::Null,
@@ -51,9 +54,15 @@ impl Mutator {
             _ => word.into(),
         };
         match (node, dice.below(4)) {
-            (Value::Object(fields), 0) => drop(fields.shift_remove(key)),
-            (Value::Object(fields), 1 | 2) => drop(fields.insert(key.into(), new)),
-            (Value::Array(items), 0) => drop(items.pop()),
+            (Value::Object(fields), 0) => {
+                fields.shift_remove(key);
+            }
+            (Value::Object(fields), 1 | 2) => {
+                fields.insert(key.into(), new);
+            }
+            (Value::Array(items), 0) => {
+                items.pop();
+            }
             (Value::Array(items), 1) => items.push(new),
             (Value::Array(items), 2) => items.extend(items.clone()),
             (Value::String(text), 0) => text.push_str(word),

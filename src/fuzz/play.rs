@@ -22,14 +22,16 @@ static PLANS: LazyLock<Vec<Plan>> = LazyLock::new(|| {
 
 /// `dice` picks the agent, and `model` answers each of its requests.
 pub fn play(dice: &mut Dice, mut model: impl FnMut(&Plan, &State, &Request) -> Event) {
-    let (plan, is_paged) = (&PLANS[dice.below(PLANS.len())], dice.below(3) == 0);
+    let plan = &PLANS[dice.below(PLANS.len())];
+    let is_paged = dice.below(3) == 0;
     let mut state = State::new(RunId(1));
     let record = |state: &mut State, event: Event| state.apply(&stored(&event.at(1)));
     let item = Item { id: "i".into(), hide_id: Some("input".into()), ..Item::default() };
     let admitted = Event::Admitted { queue: "q".into(), item, plan: "p".into(), continues: None };
     record(&mut state, admitted);
     record(&mut state, Event::Started { owner: "w".into(), alone: false });
-    let (mut calls, mut steps) = (0, 0);
+    let mut calls = 0;
+    let mut steps = 0;
     while calls < MODEL_CALLS {
         steps += 1;
         assert!(steps < STEPS, "the run makes no progress");
@@ -41,9 +43,11 @@ pub fn play(dice: &mut Dice, mut model: impl FnMut(&Plan, &State, &Request) -> E
             }
             Step::Read(read) => (read.event)(Passage::whole("The task.")),
             Step::CallModel(request) => {
-                (calls, steps) = (calls + 1, 0);
+                calls += 1;
+                steps = 0;
                 check_pairing(&request);
-                let (call, provider) = (state.model_calls + 1, "default".into());
+                let call = state.model_calls + 1;
+                let provider = "default".into();
                 record(
                     &mut state,
                     Event::ModelCalled { call, provider, model: "m".into(), form: None },
@@ -51,7 +55,8 @@ pub fn play(dice: &mut Dice, mut model: impl FnMut(&Plan, &State, &Request) -> E
                 model(plan, &state, &request)
             }
             Step::Dispatch(dispatched) => {
-                let (index, effect) = (dispatched[0].index, dispatched[0].effect);
+                let index = dispatched[0].index;
+                let effect = dispatched[0].effect;
                 record(&mut state, Event::ToolStarted { index, effect });
                 run::tool_returned(plan, &state, index, Outcome::Done("Done.".into())).0
             }
@@ -69,7 +74,8 @@ pub fn play(dice: &mut Dice, mut model: impl FnMut(&Plan, &State, &Request) -> E
 
 /// Servers refuse a history unless each call has an id of its own, and its result comes next.
 fn check_pairing(request: &Request) {
-    let (mut ids, mut unanswered) = (HashSet::new(), HashSet::new());
+    let mut ids = HashSet::new();
+    let mut unanswered = HashSet::new();
     for message in &request.messages {
         if let Message::Tool { call_id, .. } = message {
             assert!(unanswered.remove(call_id), "a result has no call");

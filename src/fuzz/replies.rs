@@ -29,7 +29,8 @@ thread_local! {
 
 /// The input is a body. A first line such as `429 30` gives an error's status and `Retry-After`.
 pub fn whole_reply(input: &[u8]) {
-    let (mut dice, depth_limit) = (Dice::new(input), Limits::default().json_depth);
+    let mut dice = Dice::new(input);
+    let depth_limit = Limits::default().json_depth;
     if let Some(fault) = error_response(input) {
         return take(PROTOCOLS[dice.below(2)], Err(fault), &mut dice);
     }
@@ -69,7 +70,9 @@ pub fn stream(input: &[u8]) {
     if dice.below(4) == 0 {
         limits.model_reply_bytes = dice.below(input.len() / 4);
     }
-    let (mut parts, mut rest, longest) = (Vec::new(), input, 1 << (2 + dice.below(8)));
+    let mut parts = Vec::new();
+    let mut rest = input;
+    let longest = 1 << (2 + dice.below(8));
     while !rest.is_empty() {
         let (part, after) = rest.split_at(dice.below(longest).min(rest.len()));
         parts.push(part);
@@ -80,7 +83,9 @@ pub fn stream(input: &[u8]) {
         assert_eq!(assemble(protocol, &parts, &limits), whole, "the cuts changed the outcome");
         match whole.0.and_then(|body| read_reply(protocol_named(protocol), &body)) {
             // The loop is slow, and `whole_reply` covers it. What only a stream can make is an echo.
-            Ok(reply) if dice.below(4) > 0 => drop(stored(&reply)),
+            Ok(reply) if dice.below(4) > 0 => {
+                stored(&reply);
+            }
             outcome => take(protocol, outcome, &mut dice),
         }
     }

@@ -27,7 +27,8 @@ fn inputs(target: &str) -> Vec<PathBuf> {
 #[test]
 fn each_target_passes_on_its_seeds_and_its_kept_findings() {
     for (name, target) in TARGETS {
-        let (inputs, mutator) = (inputs(name), Mutator::of(name));
+        let inputs = inputs(name);
+        let mutator = Mutator::of(name);
         let mut changed = 0;
         for path in &inputs {
             println!("{}", path.display());
@@ -35,7 +36,10 @@ fn each_target_passes_on_its_seeds_and_its_kept_findings() {
             target(&input);
             let mut dice = Dice::new(&input);
             let changes = (0..CHANGES).filter_map(|_| mutator.change(&input, &mut dice));
-            changed += changes.inspect(|input| target(input)).count();
+            for change in changes {
+                target(&change);
+                changed += 1;
+            }
         }
         assert!(changed > 0, "{name} has no seed that the mutator can change");
     }

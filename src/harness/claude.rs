@@ -111,8 +111,8 @@ fn note_rate_limit(reading: &mut Reading, is_limited: bool) {
 /// A failure at the provider has the subtype `success` too.
 fn read_result(reading: &mut Reading, result: &Value) {
     let tokens = |name: &str| count(&result["usage"][name]);
-    let (cached_tokens, cache_write_tokens) =
-        (tokens("cache_read_input_tokens"), tokens("cache_creation_input_tokens"));
+    let cached_tokens = tokens("cache_read_input_tokens");
+    let cache_write_tokens = tokens("cache_creation_input_tokens");
     reading.usage = Usage {
         input_tokens: tokens("input_tokens") + cached_tokens + cache_write_tokens,
         output_tokens: tokens("output_tokens"),
@@ -122,8 +122,8 @@ fn read_result(reading: &mut Reading, result: &Value) {
         cost_usd: dollars(&result["total_cost_usd"]),
         estimated: false,
     };
-    let (status, subtype) =
-        (result["api_error_status"].as_u64(), result["subtype"].as_str().unwrap_or("success"));
+    let status = result["api_error_status"].as_u64();
+    let subtype = result["subtype"].as_str().unwrap_or("success");
     if status.is_some() {
         note_rate_limit(reading, status == Some(429));
     }
@@ -141,8 +141,8 @@ fn read_result(reading: &mut Reading, result: &Value) {
         }
         _ if result["num_turns"] == 0 => refusal("it ended without calling its model"),
         _ => {
-            (reading.answer, reading.rate_limit) =
-                (result["result"].as_str().unwrap_or_default().to_owned(), None);
+            reading.answer = result["result"].as_str().unwrap_or_default().to_owned();
+            reading.rate_limit = None;
             Said::Answer
         }
     };

@@ -44,12 +44,13 @@ impl Ended {
         folder: &Folder,
         launch: u32,
     ) -> Self {
-        let outcome = match strays::end(folder.run).await {
-            true => LaunchOutcome::Interrupted,
-            false => LaunchOutcome::Failed(RunnerFailure::new(
+        let outcome = if strays::end(folder.run).await {
+            LaunchOutcome::Interrupted
+        } else {
+            LaunchOutcome::Failed(RunnerFailure::new(
                 Fault::Failed,
                 "processes of its last launch could not be ended",
-            )),
+            ))
         };
         let mut reading = Reading::default();
         let printed = tokio::fs::read(folder.spool(launch)).await.unwrap_or_default();

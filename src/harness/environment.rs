@@ -21,7 +21,8 @@ impl Enabled {
         } else {
             claude::USUAL_ENVIRONMENT
         };
-        let (mut variables, mut config) = (usual.map(owned).to_vec(), Object::new());
+        let mut variables = usual.map(owned).to_vec();
+        let mut config = Object::new();
         for (name, value) in &self.settings.env {
             let value = value.reveal(secrets)?;
             note_credentials(name, &value.as_str().into(), secrets);
@@ -62,7 +63,9 @@ fn note_credentials(name: &str, value: &Value, secrets: &mut Secrets) {
     match value {
         Value::String(text) if is_credential() => secrets.add(text),
         Value::Object(fields) => {
-            fields.iter().for_each(|(name, value)| note_credentials(name, value, secrets))
+            for (name, value) in fields {
+                note_credentials(name, value, secrets);
+            }
         }
         _ => {}
     }

@@ -72,9 +72,12 @@ impl Folder {
         launch: &Launch<'_>,
         hide: Option<impl Stream<Item = io::Result<Vec<u8>>>>,
     ) -> io::Result<()> {
-        let (this, system, runner) = (self.clone(), launch.system.clone(), launch.runner);
+        let this = self.clone();
+        let system = launch.system.clone();
+        let runner = launch.runner;
         let brief = format!("{}\n\n{}\n", launch.system, launch.task);
-        let stale_answer = launch.harness.answer_file.clone().filter(|_| !launch.is_continued);
+        let stale_answer =
+            if launch.is_continued { None } else { launch.harness.answer_file.clone() };
         tokio::task::spawn_blocking(move || {
             for folder in [this.work(), this.home()] {
                 file::create_folder(&folder)?;
@@ -96,8 +99,8 @@ impl Folder {
         })
         .await??;
         let Some(hide) = hide else { return Ok(()) };
-        let (mut hide, mut copy) =
-            (std::pin::pin!(hide), create(&self.work().join("hide.txt")).await?);
+        let mut hide = std::pin::pin!(hide);
+        let mut copy = create(&self.work().join("hide.txt")).await?;
         while let Some(chunk) = hide.next().await {
             copy.write_all(&chunk?).await?;
         }
@@ -128,14 +131,11 @@ impl Folder {
     /// A path in the working folder that no link leads out of.
     fn inside(&self, name: &Path) -> io::Result<PathBuf> {
         let path = self.work().join(name);
-        match path
-            .parent()
-            .unwrap_or(&path)
-            .canonicalize()?
-            .starts_with(self.work().canonicalize()?)
-        {
-            true => Ok(path),
-            false => Err(io::Error::other("a link leads out of the folder")),
+        let folder = path.parent().unwrap_or(&path).canonicalize()?;
+        if folder.starts_with(self.work().canonicalize()?) {
+            Ok(path)
+        } else {
+            Err(io::Error::other("a link leads out of the folder"))
         }
     }
 

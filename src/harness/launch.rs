@@ -59,12 +59,11 @@ impl Enabled {
             .as_ref()
             .map(|model| model.reveal(&mut Secrets::default()))
             .transpose()?;
-        let model = launch
-            .harness
-            .model
-            .clone()
-            .filter(|_| launch.harness.runner == self.runner)
-            .or(own_model);
+        let model = if launch.harness.runner == self.runner {
+            launch.harness.model.clone().or(own_model)
+        } else {
+            own_model
+        };
         let arguments = match self.runner {
             Runner::Opencode => opencode::arguments(launch, folder, model.as_deref()),
             _ => claude::arguments(launch, folder, model.as_deref(), new_conversation),
@@ -83,7 +82,8 @@ impl Enabled {
             .map_err(|error| error.to_string())?;
         let mut child = invocation.spawn().map_err(|error| error.to_string())?;
         let (mut stdin, stdout, stderr) = child.take_pipes().map_err(|error| error.to_string())?;
-        let (prompt, limit) = (launch.prompt.clone(), self.settings.output_bytes);
+        let prompt = launch.prompt.clone();
+        let limit = self.settings.output_bytes;
         Ok(Running {
             enabled: self,
             launch,
@@ -134,7 +134,8 @@ impl Running<'_> {
     }
 
     async fn next_line(&mut self) -> Result<Option<String>, String> {
-        let (settings, mut bytes) = (&self.enabled.settings, Vec::new());
+        let settings = &self.enabled.settings;
+        let mut bytes = Vec::new();
         let until = self.deadline.min(Instant::now() + settings.idle_timeout);
         let mut bounded = (&mut self.stdout).take(self.bytes_left as u64 + 1);
         let may_be_throttled = self.enabled.runner == Runner::Opencode && !self.reading.is_in_step;
@@ -181,7 +182,8 @@ impl Running<'_> {
 
     /// opencode has no limits of its own, and reports after each step.
     fn past_bounds(&self) -> Option<String> {
-        let (reading, budget) = (&self.reading, self.launch.budget_left);
+        let reading = &self.reading;
+        let budget = self.launch.budget_left;
         if reading.steps == 0 || reading.said != Said::Nothing {
             return None;
         }
@@ -209,7 +211,8 @@ impl Running<'_> {
             (None, Some(code)) => Exit::Code(code),
             (stop, _) => Exit::Stopped(stop.unwrap_or_else(|| "it was ended by a signal".into())),
         };
-        let (runner, mut reading) = (self.enabled.runner, std::mem::take(&mut self.reading));
+        let runner = self.enabled.runner;
+        let mut reading = std::mem::take(&mut self.reading);
         let log = self.log.ending(EXIT_PATIENCE).await;
         if reading.said != Said::Answer {
             self.point_out_denial(&log);
@@ -236,28 +239,28 @@ impl Running<'_> {
             }
             other => other,
         };
-        if let Some((_, cost_before)) =
-            self.launch.resume.as_ref().filter(|_| runner == Runner::Claude)
+        if let Some((_, cost_before)) = &self.launch.resume
+            && runner == Runner::Claude
         {
             // After a resume, its cost is that of the whole conversation.
             reading.usage.cost_usd = (reading.usage.cost_usd - cost_before).max(0.0);
         }
         let may_hide_a_tool = matches!(outcome, LaunchOutcome::Failed(_))
             && (reading.is_in_step || reading.stray_lines > 0 || self.bytes_left == 0);
-        Ended::of(runner, reading, outcome, Some(self.launch.harness).filter(|_| may_hide_a_tool))
+        Ended::of(runner, reading, outcome, may_hide_a_tool.then_some(self.launch.harness))
     }
 
     async fn answer(&self, message: String) -> Result<String, String> {
         let limit = self.enabled.answer_bytes;
-        match self.launch.harness.answer_file.as_ref().filter(|_| self.launch.answers_in_file) {
-            Some(name) => {
+        match &self.launch.harness.answer_file {
+            Some(name) if self.launch.answers_in_file => {
                 self.folder.read_answer(name, limit).await.map(|answer| self.secrets.scrub(answer))
             }
-            None if message.len() > limit => {
+            _ if message.len() > limit => {
                 Err(format!("its answer is over {limit} bytes (limits.model_reply_bytes)"))
             }
             // JSON has more than one way to spell a credential.
-            None => Ok(self.secrets.scrub(message)),
+            _ => Ok(self.secrets.scrub(message)),
         }
     }
 }

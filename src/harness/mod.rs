@@ -134,7 +134,8 @@ impl Enabled {
 
     /// Launches that were in flight together count as one rate limit.
     fn pause(&self, asked: Option<Duration>) {
-        let (mut pause, now) = (lock(&self.pause), clock::now());
+        let mut pause = lock(&self.pause);
+        let now = clock::now();
         pause.streak += u32::from(pause.until <= now);
         let backoff = retry::delay(self.settings.retry_delay, pause.streak);
         let delay = asked.filter(|asked| !asked.is_zero()).unwrap_or(backoff).min(LONGEST_PAUSE);

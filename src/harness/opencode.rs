@@ -43,7 +43,9 @@ pub fn arguments(launch: &Launch, folder: &Folder, model: Option<&str>) -> Vec<S
 /// The operator's configuration, with our permissions and instructions in place of any it has.
 pub fn config(own: Object, launch: &Launch, folder: &Folder) -> String {
     let mut config = json!({"autoupdate": false, "share": "disabled", "snapshot": false});
-    own.into_iter().for_each(|(name, value)| config[name] = value);
+    for (name, value) in own {
+        config[name] = value;
+    }
     // The last rule that matches wins, so the order counts.
     config["permission"] = json!({"*": "deny"});
     for tool in &launch.harness.tools {
@@ -54,11 +56,12 @@ pub fn config(own: Object, launch: &Launch, folder: &Folder) -> String {
 }
 
 pub fn read(reading: &mut Reading, event: &Value) -> Vec<Progress> {
-    let (mut progress, part) =
-        (Vec::from_iter(reading.note_conversation(&event["sessionID"])), &event["part"]);
+    let mut progress = Vec::from_iter(reading.note_conversation(&event["sessionID"]));
+    let part = &event["part"];
     match event["type"].as_str().unwrap_or_default() {
         "step_start" => {
-            (reading.is_in_step, reading.rate_limit) = (true, None);
+            reading.is_in_step = true;
+            reading.rate_limit = None;
             reading.answer.clear();
             if reading.said == Said::Answer {
                 reading.said = Said::Nothing;
@@ -73,16 +76,17 @@ pub fn read(reading: &mut Reading, event: &Value) -> Vec<Progress> {
         "tool_use" => progress.push(reading.note_tool(&part["tool"])),
         "step_finish" => finish_step(reading, part),
         "error" => {
-            let (data, is_filtered) =
-                (&event["error"]["data"], event["error"]["name"] == "ContentFilterError");
+            let data = &event["error"]["data"];
+            let is_filtered = event["error"]["name"] == "ContentFilterError";
             let delay = data["responseHeaders"]["retry-after"]
                 .as_str()
                 .and_then(|seconds| seconds.parse().ok());
             reading.rate_limit =
                 (data["statusCode"] == 429).then_some(delay.map(Duration::from_secs));
-            reading.said = Said::Refusal(match is_filtered {
-                true => "a content filter stopped its model".into(),
-                false => provider_error(data["statusCode"].as_u64()),
+            reading.said = Said::Refusal(if is_filtered {
+                "a content filter stopped its model".into()
+            } else {
+                provider_error(data["statusCode"].as_u64())
             });
         }
         _ => {}
@@ -92,11 +96,9 @@ pub fn read(reading: &mut Reading, event: &Value) -> Vec<Progress> {
 
 fn finish_step(reading: &mut Reading, step: &Value) {
     let tokens = &step["tokens"];
-    let (cached_tokens, cache_write_tokens, reasoning_tokens) = (
-        count(&tokens["cache"]["read"]),
-        count(&tokens["cache"]["write"]),
-        count(&tokens["reasoning"]),
-    );
+    let cached_tokens = count(&tokens["cache"]["read"]);
+    let cache_write_tokens = count(&tokens["cache"]["write"]);
+    let reasoning_tokens = count(&tokens["reasoning"]);
     reading.usage.add(&Usage {
         input_tokens: count(&tokens["input"]) + cached_tokens + cache_write_tokens,
         output_tokens: count(&tokens["output"]) + reasoning_tokens,
@@ -106,7 +108,8 @@ fn finish_step(reading: &mut Reading, step: &Value) {
         cost_usd: dollars(&step["cost"]),
         estimated: false,
     });
-    (reading.steps, reading.is_in_step) = (reading.steps + 1, false);
+    reading.steps += 1;
+    reading.is_in_step = false;
     match step["reason"].as_str() {
         _ if reading.said != Said::Nothing => {}
         Some("stop") => reading.said = Said::Answer,

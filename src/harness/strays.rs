@@ -23,7 +23,9 @@ pub async fn end(run: RunId) -> bool {
             return strays.is_empty();
         }
         let signal = if start.elapsed() < GRACE { Signal::TERM } else { Signal::KILL };
-        strays.into_iter().for_each(|stray| kill_process(stray, signal).unwrap_or_default());
+        for stray in strays {
+            kill_process(stray, signal).unwrap_or_default();
+        }
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
 }

@@ -95,7 +95,7 @@ impl Invocation {
         Self { program, args, env, cwd, policy: None }
     }
 
-    /// Its program and the folder that it starts in are added to `own`.
+    /// The program and the folder that it starts in are added to `own`.
     pub fn confined(
         self,
         sandboxes: &Sandboxes,

@@ -105,9 +105,10 @@ impl Slot {
         listener: Listener<'_>,
     ) -> Result<Reply, ModelError> {
         let Self { lane, permit, .. } = self;
-        let _turn = match refusals.doubtful >= SUSPICIOUS_OUTAGES {
-            true => Either::Left(lane.upstream.isolation.write().await),
-            false => Either::Right(lane.upstream.isolation.read().await),
+        let _turn = if refusals.doubtful >= SUSPICIOUS_OUTAGES {
+            Either::Left(lane.upstream.isolation.write().await)
+        } else {
+            Either::Right(lane.upstream.isolation.read().await)
         };
         if lane.governor.opened_at() > Some(permit.sent_at) {
             lane.governor.settle(permit, 0);
@@ -155,24 +156,20 @@ impl Slot {
             _ if permit.is_trial => Some(Unavailability::Outage),
             _ => {
                 let had_worked = lane.governor.has_ever_succeeded();
-                match lane.works_around(permit.sent_at, probe).await {
+                let is_suspect = refusals.doubtful >= SUSPICIOUS_OUTAGES;
+                let works = lane.works_around(permit.sent_at, probe).await;
+                if works && fault.kind == Kind::Overloaded && !is_suspect {
                     // Overload comes and goes, so it takes more than one probe to speak against the item.
-                    true if fault.kind == Kind::Overloaded
-                        && refusals.doubtful < SUSPICIOUS_OUTAGES =>
-                    {
-                        lane.governor.pause(
-                            fault
-                                .retry_after
-                                .unwrap_or_else(|| retry::probe_delay(refusals.doubtful)),
-                        );
-                        Some(Unavailability::Doubtful)
-                    }
-                    true => None,
+                    let usual = || retry::probe_delay(refusals.doubtful);
+                    lane.governor.pause(fault.retry_after.unwrap_or_else(usual));
+                    Some(Unavailability::Doubtful)
+                } else if works {
+                    None
+                } else if !had_worked {
                     // Each restart finds the same outage anew.
-                    false if !had_worked => Some(Unavailability::Outage),
-                    false => {
-                        (refusals.doubtful < SUSPICIOUS_OUTAGES).then_some(Unavailability::Doubtful)
-                    }
+                    Some(Unavailability::Outage)
+                } else {
+                    (!is_suspect).then_some(Unavailability::Doubtful)
                 }
             }
         };
@@ -207,7 +204,9 @@ impl Lane {
 
     async fn probe(&self, probe: &Request) -> Result<(), Fault> {
         let sent_at = Instant::now();
-        self.send(probe, PROBE_TIMEOUT).await.map(|_| self.governor.succeeded(sent_at))
+        self.send(probe, PROBE_TIMEOUT).await?;
+        self.governor.succeeded(sent_at);
+        Ok(())
     }
 
     pub(super) fn open(self: &Arc<Self>, fault: &Fault, detail: &str, probe: Request) {
@@ -226,8 +225,8 @@ impl Lane {
     /// Ends when this outage does, even if another has begun.
     async fn probe_until_back(self: Arc<Self>, probe: Request, outage: Option<Instant>) {
         let mut in_flight = FuturesUnordered::new();
-        while let Some(number) =
-            self.governor.next_probe().filter(|_| self.governor.opened_at() == outage)
+        while let Some(number) = self.governor.next_probe()
+            && self.governor.opened_at() == outage
         {
             let due = Instant::now() + retry::probe_delay(number);
             loop {

@@ -183,9 +183,10 @@ impl Lane {
             || self.was_not_loaded()
             || (request.model.provider != self.upstream.name
                 && self.upstream.settings.window_is_assumed);
-        let window = match needs_window {
-            true => Box::pin(self.window_after_reply(server, None)).await,
-            false => self.known_window(),
+        let window = if needs_window {
+            Box::pin(self.window_after_reply(server, None)).await
+        } else {
+            self.known_window()
         };
         let cutting = window.filter(|window| window.cuts_silently).map(|window| window.tokens);
         let is_at_ceiling = cutting.is_some_and(|tokens| is_ceiling_of(tokens, evidence.counted));

@@ -133,11 +133,12 @@ impl Endpoint {
         let request = request.map_err(http::describe).map_err(unusable(Cause::Unreachable))?;
         let sending = http::send(client, request);
         let idle_timeout = self.settings.idle_timeout;
-        let response = match is_streamed {
-            true => tokio::time::timeout(idle_timeout, sending)
+        let response = if is_streamed {
+            tokio::time::timeout(idle_timeout, sending)
                 .await
-                .map_err(|_| stream::silent_for(idle_timeout))?,
-            false => sending.await,
+                .map_err(|_| stream::silent_for(idle_timeout))?
+        } else {
+            sending.await
         };
         Ok((response, is_streamed))
     }
@@ -149,7 +150,8 @@ impl Endpoint {
         listener: Listener<'_>,
     ) -> Result<Value, Fault> {
         if !response.status().is_success() {
-            let (status, headers) = (response.status().as_u16(), response.headers().clone());
+            let status = response.status().as_u16();
+            let headers = response.headers().clone();
             return Err(fault::of_response(
                 status,
                 &headers,

@@ -47,7 +47,7 @@ pub struct Permit {
     _in_flight: OwnedSemaphorePermit,
     pub sent_at: Instant,
     estimated_tokens: u64,
-    /// It goes through an open circuit, so its failure says nothing of the item.
+    /// The request goes through an open circuit, so its failure says nothing of the item.
     pub is_trial: bool,
 }
 
@@ -83,7 +83,9 @@ impl Governor {
     /// Waits for the limits. `None` when the model is, or becomes, unavailable.
     pub async fn admit(&self, estimated_tokens: u64) -> Option<Permit> {
         self.state().wanted_at = Instant::now();
-        self.state().is_available(Instant::now()).then_some(())?;
+        if !self.state().is_available(Instant::now()) {
+            return None;
+        }
         let in_flight = self.allowance.enter().await?;
         // With nothing to wait for, there is no need to queue.
         let mut turn = None;
@@ -92,7 +94,9 @@ impl Governor {
             let (ready_at, awaits_allowance) = {
                 let mut state = self.state();
                 let now = Instant::now();
-                state.is_available(now).then_some(())?;
+                if !state.is_available(now) {
+                    return None;
+                }
                 if state.pace.ready_at() > now {
                     (state.pace.ready_at(), false)
                 } else if let Err(ready_at) = self.allowance.spend(now, estimated_tokens) {
@@ -142,7 +146,8 @@ impl Governor {
 
     /// Pauses every run on the model. Says whether the circuit should open too.
     pub fn throttled(&self, sent_at: Instant, fault: &Fault) -> bool {
-        let (mut state, now) = (self.state(), Instant::now());
+        let mut state = self.state();
+        let now = Instant::now();
         if !state.pace.is_adapted(now) && state.outage.is_none() {
             let pause_ms = fault.retry_after.map(crate::system::clock::millis);
             tracing::warn!(
@@ -162,7 +167,8 @@ impl Governor {
 
     /// Opens the circuit, or notes why it stays open. Says whether it was closed until now.
     pub fn open(&self, fault: &Fault, detail: &str) -> bool {
-        let (mut state, now) = (self.state(), Instant::now());
+        let mut state = self.state();
+        let now = Instant::now();
         if fault.retry_after.is_some() && fault.kind != Kind::Outage(Cause::NoCredit) {
             state.pace.pause(now, fault.retry_after);
         }

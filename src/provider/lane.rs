@@ -59,9 +59,10 @@ impl Lane {
 
     /// Why a run waits for this model, or falls back.
     pub fn trouble(&self) -> String {
-        match self.is_providers_own() {
-            true => self.governor.trouble(),
-            false => format!("{} (model {})", self.governor.trouble(), self.model),
+        if self.is_providers_own() {
+            self.governor.trouble()
+        } else {
+            format!("{} (model {})", self.governor.trouble(), self.model)
         }
     }
 
@@ -184,7 +185,8 @@ impl Lane {
         {
             call.is_cut = true;
         }
-        let (usage, written) = (reply.usage, reply.tokens() as u64);
+        let usage = reply.usage;
+        let written = reply.tokens() as u64;
         let was_generated =
             !reply.text.is_empty() || !reply.calls.is_empty() || usage.input_tokens == 0;
         let misses_output = usage.output_tokens == 0 && was_generated;

@@ -167,7 +167,8 @@ impl Pace {
         }
         self.barren_rounds = if self.accepted.is_empty() { self.barren_rounds + 1 } else { 0 };
         self.accepted.clear();
-        (self.resumed_at, self.next_request) = (now, now);
+        self.resumed_at = now;
+        self.next_request = now;
     }
 
     fn rate(&self, now: Instant) -> Option<f64> {
@@ -194,7 +195,9 @@ mod tests {
         start: Instant,
         mut refuse: impl FnMut(f64) -> Option<Option<Duration>>,
     ) -> (u32, u32) {
-        let (mut now, mut accepted, mut refused) = (start, 0, 0);
+        let mut now = start;
+        let mut accepted = 0;
+        let mut refused = 0;
         loop {
             now = pace.ready_at().max(now + SECOND / 2000);
             if now >= start + 60 * SECOND {
@@ -226,9 +229,12 @@ mod tests {
             .into_iter()
             .flat_map(|shape| hints.map(|hint| (shape, hint)))
         {
-            let (mut passed, mut level, mut last) = (Vec::<f64>::new(), 0.0_f64, 0.0);
+            let mut passed = Vec::<f64>::new();
+            let mut level = 0.0_f64;
+            let mut last = 0.0;
             let limit = |at: f64| {
-                (level, last) = ((level - 50.0 * (at - last)).max(0.0), at);
+                level = (level - 50.0 * (at - last)).max(0.0);
+                last = at;
                 let fiftieth = passed.len().checked_sub(50).map(|position| passed[position]);
                 let wait = match shape {
                     "fixed window" => fiftieth.map_or(0.0, |sent| sent.floor() + 1.0 - at),
@@ -257,9 +263,13 @@ mod tests {
     fn requests_that_the_server_counts_late_do_not_make_the_limit_look_low() {
         let start = Instant::now();
         let mut pace = Pace::new(None, None, start);
-        (0..64).for_each(|number| pace.send(start + SECOND * number / 64, 1));
+        for number in 0..64 {
+            pace.send(start + SECOND * number / 64, 1);
+        }
         let counted = start + 5 * SECOND / 2;
-        (0..50).for_each(|_| pace.answered(counted));
+        for _ in 0..50 {
+            pace.answered(counted);
+        }
         for _ in 0..14 {
             pace.throttled(counted, start, None);
         }
@@ -269,7 +279,8 @@ mod tests {
 
     #[test]
     fn one_stray_429_is_soon_forgotten() {
-        let (now, mut sent) = (Instant::now(), 0);
+        let now = Instant::now();
+        let mut sent = 0;
         let third = |_| {
             sent += 1;
             (sent == 3).then_some(Some(2 * SECOND))

@@ -54,12 +54,14 @@ pub async fn read(
     listener: Listener<'_>,
 ) -> Result<Value, Fault> {
     let mut assembly = protocol.assembly();
-    let (mut decoder, mut has_ended) = (Decoder::default(), false);
+    let mut decoder = Decoder::default();
+    let mut has_ended = false;
     let mut room = limits.model_reply_bytes.saturating_mul(FRAMING_ALLOWANCE);
     'stream: loop {
-        let part = match has_ended {
-            true => Err(Fault::new(Kind::Failed, "a stream that ended before the reply did")),
-            false => next_part(&mut bytes, idle_timeout).await,
+        let part = if has_ended {
+            Err(Fault::new(Kind::Failed, "a stream that ended before the reply did"))
+        } else {
+            next_part(&mut bytes, idle_timeout).await
         };
         let part = match part {
             Ok(Some(part)) => part,

@@ -1,7 +1,7 @@
 //! Reasoning that a model writes into its text, ahead of the answer.
 //!
-//! It stands between two tags, or only before the closing one, when the server's chat template has
-//! written the opening one. An answer can also be about such tags, and must then stay whole.
+//! Such reasoning stands between two tags, or only before the closing one, when the server's chat
+//! template has written the opening one. An answer can also be about such tags, and must then stay whole.
 
 use crate::run::{Finish, Reply};
 

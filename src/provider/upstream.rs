@@ -64,11 +64,12 @@ impl Upstream {
     /// An agent's `model` is one of its own provider's; a fallback uses its own, if it has one.
     pub fn model_named_by(&self, model: &crate::config::Model) -> String {
         let asked = model.name.clone();
-        match model.provider == self.name {
-            true => asked.or_else(|| self.own_model()),
-            false => self.own_model().or(asked),
-        }
-        .unwrap_or_default()
+        let name = if model.provider == self.name {
+            asked.or_else(|| self.own_model())
+        } else {
+            self.own_model().or(asked)
+        };
+        name.unwrap_or_default()
     }
 
     /// The form of a request with these quirks, as the journal keeps it.
@@ -102,11 +103,12 @@ impl Upstream {
     pub fn declare_metrics(&self) {
         let name = self.name.as_str();
         metrics::MODEL_REQUEST_SECONDS.declare([name]);
-        OUTCOMES.into_iter().for_each(|outcome| metrics::MODEL_REQUESTS.add([name, outcome], 0));
-        self.settings
-            .fallback
-            .iter()
-            .for_each(|fallback| metrics::PROVIDER_FALLBACKS.add([name, fallback], 0));
+        for outcome in OUTCOMES {
+            metrics::MODEL_REQUESTS.add([name, outcome], 0);
+        }
+        for fallback in &self.settings.fallback {
+            metrics::PROVIDER_FALLBACKS.add([name, fallback], 0);
+        }
         metrics::count_usage(name, &Usage::default());
     }
 }

@@ -109,7 +109,7 @@ impl Lane {
         };
         let ask = async {
             match ask(server, &self.model).await {
-                // It runs elsewhere, or is unloaded after each reply.
+                // The model runs elsewhere, or is unloaded after each reply.
                 Answer::NotLoaded => Answer::Nothing,
                 answer => answer,
             }

@@ -53,9 +53,13 @@ fn merge(body: &mut Value, extra: &Object) {
     let Some(fields) = body.as_object_mut() else { return };
     for (name, value) in extra {
         match (fields.get_mut(name), value) {
-            (_, Value::Null) => drop(fields.shift_remove(name)),
+            (_, Value::Null) => {
+                fields.shift_remove(name);
+            }
             (Some(own @ Value::Object(_)), Value::Object(more)) => merge(own, more),
-            _ => drop(fields.insert(name.clone(), value.clone())),
+            _ => {
+                fields.insert(name.clone(), value.clone());
+            }
         }
     }
 }
@@ -138,6 +142,8 @@ pub fn valid_name(name: &str) -> String {
 pub fn append(fields: &mut Object, name: &str, fragment: &str) {
     match fields.get_mut(name) {
         Some(Value::String(text)) => text.push_str(fragment),
-        _ => drop(fields.insert(name.to_owned(), fragment.into())),
+        _ => {
+            fields.insert(name.to_owned(), fragment.into());
+        }
     }
 }

@@ -25,12 +25,13 @@ pub(super) struct Answer {
 impl Answer {
     /// A receiver's own words may quote the output, so they are left out.
     pub fn into_proof(self) -> Result<(), Undelivered> {
-        match self.status.is_success() {
-            true => Ok(()),
-            false => Err(Undelivered {
+        if self.status.is_success() {
+            Ok(())
+        } else {
+            Err(Undelivered {
                 cause: format!("the receiver answered HTTP {}", self.status),
                 retry_after: self.retry_after,
-            }),
+            })
         }
     }
 }
@@ -46,7 +47,9 @@ impl Senders {
     ) -> Result<(), Undelivered> {
         let mut secrets = Secrets::default();
         let mut request = request(post, variables, delivery, body, &mut secrets)?;
-        if let Some(parent) = traceparent.filter(|_| !request.headers().contains_key(TRACEPARENT)) {
+        if let Some(parent) = traceparent
+            && !request.headers().contains_key(TRACEPARENT)
+        {
             http::set_header(request.headers_mut(), TRACEPARENT, &parent.to_string())?;
         }
         self.exchange("http", request, &secrets).await?.into_proof()
@@ -65,7 +68,8 @@ impl Senders {
         })
         .await;
         let response = response.map_err(|error| secrets.scrub(http::describe(error)))?;
-        let (status, retry_after) = (response.status(), http::retry_after(response.headers()));
+        let status = response.status();
+        let retry_after = http::retry_after(response.headers());
         let json = match http::read_body(response, ANSWER_BYTES).await {
             Err(http::BodyError::Broken(_)) => None,
             body => Some(

@@ -139,9 +139,9 @@ fn request(
     }
     let mut request = Request::new(Method::POST, http::parse_filled_url(&url)?);
     *request.body_mut() = Some(json::to_bytes(&body).into());
-    headers
-        .iter()
-        .try_for_each(|(name, value)| http::set_header(request.headers_mut(), name, value))?;
+    for (name, value) in &headers {
+        http::set_header(request.headers_mut(), name, value)?;
+    }
     Ok(request)
 }
 

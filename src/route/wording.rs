@@ -14,7 +14,8 @@ pub struct Measure {
 
 /// Breaks each `@` that starts a word. An email address stays as it is.
 pub fn without_mentions(text: &str) -> String {
-    let (mut safe, mut previous) = (String::with_capacity(text.len()), ' ');
+    let mut safe = String::with_capacity(text.len());
+    let mut previous = ' ';
     for character in text.chars() {
         safe.push(character);
         if character == '@' && !previous.is_ascii_alphanumeric() {
@@ -40,7 +41,8 @@ pub fn slack_width(character: char) -> usize {
 
 /// The messages, before `without_mentions`, for which each leaves room. None is blank.
 pub fn parts(text: &str, measure: &Measure, run: &str) -> Vec<String> {
-    let (mut parts, mut rest) = (Vec::new(), text);
+    let mut parts = Vec::new();
+    let mut rest = text;
     while !rest.trim().is_empty() {
         if parts.len() == MOST_PARTS {
             parts.push(format!("({} more bytes: currier runs show {run})", rest.len()));

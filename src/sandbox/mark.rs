@@ -1,6 +1,6 @@
 //! The mark by which the API tells a confined process from the user's own.
 //!
-//! It is a hard limit of zero on file locks. Linux has not applied that limit since 2.4, every
+//! The mark is a hard limit of zero on file locks. Linux has not applied that limit since 2.4, every
 //! descendant inherits it, only a privileged process can raise it, and anyone can read it.
 
 use std::path::Path;

@@ -90,11 +90,11 @@ pub struct Protected {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Own {
     pub program: PathBuf,
-    /// Its script, and the folder that it starts in.
+    /// The program's script, and the folder that it starts in.
     pub readable: Vec<PathBuf>,
     /// Writable. It also takes the temporary files and caches whose usual places are closed.
     pub scratch: PathBuf,
-    /// Its run's folders, which lie among those that are hidden.
+    /// The folders of the program's run, which lie among those that are hidden.
     pub run: Paths,
     /// What this program alone must not see.
     pub hidden: Vec<PathBuf>,

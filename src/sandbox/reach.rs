@@ -24,7 +24,7 @@ const SYSTEM: [&str; 12] = [
 ];
 const DEVICES: [&str; 5] = ["/dev/full", "/dev/null", "/dev/random", "/dev/urandom", "/dev/zero"];
 
-/// Its files can freeze or kill the daemon, and move a process to another group.
+/// The files in here can freeze or kill the daemon, and move a process to another group.
 const CONTROL_GROUPS: &str = "/sys/fs/cgroup";
 
 /// As many as Linux follows.

@@ -123,7 +123,7 @@ impl Builder<'_> {
     }
 }
 
-/// It follows no link, so an entry that was swapped for one gives nothing away.
+/// Follows no link, so an entry that was swapped for one gives nothing away.
 fn open(folder: impl AsFd, name: &OsStr) -> io::Result<OwnedFd> {
     Ok(openat(folder, name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?)
 }

@@ -31,9 +31,13 @@ static SWEEP: LazyLock<Option<Mutex<Sweep>>> = LazyLock::new(|| {
 pub async fn around<T>(name: impl FnOnce() -> String, effect: impl Future<Output = T>) -> T {
     let sweep = if cfg!(debug_assertions) { SWEEP.as_ref() } else { None };
     let point = sweep.map(|sweep| (sweep, name()));
-    point.iter().for_each(|(sweep, name)| pass(sweep, format!("before:{name}")));
+    if let Some((sweep, name)) = &point {
+        pass(sweep, format!("before:{name}"));
+    }
     let outcome = effect.await;
-    point.iter().for_each(|(sweep, name)| pass(sweep, format!("after:{name}")));
+    if let Some((sweep, name)) = &point {
+        pass(sweep, format!("after:{name}"));
+    }
     outcome
 }
 

@@ -13,7 +13,10 @@ pub fn create_folder(folder: &Path) -> io::Result<()> {
     let folder = &std::path::absolute(folder)?;
     let missing = folder.ancestors().take_while(|folder| !folder.exists()).count();
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    folder.ancestors().skip(1).take(missing).try_for_each(|parent| File::open(parent)?.sync_all())
+    for parent in folder.ancestors().skip(1).take(missing) {
+        File::open(parent)?.sync_all()?;
+    }
+    Ok(())
 }
 
 /// Leaves `path` with mode 0600, on disk, and never half written. A second try with the same

@@ -140,8 +140,12 @@ fn url(
     for name in &http.query_arguments {
         match arguments.get(name) {
             None | Some(Value::Null) => {}
-            Some(Value::String(text)) => drop(url.query_pairs_mut().append_pair(name, text)),
-            Some(value) => drop(url.query_pairs_mut().append_pair(name, &value.to_string())),
+            Some(Value::String(text)) => {
+                url.query_pairs_mut().append_pair(name, text);
+            }
+            Some(value) => {
+                url.query_pairs_mut().append_pair(name, &value.to_string());
+            }
         }
     }
     Ok(url)

@@ -170,8 +170,8 @@ fn check_approvals(name: &At<String>, agent: &Agent, settings: &Settings) -> Res
 }
 
 fn warn_of_surprises(keys: &AgentKeys, findings: &mut Findings) {
-    if let Some(written) =
-        keys.answer_file.as_ref().filter(|_| keys.runner.unwrap_or_default() == Runner::Host)
+    if let Some(written) = &keys.answer_file
+        && keys.runner.unwrap_or_default() == Runner::Host
     {
         findings.warnings.push(written.place.problem_with(
             "answer_file",
@@ -205,19 +205,20 @@ fn check_required_tools(turn: &TurnText, scope: &Scope, withheld: bool) -> Resul
     let Some(first) = turn.require_tool.first() else { return Ok(()) };
     let in_scope =
         |name: &At<String>| scope.tools.contains(name) || PAGING_TOOLS.contains(&name.as_str());
-    let fault = match (withheld, turn.require_tool.iter().any(in_scope)) {
-        (false, true) => return Ok(()),
-        (true, _) => "a `no_tools_for_…` switch leaves this turn no tools".to_owned(),
-        (false, false) => {
-            let hint = text::suggestion(first, scope.tools.iter().map(String::as_str));
-            format!("`{}` is not in this turn's scope{hint}", first.value)
-        }
+    let fault = if withheld {
+        "a `no_tools_for_…` switch leaves this turn no tools".to_owned()
+    } else if turn.require_tool.iter().any(in_scope) {
+        return Ok(());
+    } else {
+        let hint = text::suggestion(first, scope.tools.iter().map(String::as_str));
+        format!("`{}` is not in this turn's scope{hint}", first.value)
     };
     Err(first.place.problem_with("require_tool", fault))
 }
 
 fn read_model(agent: &At<String>, keys: &AgentKeys, settings: &Settings) -> Result<Model, Problem> {
-    let only_provider = settings.providers.keys().next().filter(|_| settings.providers.len() == 1);
+    let only_provider =
+        if settings.providers.len() == 1 { settings.providers.keys().next() } else { None };
     let provider_name =
         keys.provider.as_deref().or(only_provider).map_or("default", String::as_str);
     let Some(provider) = settings.providers.get(provider_name) else {
@@ -302,11 +303,9 @@ fn read_budget(
     let has_no_prices = |name: &&String| {
         settings.providers.get(*name).is_some_and(|provider| provider.prices.is_none())
     };
-    if let Some(name) = [&model.provider]
-        .into_iter()
-        .chain(fallbacks)
-        .find(has_no_prices)
-        .filter(|_| budget.usd.is_some() && needs_prices)
+    if needs_prices
+        && budget.usd.is_some()
+        && let Some(name) = [&model.provider].into_iter().chain(fallbacks).find(has_no_prices)
     {
         return Err(budget
             .place

@@ -175,7 +175,8 @@ fn parse_turn(file: &Place, part: &[Line]) -> Result<TurnText, Problem> {
 /// A misspelt header would pass for prompt text and lift the limit that it was meant to set.
 fn header<'a>(line: &'a str, place: &Place) -> Result<Option<(&'a str, &'a str)>, Problem> {
     let Some((key, value)) = line.split_once(':') else { return Ok(None) };
-    let (key, value) = (key.trim(), value.split(" #").next().unwrap_or_default().trim());
+    let key = key.trim();
+    let value = value.split(" #").next().unwrap_or_default().trim();
     if HEADERS.contains(&key) {
         return Ok(Some((key, value)));
     }

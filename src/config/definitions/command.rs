@@ -56,8 +56,8 @@ impl CommandKeys {
         }
         // `python3 tool.py` means the author's script, never one that a run wrote to `work_dir`.
         let mut args = self.args.clone();
-        if let Some(script) =
-            args.iter_mut().find(|arg| !arg.starts_with('-')).filter(|_| self.cwd.is_none())
+        if self.cwd.is_none()
+            && let Some(script) = args.iter_mut().find(|arg| !arg.starts_with('-'))
             && script.contains(['.', '/'])
             && place.folder().join(&script.value).is_file()
         {

@@ -66,12 +66,10 @@ impl CuringFile {
         let timeout = Duration::from_secs(
             self.collect_timeout_seconds.unwrap_or(DEFAULT_COLLECT_SECONDS).into(),
         );
-        let by = self
-            .collect_by
-            .as_deref()
-            .filter(|_| self.queue_prefix.is_none())
-            .copied()
-            .unwrap_or_default();
+        let by = match &self.collect_by {
+            Some(by) if self.queue_prefix.is_none() => by.value,
+            _ => CollectBy::default(),
+        };
         Ok((size > 0).then_some(Collect {
             size,
             by,

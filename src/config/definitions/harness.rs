@@ -68,7 +68,8 @@ pub fn warn_of_gaps(
     settings: &Settings,
     findings: &mut Findings,
 ) {
-    let (keys, runner) = (&file.keys, harness.runner.as_str());
+    let keys = &file.keys;
+    let runner = harness.runner.as_str();
     let features = [
         ("the tools of `skills`, `toolsets` and `tools`", !scope.tools.is_empty()),
         (

@@ -23,7 +23,8 @@ impl Pipeline {
         settings: &Settings,
         findings: &mut Findings,
     ) -> Self {
-        let (mut pipeline, mut names) = (Self::default(), Catalogue::new("curing"));
+        let mut pipeline = Self::default();
+        let mut names = Catalogue::new("curing");
         for file in files {
             let bound = names.add(&file.name, ()).and_then(|()| {
                 let plan = file.read(agents, settings, findings)?;
@@ -55,14 +56,20 @@ impl Pipeline {
     ) {
         let has_curing = self.by_queue.values().any(|other| other.agent.name == plan.agent.name);
         if let Err(problem) = self.add_trigger(&file.keys.over(defaults), plan.clone()) {
-            if has_curing { &mut findings.warnings } else { &mut findings.errors }.push(problem);
+            if has_curing {
+                findings.warnings.push(problem);
+            } else {
+                findings.errors.push(problem);
+            }
         }
     }
 
     fn add_trigger(&mut self, keys: &AgentKeys, mut plan: Plan) -> Result<(), Problem> {
-        let given = |written: &Option<At<String>>| {
-            written.clone().filter(|text| !text.trim().is_empty() && keys.enabled != Some(false))
-        };
+        if keys.enabled == Some(false) {
+            return Ok(());
+        }
+        let given =
+            |written: &Option<At<String>>| written.clone().filter(|text| !text.trim().is_empty());
         plan.max_attempts =
             keys.queue_max_attempts.filter(|most| *most > 0).unwrap_or(plan.max_attempts);
         if let Some(queue) = given(&keys.queue_input) {
@@ -96,6 +103,7 @@ pub fn split_fixed_group(
         && is_prefix(prefix)
         && !is_prefix(queue)
     {
-        (*group_key, *queue) = (Some(Prompt::plain(key)), prefix.to_owned());
+        *group_key = Some(Prompt::plain(key));
+        *queue = prefix.to_owned();
     }
 }

@@ -93,7 +93,7 @@ fn commands<'a>(
     commands
 }
 
-/// Its program, and the scripts that its fixed arguments name.
+/// The command's program, and the scripts that its fixed arguments name.
 fn code_of(command: &Command) -> Vec<PathBuf> {
     let is_script = |path: &PathBuf| {
         let has_ending =

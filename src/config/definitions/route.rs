@@ -179,7 +179,8 @@ impl Routes<'_> {
             let message = "would be loaded as a definition; give the outputs a folder of their own";
             return Err(written.place.problem_with("path", message));
         }
-        let (path, store) = (folder.join(name.source()), &self.settings.store_path);
+        let path = folder.join(name.source());
+        let store = &self.settings.store_path;
         if path == *store || path == crate::system::file::wal_beside(store) {
             return Err(written
                 .place
@@ -287,10 +288,10 @@ impl RouteKeys {
     }
 
     pub fn output_folder(&self, settings: &Settings) -> Option<PathBuf> {
-        self.path
-            .as_ref()
-            .filter(|_| self.kind.as_deref() != Some(&Kind::Artifact))
-            .map(|path| split_path(path, settings).0)
+        if self.kind.as_deref() == Some(&Kind::Artifact) {
+            return None;
+        }
+        self.path.as_ref().map(|path| split_path(path, settings).0)
     }
 }
 

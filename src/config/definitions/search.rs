@@ -1,6 +1,7 @@
 //! The search of `definitions` for files.
 //!
-//! It follows no link to a folder by itself, since the link may lie where a program could have put it.
+//! The search follows no link to a folder by itself, since the link may lie where a program could
+//! have put it.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};

@@ -114,9 +114,9 @@ impl Skills {
                 Some(stand_in) => keys.read_through(stand_in, findings)?,
                 None => {
                     let tool = keys.read(findings)?;
-                    keys.mcp
-                        .iter()
-                        .try_for_each(|mcp| servers.get("server", &mcp.server).map(drop))?;
+                    if let Some(mcp) = &keys.mcp {
+                        servers.get("server", &mcp.server)?;
+                    }
                     check_required_env(file, &keys.name, &tool)?;
                     tool
                 }
@@ -159,7 +159,9 @@ impl Skills {
     }
 
     fn add_toolset(&mut self, file: &ToolsetFile) -> Result<(), Problem> {
-        file.tools.iter().try_for_each(|name| self.tools.get("tools", name).map(drop))?;
+        for name in &file.tools {
+            self.tools.get("tools", name)?;
+        }
         self.toolsets.add(&file.name, file.tools.iter().map(|name| name.value.clone()).collect())
     }
 
@@ -198,7 +200,10 @@ impl Skills {
     pub fn tools_of(&self, scopes: &[&Scope], timeout: Option<Duration>) -> BTreeMap<String, Tool> {
         let in_scope = |name: &String| scopes.iter().any(|scope| scope.tools.contains(name));
         let definition = |defined: &Defined| Tool {
-            timeout: timeout.filter(|_| !defined.has_own_timeout).unwrap_or(defined.tool.timeout),
+            timeout: match timeout {
+                Some(timeout) if !defined.has_own_timeout => timeout,
+                _ => defined.tool.timeout,
+            },
             ..defined.tool.clone()
         };
         self.tools

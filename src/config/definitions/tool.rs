@@ -122,7 +122,8 @@ impl ToolKeys {
 
     /// This MCP tool as `stand_in` carries it out. Like a server, that supplies what is left out here.
     pub fn read_through(&self, stand_in: &Self, findings: &mut Findings) -> Result<Tool, Problem> {
-        let (own, supplied) = (self.read(findings)?, stand_in.read(findings)?);
+        let own = self.read(findings)?;
+        let supplied = stand_in.read(findings)?;
         Ok(Tool {
             description: own.description.or(supplied.description),
             parameters: own.parameters.or(supplied.parameters),
@@ -136,15 +137,15 @@ impl ToolKeys {
 
     /// Refuses the keys that only the skill's tool can set, which would be passed over in silence.
     pub fn check_as_stand_in(&self) -> Result<(), Problem> {
-        let fault = match () {
-            () if self.command.is_none() => "needs `command`",
-            () if self.max_repeats != 0
-                || self.output_file.is_some()
-                || self.on_unknown != OnUnknown::default() =>
-            {
-                "takes `max_repeats`, `output_file` and `on_unknown` from the skill that uses it"
-            }
-            () => return Ok(()),
+        let sets_skills_keys = self.max_repeats != 0
+            || self.output_file.is_some()
+            || self.on_unknown != OnUnknown::default();
+        let fault = if self.command.is_none() {
+            "needs `command`"
+        } else if sets_skills_keys {
+            "takes `max_repeats`, `output_file` and `on_unknown` from the skill that uses it"
+        } else {
+            return Ok(());
         };
         Err(self.name.place.problem_with("tools", format!("`{}` {fault}", self.name.value)))
     }
@@ -155,12 +156,12 @@ impl ToolKeys {
         let is_valid = name.len() <= 64
             && name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
             && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
-        let fault = match () {
-            () if PAGING_TOOLS.contains(&name) => "is the name of a built-in tool",
-            () if !is_valid => {
-                "must be up to 64 letters, digits, `_` or `-`, and start with a letter or `_`"
-            }
-            () => return Ok(()),
+        let fault = if PAGING_TOOLS.contains(&name) {
+            "is the name of a built-in tool"
+        } else if !is_valid {
+            "must be up to 64 letters, digits, `_` or `-`, and start with a letter or `_`"
+        } else {
+            return Ok(());
         };
         Err(self.name.place.problem_with("name", format!("`{name}` {fault}")))
     }
@@ -227,11 +228,10 @@ impl HttpKeys {
 pub fn read_method(written: Option<&At<String>>, usual: &str) -> Result<String, Problem> {
     let Some(written) = written else { return Ok(usual.to_owned()) };
     let method = written.to_uppercase();
-    match ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"].contains(&method.as_str()) {
-        true => Ok(method),
-        false => {
-            Err(written.place.problem_with("method", format!("`{method}` is not an HTTP method")))
-        }
+    if ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"].contains(&method.as_str()) {
+        Ok(method)
+    } else {
+        Err(written.place.problem_with("method", format!("`{method}` is not an HTTP method")))
     }
 }
 

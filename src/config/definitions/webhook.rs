@@ -99,7 +99,9 @@ fn read(
         );
     }
     let path = keys.path.as_ref().filter(|path| path.value != format!("/webhooks/{name}"));
-    path.map_or(Ok(()), |path| take_path(path, paths))?;
+    if let Some(path) = path {
+        take_path(path, paths)?;
+    }
     let mut routes: Vec<WebhookRoute> = Vec::new();
     for written in &keys.routes {
         let route = written.read(curings)?;

@@ -53,7 +53,7 @@ impl Schema {
         &self.json
     }
 
-    /// Its size as JSON.
+    /// The schema's size as JSON.
     pub fn bytes(&self) -> usize {
         *self.derived.bytes.get_or_init(|| self.json.to_string().len())
     }

@@ -105,7 +105,8 @@ impl SecretText {
         if !self.0.contains("{{") {
             return Ok(self.0.clone());
         }
-        let (mut revealed, mut copied) = (String::new(), 0);
+        let mut revealed = String::new();
+        let mut copied = 0;
         for reference in REFERENCE.captures_iter(&self.0) {
             let whole = reference.get_match();
             revealed += &self.0[copied..whole.start()];

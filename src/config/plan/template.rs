@@ -66,12 +66,11 @@ static FOR_FINDING_DASHES: LazyLock<Environment> = LazyLock::new(|| {
 fn for_file_name(text: &str) -> String {
     let mut name = String::new();
     for (position, character) in text.char_indices() {
-        match character.is_ascii_control()
-            || "/\\%".contains(character)
-            || (position, character) == (0, '.')
-        {
-            true => name += &format!("%{:02X}", u32::from(character)),
-            false => name.push(character),
+        let hides_file = position == 0 && character == '.';
+        if character.is_ascii_control() || "/\\%".contains(character) || hides_file {
+            name += &format!("%{:02X}", u32::from(character));
+        } else {
+            name.push(character);
         }
     }
     name
@@ -241,7 +240,7 @@ fn render_strictly(
 pub(super) enum Dash {
     /// An expression printed it. This is the whole text.
     Printed(String),
-    /// It is the author's, and what should have come before it is empty.
+    /// The dash is the author's, and what should have come before it is empty.
     Uncovered,
 }
 
@@ -285,7 +284,7 @@ impl Field {
         self.render_with(&FOR_ARGUMENTS, arguments, secrets)
     }
 
-    /// Its text, if it has no argument or secret in it.
+    /// The field's text, if it has no argument or secret in it.
     pub fn fixed_text(&self) -> Option<String> {
         if REFERENCE.is_match(&self.0) || !self.variables().is_empty() {
             return None;

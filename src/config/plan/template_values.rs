@@ -135,10 +135,7 @@ fn join_filter(
     attribute: Option<&str>,
     options: Kwargs,
 ) -> Result<Value, Error> {
-    let spelt = |item: Value| match item.is_number() {
-        true => string_filter(state, &item),
-        false => Ok(item),
-    };
+    let spelt = |item: Value| if item.is_number() { string_filter(state, &item) } else { Ok(item) };
     let list = match list.kind() {
         ValueKind::Seq => list.try_iter()?.map(spelt).collect::<Result<_, _>>()?,
         _ => list.clone(),

@@ -21,7 +21,9 @@ impl PostgresUrl {
     /// The error never quotes the URL, which may hold a password.
     pub fn parse(url: &str) -> Result<Self, String> {
         let (base, query) = url.split_once('?').unwrap_or((url, ""));
-        let (mut verifies, mut root_file, mut passed_on) = (false, None, Vec::new());
+        let mut verifies = false;
+        let mut root_file = None;
+        let mut passed_on = Vec::new();
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             match pair.split_once('=') {
                 Some(("sslmode", "verify-ca" | "verify-full")) => verifies = true,

@@ -21,7 +21,7 @@ pub enum WorkplaceKind {
     Listed,
     /// As `cwd`, or by an argument.
     Implied,
-    /// It holds a server's data file.
+    /// The folder of a server's data file.
     Data,
     /// By a file route, which opens nothing to programs.
     Output,

@@ -73,6 +73,12 @@ impl Findings {
     }
 
     pub fn check<T>(&mut self, result: Result<T, Problem>) -> Option<T> {
-        result.map_err(|problem| self.errors.push(problem)).ok()
+        match result {
+            Ok(value) => Some(value),
+            Err(problem) => {
+                self.errors.push(problem);
+                None
+            }
+        }
     }
 }

@@ -17,7 +17,7 @@ use crate::data::text;
 thread_local! {
     /// The file being parsed. Serde has no way to hand it to `At`.
     static FILE: RefCell<Place> = RefCell::new(Place::of_file(Path::new("")));
-    /// Its text, while it is being parsed.
+    /// That file's text, while it is being parsed.
     static TEXT: RefCell<String> = const { RefCell::new(String::new()) };
 }
 

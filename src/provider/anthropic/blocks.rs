@@ -23,12 +23,13 @@ impl Assembly for Blocks {
                 other_fields(usage, &[]).into_iter().filter(|(_, tokens)| count(tokens) > 0),
             );
         }
-        let (index, delta) = (event["index"].as_u64().unwrap_or_default(), &event["delta"]);
+        let index = event["index"].as_u64().unwrap_or_default();
+        let delta = &event["delta"];
         match text(&event["type"]) {
-            "content_block_start" => drop(
-                self.by_index
-                    .insert(index, event["content_block"].as_object().cloned().unwrap_or_default()),
-            ),
+            "content_block_start" => {
+                let block = event["content_block"].as_object().cloned().unwrap_or_default();
+                self.by_index.insert(index, block);
+            }
             "content_block_delta" => {
                 add_delta(self.by_index.entry(index).or_default(), delta, listener)
             }

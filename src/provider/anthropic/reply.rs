@@ -15,7 +15,8 @@ pub fn reply(body: &Value) -> Result<Reply, Fault> {
         usage: usage(&body["usage"]),
         ..Reply::default()
     };
-    let (mut layout, mut has_opaque_block) = (Vec::new(), false);
+    let mut layout = Vec::new();
+    let mut has_opaque_block = false;
     for block in blocks.iter().filter(|block| block.is_object()) {
         match text(&block["type"]) {
             "tool_use" if text(&block["name"]).is_empty() => {}
@@ -61,8 +62,8 @@ fn finish(reason: &str) -> Finish {
 
 /// Anthropic counts cached tokens apart from the input; we count them in it.
 fn usage(usage: &Value) -> Usage {
-    let (cached_tokens, cache_write_tokens) =
-        (count(&usage["cache_read_input_tokens"]), count(&usage["cache_creation_input_tokens"]));
+    let cached_tokens = count(&usage["cache_read_input_tokens"]);
+    let cache_write_tokens = count(&usage["cache_creation_input_tokens"]);
     Usage {
         input_tokens: count(&usage["input_tokens"]) + cached_tokens + cache_write_tokens,
         output_tokens: count(&usage["output_tokens"]),

@@ -18,14 +18,16 @@ pub fn body(outgoing: &Outgoing) -> Value {
     body["messages"] = messages(outgoing).into();
     let thinking = thinking(outgoing);
     add_tools(&mut body, outgoing, thinking.is_some());
-    match (thinking, request.model.temperature.filter(|_| !quirks.no_temperature)) {
-        // Thinking allows no other temperature.
-        (Some(thinking), _) => body["thinking"] = thinking,
-        (None, Some(temperature)) => body["temperature"] = temperature.into(),
-        (None, None) => {}
+    // Thinking allows no other temperature.
+    if let Some(thinking) = thinking {
+        body["thinking"] = thinking;
+    } else if let Some(temperature) = request.model.temperature
+        && !quirks.no_temperature
+    {
+        body["temperature"] = temperature.into();
     }
-    if let Some(effort) =
-        request.model.reasoning_effort.as_ref().filter(|_| !quirks.no_reasoning_effort)
+    if let Some(effort) = &request.model.reasoning_effort
+        && !quirks.no_reasoning_effort
     {
         body["output_config"] = json!({"effort": effort});
     }
@@ -129,15 +131,15 @@ fn assistant(outgoing: &Outgoing, reply: &Reply, ids: &HashMap<&str, String>) ->
         block
     };
     let mut calls = reply.calls.iter().map(tool_use);
-    let blocks: Vec<_> = match reply.echo.get("content").filter(|_| is_own) {
+    let blocks: Vec<_> = match reply.echo.get("content") {
         // Signed blocks go back in their order. A call is taken from the journal, which has its final id.
-        Some(blocks) => list(blocks)
+        Some(blocks) if is_own => list(blocks)
             .iter()
             .filter_map(|block| {
                 if block["type"] == "tool_use" { calls.next() } else { Some(block.clone()) }
             })
             .collect(),
-        None => [json!({"type": "text", "text": reply.text})].into_iter().chain(calls).collect(),
+        _ => [json!({"type": "text", "text": reply.text})].into_iter().chain(calls).collect(),
     };
     blocks
         .into_iter()

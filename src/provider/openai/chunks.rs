@@ -48,15 +48,14 @@ impl Assembly for Chunks {
         {
             self.usage = usage.clone();
         }
-        let (choice, delta) = (&chunk["choices"][0], &chunk["choices"][0]["delta"]);
+        let choice = &chunk["choices"][0];
+        let delta = &choice["delta"];
         self.has_choice |= choice.is_object();
         if let Some(reason) = choice["finish_reason"].as_str().filter(|reason| !reason.is_empty()) {
             // A `stop` that trails a more telling reason must not hide it.
-            self.finish_reason = self
-                .finish_reason
-                .take()
-                .filter(|_| reason == "stop")
-                .or_else(|| Some(reason.to_owned()));
+            if reason != "stop" || self.finish_reason.is_none() {
+                self.finish_reason = Some(reason.to_owned());
+            }
         }
         let (answer, thinking) = content(&delta["content"]);
         self.text += &answer;
@@ -64,11 +63,15 @@ impl Assembly for Chunks {
         let reasoning = [text(&delta["reasoning_content"]), text(&delta["reasoning"]), &thinking]
             .into_iter()
             .find(|part| !part.is_empty());
-        reasoning.into_iter().for_each(|part| listener(Delta::Reasoning(part.to_owned())));
+        if let Some(part) = reasoning {
+            listener(Delta::Reasoning(part.to_owned()));
+        }
         if !answer.is_empty() {
             listener(Delta::Text(answer));
         }
-        list(&delta["tool_calls"]).iter().for_each(|fragment| self.add_call(fragment));
+        for fragment in list(&delta["tool_calls"]) {
+            self.add_call(fragment);
+        }
         merge(&mut self.message, other_fields(delta, &["role", "content", "tool_calls"]));
         false
     }
@@ -82,11 +85,10 @@ impl Assembly for Chunks {
             return Value::Null;
         }
         let mut message = Value::Object(self.message);
-        message["content"] = match self.thinking.is_empty() {
-            true => self.text.into(),
-            false => {
-                json!([{"type": "thinking", "thinking": [{"type": "text", "text": self.thinking}]}, {"type": "text", "text": self.text}])
-            }
+        message["content"] = if self.thinking.is_empty() {
+            self.text.into()
+        } else {
+            json!([{"type": "thinking", "thinking": [{"type": "text", "text": self.thinking}]}, {"type": "text", "text": self.text}])
         };
         message["tool_calls"] = self.calls.into_iter().map(PartialCall::into_value).collect();
         // With no reason given, it was the terminal event that ended the reply.
@@ -97,11 +99,9 @@ impl Assembly for Chunks {
 impl Chunks {
     /// Some servers give every call the index 0, and some give none an id, so neither tells alone.
     fn add_call(&mut self, fragment: &Value) {
-        let (index, id, name) = (
-            fragment["index"].as_u64(),
-            text(&fragment["id"]),
-            text(&fragment["function"]["name"]),
-        );
+        let index = fragment["index"].as_u64();
+        let id = text(&fragment["id"]);
+        let name = text(&fragment["function"]["name"]);
         let latest = |matches: &dyn Fn(&PartialCall) -> bool| {
             let at_index =
                 |call: &PartialCall| index.zip(call.index).is_none_or(|(new, own)| new == own);
@@ -151,7 +151,9 @@ impl PartialCall {
     /// Reads each byte once. Parsing the whole at each fragment would take quadratic time.
     fn add_arguments(&mut self, fragment: &str) {
         self.arguments += fragment;
-        fragment.bytes().for_each(|byte| self.nesting.read(byte));
+        for byte in fragment.bytes() {
+            self.nesting.read(byte);
+        }
         if let Some(last) = fragment.trim_end().bytes().last() {
             self.is_complete = last == b'}' && self.nesting.is_closed();
         }
@@ -175,10 +177,14 @@ fn merge(fields: &mut Object, fragments: Object) {
             }
             (Some(Value::Object(inner)), Value::Object(fragments)) => merge(inner, fragments),
             (Some(Value::Array(parts)), Value::Array(fragments)) => {
-                fragments.into_iter().for_each(|fragment| add_part(parts, fragment))
+                for fragment in fragments {
+                    add_part(parts, fragment);
+                }
             }
             (Some(_), fragment) if fragment.is_null() || fragment == "" => {}
-            (_, fragment) => drop(fields.insert(name, fragment)),
+            (_, fragment) => {
+                fields.insert(name, fragment);
+            }
         }
     }
 }

@@ -12,7 +12,8 @@ const KNOWN_FIELDS: [&str; 7] =
 
 pub fn reply(body: &Value) -> Result<Reply, Fault> {
     let choice = &body["choices"][0];
-    let (message, finish) = (&choice["message"], finish(choice));
+    let message = &choice["message"];
+    let finish = finish(choice);
     if finish == Finish::Error {
         return Err(Fault::new(Kind::Failed, "a reply that ended in an error"));
     }
@@ -61,7 +62,8 @@ fn finish(choice: &Value) -> Finish {
 
 /// The text and the thinking in a string or a list of parts. Other kinds of part are skipped.
 pub fn content(content: &Value) -> (String, String) {
-    let (mut answer, mut thinking) = (text(content).to_owned(), String::new());
+    let mut answer = text(content).to_owned();
+    let mut thinking = String::new();
     for part in list(content) {
         match text(&part["type"]) {
             "text" => answer += text(&part["text"]),
@@ -89,8 +91,8 @@ fn call(call: &Value) -> Call {
 }
 
 fn usage(usage: &Value) -> Usage {
-    let (input_tokens, completion) =
-        (count(&usage["prompt_tokens"]), count(&usage["completion_tokens"]));
+    let input_tokens = count(&usage["prompt_tokens"]);
+    let completion = count(&usage["completion_tokens"]);
     // Gemini leaves its thinking out of the completion's count, but bills it.
     let uncounted = if input_tokens > 0 {
         count(&usage["total_tokens"]).saturating_sub(input_tokens + completion)

@@ -27,11 +27,13 @@ pub fn body(outgoing: &Outgoing) -> Value {
         // Naming one tool would forbid the others that the model may need to call first.
         body["tool_choice"] = "required".into();
     }
-    if let Some(temperature) = request.model.temperature.filter(|_| !quirks.no_temperature) {
+    if let Some(temperature) = request.model.temperature
+        && !quirks.no_temperature
+    {
         body["temperature"] = temperature.into();
     }
-    if let Some(effort) =
-        request.model.reasoning_effort.as_ref().filter(|_| !quirks.no_reasoning_effort)
+    if let Some(effort) = &request.model.reasoning_effort
+        && !quirks.no_reasoning_effort
     {
         body["reasoning_effort"] = effort.as_str().into();
     }
@@ -52,7 +54,8 @@ fn tool(tool: &ToolSpec) -> Value {
 }
 
 fn messages(outgoing: &Outgoing) -> Vec<Value> {
-    let (request, ids) = (outgoing.request, outgoing.replaced_ids());
+    let request = outgoing.request;
+    let ids = outgoing.replaced_ids();
     let mut messages = Vec::new();
     if !request.system.is_empty() {
         messages.push(json!({"role": "system", "content": request.system}));
@@ -91,7 +94,9 @@ fn assistant(outgoing: &Outgoing, reply: &Reply, ids: &HashMap<&str, String>) ->
         message["reasoning_content"] = "".into();
     }
     if outgoing.made(reply) && !outgoing.quirks.no_echo {
-        reply.echo.iter().for_each(|(name, value)| message[name] = value.clone());
+        for (name, value) in &reply.echo {
+            message[name] = value.clone();
+        }
     }
     if !reply.calls.is_empty() {
         message["tool_calls"] =
@@ -101,12 +106,12 @@ fn assistant(outgoing: &Outgoing, reply: &Reply, ids: &HashMap<&str, String>) ->
 }
 
 fn call(outgoing: &Outgoing, call: &Call, is_own: bool, ids: &HashMap<&str, String>) -> Value {
-    let mut wire = match is_own {
-        true => Value::Object(call.echo.clone()),
-        false if outgoing.quirks.sign_foreign_calls => {
-            json!({"extra_content": {"google": {"thought_signature": NO_SIGNATURE}}})
-        }
-        false => json!({}),
+    let mut wire = if is_own {
+        Value::Object(call.echo.clone())
+    } else if outgoing.quirks.sign_foreign_calls {
+        json!({"extra_content": {"google": {"thought_signature": NO_SIGNATURE}}})
+    } else {
+        json!({})
     };
     wire["id"] = ids.get(call.id.as_str()).unwrap_or(&call.id).as_str().into();
     wire["type"] = "function".into();

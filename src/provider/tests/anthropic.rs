@@ -88,7 +88,8 @@ fn thinking_blocks_go_back_in_order_and_only_to_their_maker() {
 fn results_and_the_text_after_them_are_one_message_that_ends_in_a_cache_point() {
     let mut request = after(reply());
     request.messages.push(Message::User("Finish now.".into()));
-    let (body, point) = (sent(&request), json!({"type": "ephemeral"}));
+    let body = sent(&request);
+    let point = json!({"type": "ephemeral"});
 
     assert_eq!(
         body["messages"][2]["content"],
@@ -104,7 +105,8 @@ fn results_and_the_text_after_them_are_one_message_that_ends_in_a_cache_point() 
 #[test]
 fn a_required_tool_is_forced_unless_the_model_thinks() {
     let mut request = after(reply());
-    (request.required_tools, request.model.temperature) = (vec!["ping".into()], Some(0.5));
+    request.required_tools = vec!["ping".into()];
+    request.model.temperature = Some(0.5);
     assert_eq!(sent(&request)["tool_choice"], json!({"type": "any"}));
     assert_eq!(sent(&request)["tools"][0]["input_schema"], json!({"type": "object"}));
 

@@ -34,7 +34,8 @@ fn completion(message: Value, finish_reason: &str) -> Reply {
 }
 
 fn streamed_in(protocol: Protocol, parts: &[&[u8]]) -> (Result<Reply, Fault>, Vec<Delta>) {
-    let (deltas, limits) = (Mutex::new(Vec::new()), Limits::default());
+    let deltas = Mutex::new(Vec::new());
+    let limits = Limits::default();
     let parts: Vec<_> = parts.iter().map(|part| Ok(Bytes::copy_from_slice(part))).collect();
     let listener = |delta| deltas.lock().unwrap().push(delta);
     let read = stream::read(

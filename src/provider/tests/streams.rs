@@ -13,7 +13,8 @@ fn calls_of(fragments: Value) -> Vec<String> {
 #[test]
 fn parallel_streamed_calls_share_index_0() {
     let part = |index: Option<u32>, id: &str, name: &str, arguments: &str| json!({"index": index, "id": id, "function": {"name": name, "arguments": arguments}});
-    let (zero, one) = (Some(0), Some(1));
+    let zero = Some(0);
+    let one = Some(1);
     for fragments in [
         json!([part(zero, "a", "f", "{}"), part(zero, "b", "g", "{"), part(zero, "", "", "}")]),
         json!([part(None, "a", "f", "{}"), part(None, "b", "g", "{"), part(None, "", "", "}")]),
