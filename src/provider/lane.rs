@@ -59,9 +59,10 @@ impl Lane {
 
     /// Why a run waits for this model, or falls back.
     pub fn trouble(&self) -> String {
-        match self.is_providers_own() {
-            true => self.governor.trouble(),
-            false => format!("{} (model {})", self.governor.trouble(), self.model),
+        if self.is_providers_own() {
+            self.governor.trouble()
+        } else {
+            format!("{} (model {})", self.governor.trouble(), self.model)
         }
     }
 
@@ -147,13 +148,13 @@ impl Lane {
         latest: &mut Quirks,
         listener: Listener<'_>,
     ) -> Result<Reply, Fault> {
-        let ServerSettings { protocol, stream, ref extra_body, .. } = server.settings;
+        let ServerSettings { stream, ref extra_body, .. } = server.settings;
         let provider = &self.upstream.name;
         let mut tried = vec![*latest];
         loop {
             let quirks = *latest;
             let outgoing = Outgoing { request, provider, model: &self.model, stream, quirks };
-            let body = || outgoing.body(protocol, extra_body);
+            let body = || outgoing.body(server.protocol, extra_body);
             let outcome = server.exchange(&body, request.input_tokens, listener).await;
             let next = match &outcome {
                 Err(Fault { kind: Kind::Rejected, said, .. }) if tried.len() <= ADAPTATIONS => {
@@ -180,10 +181,12 @@ impl Lane {
         // A server can say `tool_calls` of a call that the token limit cut, and even close its JSON.
         if reply.usage.output_tokens == u64::from(request.max_tokens)
             && reply.finish == Finish::Stop
+            && let Some(call) = reply.calls.last_mut()
         {
-            reply.calls.last_mut().into_iter().for_each(|call| call.is_cut = true);
+            call.is_cut = true;
         }
-        let (usage, written) = (reply.usage, reply.tokens() as u64);
+        let usage = reply.usage;
+        let written = reply.tokens() as u64;
         let was_generated =
             !reply.text.is_empty() || !reply.calls.is_empty() || usage.input_tokens == 0;
         let misses_output = usage.output_tokens == 0 && was_generated;

@@ -9,9 +9,9 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::fault::{self, Fault, Kind};
+use super::protocol::Protocol;
 use super::sse::{Decoder, Event};
-use super::{anthropic, openai, wire};
-use crate::config::Protocol;
+use super::wire;
 use crate::data::limits::Limits;
 
 /// Each token comes wrapped in an event many times its size.
@@ -47,22 +47,21 @@ pub fn silent_for(idle_timeout: Duration) -> Fault {
 }
 
 pub async fn read(
-    protocol: Protocol,
+    protocol: &dyn Protocol,
     mut bytes: impl Stream<Item = Result<Bytes, String>> + Unpin + Send,
     idle_timeout: Duration,
     limits: &Limits,
     listener: Listener<'_>,
 ) -> Result<Value, Fault> {
-    let mut assembly: Box<dyn Assembly> = match protocol {
-        Protocol::Openai => Box::new(openai::Chunks::default()),
-        Protocol::Anthropic => Box::new(anthropic::Blocks::default()),
-    };
-    let (mut decoder, mut has_ended) = (Decoder::default(), false);
+    let mut assembly = protocol.assembly();
+    let mut decoder = Decoder::default();
+    let mut has_ended = false;
     let mut room = limits.model_reply_bytes.saturating_mul(FRAMING_ALLOWANCE);
     'stream: loop {
-        let part = match has_ended {
-            true => Err(Fault::new(Kind::Failed, "a stream that ended before the reply did")),
-            false => next_part(&mut bytes, idle_timeout).await,
+        let part = if has_ended {
+            Err(Fault::new(Kind::Failed, "a stream that ended before the reply did"))
+        } else {
+            next_part(&mut bytes, idle_timeout).await
         };
         let part = match part {
             Ok(Some(part)) => part,

@@ -26,7 +26,7 @@ const DEVICES: [&str; 5] = ["/dev/full", "/dev/null", "/dev/random", "/dev/urand
 /// Only the sockets in here know the name of a service's dynamic user.
 const USER_DATABASE: &str = "/run/systemd/userdb";
 
-/// Its files can freeze or kill the daemon, and move a process to another group.
+/// The files in here can freeze or kill the daemon, and move a process to another group.
 const CONTROL_GROUPS: &str = "/sys/fs/cgroup";
 
 /// As many as Linux follows.
