@@ -23,7 +23,10 @@ pub(super) enum Consent {
 impl State {
     /// The position of the call that waits for approval, and its deadline.
     pub fn awaited_approval(&self) -> Option<(usize, Option<Millis>)> {
-        let calls = &self.batch.as_ref().filter(|_| self.status == Status::Parked)?.calls;
+        if self.status != Status::Parked {
+            return None;
+        }
+        let calls = &self.batch.as_ref()?.calls;
         calls.iter().enumerate().find_map(|(index, call)| match call.consent {
             Consent::Asked { deadline } => Some((index, deadline)),
             _ => None,

@@ -2,7 +2,6 @@
 //! to an earlier one cannot settle a later one about the same call.
 
 use super::calls::idempotency_key;
-use super::event::Event;
 use super::names::Status;
 use super::state::State;
 use crate::system::clock::{self, Millis};
@@ -17,7 +16,7 @@ pub(super) struct Asking {
 }
 
 #[derive(Debug, Clone, Copy)]
-enum Decision {
+pub(super) enum Decision {
     Approved,
     Denied,
     TimedOut,
@@ -62,23 +61,21 @@ impl State {
         Some(format!("{what} at {:.0}", clock::timestamp(at)))
     }
 
-    pub(super) fn apply_to_askings(&mut self, at: Millis, event: &Event) {
-        let decision = match event {
-            Event::ApprovalAsked { index, .. } | Event::Parked { index } => {
-                return self.ask_about(idempotency_key(self, *index));
-            }
-            Event::RunnerFellBack { is_held: true, .. } => {
-                return self.ask_about(self.launch_name());
-            }
-            Event::ApprovalGranted { .. } => Decision::Approved,
-            Event::ApprovalDenied { timed_out: false, .. } => Decision::Denied,
-            Event::ApprovalDenied { timed_out: true, .. } => Decision::TimedOut,
-            Event::Resolved { .. } => Decision::Resent,
-            // Only a person gives a result to a run that no worker has claimed.
-            Event::ToolFinished(_) if self.status == Status::Queued => Decision::Happened,
-            Event::RunnerResolved { .. } => Decision::FallbackAllowed,
-            _ => return,
-        };
+    pub(super) fn park_on_call(&mut self, index: usize) {
+        self.status = Status::Parked;
+        self.ask_about(idempotency_key(self, index));
+    }
+
+    pub(super) fn ask_about_launch(&mut self) {
+        self.ask_about(self.launch_name());
+    }
+
+    pub(super) fn unpark(&mut self, at: Millis, decision: Decision) {
+        self.status = Status::Queued;
+        self.note_decision(at, decision);
+    }
+
+    pub(super) fn note_decision(&mut self, at: Millis, decision: Decision) {
         if let Some(asking) = self.askings.last_mut() {
             asking.decision = Some((decision, at));
         }

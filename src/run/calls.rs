@@ -5,13 +5,14 @@ use serde_json::Value;
 use super::approval::Consent;
 use super::event::{Event, Finished};
 use super::fork::SideEffect;
+use super::limits::past_limits;
 use super::message::Call;
 use super::names::{Reason, RunId, ToolOutcome};
 use super::paging::{self, Paging, Passage};
 use super::repeats::Repeat;
 use super::request::ToolSpec;
 use super::state::{CallState, Phase, State, ToolRound, Turn};
-use super::step::{Step, past_limits};
+use super::step::Step;
 use super::turn::Spec;
 use super::wording;
 use crate::config::{Action, Effect, OnUnknown, Plan, Tool};
@@ -218,8 +219,8 @@ impl<'a> Vetting<'a, '_> {
 
     /// Scope, then arguments. The error is for the model.
     fn check(&self) -> Result<(Effect, Work<'a>), String> {
-        let (name, spec) =
-            (self.call.name.as_str(), Spec::of(self.plan, self.state, self.turn.index));
+        let name = self.call.name.as_str();
+        let spec = Spec::of(self.plan, self.state, self.turn.index);
         if spec.withholds_tools(self.turn) {
             return Err("no tools are available now; answer with text".into());
         }
@@ -232,13 +233,9 @@ impl<'a> Vetting<'a, '_> {
             let paging = paging::parse(self.plan, self.state, self.turn, name, &arguments()?)?;
             return Ok((Effect::ReadOnly, Work::Paging(paging)));
         }
-        let Some(tool) = self
-            .plan
-            .agent
-            .tools
-            .get(name)
-            .filter(|_| spec.tools().iter().any(|offered| offered == name))
-        else {
+        let is_offered = spec.tools().iter().any(|offered| offered == name);
+        let tool = if is_offered { self.plan.agent.tools.get(name) } else { None };
+        let Some(tool) = tool else {
             let hint = match text::near_miss(
                 name,
                 spec.tools().iter().map(String::as_str),
@@ -311,19 +308,20 @@ pub fn tool_returned(
         Outcome::Done(text) => (ToolOutcome::Ok, text),
         Outcome::Failed(cause) => (ToolOutcome::Error, format!("error: {cause}")),
     };
-    let variables = tool
-        .filter(|_| outcome == ToolOutcome::Ok)
-        .map(|tool| extract(tool, &text))
-        .unwrap_or_default();
+    let variables = match tool {
+        Some(tool) if outcome == ToolOutcome::Ok => extract(tool, &text),
+        _ => Object::new(),
+    };
     let page_bytes = paging::sizes(plan, state).page_bytes;
     let (is_large, page_bytes) = match plan.agent.max_tool_result_chars {
         Some(chars) => (text.chars().count() as u64 > chars, chars),
         None => (text.len() as u64 > page_bytes, page_bytes),
     };
     // A paging tool's result is a page already.
-    let (result, spilled) = match is_large && tool.is_some() {
-        true => (Passage::spilled(&text, page_bytes), Some(text)),
-        false => (Passage::whole(text), None),
+    let (result, spilled) = if is_large && tool.is_some() {
+        (Passage::spilled(&text, page_bytes), Some(text))
+    } else {
+        (Passage::whole(text), None)
     };
     let finished =
         Finished { index, tool: name.to_owned(), outcome, result, variables, is_withheld: false };

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::event::{Event, Failure};
+use super::event::{Failure, Opening};
 use super::message::{Reply, Usage};
 use super::names::{Fault, Reason, Status};
 use super::state::State;
@@ -115,6 +115,26 @@ impl LaunchOutcome {
     }
 }
 
+impl Delegation {
+    pub(super) fn note_model(&mut self, model: &str) {
+        if self.model.as_deref() != Some(model) {
+            self.model = Some(model.to_owned());
+        }
+    }
+
+    /// A turn that clears the transcript also leaves the harness's conversation behind.
+    pub(super) fn note_opening(&mut self, opening: &Opening) {
+        if opening.clear && !opening.again {
+            self.conversation = None;
+        }
+    }
+
+    pub(super) fn allow_fallback(&mut self, account: Option<&str>) {
+        self.is_held = false;
+        self.notice = Some(wording::earlier_effects(&self.effects, account));
+    }
+}
+
 impl State {
     pub fn is_on_harness(&self) -> bool {
         self.delegation.current != Runner::Host
@@ -124,74 +144,72 @@ impl State {
         self.delegation.is_launched
     }
 
-    pub(super) fn apply_to_delegation(&mut self, at: Millis, event: &Event) {
-        let (delegation, entries) = (&mut self.delegation, self.transcript.len());
-        match event {
-            Event::RunnerAsked { runner } => {
-                delegation.asked = *runner;
-                self.hand_to(*runner);
-            }
-            Event::RunnerLaunched { runner, conversation } => {
-                (delegation.is_launched, delegation.launches) = (true, delegation.launches + 1);
-                delegation.counted.insert(*runner);
-                self.model_calls += 1;
-                conversation.iter().for_each(|id| self.note_conversation(id));
-            }
-            Event::RunnerConversation { conversation } => self.note_conversation(conversation),
-            Event::RunnerProgressed { tool, changes_things } => {
-                delegation.conversation.iter_mut().for_each(|known| known.heard = entries);
-                delegation.effects.extend(tool.clone().filter(|_| *changes_things));
-                delegation
-                    .tools_used
-                    .extend(tool.clone().filter(|tool| !delegation.tools_used.contains(tool)));
-                self.crashes = Default::default();
-            }
-            Event::RunnerEnded(report) => self.end_launch(report),
-            Event::RunnerFailed(failure) => {
-                delegation.failure = Some(failure.clone());
-                self.rejected_text = self
-                    .turn
-                    .as_mut()
-                    .and_then(|turn| turn.reply.take())
-                    .map(|reply| reply.text.clone());
-            }
-            Event::RunnerFellBack { receipt, is_held } => self.fall_back(at, receipt, *is_held),
-            Event::RunnerResolved { account } => {
-                (delegation.is_held, self.status) = (false, Status::Queued);
-                delegation.notice =
-                    Some(wording::earlier_effects(&delegation.effects, account.as_deref()));
-            }
-            Event::TurnClosed { .. } if delegation.current != Runner::Host => {
-                (self.replies, delegation.has_answered) = (self.replies + 1, true);
-                self.rejected_text = None;
-                if let Some(known) = &mut delegation.conversation {
-                    (known.heard, known.was_cut_short) = (entries, false);
-                }
-            }
-            Event::TurnOpened(opening) if opening.clear && !opening.again => {
-                delegation.conversation = None
-            }
-            // The conversation holds the old definitions' prompts, and the answer that failed.
-            Event::Redriven { .. } if delegation.current != Runner::Host => {
-                let is_stranded = std::mem::take(&mut delegation.is_stranded);
-                let runner = if is_stranded { delegation.asked } else { delegation.current };
-                self.forget_conversation();
-                self.hand_to(runner);
-            }
-            Event::AwaitingTools { reply } | Event::ModelReplied { reply }
-                if delegation.model.as_ref() != Some(&reply.model) =>
-            {
-                delegation.model = Some(reply.model.clone())
-            }
-            _ => {}
+    pub(super) fn ask_runner(&mut self, runner: Runner) {
+        self.delegation.asked = runner;
+        self.hand_to(runner);
+    }
+
+    pub(super) fn begin_launch(&mut self, runner: Runner, conversation: Option<&str>) {
+        self.delegation.is_launched = true;
+        self.delegation.launches += 1;
+        self.delegation.counted.insert(runner);
+        self.model_calls += 1;
+        if let Some(id) = conversation {
+            self.note_conversation(id);
         }
     }
 
-    fn note_conversation(&mut self, id: &str) {
+    pub(super) fn note_progress(&mut self, tool: Option<&String>, changes_things: bool) {
+        self.crashes = Default::default();
+        let delegation = &mut self.delegation;
+        if let Some(known) = &mut delegation.conversation {
+            known.heard = self.transcript.len();
+        }
+        let Some(tool) = tool else { return };
+        if changes_things {
+            delegation.effects.insert(tool.clone());
+        }
+        if !delegation.tools_used.contains(tool) {
+            delegation.tools_used.push(tool.clone());
+        }
+    }
+
+    pub(super) fn fail_runner(&mut self, failure: &RunnerFailure) {
+        self.delegation.failure = Some(failure.clone());
+        let reply = self.turn.as_mut().and_then(|turn| turn.reply.take());
+        self.rejected_text = reply.map(|reply| reply.text.clone());
+    }
+
+    /// Follows the close of a turn, whichever runner answered it.
+    pub(super) fn note_harness_answer(&mut self) {
+        if !self.is_on_harness() {
+            return;
+        }
+        self.replies += 1;
+        self.rejected_text = None;
+        self.delegation.has_answered = true;
+        if let Some(known) = &mut self.delegation.conversation {
+            known.heard = self.transcript.len();
+            known.was_cut_short = false;
+        }
+    }
+
+    pub(super) fn redrive_harness(&mut self) {
+        if !self.is_on_harness() {
+            return;
+        }
+        let was_stranded = std::mem::take(&mut self.delegation.is_stranded);
+        let runner = if was_stranded { self.delegation.asked } else { self.delegation.current };
+        // The conversation holds the old definitions' prompts, and the answer that failed.
+        self.forget_conversation();
+        self.hand_to(runner);
+    }
+
+    pub(super) fn note_conversation(&mut self, id: &str) {
         id.clone_into(&mut self.delegation.conversation.get_or_insert_default().id);
     }
 
-    fn end_launch(&mut self, report: &LaunchReport) {
+    pub(super) fn end_launch(&mut self, report: &LaunchReport) {
         self.usage.add(&report.usage);
         self.spent.add(&report.usage);
         let delegation = &mut self.delegation;
@@ -220,20 +238,23 @@ impl State {
         self.crashes = Default::default();
     }
 
-    fn fall_back(&mut self, at: Millis, receipt: &Receipt, is_held: bool) {
+    pub(super) fn fall_back(&mut self, at: Millis, receipt: &Receipt, is_held: bool) {
         let delegation = &mut self.delegation;
-        (delegation.failure, delegation.is_stranded) = (None, receipt.ran.is_none());
+        delegation.failure = None;
+        delegation.is_stranded = receipt.ran.is_none();
         delegation.receipts.push((at, receipt.clone()));
         let Some(runner) = receipt.ran else { return };
         if is_held {
-            (delegation.is_held, self.status) = (true, Status::Parked);
+            delegation.is_held = true;
+            self.status = Status::Parked;
         }
         self.hand_to(runner);
     }
 
     fn hand_to(&mut self, runner: Runner) {
         if std::mem::replace(&mut self.delegation.current, runner) != runner {
-            (self.worked, self.delegation.model) = (0, None);
+            self.worked = 0;
+            self.delegation.model = None;
             self.forget_conversation();
             self.start_over_if_unanswered();
         }
@@ -245,7 +266,9 @@ impl State {
         if !delegation.effects.is_empty() {
             delegation.notice = Some(wording::earlier_effects(&delegation.effects, None));
         }
-        self.turn.iter_mut().for_each(|turn| turn.stale_prompts = true);
+        if let Some(turn) = &mut self.turn {
+            turn.stale_prompts = true;
+        }
     }
 }
 

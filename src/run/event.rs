@@ -58,7 +58,7 @@ pub enum Event {
     },
     MemberJoined {
         item: Item,
-        /// It is another ending of a leg that has been counted.
+        /// The member is another ending of a leg that has been counted.
         #[serde(default, skip_serializing_if = "is_default")]
         repeats_leg: bool,
         /// Its dead letter, if the group has died.
@@ -181,7 +181,7 @@ pub enum Event {
         changes_things: bool,
     },
     RunnerEnded(Box<LaunchReport>),
-    /// It could not be launched, or its answer is invalid.
+    /// The runner could not be launched, or its answer is invalid.
     RunnerFailed(RunnerFailure),
     RunnerFellBack {
         #[serde(flatten)]

@@ -11,7 +11,7 @@ use super::turn::Spec;
 use crate::config::{OnUnknown, Plan, Runner};
 
 /// What must be settled before the run's runner can go on.
-pub(super) fn next<'a>(plan: &Plan, state: &State) -> Option<Step<'a>> {
+pub(super) fn settle_runner<'a>(plan: &Plan, state: &State) -> Option<Step<'a>> {
     let delegation = &state.delegation;
     let asked = plan.agent.harness.as_ref().map_or(Runner::Host, |harness| harness.runner);
     Some(match &delegation.failure {
@@ -25,15 +25,15 @@ pub(super) fn next<'a>(plan: &Plan, state: &State) -> Option<Step<'a>> {
 
 /// `None` when the runner has changed nothing.
 fn policy(plan: &Plan, state: &State) -> Option<OnUnknown> {
-    plan.agent
-        .harness
-        .as_ref()
-        .filter(|_| !state.delegation.effects.is_empty())
-        .map(|harness| harness.on_unknown)
+    if state.delegation.effects.is_empty() {
+        return None;
+    }
+    plan.agent.harness.as_ref().map(|harness| harness.on_unknown)
 }
 
 fn fall_back(plan: &Plan, state: &State, failure: &RunnerFailure) -> Event {
-    let (failed, policy) = (state.delegation.current, policy(plan, state));
+    let failed = state.delegation.current;
+    let policy = policy(plan, state);
     let harness = plan
         .agent
         .harness
@@ -51,7 +51,7 @@ fn fall_back(plan: &Plan, state: &State, failure: &RunnerFailure) -> Event {
     }
 }
 
-/// It is not retried: a harness retries by itself, and may have changed things.
+/// A stranded run is not retried: a harness retries by itself, and may have changed things.
 fn stranded(plan: &Plan, state: &State) -> Option<Failure> {
     let failure = state.delegation.receipts.last()?.1.as_failure();
     Some(match policy(plan, state) {

@@ -57,18 +57,19 @@ pub fn events_up_to(
     point: ForkPoint,
     item_id: &str,
 ) -> Result<Vec<Stamped>, String> {
-    let is_wanted = |(seq, stamped): (u32, &Stamped)| match point {
-        ForkPoint::Named(name) => stamped.event.checkpoint() == Some(name),
-        ForkPoint::Seq(wanted) => seq == wanted && stamped.event.checkpoint().is_some(),
+    let is_wanted = |position: &usize| {
+        let checkpoint = journal[*position].event.checkpoint();
+        match point {
+            ForkPoint::Named(name) => checkpoint == Some(name),
+            ForkPoint::Seq(seq) => *position as u32 + 1 == seq && checkpoint.is_some(),
+        }
     };
-    let Some(position) =
-        (0..journal.len()).rfind(|position| is_wanted((*position as u32 + 1, &journal[*position])))
-    else {
+    let Some(position) = (0..journal.len()).rfind(is_wanted) else {
         return Err("the run has no such checkpoint; `runs show` numbers them".into());
     };
     let mut later = journal.split_off(position + 1);
     match journal.last().and_then(|stamped| stamped.event.checkpoint()) {
-        Some(Checkpoint::FinalResponse) => drop(journal.pop()),
+        Some(Checkpoint::FinalResponse) => journal.truncate(position),
         // A group's input is all of its members.
         Some(Checkpoint::Admitted) => {
             later.retain(|stamped| {
@@ -78,14 +79,15 @@ pub fn events_up_to(
         }
         _ => {}
     }
-    for stamped in &mut journal {
-        match &mut stamped.event {
-            Event::Admitted { item, .. } => {
-                (item.id, item.reply_to, item.conversation_id) = (item_id.to_owned(), None, None)
-            }
-            Event::MemberJoined { item, .. } => item.reply_to = None,
-            Event::MessageReceived(message) => message.item = None,
-            _ => {}
+    for Stamped { event, .. } in &mut journal {
+        if let Event::Admitted { item, .. } = event {
+            item.id = item_id.to_owned();
+            item.reply_to = None;
+            item.conversation_id = None;
+        } else if let Event::MemberJoined { item, .. } = event {
+            item.reply_to = None;
+        } else if let Event::MessageReceived(message) = event {
+            message.item = None;
         }
     }
     Ok(journal)

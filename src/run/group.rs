@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::event::Event;
+use super::event::OutboxRef;
 use super::names::{RunId, Status};
 use super::state::State;
 use crate::data::item::Item;
@@ -50,7 +50,7 @@ impl State {
     }
 
     pub fn group_deadline(&self) -> Option<Millis> {
-        self.group.as_ref().filter(|_| self.is_gathering())?.deadline
+        if self.is_gathering() { self.group.as_ref()?.deadline } else { None }
     }
 
     /// The run's own item, and the others of its group.
@@ -68,10 +68,10 @@ impl State {
 
     /// What has arrived, if the group's time ran out by `now`.
     pub fn overdue_group(&self, now: Millis) -> Option<String> {
-        let group = self
-            .group
-            .as_ref()
-            .filter(|_| self.group_deadline().is_some_and(|deadline| deadline <= now))?;
+        if self.group_deadline()? > now {
+            return None;
+        }
+        let group = self.group.as_ref()?;
         let arrived: Vec<_> = self
             .members()
             .map(|member| match &member.curing_name {
@@ -88,23 +88,27 @@ impl State {
         ))
     }
 
-    pub(super) fn apply_to_group(&mut self, event: &Event) {
-        match event {
-            Event::GroupOpened { key, size, deadline } => {
-                let group = self.group.get_or_insert_default();
-                (group.key, group.size, group.deadline) = (key.clone(), *size, *deadline);
-            }
-            Event::MemberJoined { item, repeats_leg, deliveries } => {
-                let group = self.group.get_or_insert_default();
-                group.joined.push(item.clone());
-                group.repeated_legs += usize::from(*repeats_leg);
-                self.deliveries.extend_from_slice(deliveries);
-            }
-            Event::GroupAssembled { hide_id } => {
-                return self.group.get_or_insert_default().assembled = Some(hide_id.clone());
-            }
-            _ => return,
-        }
+    pub(super) fn open_group(&mut self, key: &str, size: u32, deadline: Option<Millis>) {
+        let group = self.group.get_or_insert_default();
+        group.key = key.to_owned();
+        group.size = size;
+        group.deadline = deadline;
+        self.wait_unless_full();
+    }
+
+    pub(super) fn add_member(&mut self, item: &Item, repeats_leg: bool, deliveries: &[OutboxRef]) {
+        let group = self.group.get_or_insert_default();
+        group.joined.push(item.clone());
+        group.repeated_legs += usize::from(repeats_leg);
+        self.deliveries.extend_from_slice(deliveries);
+        self.wait_unless_full();
+    }
+
+    pub(super) fn assemble_group(&mut self, hide_id: &str) {
+        self.group.get_or_insert_default().assembled = Some(hide_id.to_owned());
+    }
+
+    fn wait_unless_full(&mut self) {
         if !self.status.has_ended() {
             self.status = if self.lacks_members() { Status::Waiting } else { Status::Queued };
         }

@@ -16,7 +16,7 @@ pub struct Launch<'a> {
     pub number: u32,
     /// The conversation to resume, and what it has cost.
     pub resume: Option<(String, f64)>,
-    /// It goes on with a turn that it had begun.
+    /// The launch goes on with a turn that it had begun.
     pub is_continued: bool,
     pub system: String,
     /// All that was said so far.
@@ -37,13 +37,17 @@ pub(super) fn launch<'a>(
     spec: &Spec,
     now: Millis,
 ) -> Launch<'a> {
-    let (known, budget) = (state.delegation.conversation.as_ref(), plan.agent.budget);
+    let known = state.delegation.conversation.as_ref();
+    let budget = plan.agent.budget;
     let paged_input = state.input.as_ref().filter(|input| input.hide.is_some());
     let first_page = paged_input.map(|input| &*input.text);
     let task = as_text(state.entries(), first_page);
-    let answer_file = harness.answer_file.as_ref().filter(|_| spec.is_last());
+    let answer_file = if spec.is_last() { harness.answer_file.as_ref() } else { None };
     let mut prompt = vec![wording::FIRST_LINE.to_owned()];
-    prompt.extend(known.filter(|known| known.was_cut_short).map(|_| wording::CARRY_ON.to_owned()));
+    let is_continued = known.is_some_and(|known| known.was_cut_short);
+    if is_continued {
+        prompt.push(wording::CARRY_ON.to_owned());
+    }
     prompt.extend(match known {
         Some(known) if known.heard >= state.transcript.len() => None,
         Some(known) if known.heard > 0 => {
@@ -58,7 +62,7 @@ pub(super) fn launch<'a>(
         harness,
         number: state.delegation.launches + 1,
         resume: known.map(|known| (known.id.clone(), known.cost_usd)),
-        is_continued: known.is_some_and(|known| known.was_cut_short),
+        is_continued,
         system: state.system.to_string(),
         task: [task].into_iter().chain(contract).collect::<Vec<_>>().join("\n\n"),
         prompt: prompt.join("\n\n"),

@@ -16,6 +16,7 @@ mod fallback;
 mod fork;
 mod group;
 mod launch;
+mod limits;
 mod message;
 mod names;
 pub mod paging;

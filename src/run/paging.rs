@@ -92,11 +92,10 @@ impl Passage {
 impl Paged {
     pub fn envelope(&self, page: u64, text: &str) -> String {
         let Self { id, pages, .. } = self;
-        let guidance = match page < *pages {
-            true => {
-                "Do not guess at the pages that you have not read: use hide_next, hide_jump or hide_search."
-            }
-            false => "This is the last page.",
+        let guidance = if page < *pages {
+            "Do not guess at the pages that you have not read: use hide_next, hide_jump or hide_search."
+        } else {
+            "This is the last page."
         };
         format!(
             "[HIDE id={id} page={page}/{pages} bytes={}]\n{guidance}\n{text}\n[END page {page}/{pages}]",
@@ -123,7 +122,8 @@ pub(super) fn sizes(plan: &Plan, state: &State) -> Sizes {
 
 /// An input goes whole if it fits, leaving a fifth of the room to an agent that has more to do.
 pub(super) fn input_sizes(plan: &Plan, state: &State) -> Sizes {
-    let (sizes, agent) = (sizes(plan, state), &plan.agent);
+    let sizes = sizes(plan, state);
+    let agent = &plan.agent;
     if plan.page_size_bytes.is_some() {
         return sizes;
     }
@@ -197,7 +197,9 @@ pub(super) fn parse(
     arguments: &Object,
 ) -> Result<Paging, String> {
     let input = state.input.as_ref().and_then(|input| input.hide.as_ref());
-    if let Some(input) = input.filter(|_| turn.reading) {
+    if turn.reading
+        && let Some(input) = input
+    {
         // Whatever the model passes, it gets this turn's page, so that none is skipped.
         return Ok(Paging {
             hide: input.clone(),

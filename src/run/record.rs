@@ -107,7 +107,8 @@ pub enum DeliveryState {
 impl Record {
     /// Every delivery starts as pending; only the outbox knows better.
     pub fn of(state: &State) -> Self {
-        let (delegation, mut tools_used) = (&state.delegation, state.delegation.tools_used.clone());
+        let delegation = &state.delegation;
+        let mut tools_used = delegation.tools_used.clone();
         for event in state.tool_events.iter().filter(|event| event.outcome == ToolOutcome::Ok) {
             if !tools_used.contains(&event.tool) {
                 tools_used.push(event.tool.clone());
@@ -151,8 +152,8 @@ impl Record {
             deliveries: state.deliveries.iter().map(pending).collect(),
             route: state.started_at.map(|_| RouteRecord {
                 asked: delegation.asked,
-                ran: name_or_none(Some(delegation.current).filter(|_| !delegation.is_stranded)),
-                model: delegation.model.clone().filter(|_| !delegation.is_stranded),
+                ran: name_or_none((!delegation.is_stranded).then_some(delegation.current)),
+                model: if delegation.is_stranded { None } else { delegation.model.clone() },
             }),
             fork: state.fork,
             receipts: delegation.receipts.iter().map(receipt).collect(),

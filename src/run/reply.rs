@@ -90,9 +90,10 @@ fn judge_cut(plan: &Plan, state: &State, turn: &Turn, reply: &Reply, has_calls: 
         let usual = request::output_tokens(plan, state);
         let can_grow = request::request(plan, state)
             .is_ok_and(|sent| request::doubled(plan, state, sent.input_tokens) > usual);
-        return match can_grow && !turn.tries.doubled_tokens {
-            true => Event::ReplyDiscarded { flaw: Flaw::NoRoom },
-            false => truncated("the reply reached the token limit before it had any content"),
+        return if can_grow && !turn.tries.doubled_tokens {
+            Event::ReplyDiscarded { flaw: Flaw::NoRoom }
+        } else {
+            truncated("the reply reached the token limit before it had any content")
         };
     }
     match (turn.tries.continuations < CONTINUATIONS, has_calls) {
@@ -105,7 +106,8 @@ fn judge_cut(plan: &Plan, state: &State, turn: &Turn, reply: &Reply, has_calls: 
 }
 
 fn judge_text(plan: &Plan, spec: &Spec, turn: &Turn, answer: &str) -> Event {
-    let (required, out_of_rounds) = (spec.required(turn), spec.is_out_of_rounds(turn));
+    let required = spec.required(turn);
+    let out_of_rounds = spec.is_out_of_rounds(turn);
     if !required.is_empty() {
         return returned(Flaw::RequiredTool, wording::required_tool(&required));
     }
@@ -136,11 +138,10 @@ fn judge_text(plan: &Plan, spec: &Spec, turn: &Turn, answer: &str) -> Event {
 
 /// The same check, whichever runner gave the answer.
 pub(super) fn check_contract(plan: &Plan, spec: &Spec, answer: &str) -> Result<(), String> {
-    plan.agent
-        .output_schema
-        .as_ref()
-        .filter(|_| spec.is_last())
-        .map_or(Ok(()), |schema| check_json(schema, answer))
+    match &plan.agent.output_schema {
+        Some(schema) if spec.is_last() => check_json(schema, answer),
+        _ => Ok(()),
+    }
 }
 
 fn returned(flaw: Flaw, message: String) -> Event {
@@ -196,7 +197,8 @@ pub fn overflowed(plan: &Plan, state: &State, request: &Request, window: Option<
         );
         return Event::failed(Reason::TooLarge, detail);
     }
-    let (room, sent) = (request::room(plan, state), request.input_tokens as u32);
+    let room = request::room(plan, state);
+    let sent = request.input_tokens as u32;
     let shrunk = |tokens: u32| (u64::from(tokens) * 7 / 10) as u32;
     Event::ContextOverflowed(
         match window.filter(|window| *window < sent.saturating_add(request.max_tokens)) {

@@ -171,8 +171,8 @@ pub fn request(plan: &Plan, state: &State) -> Result<Request, String> {
         Ok((view, input_tokens))
     };
 
-    let own = spec.tools().iter().filter(|_| offers_tools);
-    let mut tools: Vec<_> = own.filter_map(|name| ToolSpec::of(plan, state, name)).collect();
+    let own = if offers_tools { spec.tools() } else { &[] };
+    let mut tools: Vec<_> = own.iter().filter_map(|name| ToolSpec::of(plan, state, name)).collect();
     let (mut view, mut input_tokens) = fit(&tools)?;
     let requires_paging = required.iter().any(|name| spec.paging_tools().contains(name));
     if offers_tools && (state.has_paged_hide || view.is_shortened || requires_paging) {
@@ -185,9 +185,10 @@ pub fn request(plan: &Plan, state: &State) -> Result<Request, String> {
         messages: view.messages,
         tools,
         required_tools: required.into_iter().map(str::to_owned).collect(),
-        max_tokens: match turn.tries.doubled_tokens {
-            true => doubled(plan, state, input_tokens),
-            false => undoubled(plan, state, input_tokens),
+        max_tokens: if turn.tries.doubled_tokens {
+            doubled(plan, state, input_tokens)
+        } else {
+            undoubled(plan, state, input_tokens)
         },
         input_tokens,
         is_final: finalization.is_some(),

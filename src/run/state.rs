@@ -236,7 +236,9 @@ impl State {
 
     pub fn fold<'a>(id: RunId, journal: impl IntoIterator<Item = &'a Stamped>) -> Self {
         let mut state = Self::new(id);
-        journal.into_iter().for_each(|event| state.apply(event));
+        for event in journal {
+            state.apply(event);
+        }
         state
     }
 
@@ -263,14 +265,14 @@ impl State {
         self.crashes.is_alone
     }
 
-    /// It was dead on arrival, so only admitting its message again can revive it.
+    /// The run was dead on arrival, so only admitting its message again can revive it.
     pub fn was_refused(&self) -> bool {
         self.status == Status::Dead && self.started_at.is_none() && self.group.is_none()
     }
 
     /// The run before this one in its conversation, unless a turn has cleared that away.
     pub fn earlier_in_view(&self) -> Option<Earlier> {
-        self.continues.filter(|_| !self.cleared)
+        if self.cleared { None } else { self.continues }
     }
 
     /// All that the model may be shown: the conversation so far, and this run.
@@ -321,10 +323,10 @@ impl State {
 
     /// The position of the call that a parked run waits on.
     pub fn parked_call(&self) -> Option<usize> {
-        let batch = self
-            .batch
-            .as_ref()
-            .filter(|_| self.status == Status::Parked && self.awaited_approval().is_none())?;
+        if self.status != Status::Parked || self.awaited_approval().is_some() {
+            return None;
+        }
+        let batch = self.batch.as_ref()?;
         batch.calls.iter().position(|call| matches!(call.phase, Phase::Unknown(_)))
     }
 

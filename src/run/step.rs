@@ -1,12 +1,12 @@
 //! What a run does next.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::calls::{self, Dispatch};
 use super::event::{Event, Failure};
 use super::fork::SideEffect;
 use super::launch::{self, Launch};
+use super::limits::{past_limits, past_rounds};
 use super::names::{Reason, Status};
 use super::paging::{self, Sizes};
 use super::request::{Request, request};
@@ -14,7 +14,7 @@ use super::state::{Cache, State, Turn};
 use super::turn::Spec;
 use super::{fallback, reply};
 use crate::config::{Action, Command, GoalTest, Hook, Plan};
-use crate::system::clock::{self, Millis};
+use crate::system::clock::Millis;
 
 /// A harness reads a larger input from its file.
 const LARGEST_PROMPTED_INPUT: u64 = 400 * 1024;
@@ -54,7 +54,7 @@ pub enum Step<'a> {
 }
 
 impl Step<'_> {
-    /// Whether it was decided by the size of the context window.
+    /// Whether the step was decided by the size of the context window.
     pub fn depends_on_window(&self) -> bool {
         matches!(
             self,
@@ -64,7 +64,7 @@ impl Step<'_> {
         )
     }
 
-    /// Whether it sets a model, a tool or a program to work, which a paused queue does not.
+    /// Whether the step sets a model, a tool or a program to work, which a paused queue does not.
     pub fn starts_work(&self) -> bool {
         matches!(
             self,
@@ -86,61 +86,67 @@ pub struct Read {
     pub event: fn(paging::Passage) -> Event,
 }
 
+/// The run's loop. The first rule that has something to do decides the step.
 pub fn next<'a>(plan: &'a Plan, state: &State, now: Millis) -> Step<'a> {
-    if state.is_cancelling && !state.status.has_ended() {
-        return if state.is_launched() {
-            Step::RecoverLaunch
-        } else {
-            Step::Record(Event::Cancelled { was_dead: false })
-        };
-    }
-    if state.status != Status::Running {
-        return Step::Yield;
-    }
-    if let Some(failure) = &state.failure {
-        let retries = failure.reason.is_retried() && state.failures_in_a_row < plan.max_attempts;
-        return if retries { Step::Retry } else { Step::DeadLetter(failure.clone()) };
-    }
-    if let Some(step) = fallback::next(plan, state).or_else(|| prepare(plan, state)) {
+    let outside_a_turn = obey_cancel(state)
+        .or_else(|| yield_unless_running(state))
+        .or_else(|| retry_or_die(plan, state))
+        .or_else(|| fallback::settle_runner(plan, state))
+        .or_else(|| run_first_hook(plan, state))
+        .or_else(|| describe_tools(plan, state))
+        .or_else(|| read_input(plan, state));
+    if let Some(step) = outside_a_turn {
         return step;
     }
-    let Some(turn) = &state.turn else { return Step::Record(Spec::of(plan, state, 0).open(false)) };
-    let spec = Spec::of(plan, state, turn.index);
-    if turn.stale_prompts {
-        return Step::Record(spec.open(true));
-    }
-    if let Some(batch) = &state.batch {
-        return calls::next(plan, state, turn, batch, now);
-    }
-    match (&turn.reply, &turn.answer) {
-        (Some(answer), _) if state.is_on_harness() => {
-            Step::Record(fallback::judge(plan, &spec, answer))
-        }
-        (Some(pending), _) => Step::Record(reply::judge(plan, state, turn, pending)),
-        (None, Some(_)) if !spec.is_last() => {
-            Step::Record(Spec::of(plan, state, turn.index + 1).open(false))
-        }
-        (None, Some(answer)) => inject(plan, state).unwrap_or_else(|| finish(plan, state, answer)),
-        (None, None) => ask(plan, state, turn, now),
-    }
+    let Some(turn) = InTurn::of(plan, state, now) else { return open_turn(plan, state, 0) };
+    turn.refresh_prompts()
+        .or_else(|| turn.run_calls())
+        .or_else(|| turn.judge_reply())
+        .or_else(|| turn.open_next_turn())
+        .or_else(|| turn.inject_message())
+        .or_else(|| turn.check_goal_or_complete())
+        .or_else(|| turn.look_up_cache())
+        .or_else(|| turn.enforce_limits())
+        .or_else(|| turn.launch_harness())
+        .unwrap_or_else(|| turn.call_model())
 }
 
-/// What must be done before the first turn.
-fn prepare<'a>(plan: &'a Plan, state: &State) -> Option<Step<'a>> {
-    let agent = &plan.agent;
-    if let Some(hook) = agent
-        .hooks
-        .get(&Hook::PreRun)
-        .filter(|_| !state.ran_pre_run_hook && state.may(SideEffect::Hook))
-    {
-        return Some(Step::RunHook(hook));
+fn obey_cancel<'a>(state: &State) -> Option<Step<'a>> {
+    if !state.is_cancelling || state.status.has_ended() {
+        return None;
     }
-    if state.described.is_none()
+    if state.is_launched() {
+        return Some(Step::RecoverLaunch);
+    }
+    Some(Step::Record(Event::Cancelled { was_dead: false }))
+}
+
+fn yield_unless_running<'a>(state: &State) -> Option<Step<'a>> {
+    (state.status != Status::Running).then_some(Step::Yield)
+}
+
+fn retry_or_die<'a>(plan: &Plan, state: &State) -> Option<Step<'a>> {
+    let failure = state.failure.as_ref()?;
+    let retries = failure.reason.is_retried() && state.failures_in_a_row < plan.max_attempts;
+    Some(if retries { Step::Retry } else { Step::DeadLetter(failure.clone()) })
+}
+
+fn run_first_hook<'a>(plan: &'a Plan, state: &State) -> Option<Step<'a>> {
+    if state.ran_pre_run_hook || !state.may(SideEffect::Hook) {
+        return None;
+    }
+    plan.agent.hooks.get(&Hook::PreRun).map(Step::RunHook)
+}
+
+fn describe_tools<'a>(plan: &Plan, state: &State) -> Option<Step<'a>> {
+    let is_due = state.described.is_none()
         && !state.is_on_harness()
-        && agent.tools.values().any(|tool| matches!(tool.action, Action::Mcp(_)))
-    {
-        return Some(Step::DescribeTools);
-    }
+        && plan.agent.tools.values().any(|tool| matches!(tool.action, Action::Mcp(_)));
+    is_due.then_some(Step::DescribeTools)
+}
+
+fn read_input<'a>(plan: &Plan, state: &State) -> Option<Step<'a>> {
+    let agent = &plan.agent;
     match state.input_hide() {
         Some(hide_id) if state.input.is_none() => Some(Step::Read(Read {
             hide_id: hide_id.clone(),
@@ -164,121 +170,115 @@ fn for_runner(state: &State, sizes: Sizes, whole_up_to: u64) -> Sizes {
     if state.is_on_harness() { Sizes { whole_up_to, ..sizes } } else { sizes }
 }
 
-fn inject<'a>(plan: &Plan, state: &State) -> Option<Step<'a>> {
-    let hide_id = state.messages.get(state.injected)?.hide_id.clone();
-    Some(Step::Read(Read {
-        hide_id,
-        sizes: for_runner(state, paging::sizes(plan, state), LARGEST_PROMPTED_MESSAGE),
-        event: Event::MessageInjected,
-    }))
+fn open_turn<'a>(plan: &Plan, state: &State, index: usize) -> Step<'a> {
+    Step::Record(Spec::of(plan, state, index).open(false))
 }
 
-fn ask<'a>(plan: &'a Plan, state: &State, turn: &Turn, now: Millis) -> Step<'a> {
-    let spec = Spec::of(plan, state, turn.index);
-    // A message would be dropped with a reading turn's page, or would split an answer being continued.
-    if !turn.reading
-        && turn.fragments.is_empty()
-        && let Some(step) = inject(plan, state)
-    {
-        return step;
-    }
-    let stands_alone =
-        state.item.conversation_id.is_none() && state.messages.is_empty() && state.replies == 0;
-    if plan.agent.cache_ttl.is_some()
-        && state.cache == Cache::Unasked
-        && stands_alone
-        && state.may(SideEffect::Cache)
-    {
-        return Step::LookUpCache { last_turn: spec.last_index() };
-    }
-    if let Some(failure) = past_rounds(plan, &spec, turn).or_else(|| past_limits(plan, state, now))
-    {
-        return Step::Record(failure);
-    }
-    if let Some(harness) = plan.agent.harness.as_ref().filter(|_| state.is_on_harness()) {
-        return Step::Launch(Box::new(launch::launch(plan, harness, state, &spec, now)));
-    }
-    match request(plan, state) {
-        Ok(request) => Step::CallModel(Box::new(request)),
-        Err(cause) => Step::Record(Event::failed(Reason::TooLarge, cause)),
-    }
+/// What the rules within a turn decide from.
+struct InTurn<'a, 's> {
+    plan: &'a Plan,
+    state: &'s State,
+    turn: &'s Turn,
+    spec: Spec<'s>,
+    now: Millis,
 }
 
-fn past_rounds(plan: &Plan, spec: &Spec, turn: &Turn) -> Option<Event> {
-    if spec.cannot_meet_requirement(turn) {
-        let detail =
-            format!("turn {} requires a paging tool, but the input was sent whole", turn.index + 1);
-        return Some(Event::failed(Reason::RequiredToolMissing, detail));
+impl<'a: 's, 's> InTurn<'a, 's> {
+    /// `None` before the first turn.
+    fn of(plan: &'a Plan, state: &'s State, now: Millis) -> Option<Self> {
+        let turn = state.turn.as_ref()?;
+        Some(Self { plan, state, turn, spec: Spec::of(plan, state, turn.index), now })
     }
-    if !spec.is_out_of_rounds(turn) {
-        return None;
-    }
-    let (rounds, number) = (turn.rounds, turn.index + 1);
-    match spec.required(turn).join(" or ") {
-        required if turn.reading && !required.is_empty() => Some(Event::failed(
-            Reason::RequiredToolMissing,
-            format!("the model did not ask for page {number} of the input in {rounds} rounds"),
-        )),
-        required if !required.is_empty() => Some(Event::failed(
-            Reason::RequiredToolMissing,
-            format!("the model did not call {required} in the {rounds} rounds of turn {number}"),
-        )),
-        _ if plan.agent.on_max_rounds == crate::config::OnMaxRounds::Finalize => None,
-        _ => Some(Event::failed(
-            Reason::MaxIterations,
-            format!("turn {number} was not done after {rounds} rounds (tool_rounds)"),
-        )),
-    }
-}
 
-/// Checked before anything is spent: a model call or a tool call.
-pub(super) fn past_limits(plan: &Plan, state: &State, now: Millis) -> Option<Event> {
-    let (budget, spent) = (plan.agent.budget, state.spent);
-    if let Some(tokens) = budget.tokens.filter(|tokens| spent.tokens() >= *tokens) {
-        let detail = format!("the run has used {} tokens of a budget of {tokens}", spent.tokens());
-        return Some(Event::failed(Reason::BudgetExceeded, detail));
+    fn refresh_prompts(&self) -> Option<Step<'a>> {
+        self.turn.stale_prompts.then(|| Step::Record(self.spec.open(true)))
     }
-    if let Some(usd) = budget.usd.filter(|usd| spent.cost_usd >= *usd) {
-        let detail = format!("the run has cost ${:.4} of a budget of ${usd}", spent.cost_usd);
-        return Some(Event::failed(Reason::BudgetExceeded, detail));
-    }
-    state.time_left(plan, now).is_zero().then(|| State::timed_out(plan))
-}
 
-fn finish<'a>(plan: &'a Plan, state: &State, answer: &Arc<str>) -> Step<'a> {
-    let agent = &plan.agent;
-    let answer = match agent.output_schema {
-        Some(_) => reply::json_in(answer).into(),
-        None => answer.clone(),
-    };
-    match agent
-        .goal
-        .as_ref()
-        .filter(|_| !state.goal_met && !state.out_of_rounds)
-        .map(|goal| &goal.test)
-    {
-        Some(GoalTest::Command(command)) if state.may(SideEffect::GoalCommand) => {
-            Step::CheckGoal { command, answer }
+    fn run_calls(&self) -> Option<Step<'a>> {
+        let batch = self.state.batch.as_ref()?;
+        Some(calls::next(self.plan, self.state, self.turn, batch, self.now))
+    }
+
+    fn judge_reply(&self) -> Option<Step<'a>> {
+        let pending = self.turn.reply.as_ref()?;
+        let verdict = if self.state.is_on_harness() {
+            fallback::judge(self.plan, &self.spec, pending)
+        } else {
+            reply::judge(self.plan, self.state, self.turn, pending)
+        };
+        Some(Step::Record(verdict))
+    }
+
+    fn open_next_turn(&self) -> Option<Step<'a>> {
+        let is_due = self.turn.answer.is_some() && !self.spec.is_last();
+        is_due.then(|| open_turn(self.plan, self.state, self.turn.index + 1))
+    }
+
+    fn inject_message(&self) -> Option<Step<'a>> {
+        let Self { plan, state, turn, .. } = *self;
+        // A message would be dropped with a reading turn's page, or would split an answer being continued.
+        if turn.answer.is_none() && (turn.reading || !turn.fragments.is_empty()) {
+            return None;
         }
-        Some(GoalTest::Schema(schema)) => {
-            Step::Record(reply::goal_checked(plan, reply::check_json(schema, &answer)))
+        Some(Step::Read(Read {
+            hide_id: state.messages.get(state.injected)?.hide_id.clone(),
+            sizes: for_runner(state, paging::sizes(plan, state), LARGEST_PROMPTED_MESSAGE),
+            event: Event::MessageInjected,
+        }))
+    }
+
+    fn check_goal_or_complete(&self) -> Option<Step<'a>> {
+        let Self { plan, state, turn, .. } = *self;
+        let answer = turn.answer.as_ref()?;
+        let answer = match plan.agent.output_schema {
+            Some(_) => reply::json_in(answer).into(),
+            None => answer.clone(),
+        };
+        if state.out_of_rounds {
+            return Some(Step::Complete { answer, stop_reason: Reason::MaxIterations });
         }
-        _ if state.out_of_rounds => Step::Complete { answer, stop_reason: Reason::MaxIterations },
-        _ => Step::Complete { answer, stop_reason: Reason::Completed },
+        let open_goal = if state.goal_met { None } else { plan.agent.goal.as_ref() };
+        Some(match open_goal.map(|goal| &goal.test) {
+            Some(GoalTest::Command(command)) if state.may(SideEffect::GoalCommand) => {
+                Step::CheckGoal { command, answer }
+            }
+            Some(GoalTest::Schema(schema)) => {
+                Step::Record(reply::goal_checked(plan, reply::check_json(schema, &answer)))
+            }
+            _ => Step::Complete { answer, stop_reason: Reason::Completed },
+        })
     }
-}
 
-impl State {
-    /// Working time left to this attempt.
-    pub fn time_left(&self, plan: &Plan, now: Millis) -> Duration {
-        let worked = self.worked + now.saturating_sub(self.updated_at);
-        Duration::from_millis(clock::millis(plan.timeout).saturating_sub(worked))
+    fn look_up_cache(&self) -> Option<Step<'a>> {
+        let state = self.state;
+        let stands_alone =
+            state.item.conversation_id.is_none() && state.messages.is_empty() && state.replies == 0;
+        let is_due = self.plan.agent.cache_ttl.is_some()
+            && state.cache == Cache::Unasked
+            && stands_alone
+            && state.may(SideEffect::Cache);
+        is_due.then(|| Step::LookUpCache { last_turn: self.spec.last_index() })
     }
 
-    pub fn timed_out(plan: &Plan) -> Event {
-        Event::failed(
-            Reason::Timeout,
-            format!("the run used up its working time of {:?}", plan.timeout),
-        )
+    fn enforce_limits(&self) -> Option<Step<'a>> {
+        past_rounds(self.plan, &self.spec, self.turn)
+            .or_else(|| past_limits(self.plan, self.state, self.now))
+            .map(Step::Record)
+    }
+
+    fn launch_harness(&self) -> Option<Step<'a>> {
+        if !self.state.is_on_harness() {
+            return None;
+        }
+        let harness = self.plan.agent.harness.as_ref()?;
+        let launch = launch::launch(self.plan, harness, self.state, &self.spec, self.now);
+        Some(Step::Launch(Box::new(launch)))
+    }
+
+    fn call_model(&self) -> Step<'a> {
+        match request(self.plan, self.state) {
+            Ok(request) => Step::CallModel(Box::new(request)),
+            Err(cause) => Step::Record(Event::failed(Reason::TooLarge, cause)),
+        }
     }
 }

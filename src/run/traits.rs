@@ -5,9 +5,9 @@ use super::names::{Checkpoint, Reason};
 
 pub struct Traits {
     pub checkpoint: Option<Checkpoint>,
-    /// Whether the time before it was the run's, and not a dead worker's or a failing provider's.
+    /// Whether the time before the event was the run's, and not a dead worker's or a failing provider's.
     pub ends_work: bool,
-    /// Whether it moves the run's `updated_at`, which the bytes of an output depend on.
+    /// Whether the event moves the run's `updated_at`, which the bytes of an output depend on.
     pub is_update: bool,
     pub if_overtaken: IfOvertaken,
 }
@@ -16,15 +16,16 @@ pub struct Traits {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum IfOvertaken {
     Stands,
-    /// It opens a model call, whose request would lack the new message.
+    /// The event opens a model call, whose request would lack the new message.
     IsDecidedAgain,
-    /// It ran out of rounds, and a message grants fresh ones.
+    /// The attempt ran out of rounds, and a message grants fresh ones.
     GoesWithTheEnding,
-    /// It only announces an effect, which must not follow a cancel.
+    /// The event only announces an effect, which must not follow a cancel.
     YieldsToCancel,
 }
 
 impl Event {
+    #[deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
     pub fn traits(&self) -> Traits {
         let usual = Traits {
             checkpoint: None,

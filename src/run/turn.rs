@@ -25,11 +25,9 @@ pub struct Spec<'a> {
 impl<'a> Spec<'a> {
     pub fn of(plan: &'a Plan, state: &'a State, index: usize) -> Self {
         let paged = state.input.as_ref().and_then(|input| input.hide.as_ref());
-        let reading_turns = paged
-            .filter(|_| {
-                plan.agent.reflection && !state.is_on_harness() && !state.delegation.has_answered
-            })
-            .map_or(0, |hide| hide.pages as usize);
+        let reflects =
+            plan.agent.reflection && !state.is_on_harness() && !state.delegation.has_answered;
+        let reading_turns = if reflects { paged.map_or(0, |hide| hide.pages as usize) } else { 0 };
         Self { plan, state, index, reading_turns }
     }
 
@@ -83,10 +81,10 @@ impl<'a> Spec<'a> {
                 self.paging_tools().to_vec()
             };
         }
-        let required = self
-            .written()
-            .filter(|_| !self.state.is_on_harness())
-            .map_or(&[][..], |written| &written.require_tool);
+        if self.state.is_on_harness() {
+            return Vec::new();
+        }
+        let required = self.written().map_or(&[][..], |written| &written.require_tool);
         if required.iter().any(|name| turn.tools_called.contains(name)) {
             return Vec::new();
         }
@@ -132,6 +130,9 @@ impl<'a> Spec<'a> {
 
     /// An item that lacks a variable should die before any model call, when it can still be corrected.
     fn rehearse_later_turns(&self) -> Result<(), String> {
+        if self.index > 0 {
+            return Ok(());
+        }
         let agent = &self.plan.agent;
         let is_extracted = |name: &String| {
             agent
@@ -140,7 +141,7 @@ impl<'a> Spec<'a> {
                 .flat_map(|tool| &tool.extract)
                 .any(|extract| extract.store == *name)
         };
-        for index in (self.reading_turns.max(1)..=self.last_index()).filter(|_| self.index == 0) {
+        for index in self.reading_turns.max(1)..=self.last_index() {
             let later = Self { index, ..*self };
             let mut prompts =
                 later.scope().prompts.iter().chain(later.written().map(|turn| &turn.prompt));
@@ -153,7 +154,8 @@ impl<'a> Spec<'a> {
 
     /// The system prompt and the turn's own.
     pub fn prompts(&self) -> Result<(String, String), String> {
-        let (agent, variables) = (&self.plan.agent, variables(self.plan, self.state));
+        let agent = &self.plan.agent;
+        let variables = variables(self.plan, self.state);
         let render = |prompt: &Prompt, part: &str| {
             prompt
                 .render(&variables)
@@ -180,7 +182,9 @@ impl<'a> Spec<'a> {
                 system.push(render(skill, "a skill's prompt")?);
             }
         }
-        if let Some(schema) = agent.output_schema.as_ref().filter(|_| self.is_last()) {
+        if self.is_last()
+            && let Some(schema) = &agent.output_schema
+        {
             system.push(wording::output_contract(schema.json()));
         }
         system.extend(self.state.delegation.notice.clone());

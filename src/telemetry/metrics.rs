@@ -131,7 +131,9 @@ impl<const LABELS: usize> Gauge<LABELS> {
     }
 
     pub fn zero_all(&self) {
-        lock(&self.0.series).iter().for_each(|(_, gauge)| gauge.set(0.0));
+        for (_, gauge) in lock(&self.0.series).iter() {
+            gauge.set(0.0);
+        }
     }
 
     pub fn set(&self, labels: [&str; LABELS], value: f64) {
@@ -182,10 +184,12 @@ pub fn install() -> Result<(), metrics_exporter_prometheus::BuildError> {
     let exporter = EXPORTER.get_or_init(|| exporter);
     describe_all();
     RELOAD_FAILED.set([], 0.0);
-    ["ok", "failed"].into_iter().for_each(|outcome| RELOADS.add([outcome], 0));
-    ["run", "hide", "dedup", "cache", "conversation", "file_claim"]
-        .into_iter()
-        .for_each(|kind| EXPIRED.add([kind], 0));
+    for outcome in ["ok", "failed"] {
+        RELOADS.add([outcome], 0);
+    }
+    for kind in ["run", "hide", "dedup", "cache", "conversation", "file_claim"] {
+        EXPIRED.add([kind], 0);
+    }
     BUILD_INFO.set([env!("CARGO_PKG_VERSION")], 1.0);
     START_TIME_SECONDS.set([], crate::system::clock::now() as f64 / 1000.0);
     // Without upkeep, samples pile up between scrapes.

@@ -1,106 +1,108 @@
 //! How events change the progress of a reply's tool calls.
 
 use std::mem::take;
+use std::sync::Arc;
 
 use crate::config::{Effect, PAGING_TOOLS};
 use crate::run::approval::Consent;
 use crate::run::calls::idempotency_key;
-use crate::run::event::{Event, Finished};
+use crate::run::event::Finished;
+use crate::run::message::Reply;
 use crate::run::names::ToolOutcome;
 use crate::run::paging::Readable;
 use crate::run::state::{
     CallResult, CallState, Phase, State, ToolEvent, ToolRound, TranscriptEntry, Tries,
 };
-use crate::run::wording;
 
 impl State {
-    pub(super) fn apply_to_calls(&mut self, event: &Event) {
-        match event {
-            Event::AwaitingTools { reply } => {
-                self.count(reply);
-                self.round += 1;
-                self.wire_ids.extend(reply.calls.iter().map(|call| call.id.clone()));
-                self.transcript.push(TranscriptEntry::Assistant(reply.clone()));
-                self.batch = Some(ToolRound {
-                    reply: reply.clone(),
-                    calls: vec![CallState::default(); reply.calls.len()],
-                    has_skipped_a_change: false,
-                });
-                let turn = self.turn_mut();
-                turn.rounds += 1;
-                turn.tries = Tries {
-                    invalid_outputs: turn.tries.invalid_outputs,
-                    doubled_tokens: reply.calls.iter().any(|call| call.is_cut),
-                    ..Tries::default()
-                };
-                turn.fragments.clear();
-            }
-            Event::ToolStarted { index, effect } => self.update_call(*index, |call| {
-                (call.phase, call.effect) = (Phase::InFlight, Some(*effect));
-            }),
-            Event::ToolUnknown { index, cause, interrupted } => self.update_call(*index, |call| {
-                call.phase = Phase::Unknown(cause.clone());
-                call.unanswered += u32::from(!interrupted);
-            }),
-            Event::ToolFinished(finished) => self.finish_call(finished),
-            Event::ApprovalAsked { index, deadline } => self
-                .update_call(*index, |call| call.consent = Consent::Asked { deadline: *deadline }),
-            Event::ApprovalGranted { index } => {
-                self.update_call(*index, |call| call.consent = Consent::Granted)
-            }
-            Event::ApprovalDenied { index, reason, timed_out } => {
-                self.update_call(*index, |call| {
-                    call.consent = Consent::Denied(wording::denied(reason.as_deref(), *timed_out))
-                })
-            }
-            Event::Resolved { index } => {
-                self.update_call(*index, |call| {
-                    *call = CallState {
-                        effect: call.effect,
-                        consent: take(&mut call.consent),
-                        ..CallState::default()
-                    }
-                });
-                let call = self.batch.as_ref().and_then(|batch| batch.reply.calls.get(*index));
-                if let Some(call) = call {
-                    self.writes.note_resolved(call);
-                }
-            }
-            Event::MessageInjected(_) => self.writes.note_change(),
-            Event::Cancelled { .. } => {
-                let unknown = |(index, tool): (usize, &str)| ToolEvent {
-                    call_id: idempotency_key(self, index),
-                    tool: tool.to_owned(),
-                    outcome: ToolOutcome::Unknown,
-                };
-                let unanswered: Vec<_> =
-                    self.unanswered_writes().into_iter().map(unknown).collect();
-                self.tool_events.extend(unanswered);
-            }
-            Event::ToolsCompleted => {
-                let Some(ToolRound { reply, calls, .. }) = self.batch.take() else { return };
-                let brought_page = reply.calls.iter().zip(&calls).any(|(call, progress)| {
-                    PAGING_TOOLS.contains(&call.name.as_str())
-                        && matches!(progress.phase, Phase::Done(ToolOutcome::Ok, _))
-                });
-                self.turn_mut().saw_page |= brought_page;
-                self.turn_mut().page_awaits_text |= brought_page;
-                self.transcript.extend(
-                    calls.iter().filter_map(CallState::result).map(TranscriptEntry::Result),
-                );
-            }
-            _ => {}
+    pub(super) fn open_round(&mut self, reply: &Arc<Reply>) {
+        self.count_reply(reply);
+        self.round += 1;
+        self.wire_ids.extend(reply.calls.iter().map(|call| call.id.clone()));
+        self.transcript.push(TranscriptEntry::Assistant(reply.clone()));
+        self.batch = Some(ToolRound {
+            reply: reply.clone(),
+            calls: vec![CallState::default(); reply.calls.len()],
+            has_skipped_a_change: false,
+        });
+        let turn = self.turn_mut();
+        turn.rounds += 1;
+        turn.tries = Tries {
+            invalid_outputs: turn.tries.invalid_outputs,
+            doubled_tokens: reply.calls.iter().any(|call| call.is_cut),
+            ..Tries::default()
+        };
+        turn.fragments.clear();
+    }
+
+    pub(super) fn close_round(&mut self) {
+        let Some(ToolRound { reply, calls, .. }) = self.batch.take() else { return };
+        let brought_page = reply.calls.iter().zip(&calls).any(|(call, progress)| {
+            PAGING_TOOLS.contains(&call.name.as_str())
+                && matches!(progress.phase, Phase::Done(ToolOutcome::Ok, _))
+        });
+        self.turn_mut().saw_page |= brought_page;
+        self.turn_mut().page_awaits_text |= brought_page;
+        self.transcript
+            .extend(calls.iter().filter_map(CallState::result).map(TranscriptEntry::Result));
+    }
+
+    pub(super) fn start_call(&mut self, index: usize, effect: Effect) {
+        if let Some(call) = self.call_mut(index) {
+            call.phase = Phase::InFlight;
+            call.effect = Some(effect);
         }
     }
 
-    fn finish_call(&mut self, finished: &Finished) {
+    /// The call was sent, and no answer came.
+    pub(super) fn lose_call(&mut self, index: usize, cause: &str, was_interrupted: bool) {
+        if let Some(call) = self.call_mut(index) {
+            call.phase = Phase::Unknown(cause.to_owned());
+            call.unanswered += u32::from(!was_interrupted);
+        }
+    }
+
+    pub(super) fn set_consent(&mut self, index: usize, consent: Consent) {
+        if let Some(call) = self.call_mut(index) {
+            call.consent = consent;
+        }
+    }
+
+    /// A person has settled the call, so it may be sent again.
+    pub(super) fn reset_call(&mut self, index: usize) {
+        if let Some(call) = self.call_mut(index) {
+            let consent = take(&mut call.consent);
+            *call = CallState { effect: call.effect, consent, ..CallState::default() };
+        }
+        if let Some(call) = self.batch.as_ref().and_then(|batch| batch.reply.calls.get(index)) {
+            self.writes.note_resolved(call);
+        }
+    }
+
+    pub(super) fn give_up_unanswered_writes(&mut self) {
+        let unknown = |(index, tool): (usize, &str)| ToolEvent {
+            call_id: idempotency_key(self, index),
+            tool: tool.to_owned(),
+            outcome: ToolOutcome::Unknown,
+        };
+        let unanswered: Vec<_> = self.unanswered_writes().into_iter().map(unknown).collect();
+        self.tool_events.extend(unanswered);
+    }
+
+    pub(super) fn redrive_calls(&mut self, died_of_tool_error: bool) {
+        let Some(batch) = &mut self.batch else { return };
+        // Or the call that was held back for the skipped one would end the run again.
+        batch.has_skipped_a_change &= !died_of_tool_error;
+        for call in &mut batch.calls {
+            call.redrive(died_of_tool_error);
+        }
+    }
+
+    pub(super) fn finish_call(&mut self, finished: &Finished) {
         let Finished { index, tool, outcome, result, variables, is_withheld } = finished;
         let Some(batch) = &mut self.batch else { return };
-        let (Some(call), Some(progress)) =
-            (batch.reply.calls.get(*index), batch.calls.get_mut(*index))
-        else {
-            return;
-        };
+        let Some(call) = batch.reply.calls.get(*index) else { return };
+        let Some(progress) = batch.calls.get_mut(*index) else { return };
         let hide_id = result
             .hide
             .as_ref()
@@ -133,17 +135,15 @@ impl State {
         }
     }
 
-    fn update_call(&mut self, index: usize, update: impl FnOnce(&mut CallState)) {
-        if let Some(call) = self.batch.as_mut().and_then(|batch| batch.calls.get_mut(index)) {
-            update(call);
-        }
+    fn call_mut(&mut self, index: usize) -> Option<&mut CallState> {
+        self.batch.as_mut()?.calls.get_mut(index)
     }
 }
 
 impl CallState {
     /// A recorded result stands, unless it is the failure that ended the run. A `once` call that may
     /// have happened is never sent again without a person's word.
-    pub(super) fn redrive(&mut self, died_of_tool_error: bool) {
+    fn redrive(&mut self, died_of_tool_error: bool) {
         match (&self.phase, self.effect) {
             (Phase::Done(outcome, _), _) if !(died_of_tool_error && outcome.is_failure()) => {}
             (Phase::Done(ToolOutcome::Unknown, _), Some(Effect::Once)) => {

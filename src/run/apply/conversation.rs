@@ -3,8 +3,9 @@
 use std::mem::take;
 use std::sync::Arc;
 
-use crate::run::event::{Event, Flaw, Opening};
+use crate::run::event::{Flaw, Opening, Room};
 use crate::run::message::Reply;
+use crate::run::paging::Passage;
 use crate::run::state::{Cache, Origin, State, TranscriptEntry, Tries, Turn};
 use crate::run::wording;
 
@@ -12,84 +13,86 @@ impl State {
     /// With no reply to stay true to, the input can be paged afresh for a new window.
     pub(in crate::run) fn start_over_if_unanswered(&mut self) {
         if self.replies == 0 {
-            (self.input, self.turn, self.injected) = (None, None, 0);
+            self.input = None;
+            self.turn = None;
+            self.injected = 0;
             self.transcript.clear();
         }
     }
 
-    pub(super) fn apply_to_conversation(&mut self, event: &Event) {
-        match event {
-            Event::MessageReceived(message) => self.messages.push(message.clone()),
-            Event::InputRead(passage) => {
-                self.note_hide(passage);
-                self.input = Some(passage.clone());
-            }
-            Event::TurnOpened(opening) => self.open_turn(opening),
-            Event::CacheMissed { key } => self.cache = Cache::Missed(key.clone()),
-            Event::CacheHit { answer, last_turn } => self.take_cached(answer, *last_turn),
-            Event::MessageInjected(passage) => {
-                self.note_hide(passage);
-                self.say(passage.text.clone(), Origin::Injected);
-                self.injected += 1;
-                (self.worked, self.goal_met, self.out_of_rounds) = (0, false, false);
-                let turn = self.turn_mut();
-                (turn.answer, turn.rounds, turn.tries) = (None, 0, Tries::default());
-            }
-            Event::WindowLearned { tokens } => {
-                self.window = Some(*tokens);
-                // The server was away when the input was first paged.
-                if self.input.is_some() {
-                    self.start_over_if_unanswered();
-                }
-            }
-            Event::ModelCalled { call, form, .. } => {
-                self.model_calls = *call;
-                self.form = form.clone().or(self.form.take());
-            }
-            Event::RequestAdapted { form } => self.form = Some(form.clone()),
-            Event::ContextOverflowed(room) => {
-                self.room = Some(*room);
-                self.overflows += 1;
-                self.start_over_if_unanswered();
-            }
-            Event::ModelReplied { reply } => {
-                self.count(reply);
-                if reply.closes_thought && !self.has_thought_before_fragments() {
-                    self.turn_mut().fragments.clear();
-                }
-                self.turn_mut().reply = Some(reply.clone());
-            }
-            Event::AttemptFailed(_) => {
-                let text =
-                    |turn: &mut Turn| Some(turn.fragments.clone() + &turn.reply.take()?.text);
-                self.rejected_text =
-                    self.turn.as_mut().and_then(text).filter(|text| !text.is_empty());
-            }
-            Event::ReplyDiscarded { flaw } => {
-                self.turn_mut().reply = None;
-                self.turn_mut().note(*flaw);
-            }
-            Event::ReplyReturned { flaw, message } => {
-                let so_far = self.keep_reply();
-                self.say(message.clone(), Origin::Aside);
-                self.turn_mut().note(*flaw);
-                if *flaw == Flaw::CutText {
-                    self.turn_mut().fragments = so_far;
-                }
-            }
-            Event::TurnClosed { out_of_rounds } => {
-                self.turn_mut().answer = Some(self.keep_reply().into());
-                self.out_of_rounds |= out_of_rounds;
-            }
-            Event::GoalMet => self.goal_met = true,
-            Event::GoalOpen { message } => {
-                self.say(message.clone(), Origin::Aside);
-                let turn = self.turn_mut();
-                (turn.answer, turn.tries) = (None, Tries::default());
-                turn.rounds += 1;
-            }
-            _ => {}
+    pub(super) fn take_input(&mut self, passage: &Passage) {
+        self.note_hide(passage);
+        self.input = Some(passage.clone());
+    }
+
+    /// A message gives the turn fresh rounds, and the run fresh time.
+    pub(super) fn take_message(&mut self, passage: &Passage) {
+        self.note_hide(passage);
+        self.say(passage.text.clone(), Origin::Injected);
+        self.injected += 1;
+        self.worked = 0;
+        self.goal_met = false;
+        self.out_of_rounds = false;
+        let turn = self.turn_mut();
+        turn.answer = None;
+        turn.rounds = 0;
+        turn.tries = Tries::default();
+    }
+
+    pub(super) fn learn_window(&mut self, tokens: u32) {
+        self.window = Some(tokens);
+        // The server was away when the input was first paged.
+        if self.input.is_some() {
+            self.start_over_if_unanswered();
         }
+    }
+
+    pub(super) fn shrink_room(&mut self, room: Room) {
+        self.room = Some(room);
+        self.overflows += 1;
+        self.start_over_if_unanswered();
+    }
+
+    /// The reply stays out of the transcript until it has been judged.
+    pub(super) fn hold_reply(&mut self, reply: &Arc<Reply>) {
+        self.count_reply(reply);
+        if reply.closes_thought && !self.has_thought_before_fragments() {
+            self.turn_mut().fragments.clear();
+        }
+        self.turn_mut().reply = Some(reply.clone());
+    }
+
+    /// The attempt has failed, so only the record keeps the text of a reply that was held.
+    pub(super) fn reject_reply(&mut self) {
+        let text = |turn: &mut Turn| Some(turn.fragments.clone() + &turn.reply.take()?.text);
+        self.rejected_text = self.turn.as_mut().and_then(text).filter(|text| !text.is_empty());
+    }
+
+    pub(super) fn discard_reply(&mut self, flaw: Flaw) {
+        self.turn_mut().reply = None;
+        self.turn_mut().note(flaw);
+    }
+
+    pub(super) fn return_reply(&mut self, flaw: Flaw, correction: &Arc<str>) {
+        let so_far = self.keep_reply();
+        self.say(correction.clone(), Origin::Aside);
+        self.turn_mut().note(flaw);
+        if flaw == Flaw::CutText {
+            self.turn_mut().fragments = so_far;
+        }
+    }
+
+    pub(super) fn close_turn(&mut self, out_of_rounds: bool) {
+        self.turn_mut().answer = Some(self.keep_reply().into());
+        self.out_of_rounds |= out_of_rounds;
+    }
+
+    pub(super) fn reopen_turn(&mut self, message: &Arc<str>) {
+        self.say(message.clone(), Origin::Aside);
+        let turn = self.turn_mut();
+        turn.answer = None;
+        turn.tries = Tries::default();
+        turn.rounds += 1;
     }
 
     /// If not, what the token limit cut was the start of the reasoning, and not of the answer.
@@ -102,16 +105,19 @@ impl State {
         replies.take(cut).any(|reply| reply.closes_thought || !reply.reasoning.is_empty())
     }
 
-    fn take_cached(&mut self, answer: &Arc<str>, last_turn: usize) {
-        (self.cache, self.goal_met) = (Cache::Hit, true);
+    pub(super) fn take_cached(&mut self, answer: &Arc<str>, last_turn: usize) {
+        self.cache = Cache::Hit;
+        self.goal_met = true;
         self.replies += 1;
         let reply = Reply { text: answer.to_string(), ..Reply::default() };
         self.transcript.push(TranscriptEntry::Assistant(Arc::new(reply)));
         let turn = self.turn_mut();
-        (turn.index, turn.answer, turn.reading) = (last_turn, Some(answer.clone()), false);
+        turn.index = last_turn;
+        turn.answer = Some(answer.clone());
+        turn.reading = false;
     }
 
-    fn open_turn(&mut self, opening: &Opening) {
+    pub(super) fn open_turn(&mut self, opening: &Opening) {
         if let Some(system) = &opening.system {
             self.system = system.clone();
         }
@@ -120,7 +126,9 @@ impl State {
         if opening.again {
             self.turn_mut().stale_prompts = false;
             let position = self.turn_mut().prompt;
-            self.transcript.get_mut(position).into_iter().for_each(|entry| *entry = prompt.clone());
+            if let Some(entry) = self.transcript.get_mut(position) {
+                *entry = prompt;
+            }
             return;
         }
         if let Some(read) = self.turn.take().filter(|turn| turn.reading) {
@@ -133,7 +141,9 @@ impl State {
             });
         }
         let start = self.transcript.len();
-        if let Some(input) = self.input.as_ref().filter(|_| opening.turn == 0) {
+        if opening.turn == 0
+            && let Some(input) = &self.input
+        {
             self.say(input.text.clone(), Origin::Task);
         }
         let position = self.transcript.len();
@@ -163,11 +173,13 @@ impl State {
     fn keep_reply(&mut self) -> String {
         let turn = self.turn_mut();
         turn.page_awaits_text = false;
-        let (reply, fragments) = (turn.reply.take().unwrap_or_default(), take(&mut turn.fragments));
+        let reply = turn.reply.take().unwrap_or_default();
+        let fragments = take(&mut turn.fragments);
         let answer = fragments + &reply.text;
-        self.transcript.push(TranscriptEntry::Assistant(match reply.calls.is_empty() {
-            true => reply,
-            false => Arc::new(Reply { text: reply.text.clone(), ..Reply::default() }),
+        self.transcript.push(TranscriptEntry::Assistant(if reply.calls.is_empty() {
+            reply
+        } else {
+            Arc::new(Reply { text: reply.text.clone(), ..Reply::default() })
         }));
         answer
     }

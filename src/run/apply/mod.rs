@@ -1,17 +1,20 @@
 //! The fold: how each event changes a run's state.
 //!
-//! Every part sees every event. The parts for groups, harnesses and askings stand beside their own types.
+//! `change` hands each event to the parts that it concerns. The parts for groups, harnesses and
+//! askings stand beside their own types.
 
 mod calls;
 mod conversation;
+mod lifecycle;
 
-use std::mem::take;
-
-use super::event::{Event, Stamped, Unavailability};
+use super::approval::Consent;
+use super::asking::Decision;
+use super::event::{Event, Stamped};
 use super::message::Reply;
-use super::names::{Reason, Status};
+use super::names::Status;
 use super::paging::{Passage, Readable};
-use super::state::{Crashes, State, Tries, Turn};
+use super::state::{Cache, State, Turn};
+use super::wording;
 use crate::system::clock::Millis;
 
 impl State {
@@ -25,132 +28,161 @@ impl State {
             self.updated_at = *at;
         }
         self.checkpoint = traits.checkpoint.unwrap_or(self.checkpoint);
-        self.apply_to_lifecycle(*at, event);
-        self.apply_to_hindrances(event);
-        self.apply_to_group(event);
-        self.apply_to_conversation(event);
-        self.apply_to_calls(event);
-        self.apply_to_delegation(*at, event);
-        self.apply_to_askings(*at, event);
+        self.change(*at, event);
     }
 
-    fn apply_to_lifecycle(&mut self, at: Millis, event: &Event) {
+    #[deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
+    fn change(&mut self, at: Millis, event: &Event) {
         match event {
+            // Arriving, and changing hands.
             Event::Admitted { queue, item, plan, continues } => {
-                *self = Self {
-                    queue: queue.clone(),
-                    item: item.clone(),
-                    plan: plan.clone(),
-                    continues: *continues,
-                    admitted_at: at,
-                    updated_at: at,
-                    messages: take(&mut self.messages),
-                    seq: self.seq,
-                    claim: self.claim,
-                    deaths: self.deaths,
-                    ..Self::new(self.id)
-                };
+                self.admit(at, queue, item, plan, *continues);
             }
-            Event::Started { owner, alone } => {
-                self.crashes = Crashes { is_alone: *alone, ..self.crashes_so_far() };
-                (self.status, self.wake_at, self.awaited) = (Status::Running, None, None);
-                self.claim += 1;
-                self.owner.clone_from(owner);
-                self.started_at.get_or_insert(at);
+            Event::GroupOpened { key, size, deadline } => self.open_group(key, *size, *deadline),
+            Event::MemberJoined { item, repeats_leg, deliveries } => {
+                self.add_member(item, *repeats_leg, deliveries);
             }
-            Event::Released
-            | Event::Resolved { .. }
-            | Event::ApprovalGranted { .. }
-            | Event::ApprovalDenied { .. } => self.status = Status::Queued,
-            Event::CancelRequested => self.is_cancelling = true,
-            Event::Cancelled { .. } => {
-                (self.status, self.stop_reason) = (Status::Cancelled, Some(Reason::Cancelled));
-                (self.wake_at, self.awaited) = (None, None);
-                // Fences off a worker that is about to take the run up.
-                self.claim += 1;
-            }
-            Event::Forked { fork, plan } => {
-                self.redrive(plan);
-                (self.fork, self.admitted_at) = (Some(*fork), at);
-                (self.usage, self.wake_at, self.awaited) = Default::default();
-            }
-            Event::DeliveryWithdrawn { id } => {
-                self.deliveries.retain(|delivery| delivery.id != *id);
-                self.withdrawn.push(id.clone());
-            }
+            Event::GroupAssembled { hide_id } => self.assemble_group(hide_id),
+            Event::Started { owner, alone } => self.start(at, owner, *alone),
+            Event::Released => self.status = Status::Queued,
+
+            // Preparing a turn.
             Event::HookFinished { .. } => self.ran_pre_run_hook = true,
             Event::ToolsDescribed { tools } => self.described = Some(tools.clone()),
-            Event::AttemptFailed(failure) => {
-                self.attempts += 1;
-                self.failures_in_a_row += 1;
-                self.failure = Some(failure.clone());
+            Event::WindowLearned { tokens } => self.learn_window(*tokens),
+            Event::InputRead(passage) => self.take_input(passage),
+            Event::TurnOpened(opening) => {
+                self.open_turn(opening);
+                self.delegation.note_opening(opening);
             }
-            // Each settles a reply. One that itself fails the attempt resets nothing, or a model
-            // that always gave such replies would be asked for ever.
-            Event::AwaitingTools { .. }
-            | Event::ReplyDiscarded { .. }
-            | Event::ReplyReturned { .. }
-            | Event::TurnClosed { .. } => self.failures_in_a_row = 0,
-            Event::RetryScheduled { until } => {
-                (self.status, self.wake_at) = (Status::Waiting, Some(*until));
-                (self.worked, self.overflows) = (0, 0);
-                self.failure = None;
+            Event::CacheMissed { key } => self.cache = Cache::Missed(key.clone()),
+            Event::CacheHit { answer, last_turn } => self.take_cached(answer, *last_turn),
+            Event::MessageReceived(message) => self.messages.push(message.clone()),
+            Event::MessageInjected(passage) => {
+                self.take_message(passage);
+                self.writes.note_change();
             }
-            Event::Parked { .. } | Event::ApprovalAsked { .. } => self.status = Status::Parked,
-            Event::Redriven { plan } => self.redrive(plan),
-            Event::FinalResponse { artifact, stop_reason, deliveries } => {
-                (self.status, self.stop_reason) = (Status::Completed, Some(*stop_reason));
-                self.artifact = Some(artifact.clone());
-                self.deliveries.clone_from(deliveries);
-            }
-            Event::DeadLettered { failure, deliveries } => {
-                (self.status, self.stop_reason) =
-                    (Status::Dead, Some(failure.reason.stop_reason()));
-                self.deaths += 1;
-                self.failure = Some(failure.clone());
-                self.deliveries.clone_from(deliveries);
-            }
-            _ => {}
-        }
-    }
 
-    /// What hinders the current step is counted until the run gets past it.
-    fn apply_to_hindrances(&mut self, event: &Event) {
-        match event {
-            Event::ModelUnavailable { refusal, .. } => {
-                self.refusals.all += 1;
-                self.refusals.throttled += u32::from(*refusal == Unavailability::Throttled);
-                self.refusals.doubtful += u32::from(*refusal == Unavailability::Doubtful);
+            // Calling the model.
+            Event::ModelCalled { call, form, .. } => {
+                self.model_calls = *call;
+                self.form = form.clone().or(self.form.take());
             }
-            Event::ProviderAwaited { cause } => {
-                (self.status, self.awaited) = (Status::Waiting, Some(cause.clone()))
-            }
+            Event::RequestAdapted { form } => self.form = Some(form.clone()),
+            Event::ModelUnavailable { refusal, .. } => self.refusals.count(*refusal),
+            Event::ProviderAwaited { cause } => self.await_provider(cause),
             Event::FellBack(fallback) => self.fallbacks.push(fallback.clone()),
-            Event::AwaitingTools { .. }
-            | Event::ModelReplied { .. }
-            | Event::ToolFinished(_)
-            | Event::AttemptFailed(_) => (self.crashes, self.refusals) = Default::default(),
-            _ => {}
-        }
-    }
+            Event::ContextOverflowed(room) => self.shrink_room(*room),
+            Event::ModelReplied { reply } => {
+                self.clear_hindrances();
+                self.hold_reply(reply);
+                self.delegation.note_model(&reply.model);
+            }
 
-    fn redrive(&mut self, plan: &str) {
-        let died_of_tool_error =
-            self.failure.as_ref().is_some_and(|failure| failure.reason == Reason::ToolError);
-        plan.clone_into(&mut self.plan);
-        (self.status, self.stop_reason, self.failure) = (Status::Queued, None, None);
-        (self.attempts, self.failures_in_a_row, self.worked, self.overflows) = (0, 0, 0, 0);
-        (self.spent, self.crashes, self.deliveries, self.is_cancelling) = Default::default();
-        (self.described, self.room, self.ran_pre_run_hook) = (None, None, false);
-        self.window = None;
-        if let Some(turn) = &mut self.turn {
-            (turn.rounds, turn.tries, turn.stale_prompts) = (0, Tries::default(), true);
-        }
-        self.start_over_if_unanswered();
-        if let Some(batch) = &mut self.batch {
-            // Or the call that was held back for it would end the run again.
-            batch.has_skipped_a_change &= !died_of_tool_error;
-            batch.calls.iter_mut().for_each(|call| call.redrive(died_of_tool_error));
+            // Settling its reply.
+            Event::AwaitingTools { reply } => {
+                self.note_usable_reply();
+                self.clear_hindrances();
+                self.open_round(reply);
+                self.delegation.note_model(&reply.model);
+            }
+            Event::ReplyDiscarded { flaw } => {
+                self.note_usable_reply();
+                self.discard_reply(*flaw);
+            }
+            Event::ReplyReturned { flaw, message } => {
+                self.note_usable_reply();
+                self.return_reply(*flaw, message);
+            }
+            Event::TurnClosed { out_of_rounds } => {
+                self.note_usable_reply();
+                self.close_turn(*out_of_rounds);
+                self.note_harness_answer();
+            }
+            Event::GoalMet => self.goal_met = true,
+            Event::GoalOpen { message } => self.reopen_turn(message),
+
+            // Calling tools.
+            Event::ToolStarted { index, effect } => self.start_call(*index, *effect),
+            Event::ToolUnknown { index, cause, interrupted } => {
+                self.lose_call(*index, cause, *interrupted);
+            }
+            Event::ToolFinished(finished) => {
+                self.clear_hindrances();
+                self.finish_call(finished);
+                // Only a person gives a result to a run that no worker has claimed.
+                if self.status == Status::Queued {
+                    self.note_decision(at, Decision::Happened);
+                }
+            }
+            Event::ToolsCompleted => self.close_round(),
+
+            // Asking a person.
+            Event::Parked { index } => self.park_on_call(*index),
+            Event::Resolved { index } => {
+                self.unpark(at, Decision::Resent);
+                self.reset_call(*index);
+            }
+            Event::ApprovalAsked { index, deadline } => {
+                self.park_on_call(*index);
+                self.set_consent(*index, Consent::Asked { deadline: *deadline });
+            }
+            Event::ApprovalGranted { index } => {
+                self.unpark(at, Decision::Approved);
+                self.set_consent(*index, Consent::Granted);
+            }
+            Event::ApprovalDenied { index, reason, timed_out } => {
+                self.unpark(at, if *timed_out { Decision::TimedOut } else { Decision::Denied });
+                let words = wording::denied(reason.as_deref(), *timed_out);
+                self.set_consent(*index, Consent::Denied(words));
+            }
+
+            // Running on a harness.
+            Event::RunnerAsked { runner } => self.ask_runner(*runner),
+            Event::RunnerLaunched { runner, conversation } => {
+                self.begin_launch(*runner, conversation.as_deref());
+            }
+            Event::RunnerConversation { conversation } => self.note_conversation(conversation),
+            Event::RunnerProgressed { tool, changes_things } => {
+                self.note_progress(tool.as_ref(), *changes_things);
+            }
+            Event::RunnerEnded(report) => self.end_launch(report),
+            Event::RunnerFailed(failure) => self.fail_runner(failure),
+            Event::RunnerFellBack { receipt, is_held } => {
+                self.fall_back(at, receipt, *is_held);
+                if *is_held {
+                    self.ask_about_launch();
+                }
+            }
+            Event::RunnerResolved { account } => {
+                self.unpark(at, Decision::FallbackAllowed);
+                self.delegation.allow_fallback(account.as_deref());
+            }
+
+            // Failing, ending, and starting again.
+            Event::AttemptFailed(failure) => {
+                self.fail_attempt(failure);
+                self.clear_hindrances();
+                self.reject_reply();
+            }
+            Event::RetryScheduled { until } => self.await_retry(*until),
+            Event::CancelRequested => self.is_cancelling = true,
+            Event::Cancelled { .. } => {
+                self.cancel();
+                self.give_up_unanswered_writes();
+            }
+            Event::FinalResponse { artifact, stop_reason, deliveries } => {
+                self.complete(artifact, *stop_reason, deliveries);
+            }
+            Event::DeadLettered { failure, deliveries } => self.die(failure, deliveries),
+            Event::DeliveryWithdrawn { id } => self.withdraw_delivery(id),
+            Event::Redriven { plan } => {
+                self.redrive(plan);
+                self.redrive_harness();
+            }
+            Event::Forked { fork, plan } => self.become_fork(at, *fork, plan),
+
+            Event::Stalled | Event::FileWritten { .. } => {}
         }
     }
 
@@ -161,11 +193,12 @@ impl State {
         }
     }
 
-    fn count(&mut self, reply: &Reply) {
+    fn count_reply(&mut self, reply: &Reply) {
         self.usage.add(&reply.usage);
         self.spent.add(&reply.usage);
         self.replies += 1;
-        (self.overflows, self.rejected_text) = (0, None);
+        self.overflows = 0;
+        self.rejected_text = None;
     }
 
     fn turn_mut(&mut self) -> &mut Turn {

@@ -163,11 +163,10 @@ impl Squeeze<'_> {
                 return;
             }
             // The view must also open with a message.
-            let block = match number == 0 || position == 0 {
-                true => {
-                    Block::User { text: wording::dropped(TRANSCRIPT).into(), origin: Origin::Aside }
-                }
-                false => Block::Dropped,
+            let block = if number == 0 || position == 0 {
+                Block::User { text: wording::dropped(TRANSCRIPT).into(), origin: Origin::Aside }
+            } else {
+                Block::Dropped
             };
             self.replace(position, block);
         }

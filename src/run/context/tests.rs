@@ -199,7 +199,7 @@ proptest! {
             TranscriptEntry::Assistant(reply) => {
                 let mut reply = Reply::clone(&reply);
                 reply.reasoning = padding.next().unwrap();
-                reply.calls.iter_mut().for_each(|call| call.arguments = padding.next().unwrap());
+                for call in &mut reply.calls { call.arguments = padding.next().unwrap(); }
                 TranscriptEntry::Assistant(Arc::new(reply))
             }
             result => result,

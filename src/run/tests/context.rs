@@ -27,7 +27,8 @@ fn page(tool: &str, hide: &str, number: &str) -> Move {
 fn an_input_that_fits_is_sent_whole_and_one_that_does_not_is_paged() {
     let first_request =
         |bytes| Run::new(plan(SMALL_WINDOW, "S.\n---\nGo."), &"x".repeat(bytes)).play([say("A")]);
-    let (whole, too_large) = (first_request(8900), first_request(9100));
+    let whole = first_request(8900);
+    let too_large = first_request(9100);
     assert!(whole.offered(1).is_empty() && whole.last_seen(1).starts_with("user: xxx"));
     assert!(too_large.last_seen(1).starts_with("user: [HIDE id=input page=1/5 bytes=2250]"));
     assert_eq!(too_large.offered(1), ["hide_next", "hide_jump", "hide_search"]);

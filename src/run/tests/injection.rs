@@ -33,7 +33,9 @@ fn a_message_during_the_answer_gets_an_answer_of_its_own() {
 #[test]
 fn waiting_messages_merge_in_order_with_the_user_message_before_them() {
     let mut run = Run::with("");
-    (1..=5).for_each(|number| run.inject(&number.to_string()));
+    for number in 1..=5 {
+        run.inject(&number.to_string());
+    }
     assert_eq!(run.play([say("A")]).view(1), ["user: The task.\n\n1\n\n2\n\n3\n\n4\n\n5"]);
 }
 

@@ -191,7 +191,8 @@ impl Run {
 
     /// Runs until the run ends or parks. Every move must be used.
     pub fn play(mut self, moves: impl IntoIterator<Item = Move>) -> Self {
-        let (mut moves, plan): (VecDeque<_>, _) = (moves.into_iter().collect(), self.plan.clone());
+        let mut moves: VecDeque<_> = moves.into_iter().collect();
+        let plan = self.plan.clone();
         self.start();
         loop {
             let state = self.state();
@@ -245,12 +246,10 @@ impl Run {
     fn read(&mut self, Read { hide_id, sizes, event }: Read) {
         let text = &self.hides[&hide_id];
         let (pages, first) = Self::page(text, sizes.page_bytes, 1);
-        self.record(event(match text.len() as u64 <= sizes.whole_up_to {
-            true => Passage::whole(&**text),
-            false => Passage::first_page(
-                Paged { id: hide_id, page_bytes: sizes.page_bytes, pages },
-                &first,
-            ),
+        self.record(event(if text.len() as u64 <= sizes.whole_up_to {
+            Passage::whole(&**text)
+        } else {
+            Passage::first_page(Paged { id: hide_id, page_bytes: sizes.page_bytes, pages }, &first)
         }));
     }
 

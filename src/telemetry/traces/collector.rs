@@ -36,7 +36,8 @@ impl Collector {
     }
 
     async fn post(&self, body: Vec<u8>) -> Result<(), String> {
-        let (mut secrets, mut headers) = (Secrets::default(), HeaderMap::new());
+        let mut secrets = Secrets::default();
+        let mut headers = HeaderMap::new();
         let url = url(&self.settings.endpoint.reveal(&mut secrets)?)?;
         http::set_header(&mut headers, "content-type", "application/json")?;
         for (name, value) in &self.settings.headers {

@@ -24,15 +24,19 @@ pub fn of_last_ending(
     plan: &Plan,
     settings: &Settings,
 ) -> Vec<Span> {
-    let (mut state, mut reader) = (State::new(run), Reader::default());
-    let (mut start, mut ending) = (None, 1);
+    let mut state = State::new(run);
+    let mut reader = Reader::default();
+    let mut start = None;
+    let mut ending = 1;
     for stamped in journal {
-        let (had_ended, deaths, before) =
-            (state.status.has_ended(), state.deaths, state.updated_at);
+        let had_ended = state.status.has_ended();
+        let deaths = state.deaths;
+        let before = state.updated_at;
         state.apply(stamped);
         // What a fork took over is in the trace already, under the run that did it.
         if had_ended || matches!(stamped.event, Event::Forked { .. }) {
-            (reader, start) = (Reader { reply: reader.reply, ..Reader::default() }, None);
+            reader = Reader { reply: reader.reply, ..Reader::default() };
+            start = None;
             // A late member, or the dropping of a dead run, is no new ending.
             if state.status.has_ended() {
                 continue;
@@ -87,6 +91,7 @@ struct Reader {
 
 impl Reader {
     /// `state` has the event folded in, and `before` is the time of the run's previous step.
+    #[deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
     fn read(&mut self, state: &State, stamped: &Stamped, before: Millis, settings: &Settings) {
         let Stamped { at, event, .. } = stamped;
         match event {
@@ -101,7 +106,8 @@ impl Reader {
             }
             Event::AwaitingTools { reply } => {
                 self.replied(*at, reply);
-                (self.reply, self.dispatched) = (reply.clone(), BTreeSet::new());
+                self.reply = reply.clone();
+                self.dispatched = BTreeSet::new();
             }
             Event::ModelReplied { reply } => self.replied(*at, reply),
             Event::ModelUnavailable { .. } => self.answered(*at, Some("unavailable"), |_| {}),
@@ -129,12 +135,64 @@ impl Reader {
             Event::ToolFinished(finished) => self.finished(state, *at, finished),
             Event::AttemptFailed(failure) => self.cut_short(*at, failure.reason.as_str()),
             // After a crash, nobody knows when the calls in flight ended.
-            Event::Started { .. } => self.cut_short(before, "interrupted"),
-            Event::Released => self.cut_short(*at, "interrupted"),
-            _ => {}
+            Event::Started { .. } => {
+                self.cut_short(before, "interrupted");
+                self.note_milestone(stamped);
+            }
+            Event::Released => {
+                self.cut_short(*at, "interrupted");
+                self.note_milestone(stamped);
+            }
+            Event::Redriven { .. }
+            | Event::RetryScheduled { .. }
+            | Event::ProviderAwaited { .. }
+            | Event::Parked { .. }
+            | Event::ApprovalAsked { .. }
+            | Event::ApprovalGranted { .. }
+            | Event::ApprovalDenied { .. }
+            | Event::Forked { .. }
+            | Event::Resolved { .. }
+            | Event::FellBack(_)
+            | Event::RunnerFellBack { .. }
+            | Event::CacheHit { .. } => self.note_milestone(stamped),
+            Event::Admitted { .. }
+            | Event::MessageReceived(_)
+            | Event::CancelRequested
+            | Event::GroupOpened { .. }
+            | Event::MemberJoined { .. }
+            | Event::GroupAssembled { .. }
+            | Event::Stalled
+            | Event::HookFinished { .. }
+            | Event::ToolsDescribed { .. }
+            | Event::WindowLearned { .. }
+            | Event::InputRead(_)
+            | Event::TurnOpened(_)
+            | Event::CacheMissed { .. }
+            | Event::MessageInjected(_)
+            | Event::RequestAdapted { .. }
+            | Event::ReplyDiscarded { .. }
+            | Event::ReplyReturned { .. }
+            | Event::TurnClosed { .. }
+            | Event::GoalMet
+            | Event::GoalOpen { .. }
+            | Event::FileWritten { .. }
+            | Event::ToolsCompleted
+            | Event::RunnerAsked { .. }
+            | Event::RunnerConversation { .. }
+            | Event::RunnerProgressed { .. }
+            | Event::RunnerFailed(_)
+            | Event::RunnerResolved { .. }
+            | Event::DeliveryWithdrawn { .. }
+            | Event::Cancelled { .. }
+            | Event::FinalResponse { .. }
+            | Event::DeadLettered { .. } => {}
         }
-        if is_milestone(event) && self.events.len() < MOST {
-            self.events.push((*at, event.name()));
+    }
+
+    /// A milestone is an event that explains a gap between spans.
+    fn note_milestone(&mut self, stamped: &Stamped) {
+        if self.events.len() < MOST {
+            self.events.push((stamped.at, stamped.event.name()));
         }
     }
 
@@ -178,27 +236,6 @@ impl Reader {
         let open = std::mem::take(&mut self.calling).into_values().chain(self.asking.take());
         self.closed.extend(open.map(|span| Span { end, error: Some(error), ..span }));
     }
-}
-
-/// The events that explain a gap between spans.
-fn is_milestone(event: &Event) -> bool {
-    matches!(
-        event,
-        Event::Started { .. }
-            | Event::Released
-            | Event::Redriven { .. }
-            | Event::RetryScheduled { .. }
-            | Event::ProviderAwaited { .. }
-            | Event::Parked { .. }
-            | Event::ApprovalAsked { .. }
-            | Event::ApprovalGranted { .. }
-            | Event::ApprovalDenied { .. }
-            | Event::Forked { .. }
-            | Event::Resolved { .. }
-            | Event::FellBack(_)
-            | Event::RunnerFellBack { .. }
-            | Event::CacheHit { .. }
-    )
 }
 
 /// A span that the run's latest event begins. It gets its trace and its parent at the end.
