@@ -14,24 +14,68 @@ use tokio::time::Instant;
 
 use super::runs::run_id;
 use super::{Problem, Shared};
-use crate::run::{RunId, Stamped};
+use crate::run::{RunId, Stamped, State, Words};
 use crate::worker::{Notice, RunUpdate, SURVEY_INTERVAL, Worker};
 
 #[derive(Deserialize, schemars::JsonSchema)]
 pub struct Start {
     #[serde(default)]
     after: u32,
+    /// Add to each event the `words` that a timeline shows for it.
+    #[serde(default)]
+    words: bool,
 }
 
 #[derive(Serialize)]
 struct Numbered {
-    seq: u64,
+    seq: u32,
     #[serde(flatten)]
     stamped: Stamped,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    words: Option<Words>,
 }
 
-fn numbered(after: u32, events: Vec<Stamped>) -> impl Iterator<Item = Numbered> {
-    (u64::from(after) + 1..).zip(events).map(|(seq, stamped)| Numbered { seq, stamped })
+/// A client's place in a journal.
+struct Cursor {
+    /// How many events have been read from the store.
+    read: u32,
+    /// How many the client had already.
+    after: u32,
+    /// The fold of what has been read, if the client wants words.
+    state: Option<State>,
+}
+
+impl Cursor {
+    fn new(run: RunId, after: u32, wants_words: bool) -> Self {
+        if wants_words {
+            // An event's words depend on all the events before it.
+            Self { read: 0, after, state: Some(State::new(run)) }
+        } else {
+            Self { read: after, after, state: None }
+        }
+    }
+
+    /// Takes the events after `read`, and returns those that the client lacks.
+    fn advance(&mut self, events: Vec<Stamped>) -> Vec<Numbered> {
+        let mut numbered = Vec::new();
+        for stamped in events {
+            self.read += 1;
+            if self.read <= self.after {
+                self.fold(&stamped);
+                continue;
+            }
+            let words = self.state.as_ref().map(|state| stamped.event.words(state));
+            self.fold(&stamped);
+            numbered.push(Numbered { seq: self.read, stamped, words });
+        }
+        numbered
+    }
+
+    fn fold(&mut self, stamped: &Stamped) {
+        if let Some(state) = &mut self.state {
+            state.apply(stamped);
+        }
+    }
 }
 
 pub async fn list(
@@ -41,12 +85,11 @@ pub async fn list(
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
     let value = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
-    let (run, after) = (
-        run_id(&run)?,
-        value("last-event-id").and_then(|seq| seq.parse().ok()).unwrap_or(start.after),
-    );
+    let run = run_id(&run)?;
+    let after = value("last-event-id").and_then(|seq| seq.parse().ok()).unwrap_or(start.after);
+    let mut cursor = Cursor::new(run, after, start.words);
     if !value(header::ACCEPT.as_str()).is_some_and(|accept| accept.contains("text/event-stream")) {
-        let events: Vec<_> = numbered(after, worker.events(run, after).await?.0).collect();
+        let events = cursor.advance(worker.events(run, cursor.read).await?.0);
         return Ok(Json(serde_json::json!({"events": events})).into_response());
     }
     // Refuses an unknown run before the stream begins.
@@ -55,7 +98,7 @@ pub async fn list(
         notices: worker.subscribe(),
         worker: worker.0,
         run,
-        after,
+        cursor,
         is_behind: true,
         has_ended: false,
         read_at: Instant::now(),
@@ -67,7 +110,7 @@ struct Follower {
     worker: Arc<Worker>,
     notices: Receiver<Notice>,
     run: RunId,
-    after: u32,
+    cursor: Cursor,
     is_behind: bool,
     has_ended: bool,
     read_at: Instant,
@@ -86,9 +129,10 @@ impl Follower {
         while !self.is_behind && !self.has_ended {
             // Another daemon may be driving the run, and sends no notice.
             let look_again = async {
-                match self.worker.is_in_fleet() {
-                    true => tokio::time::sleep_until(self.read_at + SURVEY_INTERVAL).await,
-                    false => std::future::pending().await,
+                if self.worker.is_in_fleet() {
+                    tokio::time::sleep_until(self.read_at + SURVEY_INTERVAL).await
+                } else {
+                    std::future::pending().await
                 }
             };
             let notice = tokio::select! {
@@ -102,7 +146,8 @@ impl Follower {
                 }
                 Ok(Notice { news: RunUpdate::Delta { call, delta }, .. }) => {
                     let mut data = serde_json::json!(delta);
-                    (data["type"], data["call"]) = ("delta".into(), call.into());
+                    data["type"] = "delta".into();
+                    data["call"] = call.into();
                     return Some(vec![Event::default().json_data(data)]);
                 }
                 Err(RecvError::Closed) => return None,
@@ -111,15 +156,33 @@ impl Follower {
         if self.has_ended {
             return None;
         }
-        let (events, has_ended) = self.worker.events(self.run, self.after).await.ok()?;
-        let after = self.after;
+        let (events, has_ended) = self.worker.events(self.run, self.cursor.read).await.ok()?;
         self.read_at = Instant::now();
-        (self.after, self.is_behind, self.has_ended) =
-            (after + events.len() as u32, false, has_ended);
-        Some(
-            numbered(after, events)
-                .map(|event| Event::default().id(event.seq.to_string()).json_data(event))
-                .collect(),
-        )
+        self.is_behind = false;
+        self.has_ended = has_ended;
+        let as_sse = |event: Numbered| Event::default().id(event.seq.to_string()).json_data(event);
+        Some(self.cursor.advance(events).into_iter().map(as_sse).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::run::Event;
+
+    #[test]
+    fn words_are_added_only_on_request_and_take_the_skipped_events_into_account() {
+        let started = Event::Started { owner: "w".into(), alone: false }.at(0);
+        let journal = [started.clone(), started];
+        let after_the_first = |wants_words| -> Value {
+            let mut cursor = Cursor::new(RunId(1), 1, wants_words);
+            json!(cursor.advance(journal[cursor.read as usize..].to_vec()))
+        };
+        let mut expected = json!([{"seq": 2, "v": 1, "at": 0, "type": "started", "owner": "w"}]);
+        assert_eq!(after_the_first(false), expected);
+        expected[0]["words"] = json!({"title": "Resumed after a crash", "tone": "warn"});
+        assert_eq!(after_the_first(true), expected);
     }
 }

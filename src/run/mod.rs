@@ -29,6 +29,7 @@ mod state;
 mod step;
 #[cfg(test)]
 mod tests;
+mod timeline;
 mod traits;
 mod turn;
 mod wait;
@@ -49,4 +50,5 @@ pub use self::reply::{goal_checked, json_in, model_replied, overflowed};
 pub use self::request::{Request, ToolSpec, request};
 pub use self::state::{Refusals, State, Suspicion};
 pub use self::step::{Read, Step, next};
+pub use self::timeline::Words;
 pub use self::wait::Wait;

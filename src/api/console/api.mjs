@@ -98,13 +98,13 @@ export async function readHide(id) {
 }
 
 /**
- * A run's events until it ends. EventSource cannot send the token, so this reads the stream itself.
+ * A run's events, with their words, until it ends. EventSource cannot send the token, so this reads the stream itself.
  * @param {string} run @param {number} after @param {AbortSignal} signal
  * @returns {AsyncGenerator<JournalEvent>}
  */
 export async function* follow(run, after, signal) {
   const headers = { accept: "text/event-stream" };
-  const response = await send(runPath(run, `/events?after=${after}`), { headers, signal });
+  const response = await send(runPath(run, `/events?after=${after}&words=true`), { headers, signal });
   let rest = "";
   for await (const part of textOf(response)) {
     const lines = part.split("\n");

@@ -1,16 +1,16 @@
 // Follows a run's journal, and adds a line for each event.
 
-/** @import { JournalEvent } from "./types.mjs" */
+/** @import { JournalEvent, Words } from "./types.mjs" */
 import { follow } from "./api.mjs";
 import { h } from "./dom.mjs";
-import { narrator } from "./events.mjs";
-import { clock } from "./format.mjs";
+import { bodyOf } from "./events.mjs";
+import { clock, spending } from "./format.mjs";
 import { poll } from "./poll.mjs";
 
 /** @param {string} run @param {AbortSignal} signal @param {() => void} onEvent */
 export function timeline(run, signal, onEvent) {
-  const [list, draft] = [h("ol", { class: "timeline" }), h("pre", { class: "draft" })];
-  const narrate = narrator(run);
+  const list = h("ol", { class: "timeline" });
+  const draft = h("pre", { class: "draft" });
   let seen = 0;
 
   /** @param {JournalEvent} event */
@@ -18,10 +18,11 @@ export function timeline(run, signal, onEvent) {
     if (event.type === "delta") return draft.append(event.text ?? event.reasoning ?? "");
     seen = event.seq;
     if (event.type !== "message_received") draft.replaceChildren();
-    const { title, tone = "plain", note, body = [] } = narrate(event);
+    const { title, tone } = event.words;
+    const note = noteOf(event.words);
     const at = new Date(event.at).toISOString();
     const words = h("p", {}, h("strong", {}, title), note && h("span", { class: "muted" }, ` ${note}`));
-    list.append(h("li", { class: tone }, h("time", { datetime: at, title: at }, clock(at)), h("div", {}, words, body)));
+    list.append(h("li", { class: tone }, h("time", { datetime: at, title: at }, clock(at)), h("div", {}, words, bodyOf(run, event))));
     onEvent();
   };
 
@@ -36,4 +37,10 @@ export function timeline(run, signal, onEvent) {
   // The stream ends with the run, but a redrive revives it. The record reports any failure.
   poll(3000, signal, listen, () => draft.replaceChildren());
   return h("section", { class: "card journal", "aria-label": "Timeline" }, list, draft);
+}
+
+/** Counts and times are written as on the rest of the page. @param {Words} words */
+function noteOf({ note, usage, retry_at }) {
+  if (usage) return spending(usage);
+  return retry_at ? `for ${clock(retry_at)}` : note;
 }

@@ -78,6 +78,11 @@
  * @typedef {{type: string, seq: number, at: number, [field: string]: any}} JournalEvent
  */
 
+/**
+ * What `words=true` adds to an event: see src/run/timeline.rs.
+ * @typedef {{title: string, tone: Tone, note?: string, usage?: Usage, retry_at?: number, is_generic?: boolean}} Words
+ */
+
 /** @typedef {"good" | "bad" | "warn" | "busy" | "plain"} Tone */
 
 /**

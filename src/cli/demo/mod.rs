@@ -18,6 +18,7 @@ use super::{Failure, Result, cell, complain, printable, say};
 use crate::api;
 use crate::broker::ScratchQueues;
 use crate::data::item;
+use crate::run::State;
 
 const TICKET: &str = "I was charged twice for order A-1042. Could you sort that out?";
 const START_PATIENCE: Duration = Duration::from_secs(30);
@@ -162,8 +163,9 @@ async fn finished_runs(client: &Client, ticket: &str) -> Result<Vec<Value>> {
 /// Returns how often a new worker took the run up.
 async fn print_journal(client: &Client, run: &Value) -> Result<usize> {
     say(format_args!("\nThe journal of the run on `{}`:", cell(&run["queue"])));
-    let (journal, mut owner, mut resumes) =
-        (client.get(&["runs", &cell(&run["run_id"]), "events"]).await?, None, 0);
+    let journal = client.get(&["runs", &cell(&run["run_id"]), "events"]).await?;
+    let mut owner = None;
+    let mut resumes = 0;
     for event in journal["events"].as_array().into_iter().flatten() {
         if event["type"] == "started"
             && owner.replace(&event["owner"]).is_some_and(|last| *last != event["owner"])
@@ -171,7 +173,8 @@ async fn print_journal(client: &Client, run: &Value) -> Result<usize> {
             resumes += 1;
             say("  -------------- killed here; a new worker resumed the run --------------");
         } else {
-            say(format_args!("  {}", describe(event)));
+            // Each event is told by itself, since only the line above marks a resumption.
+            say(format_args!("  {}", describe(event, &mut State::default())));
         }
     }
     Ok(resumes)

@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use crate::cli::client::Client;
 use crate::cli::{Failure, Result, cell, printable, say};
-use crate::data::text;
-use crate::run::Status;
+use crate::data::{json, text};
+use crate::run::{Stamped, State, Status, Words};
 use crate::system::clock;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(200);
@@ -67,19 +67,17 @@ pub async fn watch(client: &Client, run_id: &str, json: bool) -> Result {
 
 fn print_summary(run: &Value) {
     let line = |label: &str, value: &str| say(format_args!("{label:12} {value}"));
-    HEADINGS
-        .into_iter()
-        .filter(|key| !run[key].is_null())
-        .for_each(|key| line(key, &cell(&run[key])));
+    for key in HEADINGS {
+        if !run[key].is_null() {
+            line(key, &cell(&run[key]));
+        }
+    }
     line("tokens", &spending(&run["usage"]));
     if !run["route"].is_null() {
-        line("route", &fields(&run["route"], &["ran", "model"], "  "));
+        line("route", &fields(&run["route"], &["ran", "model"]));
     }
     for call in run["pending_calls"].as_array().into_iter().flatten() {
-        line(
-            "pending",
-            &fields(call, &["call_id", "tool", "state", "deadline", "arguments"], "  "),
-        );
+        line("pending", &fields(call, &["call_id", "tool", "state", "deadline", "arguments"]));
         if call["idempotency_key"].is_string() {
             line("", &format!("idempotency key {}", cell(&call["idempotency_key"])));
         }
@@ -88,22 +86,22 @@ fn print_summary(run: &Value) {
         ("receipts", "receipt", &["asked", "reason", "detail", "ran"][..]),
         ("deliveries", "delivery", &["name", "state", "error"]),
     ] {
-        run[key]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .for_each(|entry| line(label, &fields(entry, names, "  ")));
+        for entry in run[key].as_array().into_iter().flatten() {
+            line(label, &fields(entry, names));
+        }
     }
 }
 
 fn print_answer(run: &Value) {
-    run["output"].as_str().inspect(|output| say(format_args!("\n{}", printable(output))));
+    if let Some(output) = run["output"].as_str() {
+        say(format_args!("\n{}", printable(output)));
+    }
 }
 
 #[derive(Default)]
 struct Timeline {
     printed: usize,
-    has_started: bool,
+    state: State,
 }
 
 impl Timeline {
@@ -116,10 +114,7 @@ impl Timeline {
                 say(event);
                 continue;
             }
-            let mut words = describe(event);
-            if event["type"] == "started" && std::mem::replace(&mut self.has_started, true) {
-                words = words.replacen("started", "resumed", 1);
-            }
+            let words = describe(event, &mut self.state);
             let at = clock::timestamp(event["at"].as_u64().unwrap_or_default());
             say(format_args!("{:>4}  {at:.3}  {words}", cell(&event["seq"])));
         }
@@ -127,12 +122,10 @@ impl Timeline {
     }
 }
 
-fn fields(value: &Value, names: &[&str], separator: &str) -> String {
-    let given = names
-        .iter()
-        .map(|name| value.pointer(&format!("/{name}")).unwrap_or(&Value::Null))
-        .filter(|field| !field.is_null() && *field != "");
-    given.map(cell).collect::<Vec<_>>().join(separator)
+fn fields(value: &Value, names: &[&str]) -> String {
+    let given =
+        names.iter().map(|name| &value[name]).filter(|field| !field.is_null() && *field != "");
+    given.map(cell).collect::<Vec<_>>().join("  ")
 }
 
 fn spending(usage: &Value) -> String {
@@ -146,50 +139,15 @@ fn spending(usage: &Value) -> String {
     )
 }
 
-/// An event's type, and the gist of it.
-pub fn describe(event: &Value) -> String {
-    let kind = event["type"].as_str().unwrap_or_default();
-    let of = |names: &[&str]| fields(event, names, ": ");
-    let moment = |name: &str| {
-        event[name]
-            .as_u64()
-            .map(|at| format!("until {:.0}", clock::timestamp(at)))
-            .unwrap_or_default()
+/// An event's label and gist, on one line. The event is then folded into `before`.
+pub fn describe(event: &Value, before: &mut State) -> String {
+    // A newer daemon may know events that this command does not.
+    let Ok(stamped) = json::parse_trusted::<Stamped>(&json::to_bytes(event)) else {
+        return cell(&event["type"]);
     };
-    let gist = match kind {
-        "awaiting_tools" => {
-            let calls = event["reply"]["calls"].as_array().into_iter().flatten();
-            calls
-                .map(|call| fields(call, &["name", "arguments"], " "))
-                .collect::<Vec<_>>()
-                .join(", ")
-        }
-        "model_called" => {
-            format!("call {} to {}", event["call"], fields(event, &["provider", "model"], "/"))
-        }
-        "turn_opened" => format!(
-            "turn {}  {}",
-            event["turn"].as_u64().unwrap_or_default() + 1,
-            fields(event, &["prompt", "system"], "  system: ")
-        ),
-        "started" => format!("on daemon {}", text::tail(&cell(&event["owner"]), 8)),
-        "retry_scheduled" => moment("until"),
-        "approval_asked" => moment("deadline"),
-        "approval_denied" if event["timed_out"] == true => "the deadline passed".into(),
-        "model_replied" => of(&["reply/text"]),
-        "window_learned" => format!("{} tokens", event["tokens"]),
-        "member_joined" => of(&["item/id"]),
-        "forked" => of(&["fork/from"]),
-        "group_opened" => of(&["key", "size"]),
-        "tool_finished" => of(&["tool", "outcome", "result/text"]),
-        "runner_fell_back" => of(&["asked", "reason", "detail"]),
-        _ => of(&[
-            "text", "effect", "runner", "tool", "hook", "to", "flaw", "reason", "cause", "detail",
-            "error", "message",
-        ]),
-    };
-    let usage =
-        [&event["reply"]["usage"], &event["usage"]].into_iter().find(|usage| !usage.is_null());
-    let spent = usage.map(|usage| format!("  [{}]", spending(usage))).unwrap_or_default();
-    format!("{kind:16} {}{spent}", text::line(&gist, GIST_BYTES)).trim_end().to_owned()
+    let Words { label, gist, usage, .. } = stamped.event.words(before);
+    before.apply(&stamped);
+    let spent = usage.map(|usage| format!("  [{}]", spending(&serde_json::json!(usage))));
+    let line = format!("{label:16} {}{}", text::line(&gist, GIST_BYTES), spent.unwrap_or_default());
+    line.trim_end().to_owned()
 }

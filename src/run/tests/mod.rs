@@ -8,4 +8,5 @@ mod people;
 mod player;
 mod repeats;
 mod replies;
+mod timeline;
 mod turns;

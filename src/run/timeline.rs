@@ -1,0 +1,254 @@
+//! Events in words, for the timelines of the command line and the console.
+//!
+//! The command line prints an event's `label` and `gist` on one line. The console shows its `title`
+//! and `note`, and has room below them for the event's long texts.
+
+use serde::Serialize;
+
+use super::event::{Event, Failure, Fallback, Finished, Opening};
+use super::message::{Reply, Usage};
+use super::names::Status;
+use super::state::State;
+use crate::data::json::is_default;
+use crate::data::text;
+use crate::system::clock::{self, Millis};
+
+const PART_BYTES: usize = 600;
+
+/// The API gives these as an event's `words`.
+#[derive(Debug, Default, Serialize)]
+pub struct Words {
+    #[serde(skip)]
+    pub label: String,
+    #[serde(skip)]
+    pub gist: String,
+    title: String,
+    tone: Tone,
+    #[serde(skip_serializing_if = "is_default")]
+    note: String,
+    /// Left as numbers, like `retry_at`, for each reader to write in its own way.
+    #[serde(skip_serializing_if = "is_default")]
+    pub usage: Option<Usage>,
+    #[serde(skip_serializing_if = "is_default")]
+    retry_at: Option<Millis>,
+    /// The title only spells the event's type, so the event's fields are worth showing.
+    #[serde(skip_serializing_if = "is_default")]
+    is_generic: bool,
+}
+
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Tone {
+    #[default]
+    Plain,
+    Busy,
+    Good,
+    Warn,
+    Bad,
+}
+
+impl Event {
+    /// `before` is the fold of the events that come before this one.
+    #[deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
+    pub fn words(&self, before: &State) -> Words {
+        use Tone::{Bad, Busy, Good, Plain, Warn};
+        let words = Words::generic(self.name());
+        let on_call = |verb: &str, index: &usize| format!("{verb} {}", tool_at(before, *index));
+        match self {
+            Self::Admitted { queue, .. } => {
+                words.title(Plain, "Admitted").note(format!("to {queue}"))
+            }
+            Self::GroupOpened { key, size, .. } => words.gist(&[key, &size.to_string()]),
+            Self::MemberJoined { item, .. } => words.title(Plain, "Joined by").saying(&item.id),
+            Self::Started { owner, .. } => started(words, before, owner),
+
+            Self::HookFinished { hook, error } => words.gist(&[&spelling(hook), or_empty(error)]),
+            Self::WindowLearned { tokens } => words.gist(&[&format!("{tokens} tokens")]),
+            Self::InputRead(passage) => words.title(Plain, "Input").gist(&[&passage.text]),
+            Self::MessageInjected(passage) => words.title(Plain, "Message").gist(&[&passage.text]),
+            Self::TurnOpened(opening) => turn_opened(words, opening),
+
+            Self::ModelCalled { call, provider, model, .. } => Words {
+                gist: format!("call {call} to {}", joined(&[provider, model], "/")),
+                ..words
+                    .title(Busy, format!("Model call {call}"))
+                    .note(format!("{model} at {provider}"))
+            },
+            Self::ModelUnavailable { cause, .. } => {
+                words.title(Warn, "The model is unavailable").saying(cause)
+            }
+            Self::ProviderAwaited { cause } => {
+                words.title(Warn, "Waiting for the provider").saying(cause)
+            }
+            Self::FellBack(Fallback { from, to, cause, .. }) => words
+                .title(Warn, format!("Fell back from {from} to {to}"))
+                .note(cause)
+                .gist(&[to, cause]),
+            Self::AwaitingTools { reply } => Words {
+                gist: calls_of(reply),
+                ..words.title(Busy, "The model asks for tools").spending(reply.usage)
+            },
+            Self::ModelReplied { reply } => {
+                words.title(Busy, "The model replies").gist(&[&reply.text]).spending(reply.usage)
+            }
+            Self::ReplyDiscarded { flaw } => words.gist(&[&spelling(flaw)]),
+            Self::ReplyReturned { flaw, message } => words.gist(&[&spelling(flaw), message]),
+            Self::GoalOpen { message } => words.gist(&[message]),
+
+            Self::ToolStarted { index, effect } => {
+                words.title(Plain, on_call("Calling", index)).saying(&spelling(effect))
+            }
+            Self::ToolUnknown { index, cause, .. } => {
+                words.title(Warn, on_call("No answer from", index)).saying(cause)
+            }
+            Self::ToolFinished(finished) => tool_finished(words, finished),
+
+            Self::Parked { index } => words.title(Warn, on_call("Parked on", index)),
+            Self::Resolved { index } => words.title(Good, on_call("A person settled", index)),
+            Self::ApprovalAsked { index, deadline } => words
+                .title(Warn, on_call("Approval asked for", index))
+                .gist(&[&deadline.map(until).unwrap_or_default()]),
+            Self::ApprovalGranted { index } => words.title(Good, on_call("Approved", index)),
+            Self::ApprovalDenied { index, reason, timed_out } => words
+                .title(Bad, on_call("Denied", index))
+                .saying(if *timed_out { "the deadline passed" } else { or_empty(reason) }),
+
+            Self::RunnerAsked { runner } | Self::RunnerLaunched { runner, .. } => {
+                words.gist(&[&spelling(runner)])
+            }
+            Self::RunnerProgressed { tool, .. } => words.gist(&[or_empty(tool)]),
+            Self::RunnerEnded(report) => {
+                words.gist(&[&spelling(report.runner)]).spending(report.usage)
+            }
+            Self::RunnerFailed(failure) => {
+                words.gist(&[&spelling(failure.reason), &failure.detail])
+            }
+            Self::RunnerFellBack { receipt, .. } => words.gist(&[
+                &spelling(receipt.asked),
+                &spelling(receipt.failure.reason),
+                &receipt.failure.detail,
+            ]),
+
+            Self::AttemptFailed(failure) => failed(words, "Attempt failed", failure),
+            Self::RetryScheduled { until: moment } => Words {
+                retry_at: Some(*moment),
+                ..words.title(Warn, "Retry scheduled").gist(&[&until(*moment)])
+            },
+            Self::Cancelled { was_dead: false } => words.title(Warn, "Cancelled"),
+            Self::Cancelled { was_dead: true } => words.title(Warn, "Dropped"),
+            Self::FinalResponse { .. } => words.title(Good, "Completed"),
+            Self::DeadLettered { failure, .. } => failed(words, "Died", failure),
+            Self::Redriven { .. } => words.title(Good, "Redriven"),
+            Self::Forked { fork, .. } => words.gist(&[&fork.from.to_string()]),
+
+            Self::MessageReceived(_)
+            | Self::CancelRequested
+            | Self::GroupAssembled { .. }
+            | Self::Released
+            | Self::Stalled
+            | Self::ToolsDescribed { .. }
+            | Self::CacheMissed { .. }
+            | Self::CacheHit { .. }
+            | Self::RequestAdapted { .. }
+            | Self::ContextOverflowed(_)
+            | Self::TurnClosed { .. }
+            | Self::GoalMet
+            | Self::FileWritten { .. }
+            | Self::ToolsCompleted
+            | Self::RunnerConversation { .. }
+            | Self::RunnerResolved { .. }
+            | Self::DeliveryWithdrawn { .. } => words,
+        }
+    }
+}
+
+impl Words {
+    /// `cache_hit` has the title "Cache hit".
+    fn generic(name: String) -> Self {
+        let title = name[..1].to_uppercase() + &name[1..].replace('_', " ");
+        Self { label: name, title, is_generic: true, ..Self::default() }
+    }
+
+    fn title(self, tone: Tone, title: impl Into<String>) -> Self {
+        Self { title: title.into(), tone, is_generic: false, ..self }
+    }
+
+    fn note(self, note: impl Into<String>) -> Self {
+        Self { note: note.into(), ..self }
+    }
+
+    fn gist(self, parts: &[&str]) -> Self {
+        Self { gist: joined(parts, ": "), ..self }
+    }
+
+    /// Sets both the note and the gist.
+    fn saying(self, text: &str) -> Self {
+        self.note(text).gist(&[text])
+    }
+
+    fn spending(self, usage: Usage) -> Self {
+        Self { usage: Some(usage), ..self }
+    }
+}
+
+fn started(mut words: Words, before: &State, owner: &str) -> Words {
+    if before.claim > 0 {
+        words.label = "resumed".into();
+    }
+    words.gist = format!("on daemon {}", text::tail(owner, 8));
+    if before.status == Status::Running {
+        words.title(Tone::Warn, "Resumed after a crash")
+    } else {
+        words.title(Tone::Plain, "Started")
+    }
+}
+
+fn turn_opened(words: Words, Opening { turn, system, prompt, .. }: &Opening) -> Words {
+    let number = turn + 1;
+    let prompts = joined(&[prompt, system.as_deref().unwrap_or_default()], "  system: ");
+    Words {
+        gist: format!("turn {number}  {prompts}"),
+        ..words.title(Tone::Plain, format!("Turn {number}"))
+    }
+}
+
+fn tool_finished(words: Words, Finished { tool, outcome, result, .. }: &Finished) -> Words {
+    let tone = if outcome.is_failure() { Tone::Bad } else { Tone::Good };
+    let outcome = spelling(outcome);
+    words.title(tone, format!("{tool}: {outcome}")).gist(&[tool, &outcome, &result.text])
+}
+
+fn failed(words: Words, what: &str, Failure { reason, detail }: &Failure) -> Words {
+    let reason = spelling(reason);
+    words.title(Tone::Bad, format!("{what}: {reason}")).note(detail).gist(&[&reason, detail])
+}
+
+/// An event names a call only by its place in the last reply.
+fn tool_at(state: &State, index: usize) -> &str {
+    let call = state.batch.as_ref().and_then(|batch| batch.reply.calls.get(index));
+    call.map_or("the call", |call| &call.name)
+}
+
+fn calls_of(reply: &Reply) -> String {
+    let calls = reply.calls.iter().map(|call| joined(&[&call.name, &call.arguments], " "));
+    calls.collect::<Vec<_>>().join(", ")
+}
+
+fn until(moment: Millis) -> String {
+    format!("until {:.0}", clock::timestamp(moment))
+}
+
+/// The parts that are not empty, on one line.
+fn joined(parts: &[&str], separator: &str) -> String {
+    let given = parts.iter().filter(|part| !part.is_empty());
+    given.map(|part| text::line(part, PART_BYTES)).collect::<Vec<_>>().join(separator)
+}
+
+fn or_empty(text: &Option<String>) -> &str {
+    text.as_deref().unwrap_or_default()
+}
+
+/// A variant's name, as the journal spells it.
+fn spelling(variant: impl Serialize) -> String {
+    serde_json::json!(variant).as_str().unwrap_or_default().to_owned()
+}
