@@ -53,7 +53,8 @@ pub async fn read_up_to(body: Body, limit: usize, setting: &str) -> Result<Vec<u
             format!("the body is over {limit} bytes ({setting})"),
         )
     };
-    let (mut parts, mut bytes) = (std::pin::pin!(parts(body)), Vec::new());
+    let mut parts = std::pin::pin!(parts(body));
+    let mut bytes = Vec::new();
     while let Some(part) = parts.next().await {
         bytes.extend_from_slice(&part.map_err(Problem::bad_request)?);
         if bytes.len() > limit {

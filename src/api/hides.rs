@@ -35,7 +35,8 @@ pub async fn put(
 }
 
 async fn store(worker: Shared, id: Option<String>, upload: Upload, body: Body) -> Answer {
-    let (declared_size, parts) = (body.size_hint().lower(), super::body::parts(body));
+    let declared_size = body.size_hint().lower();
+    let parts = super::body::parts(body);
     worker.check_hide_size(declared_size)?;
     worker.check_disk()?;
     let id = worker.put_hide(id, upload.kind.filter(|kind| !kind.is_empty()), parts).await?;

@@ -70,7 +70,8 @@ fn content(content: Content, generator: &mut SchemaGenerator) -> Value {
 }
 
 fn without_token(generator: &mut SchemaGenerator) -> Value {
-    let (mut paths, problem) = (json!({}), json!({"$ref": "#/components/responses/problem"}));
+    let mut paths = json!({});
+    let problem = json!({"$ref": "#/components/responses/problem"});
     for (path, summary, _) in super::health::ROUTES {
         paths[path]["get"] = json!({"summary": summary, "security": [], "responses": {"200": {"description": "Text"}, "default": problem}});
     }

@@ -110,8 +110,8 @@ pub async fn resolve(
     Path(run): Path<String>,
     body: Body,
 ) -> Result<Json<Record>, Problem> {
-    let (run, Settlement { call_id, outcome, result }) =
-        (run_id(&run)?, read_json(&worker, body).await?);
+    let run = run_id(&run)?;
+    let Settlement { call_id, outcome, result } = read_json(&worker, body).await?;
     let resolution = match (outcome.as_str(), result) {
         ("resend", None) => Resolution::Resend,
         ("happened", Some(Value::String(text))) => Resolution::Happened(text),
@@ -154,7 +154,8 @@ pub async fn approve(
     Path(run): Path<String>,
     body: Body,
 ) -> Result<Json<Record>, Problem> {
-    let (run, Approval { call_id }) = (run_id(&run)?, read_json(&worker, body).await?);
+    let run = run_id(&run)?;
+    let Approval { call_id } = read_json(&worker, body).await?;
     act(
         worker,
         run,
@@ -175,7 +176,8 @@ pub async fn deny(
     Path(run): Path<String>,
     body: Body,
 ) -> Result<Json<Record>, Problem> {
-    let (run, Denial { call_id, reason }) = (run_id(&run)?, read_json(&worker, body).await?);
+    let run = run_id(&run)?;
+    let Denial { call_id, reason } = read_json(&worker, body).await?;
     act(worker, run, move |worker| async move {
         worker.decide(run, &call_id, Verdict::Deny { reason }).await
     })
@@ -187,7 +189,8 @@ pub async fn fork(
     Path(run): Path<String>,
     body: Body,
 ) -> Result<(StatusCode, Json<Record>), Problem> {
-    let (run, order) = (run_id(&run)?, read_json(&worker, body).await?);
+    let run = run_id(&run)?;
+    let order = read_json(&worker, body).await?;
     let record =
         super::to_the_end(async move { worker.record(worker.fork(run, order).await?).await })
             .await?;

@@ -175,7 +175,8 @@ async fn with_daemon_or_store(
     };
     let Some(store) = store else { return work(&Client::of_daemon(&settings)?).await };
     let worker = Worker::new(load(path)?.0, store);
-    let (listener, token) = (TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?, one_time_token()?);
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    let token = one_time_token()?;
     let client = Client {
         is_daemon: false,
         limits: settings.limits,

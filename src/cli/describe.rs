@@ -46,7 +46,8 @@ fn print(bytes: &[u8]) {
 
 /// One page, with a part for each command.
 fn manual() -> std::io::Result<Vec<u8>> {
-    let (mut root, mut page) = (Arguments::command().disable_help_subcommand(true), Vec::new());
+    let mut root = Arguments::command().disable_help_subcommand(true);
+    let mut page = Vec::new();
     root.build();
     let man = clap_mangen::Man::new(root.clone());
     man.render_title(&mut page)?;
@@ -54,7 +55,9 @@ fn manual() -> std::io::Result<Vec<u8>> {
     man.render_synopsis_section(&mut page)?;
     man.render_options_section(&mut page)?;
     writeln!(page, ".SH COMMANDS")?;
-    root.get_subcommands().try_for_each(|command| write_command(&mut page, command))?;
+    for command in root.get_subcommands() {
+        write_command(&mut page, command)?;
+    }
     writeln!(
         page,
         ".SH EXIT STATUS\n0 is success, 1 is failure, and 2 is bad usage or configuration."
@@ -64,16 +67,20 @@ fn manual() -> std::io::Result<Vec<u8>> {
 
 fn write_command(page: &mut Vec<u8>, command: &clap::Command) -> std::io::Result<()> {
     if command.has_subcommands() {
-        return command.get_subcommands().try_for_each(|command| write_command(page, command));
+        for subcommand in command.get_subcommands() {
+            write_command(page, subcommand)?;
+        }
+        return Ok(());
     }
-    let (man, mut parts) = (clap_mangen::Man::new(command.clone()), Vec::new());
+    let man = clap_mangen::Man::new(command.clone());
+    let mut parts = Vec::new();
     man.render_description_section(&mut parts)?;
     writeln!(parts, ".PP")?;
     man.render_synopsis_section(&mut parts)?;
     man.render_options_section(&mut parts)?;
     writeln!(page, ".SS \"{}\"", command.get_bin_name().unwrap_or_default())?;
-    String::from_utf8_lossy(&parts)
-        .lines()
-        .filter(|line| !line.starts_with(".SH"))
-        .try_for_each(|line| writeln!(page, "{line}"))
+    for line in String::from_utf8_lossy(&parts).lines().filter(|line| !line.starts_with(".SH")) {
+        writeln!(page, "{line}")?;
+    }
+    Ok(())
 }

@@ -112,7 +112,9 @@ async fn carry_out(
         )));
     }
     let mut picked = find(client, &filter).await?;
-    if let Some(run) = filter.run_id.filter(|_| picked.is_empty()) {
+    if let Some(run) = filter.run_id
+        && picked.is_empty()
+    {
         return Err(Failure::Other(format!("{run} is not among the dead letters")));
     }
     if !dry_run {
@@ -162,12 +164,10 @@ fn print(letters: &[Value], json: bool) {
         row(["RUN", "DIED", "REASON", "QUEUE", "ITEM"].map(str::to_owned));
     }
     for letter in letters {
-        match json {
-            true => say(letter),
-            false => {
-                row(["run_id", "died_at", "reason", "queue", "item_id"]
-                    .map(|key| cell(&letter[key])))
-            }
+        if json {
+            say(letter);
+        } else {
+            row(["run_id", "died_at", "reason", "queue", "item_id"].map(|key| cell(&letter[key])));
         }
     }
 }

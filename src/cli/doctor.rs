@@ -155,7 +155,9 @@ fn report(findings: &[Finding], json: bool) -> Result {
             finding.subject,
             text::line(&finding.detail, 600)
         ));
-        finding.advice.inspect(|advice| say(format_args!("      To fix it, {advice}.")));
+        if let Some(advice) = finding.advice {
+            say(format_args!("      To fix it, {advice}."));
+        }
     }
     match findings.iter().filter(|finding| !finding.ok).count() {
         0 => Ok(()),
@@ -174,7 +176,8 @@ fn models(config: &Config) -> BTreeMap<(&str, Option<&str>), &config::Model> {
         .agents
         .values()
         .flat_map(|plan| {
-            let (model, names) = (&plan.agent.model, chain(plan).into_iter().flatten());
+            let model = &plan.agent.model;
+            let names = chain(plan).into_iter().flatten();
             names.map(move |name| ((name.as_str(), model.name.as_deref()), model))
         })
         .collect()
@@ -188,7 +191,8 @@ async fn store(settings: &Settings) -> Outcome {
             Err(error) => Err(error.0),
         };
     }
-    let (path, shown) = (&settings.store_path, settings.store_path.display());
+    let path = &settings.store_path;
+    let shown = path.display();
     if let Some(free) = file::free_bytes(path).filter(|free| *free < settings.min_free_bytes) {
         return Err(format!(
             "the disk of {shown} has {free} bytes free, which is under store.min_free"

@@ -117,7 +117,9 @@ pub fn main() -> ExitCode {
         Err(Failure::Usage(message)) => (2, message),
         Err(Failure::Other(message) | Failure::Unreachable(message)) => (1, message),
     };
-    message.lines().for_each(|line| complain("error", line));
+    for line in message.lines() {
+        complain("error", line);
+    }
     ExitCode::from(code)
 }
 

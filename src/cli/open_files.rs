@@ -13,7 +13,8 @@ const BESIDES: u64 = 768;
 /// Raises it no further than the queues need, since child processes inherit it.
 pub fn make_room(config: &Config) {
     let runs: usize = config.curings.keys().map(|queue| config.settings.concurrency(queue)).sum();
-    let (needed, limit) = (BESIDES + PER_RUN * runs as u64, getrlimit(Resource::Nofile));
+    let needed = BESIDES + PER_RUN * runs as u64;
+    let limit = getrlimit(Resource::Nofile);
     if limit.current.is_none_or(|current| current >= needed) {
         return;
     }

@@ -46,14 +46,15 @@ async fn list(client: &Client, json: bool) -> Result {
     }
     for queue in overview["queues"].as_array().into_iter().flatten() {
         let state = if queue["paused"] == true { "paused" } else { "open" };
-        match json {
-            true => say(queue),
-            false => row(
+        if json {
+            say(queue);
+        } else {
+            row(
                 &cell(&queue["name"]),
                 state,
                 &cell(&queue["depth"]),
                 STATUSES.map(|status| cell(&queue["runs"][status])),
-            ),
+            );
         }
     }
     if client.is_daemon

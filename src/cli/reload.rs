@@ -15,11 +15,9 @@ pub async fn main(config: &Path) -> Result {
                 other => other,
             },
         )?;
-        reloaded["warnings"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .for_each(|warning| complain("warning", cell(warning)));
+        for warning in reloaded["warnings"].as_array().into_iter().flatten() {
+            complain("warning", cell(warning));
+        }
         say("reloaded");
         Ok(())
     })

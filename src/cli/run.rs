@@ -63,8 +63,11 @@ pub async fn main(path: &Path, arguments: Arguments) -> Result {
     plan.routes.clear();
     config.schedules.clear();
     // Someone is waiting for this command, so it does not sit out an outage.
-    config.settings.providers.values_mut().for_each(|provider| provider.retry = Retry::Standard);
-    (config.curings, config.settings.broker) = ([(agent.clone(), plan)].into(), None);
+    for provider in config.settings.providers.values_mut() {
+        provider.retry = Retry::Standard;
+    }
+    config.curings = [(agent.clone(), plan)].into();
+    config.settings.broker = None;
     logs::install(LogSettings { level: LogLevel::Warn, ..config.settings.log });
 
     let stop = on_signal()?;

@@ -28,11 +28,14 @@ pub async fn main(path: &Path) -> Result {
     let settings = config.settings.clone();
     let tokens = Tokens::reveal(&settings.api).map_err(Failure::Usage)?;
     logs::install(settings.log);
-    findings.warnings.iter().for_each(|warning| tracing::warn!(%warning, "definitions"));
+    for warning in &findings.warnings {
+        tracing::warn!(%warning, "definitions");
+    }
     super::open_files::make_room(&config);
     metrics::install()?;
     report_sandbox();
-    let (stop, hangups) = (on_signal()?, on_hangup()?);
+    let stop = on_signal()?;
+    let hangups = on_hangup()?;
 
     let store: Arc<dyn Store> = match settings.postgres.clone() {
         Some(postgres) => Arc::new(Postgres::new(postgres, true)),
@@ -107,7 +110,7 @@ fn report_sandbox() {
 async fn reload_on(hangups: &Notify, worker: &Arc<Worker>) {
     loop {
         hangups.notified().await;
-        // It logs its own outcome.
+        // The reload logs its own outcome.
         if let Err(RequestError::Store(error)) = worker.reload().await {
             worker.fail(&error);
         }

@@ -25,11 +25,13 @@ pub fn on_signal() -> Result<CancellationToken> {
 }
 
 pub fn on_hangup() -> Result<Arc<Notify>> {
-    let (mut signals, hangups) =
-        (signal_hook::iterator::Signals::new([SIGHUP])?, Arc::new(Notify::new()));
+    let mut signals = signal_hook::iterator::Signals::new([SIGHUP])?;
+    let hangups = Arc::new(Notify::new());
     let heard = hangups.clone();
-    std::thread::Builder::new()
-        .name("hangups".into())
-        .spawn(move || signals.forever().for_each(|_| heard.notify_one()))?;
+    std::thread::Builder::new().name("hangups".into()).spawn(move || {
+        for _ in signals.forever() {
+            heard.notify_one();
+        }
+    })?;
     Ok(hangups)
 }

@@ -7,7 +7,9 @@ use super::{Result, complain, load, say, warn_of};
 pub fn main(path: &Path) -> Result {
     let (config, findings) = load(path)?;
     warn_of(&findings);
-    config.settings.runners.without_quota().for_each(|note| complain("note", note));
+    for note in config.settings.runners.without_quota() {
+        complain("note", note);
+    }
     if config.curings.is_empty() {
         complain("warning", "no *.curing.yaml file was found, so `serve` would read no queue");
     }

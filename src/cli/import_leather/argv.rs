@@ -35,9 +35,11 @@ pub struct Word(pub Vec<Piece>);
 
 impl Word {
     pub fn parse(text: &str, declared: &[&String]) -> Self {
-        let (mut pieces, mut copied) = (Vec::new(), 0);
+        let mut pieces = Vec::new();
+        let mut copied = 0;
         for found in PLACEHOLDER.captures_iter(text) {
-            let (whole, name) = (found.get_match(), &found[1]);
+            let whole = found.get_match();
+            let name = &found[1];
             if declared.iter().any(|key| *key == name)
                 || (is_identifier(name) && !GO_WORDS.contains(&name))
             {
@@ -149,7 +151,8 @@ fn find_script(words: &[String]) -> Option<usize> {
 /// Refuses an argument that the command which starts with `before` would run.
 pub fn check_position(name: &str, before: &[String]) -> Result<(), String> {
     let runs_it = |at: &usize| {
-        let (program, rest) = (program_name(&before[*at]), &before[at + 1..]);
+        let program = program_name(&before[*at]);
+        let rest = &before[at + 1..];
         let last = rest.last().map_or("", String::as_str);
         let sets_variable =
             |option: &str| program.ends_with("awk") && ["-v", "-F"].contains(&option);

@@ -34,7 +34,9 @@ pub fn main(Arguments { folder, force }: &Arguments) -> Result {
     let files = settings::convert(&mut project)?;
     write(&project, &files, *force)?;
     for (heading, lines) in [("not carried over", &project.left_out), ("note", &project.notes)] {
-        lines.iter().for_each(|line| say(format_args!("{heading}: {}", printable(line))));
+        for line in lines {
+            say(format_args!("{heading}: {}", printable(line)));
+        }
     }
     validate::main(&project.path(SETTINGS_FILE))
 }
@@ -43,7 +45,8 @@ pub fn main(Arguments { folder, force }: &Arguments) -> Result {
 fn write(project: &Project, files: &[(String, Value)], force: bool) -> Result {
     let mut due = Vec::new();
     for (name, content) in files {
-        let (path, text) = (project.path(name), writer::document(content));
+        let path = project.path(name);
+        let text = writer::document(content);
         match std::fs::read(&path) {
             Ok(present) if present == text.as_bytes() => {
                 say(format_args!("unchanged {}", path.display()))

@@ -1,6 +1,6 @@
 //! Turns each `{{name}}` in a shell script into a variable, quoted for where it stands.
 //!
-//! It follows quotes and `$(…)`, and refuses whatever it cannot follow.
+//! The reader follows quotes and `$(…)`, and refuses whatever it cannot follow.
 
 use std::sync::LazyLock;
 
@@ -48,11 +48,15 @@ pub fn rewrite(script: &Word, has_positionals: bool) -> Result<Rewritten, String
     if let Some(found) = nested_shell.or(EVALUATES.find(&text).map(|found| found.as_str().trim())) {
         return Err(format!("its script uses `{found}`, which could run an argument as code"));
     }
-    let (mut reader, mut names, mut body) = (Reader::default(), Vec::new(), String::new());
+    let mut reader = Reader::default();
+    let mut names = Vec::new();
+    let mut body = String::new();
     for piece in &script.0 {
         match piece {
             Piece::Text(text) => {
-                text.chars().for_each(|character| reader.take(character));
+                for character in text.chars() {
+                    reader.take(character);
+                }
                 body += text;
             }
             Piece::Argument(name) => {

@@ -174,7 +174,8 @@ impl ConfigFile {
     fn backends(&self, project: &mut Project) -> Value {
         let mut backends = json!({});
         for keys in self.notify.iter().flat_map(|notify| notify.backends.iter().flatten()) {
-            let (token, url) = (secret(keys.token.as_ref()), given(&keys.api_url));
+            let token = secret(keys.token.as_ref());
+            let url = given(&keys.api_url);
             backends[&keys.name] = match keys.kind.as_str() {
                 "telegram" => {
                     json!({"type": "telegram", "api_url": url, "token": token, "chat_id": keys.chat_id})
@@ -184,7 +185,7 @@ impl ConfigFile {
                     "api_url": url,
                     "token": token,
                     "from": keys.from,
-                    "to": given(&keys.to).filter(|_| given(&keys.group_id).is_none()),
+                    "to": if given(&keys.group_id).is_some() { None } else { given(&keys.to) },
                     "group_id": given(&keys.group_id),
                 }),
                 kind => {

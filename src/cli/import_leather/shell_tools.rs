@@ -214,13 +214,15 @@ impl ShellTool {
 
 /// Text that a template gives back as it is. Unlike a raw block, this also hides `{{env:…}}`.
 fn escaped(text: &str, is_followed: bool) -> String {
-    let (mut escaped, mut characters) = (String::new(), text.chars().peekable());
+    let mut escaped = String::new();
+    let mut characters = text.chars().peekable();
     while let Some(character) = characters.next() {
-        match character == '{'
-            && characters.peek().map_or(is_followed, |next| "{%#".contains(*next))
-        {
-            true => escaped += "{{'{'}}",
-            false => escaped.push(character),
+        let opens_tag =
+            character == '{' && characters.peek().map_or(is_followed, |next| "{%#".contains(*next));
+        if opens_tag {
+            escaped += "{{'{'}}";
+        } else {
+            escaped.push(character);
         }
     }
     escaped

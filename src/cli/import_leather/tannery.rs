@@ -64,7 +64,8 @@ pub fn convert(project: &mut Project, written: Option<&str>) -> Result<Tannery> 
         project.left_out.push(format!("{name}, which does not exist"));
     }
     let file: TanneryFile = project.read(&name, &["curing_dir", "queues", "routes", "webhooks"])?;
-    let (routes, webhooks) = (file.routes.unwrap_or_default(), file.webhooks.unwrap_or_default());
+    let routes = file.routes.unwrap_or_default();
+    let webhooks = file.webhooks.unwrap_or_default();
     for route in routes.iter().filter(|route| !webhooks.iter().any(|webhook| route.serves(webhook)))
     {
         project.left_out.push(format!(
@@ -73,9 +74,12 @@ pub fn convert(project: &mut Project, written: Option<&str>) -> Result<Tannery> 
             route.queue().unwrap_or_default(),
         ));
     }
-    let curing_dir = given(&file.curing_dir).map(|folder| match folder.starts_with("~/") {
-        true => folder.to_owned(),
-        false => Path::new(&name).with_file_name(folder).display().to_string(),
+    let curing_dir = given(&file.curing_dir).map(|folder| {
+        if folder.starts_with("~/") {
+            folder.to_owned()
+        } else {
+            Path::new(&name).with_file_name(folder).display().to_string()
+        }
     });
     Ok(Tannery {
         curing_dir,
@@ -97,8 +101,8 @@ fn queues(project: &mut Project, file: &str, all: BTreeMap<String, Option<QueueK
     }
     let convert = |(name, keys): (String, Option<QueueKeys>)| {
         let QueueKeys { concurrency, max_depth, .. } = keys.unwrap_or_default();
-        let (concurrency, max_depth) =
-            (concurrency.unwrap_or(1).max(1), max_depth.filter(|depth| *depth > 0));
+        let concurrency = concurrency.unwrap_or(1).max(1);
+        let max_depth = max_depth.filter(|depth| *depth > 0);
         (
             name.trim_end_matches('/').to_owned(),
             json!({"concurrency": concurrency, "max_depth": max_depth}),

@@ -49,10 +49,12 @@ fn scalar(text: &str) -> String {
         return text.to_owned();
     }
     // JSON's strings are YAML's, but for a few characters that YAML takes only as escapes.
-    let escape =
-        |c: char| match c.is_control() || "\u{2028}\u{2029}\u{feff}\u{fffe}\u{ffff}".contains(c) {
-            true => format!("\\u{:04x}", u32::from(c)),
-            false => c.to_string(),
-        };
+    let escape = |c: char| {
+        if c.is_control() || "\u{2028}\u{2029}\u{feff}\u{fffe}\u{ffff}".contains(c) {
+            format!("\\u{:04x}", u32::from(c))
+        } else {
+            c.to_string()
+        }
+    };
     Value::from(text).to_string().chars().map(escape).collect()
 }

@@ -26,7 +26,8 @@ pub async fn list(client: &Client, filter: Filter, json: bool) -> Result {
     if !json {
         row(["RUN", "STATUS", "CHECKPOINT/REASON", "QUEUE", "ITEM"]);
     }
-    let (mut cursor, mut left) = (None, if filter.limit == 0 { usize::MAX } else { filter.limit });
+    let mut cursor = None;
+    let mut left = if filter.limit == 0 { usize::MAX } else { filter.limit };
     loop {
         let query = [
             ("queue", &filter.queue),
@@ -44,12 +45,13 @@ pub async fn list(client: &Client, filter: Filter, json: bool) -> Result {
         for run in page["runs"].as_array().into_iter().flatten() {
             left = left.saturating_sub(1);
             let state = if run["reason"].is_null() { "checkpoint" } else { "reason" };
-            match json {
-                true => say(run),
-                false => row(["run_id", "status", state, "queue", "item_id"]
+            if json {
+                say(run);
+            } else {
+                row(["run_id", "status", state, "queue", "item_id"]
                     .map(|key| cell(&run[key]))
                     .each_ref()
-                    .map(String::as_str)),
+                    .map(String::as_str));
             }
         }
         cursor = page["next"].as_str().map(str::to_owned);

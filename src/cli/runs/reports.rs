@@ -39,9 +39,10 @@ pub async fn redeliver(client: &Client, mut run_ids: Vec<String>, all: bool, jso
     for run_id in run_ids {
         let count = &Client::json(client.request(Method::POST, &["runs", &run_id, "redeliver"])?)
             .await?["redelivered"];
-        match json {
-            true => say(serde_json::json!({"run_id": run_id, "redelivered": count})),
-            false => say(format_args!("{run_id}: trying {count} deliveries again")),
+        if json {
+            say(serde_json::json!({"run_id": run_id, "redelivered": count}));
+        } else {
+            say(format_args!("{run_id}: trying {count} deliveries again"));
         }
     }
     Ok(())

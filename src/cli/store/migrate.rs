@@ -40,9 +40,10 @@ pub async fn main(config: &Path, from: Option<PathBuf>, json: bool) -> Result {
 
     for (table, sum) in &sums {
         let digest = format!("{:032x}", sum.digest);
-        match json {
-            true => say(serde_json::json!({"table": table, "rows": sum.rows, "digest": digest})),
-            false => say(format_args!("{table:14} {:>10}  {digest}", sum.rows)),
+        if json {
+            say(serde_json::json!({"table": table, "rows": sum.rows, "digest": digest}));
+        } else {
+            say(format_args!("{table:14} {:>10}  {digest}", sum.rows));
         }
     }
     if !json {

@@ -92,10 +92,8 @@ async fn back_up(config: &Path, file: &Path) -> Result {
         return Err(Failure::Usage(format!("{} exists already", file.display())));
     }
     with_client(config, async |client| {
-        let (mut draft, mut response) = (
-            draft_beside(file)?,
-            Client::send(client.request(Method::GET, &["store", "backup"])?).await?,
-        );
+        let mut draft = draft_beside(file)?;
+        let mut response = Client::send(client.request(Method::GET, &["store", "backup"])?).await?;
         let bar = progress(response.content_length().unwrap_or_default(), "copying");
         while let Some(chunk) = response.chunk().await? {
             draft.write_all(&chunk)?;
@@ -142,12 +140,13 @@ async fn restore(store: &Path, backup: &Path, undo_migration: bool) -> Result {
     checked.faults.first().map_or(Ok(()), |fault| Err(unusable(fault)))?;
 
     // Held until the end, so that no daemon starts on the old file. One that is damaged is replaced all the same.
-    let _old = match store.exists() {
-        true => match Redb::examine(store, Scrutiny::Pages).await {
+    let _old = if store.exists() {
+        match Redb::examine(store, Scrutiny::Pages).await {
             Err(error @ OpenError::InUse) => return Err(cannot_open(store, &error)),
             opened => opened.ok(),
-        },
-        false => None,
+        }
+    } else {
+        None
     };
     note_direct_use(store.display());
     if let Ok(old) = store.metadata() {
@@ -199,14 +198,15 @@ async fn find_damage(path: &Path) -> Result<Option<String>> {
 }
 
 fn report(checked: &Checked, json: bool) -> Result {
-    match json {
-        true => say(serde_json::json!(checked)),
-        false => say(format_args!(
+    if json {
+        say(serde_json::json!(checked));
+    } else {
+        say(format_args!(
             "{} run(s), {} hide(s), {} fault(s)",
             checked.runs,
             checked.hides,
             checked.faults.len()
-        )),
+        ));
     }
     if checked.faults.is_empty() { Ok(()) } else { Err(Failure::Other(checked.faults.join("\n"))) }
 }

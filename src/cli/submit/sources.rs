@@ -83,8 +83,9 @@ fn without_folders(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
 }
 
 pub async fn records(paths: &[PathBuf], limits: &Limits) -> Result<Vec<Source>> {
-    let (mut records, mut faults, mut seen) =
-        (Vec::new(), Vec::new(), HashMap::<String, usize>::new());
+    let mut records = Vec::new();
+    let mut faults = Vec::new();
+    let mut seen = HashMap::<String, usize>::new();
     for path in without_folders(paths)? {
         let bytes = read_lines(&path, limits).await?;
         let name = path.display();
@@ -129,7 +130,8 @@ pub async fn records(paths: &[PathBuf], limits: &Limits) -> Result<Vec<Source>> 
 async fn read_lines(path: &Path, limits: &Limits) -> Result<Vec<u8>> {
     // UTF-16 takes up to twice the bytes. The exact check comes with each line's parsing.
     let mut limit = LineLimit::new(limits.item_bytes.saturating_mul(2));
-    let (mut parts, mut bytes) = (input::open(path).await?, Vec::new());
+    let mut parts = input::open(path).await?;
+    let mut bytes = Vec::new();
     while let Some(part) = parts.try_next().await? {
         if limit.is_broken_by(&part) {
             return Err(Failure::Usage(format!(

@@ -75,8 +75,9 @@ pub async fn print_answers(
 }
 
 async fn ended_run(client: &Client, queue: &str, sent: &Sent, began: Millis) -> Result<Value> {
-    let (mut pause, mut answered_at, mut was_parked) =
-        (Duration::from_millis(10), clock::now(), false);
+    let mut pause = Duration::from_millis(10);
+    let mut answered_at = clock::now();
+    let mut was_parked = false;
     loop {
         let request = client
             .request(Method::GET, &["runs"])?
