@@ -92,7 +92,11 @@ fn an_upward_import_is_found_however_it_is_spelt() {
         ("run/step", "use crate::store::Store;", "imports store::Store"),
         ("run/step", "use crate::{data::{json, text}, worker};", "imports worker"),
         ("run/step", "let x = super::super::api::f();", "imports api::f"),
-        ("worker/journal/writer", "use crate::worker::scheduler::Scheduler;", "imports worker::scheduler"),
+        (
+            "worker/journal/writer",
+            "use crate::worker::scheduler::Scheduler;",
+            "imports worker::scheduler",
+        ),
         ("worker/outbox", "use super::{plans::Plans, Worker};", "imports worker::Worker"),
         ("config/syntax/yaml", "use crate::config::Plan;", "imports config::Plan"),
         ("worker/loose", "", "is in no layer"),
