@@ -4,7 +4,7 @@ use crate::config::Runner;
 use crate::run::{Event, Stamped, State};
 use crate::telemetry::logs::run_log;
 
-#[deny(clippy::wildcard_enum_match_arm)]
+#[deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
 pub fn log(state: &State, Stamped { at, event, .. }: &Stamped) {
     match event {
         Event::Admitted { .. } => run_log!(info, state, "admitted"),

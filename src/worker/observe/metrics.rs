@@ -10,7 +10,7 @@ use crate::store::OutboxEntry;
 use crate::telemetry::metrics::*;
 use crate::worker::plans::Plans;
 
-#[deny(clippy::wildcard_enum_match_arm)]
+#[deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
 pub fn count(state: &State, Stamped { at, event, .. }: &Stamped) {
     let queue = state.queue.as_str();
     let since = |start: u64| Duration::from_millis(at.saturating_sub(start));
