@@ -37,7 +37,7 @@ pub struct RunHead {
     pub deaths: u32,
     pub reason: Option<Reason>,
     pub called_model: bool,
-    /// It waits for the rest of its group.
+    /// The run waits for the rest of its group.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_gathering: bool,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -166,8 +166,7 @@ pub struct KnownItem {
     pub run: RunId,
     pub fingerprint: String,
     pub hide_id: Option<String>,
-    /// When it came. Format 1 did not say.
-    #[serde(default)]
+    /// When the item came.
     pub at: Millis,
 }
 
@@ -269,11 +268,8 @@ pub struct OutboxEntry {
     /// `None` once the route has been given up on.
     pub due_at: Option<Millis>,
     /// The name of the route that made it.
-    #[serde(default)]
     pub route: String,
-    #[serde(default)]
     pub retry_delay: Option<Duration>,
-    #[serde(default)]
     pub give_up_after: Option<Duration>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub traceparent: Option<TraceParent>,
@@ -287,7 +283,7 @@ pub struct OutboxEntry {
 pub struct Settlement {
     pub removed: Vec<OutboxEntry>,
     pub rewritten: Vec<OutboxEntry>,
-    /// It records tries, so this daemon must also still hold the entries.
+    /// The settlement records tries, so this daemon must also still hold the entries.
     pub is_holder: bool,
 }
 
@@ -320,7 +316,10 @@ impl OutboxEntry {
     }
 
     pub fn start_afresh(&mut self) {
-        (self.tries, self.first_failed_at, self.last_error, self.due_at) = (0, None, None, Some(0));
+        self.tries = 0;
+        self.first_failed_at = None;
+        self.last_error = None;
+        self.due_at = Some(0);
     }
 
     /// Where no target could be made, trying would change nothing, so it is given up on at once.

@@ -9,7 +9,7 @@ use redb::{Database, DatabaseError, ReadableDatabase as _, ReadableTable as _, T
 use super::disk::Disk;
 use super::held::HeldFile;
 use super::hides;
-use super::tables::{FORMAT, META, MIGRATED_AT};
+use super::tables::{FORMAT, META, MIGRATED_AT, OLDEST_FORMAT};
 use super::wal::{LAP, Log, Wal};
 use crate::store::StoreError;
 use crate::system::clock::{self, Millis};
@@ -23,6 +23,11 @@ pub enum OpenError {
     InUse,
     #[error("it has format {0}, and this version of currier reads up to format {FORMAT}")]
     Newer(u64),
+    #[error(
+        "it has format {0}, from before currier's first release, and this version reads formats \
+         {OLDEST_FORMAT} to {FORMAT}; move it away to start a new store"
+    )]
+    Unreleased(u64),
     #[error("it was not closed properly, and the file with its last commits is missing: {0}")]
     NoWal(std::io::Error),
     #[error(
@@ -55,9 +60,9 @@ fn quoted(path: &Path) -> String {
 /// How much of the file an open reads.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scrutiny {
-    /// It trusts redb's last durable commit.
+    /// Trusts redb's last durable commit.
     Format,
-    /// It checks every page's checksum.
+    /// Checks every page's checksum.
     Pages,
 }
 
@@ -67,7 +72,7 @@ pub struct Untouched {
     database: Database,
     file: HeldFile,
     leftover: Option<Log>,
-    /// Otherwise it is new, or not ours.
+    /// Otherwise the file is new, or not ours.
     pub has_format: bool,
     pub migrated_at: Option<Millis>,
 }
@@ -101,8 +106,10 @@ impl Untouched {
                 error => OpenError::Store(error.into()),
             })?;
         let format = meta(&database, "format")?;
-        if let Some(newer) = format.filter(|format| *format > FORMAT) {
-            return Err(OpenError::Newer(newer));
+        match format {
+            Some(format) if format > FORMAT => return Err(OpenError::Newer(format)),
+            Some(format) if format < OLDEST_FORMAT => return Err(OpenError::Unreleased(format)),
+            _ => {}
         }
         let leftover = meta(&database, LAP)?.map(|lap| match disk.wal() {
             Ok(file) => Ok(Log::new(file, lap)),

@@ -9,9 +9,10 @@ use super::changes::{Change, Changes, Noted};
 use crate::store::rules::decode;
 use crate::store::{Result, StoreError};
 
-/// Raised when an older version could misread the file. Format 1 lacks some tables, which opening
-/// it adds. Format 2 has no write-ahead log. Format 3 is never marked as migrated.
+/// Raised when an older version could misread the file. Format 3 is never marked as migrated.
 pub const FORMAT: u64 = 4;
+/// The first that was released.
+pub const OLDEST_FORMAT: u64 = 3;
 
 /// The key in `meta` of the time at which `store migrate` moved the store's contents to PostgreSQL.
 pub const MIGRATED_AT: &str = "migrated_at";
@@ -79,7 +80,7 @@ tables! {
     /// Blobs that no hide refers to yet.
     STAGED staged: u128 => (),
     CACHE cache: Str => Bytes,
-    /// OutboxEntry id, to entry and body.
+    /// Entry id, to entry and body.
     OUTBOX outbox: Str => (Bytes, Bytes),
     /// Queue and position, to message id and body.
     BACKLOG backlog: (Str, u64) => (Str, Bytes),

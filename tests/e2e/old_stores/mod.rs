@@ -24,7 +24,7 @@ fn leg(id: &str) -> Value {
     json!({"id": id, "correlation_id": "pair", "hide": {"text": id}})
 }
 
-/// Its queues have no prefix, since their names are in the store.
+/// The queues have no prefix, since their names are in the store.
 fn define_curing(project: &Project, agent: &str, from: &str, to: &str, keys: &str) {
     let text =
         format!("name: {agent}\nagent: {agent}\nqueue: {from}\noutput: {{queue: {to}}}\n{keys}");
@@ -66,8 +66,9 @@ fn is_within(old: &Value, new: &Value) -> bool {
     }
 }
 
-/// Returns with every run of format 1 finished, and the journals that came with the store.
-async fn finish_the_runs_of_format_1(project: &Project, old_prompt: &str) -> (Daemon, Journals) {
+/// Finishes the runs that stand at a checkpoint, are dead, or are parked on an unknown outcome.
+/// Also returns the journals that came with the store.
+async fn finish_the_plain_runs(project: &Project) -> (Daemon, Journals) {
     let old_runs: Journals = serde_json::from_str(&project.read("runs.json")).unwrap();
 
     let daemon = project.serve_with(&[("TOOLS_URL", &project.tools.url)]).await;
@@ -102,10 +103,11 @@ async fn finish_the_runs_of_format_1(project: &Project, old_prompt: &str) -> (Da
     assert_eq!(tag.header("idempotency-key"), old_runs["awaiting_tools"]["key_in_flight"]);
     let resumed = chat_about(project, "awaiting_tools");
     assert_eq!(resumed.said_by("tool"), ["refund recorded", "tag done"]);
-    assert_contains(resumed.said_by("system")[0], old_prompt);
+    assert_contains(resumed.said_by("system")[0], "in an old store");
 
     for (id, old) in &old_runs {
-        let (old_events, events) = (old["events"].as_array().unwrap(), api.events(old).await);
+        let old_events = old["events"].as_array().unwrap();
+        let events = api.events(old).await;
         for (position, old) in old_events.iter().enumerate() {
             assert!(is_within(old, &events[position]), "{id}: {old} became {}", events[position]);
         }
@@ -123,16 +125,17 @@ fn chat_about(project: &Project, input: &str) -> Chat {
 
 /// The run makes the model calls of these rounds, and the next curing gets its output once.
 async fn expect_one_output(project: &Project, api: &Api, id: &str, rounds: &[usize]) {
-    let (run, output) = (api.wait_for_run(id, "completed").await, format!("Re: {id}"));
+    let run = api.wait_for_run(id, "completed").await;
+    let output = format!("Re: {id}");
     assert_eq!((&run["output"], &run["attempts"]), (&json!(output), &json!(0)), "{id}");
     api.wait_for_run(text(&run["deliveries"][0]["id"]), "completed").await;
     assert_eq!(project.model.rounds_about(id), rounds, "{id}");
     assert_eq!(project.model.rounds_about(&output), [0], "the output of {id}");
 }
 
-async fn finish_a_store_of_format_2(archive: &Path) {
+async fn finish_every_run(archive: &Path) {
     let project = on_the_old_store(archive).await;
-    let (daemon, old_runs) = finish_the_runs_of_format_1(&project, "in an old store").await;
+    let (daemon, old_runs) = finish_the_plain_runs(&project).await;
     let api = &daemon.api;
 
     expect_one_output(&project, api, "in_doubt", &[1]).await;
@@ -154,27 +157,15 @@ async fn finish_a_store_of_format_2(archive: &Path) {
     assert_eq!((old_runs.len(), api.runs("queue=replies").await.len()), (10, 10));
 }
 
+/// The store's last commits are only in its log.
 #[tokio::test]
-async fn a_store_of_format_1_opens_whole_and_its_runs_finish_without_repeating_a_step() {
-    let project = on_the_old_store(&fixture(1)).await;
-    let (daemon, old_runs) = finish_the_runs_of_format_1(&project, "in format 1").await;
-    assert_eq!((old_runs.len(), daemon.api.runs("queue=replies").await.len()), (7, 8));
-}
-
-#[tokio::test]
-async fn so_does_a_store_of_format_2() {
-    finish_a_store_of_format_2(&fixture(2)).await;
-}
-
-/// Its last commits are only in its log.
-#[tokio::test]
-async fn so_does_a_store_of_format_3() {
-    finish_a_store_of_format_2(&fixture(3)).await;
+async fn a_store_of_format_3_opens_whole_and_its_runs_finish_without_repeating_a_step() {
+    finish_every_run(&fixture(3)).await;
 }
 
 #[tokio::test]
 async fn so_does_a_store_of_format_4() {
-    finish_a_store_of_format_2(&fixture(4)).await;
+    finish_every_run(&fixture(4)).await;
 }
 
 /// `CURRIER_TEST_KEEP_STORE` names a file to keep it in, which is how a fixture is made.
@@ -185,7 +176,7 @@ async fn so_does_a_store_that_this_binary_writes() {
 
     writing::write_store(&archive).await;
 
-    finish_a_store_of_format_2(&archive).await;
+    finish_every_run(&archive).await;
     if let Some(kept) = std::env::var_os("CURRIER_TEST_KEEP_STORE") {
         std::fs::copy(archive, kept).unwrap();
     }

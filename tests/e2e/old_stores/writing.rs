@@ -37,7 +37,8 @@ async fn define() -> Project {
 
 /// Leaves the runs that need no daemon. Returns the crash point after an ending's commit.
 async fn write_resting_runs(project: &Project) -> String {
-    let (trace, url) = (project.path("trace"), &project.tools.url);
+    let trace = project.path("trace");
+    let url = &project.tools.url;
     let environment = [("TOOLS_URL", &**url), ("CURRIER_CRASH_TRACE", trace.to_str().unwrap())];
     let mut daemon = project.serve_with(&environment).await;
     let api = &daemon.api;
@@ -83,7 +84,8 @@ pub async fn write_store(archive: &Path) {
     let after_an_ending = write_resting_runs(&project).await;
 
     let environment = [("TOOLS_URL", &*project.tools.url), ("CURRIER_CRASH_AT", &after_an_ending)];
-    let (model_calls, tool_calls) = (project.model.server.count(), project.tools.count());
+    let model_calls = project.model.server.count();
+    let tool_calls = project.tools.count();
     let mut daemon = project.serve_with(&environment).await;
     for id in ["admitted", "awaiting_tools", "in_doubt", "tools_completed", "undelivered"] {
         daemon.api.enqueue("tickets", &item(id, id)).await.expect(202);

@@ -21,7 +21,9 @@ fn with_flipped_bits(mut bytes: Vec<u8>) -> Vec<u8> {
     let places: Vec<_> =
         windows.filter(|(_, window)| *window == MARKER.as_bytes()).map(|(at, _)| at).collect();
     assert!(!places.is_empty());
-    places.into_iter().for_each(|at| bytes[at] ^= 1);
+    for at in places {
+        bytes[at] ^= 1;
+    }
     bytes
 }
 
@@ -42,7 +44,8 @@ async fn a_damaged_store_is_reported_untouched_and_can_be_replaced() {
 #[tokio::test]
 async fn an_unsound_backup_is_not_restored() {
     let project = backed_up().await;
-    let (good, store) = (std::fs::read(project.path("good.redb")).unwrap(), store_bytes(&project));
+    let good = std::fs::read(project.path("good.redb")).unwrap();
+    let store = store_bytes(&project);
     drop(Database::create(project.path("foreign.redb")).unwrap());
 
     for (what, bytes) in [
@@ -84,17 +87,26 @@ async fn an_unreadable_journal_is_found_and_does_not_stop_the_daemon() {
 
 #[tokio::test]
 async fn a_newer_store_is_refused_untouched_however_it_was_stopped() {
+    is_refused_untouched(99, "it has format 99").await;
+}
+
+#[tokio::test]
+async fn so_is_a_store_from_before_the_first_release() {
+    is_refused_untouched(2, "it has format 2, from before currier's first release").await;
+}
+
+async fn is_refused_untouched(format: u64, refusal: &str) {
     let project = backed_up().await;
     let database = Database::open(project.path(STORE)).unwrap();
     let transaction = database.begin_write().unwrap();
     let meta = TableDefinition::<&str, u64>::new("meta");
-    transaction.open_table(meta).unwrap().insert("format", 99).unwrap();
+    transaction.open_table(meta).unwrap().insert("format", format).unwrap();
     transaction.commit().unwrap();
     let killed = store_bytes(&project);
     drop(database);
 
-    for newer in [store_bytes(&project), killed] {
-        std::fs::write(project.path(STORE), &newer).unwrap();
+    for bytes in [store_bytes(&project), killed] {
+        std::fs::write(project.path(STORE), &bytes).unwrap();
         for verb in [
             &["serve"][..],
             &["doctor"],
@@ -106,8 +118,8 @@ async fn a_newer_store_is_refused_untouched_however_it_was_stopped() {
         ] {
             let refused = project.cli(verb).await;
             assert_eq!(refused.code, Some(1), "{verb:?}: {refused:?}");
-            assert_contains(&(refused.stdout + &refused.stderr), "it has format 99");
-            assert!(store_bytes(&project) == newer, "{verb:?} changed the file");
+            assert_contains(&(refused.stdout + &refused.stderr), refusal);
+            assert!(store_bytes(&project) == bytes, "{verb:?} changed the file");
         }
     }
 }
