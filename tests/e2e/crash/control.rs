@@ -3,8 +3,9 @@
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::story::{assert_model_calls, sweep_story};
+use super::steps::assert_model_calls;
 use super::supervisor::Supervisor;
+use super::sweep::sweep;
 use crate::support::*;
 
 /// Posts until the daemon answers. A 409 says that an unanswered try took effect.
@@ -17,7 +18,7 @@ async fn order(supervisor: &mut Supervisor<'_>, path: &str, body: &Value) -> Val
 
 #[tokio::test]
 async fn no_call_leaves_without_its_approval() {
-    sweep_story(async |crash_at| {
+    sweep(async |crash_at| {
         let project = Project::embedded().await;
         project.set("notify.ops", json!({"type": "webhook", "url": "$TOOLS/page"}));
         let keys = "http: {method: POST, url: $TOOLS/refund}\napproval: {notify: ops}";
@@ -32,7 +33,8 @@ async fn no_call_leaves_without_its_approval() {
         order(&mut supervisor, &run_path(&run, "/approve"), &verdict).await;
         let run = supervisor.wait_for_run("t-1", "completed").await;
 
-        let (trace, sent) = (supervisor.trace().await, project.tools.requests_to("refund").len());
+        let trace = supervisor.trace().await;
+        let sent = project.tools.requests_to("refund").len();
         let outcome = tool_events(&run).concat();
         assert!(matches!((&*outcome, sent), ("refund:ok", 1) | ("refund:unknown", 0 | 1)));
         assert_model_calls(&project, &trace, 2);
@@ -43,7 +45,7 @@ async fn no_call_leaves_without_its_approval() {
 
 #[tokio::test]
 async fn a_cancel_holds_and_a_fork_withholds() {
-    sweep_story(async |crash_at| {
+    sweep(async |crash_at| {
         let project = Project::embedded().await;
         project.model.script([call("refund", json!({})), answer("Done.")]);
         let model = project.model.hold(|_| true);
@@ -67,7 +69,7 @@ async fn a_cancel_holds_and_a_fork_withholds() {
 
 #[tokio::test]
 async fn an_order_to_resend_that_is_given_twice_sends_once() {
-    sweep_story(async |crash_at| {
+    sweep(async |crash_at| {
         let project = Project::embedded().await;
         project.only_tool("refund", "http: {method: POST, url: $TOOLS/refund}\non_unknown: park");
         project.model.script([call("refund", json!({}))]);

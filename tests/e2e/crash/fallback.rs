@@ -2,14 +2,16 @@
 
 use serde_json::json;
 
-use super::story::{assert_model_calls, sweep_story};
+use super::steps::assert_model_calls;
 use super::supervisor::Supervisor;
+use super::sweep::sweep;
 use crate::support::*;
 
 #[tokio::test]
 async fn a_run_on_a_fallback_provider() {
-    sweep_story(async |crash_at| {
-        let (project, expired) = (Project::embedded().await, Fake::start().await);
+    sweep(async |crash_at| {
+        let project = Project::embedded().await;
+        let expired = Fake::start().await;
         expired.reply_with(|_| Reply::new(401, "The key has expired."));
         project.set("providers.default.base_url", expired.url.as_str());
         project.set("providers.default.fallback", json!(["backup"]));

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use super::scenario::{Outcome, Queues, Scenario};
 use super::steps::Step;
-use super::sweep::{Outcome, Queues, Scenario};
 use crate::support::*;
 
 /// The events that record how a call ended.
@@ -36,7 +36,8 @@ struct Progress {
 
 impl Progress {
     fn of(trace: &[String]) -> Self {
-        let (mut begun, mut finished) = (0, 0);
+        let mut begun = 0;
+        let mut finished = 0;
         for point in trace {
             if point.starts_with("before:model") || point.starts_with("before:tool:") {
                 finished = begun;
@@ -133,7 +134,8 @@ fn once_calls_are_sent_at_most_once(
         let chat = Chat::of(&last_call.unwrap().request);
         chat.said_by("tool").into_iter().map(String::from).collect::<Vec<_>>()
     };
-    let (real, told) = (results(calm), results(crashed));
+    let real = results(calm);
+    let told = results(crashed);
     assert_eq!(told.len(), real.len());
     let differing: Vec<_> = told.iter().zip(&real).filter(|(told, real)| told != real).collect();
     assert_eq!(differing.len(), unknown, "G4: the model was told {told:?}");

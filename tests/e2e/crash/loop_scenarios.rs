@@ -2,12 +2,12 @@
 
 use serde_json::json;
 
-use super::sweep::{ExpectedRun, Queues, Scenario, sweep};
+use super::scenario::{ExpectedRun, Queues, Scenario, sweep_scenario};
 use crate::support::*;
 
 #[tokio::test]
 async fn turns_with_a_required_tool_an_extracted_variable_and_a_clear() {
-    sweep(Scenario {
+    sweep_scenario(Scenario {
         queues: Queues::Embedded,
         define: |project| {
             let extract = r"extract: [{tool: lookup, pattern: 'lookup (\w+)', store: state}]";
@@ -37,7 +37,7 @@ async fn turns_with_a_required_tool_an_extracted_variable_and_a_clear() {
 
 #[tokio::test]
 async fn paging_through_an_input_and_a_large_result() {
-    sweep(Scenario {
+    sweep_scenario(Scenario {
         queues: Queues::Embedded,
         define: |project| {
             project.agent("triage", "skills: [crm]\nreflection: false", "You sort tickets.");

@@ -1,6 +1,5 @@
 //! Killing the daemon. To put a feature under the sweep, add a test to `scenarios`.
 
-mod back_ends;
 mod control;
 mod crash_loop;
 mod fallback;
@@ -9,10 +8,10 @@ mod loop_scenarios;
 mod pipelines;
 mod routes;
 mod runner;
+mod scenario;
 mod scenarios;
 mod steps;
 mod stories;
-mod story;
 mod supervisor;
 mod sweep;
 mod under_load;

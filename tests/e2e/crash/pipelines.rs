@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::story::{assert_model_calls, sweep_story};
+use super::steps::assert_model_calls;
 use super::supervisor::Supervisor;
+use super::sweep::sweep;
 use crate::support::*;
 
 /// How many commits empty an embedded queue depends on timing, so only the first is swept.
@@ -21,7 +22,7 @@ async fn joining_pairs() -> Project {
 
 #[tokio::test]
 async fn a_join_runs_once_with_each_leg_once() {
-    sweep_story(async |crash_at| {
+    sweep(async |crash_at| {
         let project = joining_pairs().await;
         let leg = |id| json!({"id": id, "correlation_id": "g", "hide": {"text": id}});
         let mut supervisor = Supervisor::start(&project, crash_at).await;
@@ -41,7 +42,7 @@ async fn a_join_runs_once_with_each_leg_once() {
 
 #[tokio::test]
 async fn a_webhook_makes_all_of_its_items_or_none() {
-    sweep_story(async |crash_at| {
+    sweep(async |crash_at| {
         let project = joining_pairs().await;
         project.webhook(json!(
             ["a", "b"].map(|name| json!({"name": name, "queue": "$PROJECT-tickets"}))
@@ -65,7 +66,7 @@ async fn a_webhook_makes_all_of_its_items_or_none() {
 
 #[tokio::test]
 async fn a_firing_makes_one_item() {
-    sweep_story(async |crash_at| {
+    sweep(async |crash_at| {
         let project = Project::embedded().await;
         project.agent("report", "schedule: once", "You report.");
         let mut supervisor = Supervisor::start(&project, crash_at).await;

@@ -3,8 +3,9 @@
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::story::{assert_model_calls, sweep_story};
+use super::steps::assert_model_calls;
 use super::supervisor::Supervisor;
+use super::sweep::sweep;
 use crate::routes::{asking, names_in, set_routes, states};
 use crate::support::*;
 
@@ -52,7 +53,7 @@ fn received(project: &Project, path: &str) -> Vec<(Value, reqwest::header::Heade
 
 #[tokio::test]
 async fn a_file() {
-    sweep_story(async |crash_at| {
+    sweep(async |crash_at| {
         let project = Project::embedded().await;
         set_routes(&project, &["{path: 'out/{{item_id}}.md'}"]);
 
@@ -67,7 +68,7 @@ async fn a_file() {
 
 #[tokio::test]
 async fn an_older_answer_for_a_file_that_a_newer_one_has() {
-    sweep_story(async |crash_at| {
+    sweep(async |crash_at| {
         let project = Project::embedded().await;
         set_routes(&project, &["{path: out/latest.md, give_up_after: 0s}"]);
         project.write("out", "A file, where a folder should be.");
@@ -97,7 +98,7 @@ async fn an_older_answer_for_a_file_that_a_newer_one_has() {
 
 #[tokio::test]
 async fn a_signed_post() {
-    sweep_story(async |crash_at| {
+    sweep(async |crash_at| {
         let project = Project::embedded().await;
         set_routes(&project, &["{url: $TOOLS/in, format: json, secret: made-up}"]);
 
@@ -111,7 +112,7 @@ async fn a_signed_post() {
 
 #[tokio::test]
 async fn a_notification_in_two_parts() {
-    sweep_story(async |crash_at| {
+    sweep(async |crash_at| {
         let project = Project::embedded().await;
         project.set("notify.team", json!({"type": "slack", "url": "$TOOLS/in"}));
         set_routes(&project, &["{backend: team}"]);
@@ -125,7 +126,7 @@ async fn a_notification_in_two_parts() {
 }
 
 async fn through_the_broker(route: &str) {
-    sweep_story(async |crash_at| {
+    sweep(async |crash_at| {
         let project = Project::on_rabbitmq().await;
         set_routes(&project, &[route]);
         let inbox = project.queue("inbox");
@@ -161,7 +162,7 @@ async fn a_reply() {
 
 #[tokio::test]
 async fn giving_up_and_a_redeliver() {
-    sweep_story(async |crash_at| {
+    sweep(async |crash_at| {
         let project = Project::embedded().await;
         set_routes(&project, &["{path: 'out/{{item_id}}.md', give_up_after: 0s}"]);
         project.write("out", "A file, where a folder should be.");

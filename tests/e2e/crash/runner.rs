@@ -4,17 +4,18 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use super::story::{assert_model_calls, sweep_story};
+use super::steps::assert_model_calls;
 use super::supervisor::Supervisor;
+use super::sweep::sweep;
 use crate::support::*;
 
-/// It prints no progress, whose commits would fall differently in each telling.
+/// The harness prints no progress, whose commits would fall differently in each telling.
 const PLAN: &str = r#"! grep -q 'Sort it' "$notes.prompt" || reject 500 Broken
     emit '"type":"result","result":"Read."'"#;
 
 #[tokio::test]
 async fn a_run_on_a_harness_that_falls_back() {
-    sweep_story(async |crash_at| {
+    sweep(async |crash_at| {
         let (project, stand_ins) = Project::on_runner("claude", "", PLAN).await;
         project.agent(
             "triage",

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::sweep::{ExpectedRun, Queues, Scenario, sweep};
+use super::scenario::{ExpectedRun, Queues, Scenario, sweep_scenario};
 use crate::support::*;
 
 fn several_rounds(queues: Queues) -> Scenario {
@@ -34,12 +34,12 @@ fn several_rounds(queues: Queues) -> Scenario {
 
 #[tokio::test]
 async fn several_rounds_on_rabbitmq() {
-    sweep(several_rounds(Queues::RabbitMq)).await;
+    sweep_scenario(several_rounds(Queues::RabbitMq)).await;
 }
 
 #[tokio::test]
 async fn several_rounds_on_embedded_queues() {
-    sweep(several_rounds(Queues::Embedded)).await;
+    sweep_scenario(several_rounds(Queues::Embedded)).await;
 }
 
 fn a_chain(queues: Queues) -> Scenario {
@@ -63,17 +63,17 @@ fn a_chain(queues: Queues) -> Scenario {
 
 #[tokio::test]
 async fn a_chain_on_rabbitmq() {
-    sweep(a_chain(Queues::RabbitMq)).await;
+    sweep_scenario(a_chain(Queues::RabbitMq)).await;
 }
 
 #[tokio::test]
 async fn a_chain_on_embedded_queues() {
-    sweep(a_chain(Queues::Embedded)).await;
+    sweep_scenario(a_chain(Queues::Embedded)).await;
 }
 
 #[tokio::test]
 async fn a_retry_a_dead_letter_and_a_redrive() {
-    sweep(Scenario {
+    sweep_scenario(Scenario {
         queues: Queues::RabbitMq,
         define: |project| {
             project.curing("triage", "tickets", "replies", "max_attempts: 2");

@@ -2,13 +2,14 @@
 
 use serde_json::json;
 
-use super::story::{assert_model_calls, sweep_story, was_in_flight};
+use super::steps::{assert_model_calls, was_in_flight};
 use super::supervisor::Supervisor;
+use super::sweep::sweep;
 use crate::support::*;
 
 #[tokio::test]
 async fn reflection_reads_each_page_once() {
-    sweep_story(async |crash_at| {
+    sweep(async |crash_at| {
         let project = Project::embedded().await;
         project.curing("triage", "tickets", "replies", "page_size_bytes: 100");
         project.model.reply_with(take_notes);
@@ -27,7 +28,7 @@ async fn reflection_reads_each_page_once() {
 
 #[tokio::test]
 async fn injected_messages_are_neither_lost_nor_doubled() {
-    sweep_story(async |crash_at| {
+    sweep(async |crash_at| {
         let project = Project::embedded().await;
         project.model.script([call("lookup", json!({})), answer("Done.")]);
         let tool = project.tools.hold(|_| true);
@@ -57,7 +58,7 @@ async fn injected_messages_are_neither_lost_nor_doubled() {
 #[tokio::test]
 async fn a_concurrent_batch_loses_no_finished_call() {
     const READS: [&str; 3] = ["red", "green", "blue"];
-    sweep_story(async |crash_at| {
+    sweep(async |crash_at| {
         let project = Project::embedded().await;
         let tool = |name| json!({"name": name, "http": {"url": format!("$TOOLS/{name}")}});
         let skill = json!({"name": "reads", "tools": READS.map(tool)});
@@ -95,7 +96,7 @@ async fn a_concurrent_batch_loses_no_finished_call() {
 
 #[tokio::test]
 async fn hooks_and_a_goal_run_at_least_once_and_the_cache_fills() {
-    sweep_story(async |crash_at| {
+    sweep(async |crash_at| {
         let project = Project::embedded().await;
         let note = |name| format!("echo $CURRIER_RUN_ID >> state/work/{name}");
         let hooks = json!({"pre_run": note("pre_run"), "post_success": note("post_success")});
@@ -115,8 +116,8 @@ async fn hooks_and_a_goal_run_at_least_once_and_the_cache_fills() {
 
         let trace = supervisor.trace().await;
         for (file, point) in [("pre_run", "hook:pre_run"), ("goal", "goal")] {
-            let (ran, most) =
-                (project.work_lines(file).len(), 2 + usize::from(was_in_flight(&trace, point)));
+            let ran = project.work_lines(file).len();
+            let most = 2 + usize::from(was_in_flight(&trace, point));
             assert!((2..=most).contains(&ran), "{file} ran {ran} times");
         }
         assert_model_calls(&project, &trace, 2);

@@ -2,9 +2,11 @@
 
 use std::os::unix::process::ExitStatusExt;
 
+use reqwest::Method;
 use rustix::process::Signal;
+use serde_json::Value;
 
-use super::back_ends;
+use super::sweep;
 use crate::support::*;
 
 pub struct Supervisor<'a> {
@@ -16,7 +18,7 @@ pub struct Supervisor<'a> {
 
 impl<'a> Supervisor<'a> {
     pub async fn start(project: &'a Project, crash_at: Option<&str>) -> Self {
-        let database = back_ends::set_up(project).await;
+        let database = sweep::set_up_store(project).await;
         let mut command = project.command(&["serve"]);
         command.env("CURRIER_CRASH_TRACE", project.path("trace"));
         command.envs(crash_at.map(|point| ("CURRIER_CRASH_AT", point)));
@@ -37,6 +39,29 @@ impl<'a> Supervisor<'a> {
             probe(&self.daemon.api).await
         })
         .await
+    }
+
+    /// Posts again until the daemon has said that it accepts.
+    pub async fn post(&mut self, path: &str, body: &Value) {
+        let accepted = async |api: &Api| {
+            Some(Response::try_to(api.request(Method::POST, path).json(body)).await?.expect(202))
+        };
+        self.until("a request to be accepted", accepted).await;
+    }
+
+    /// Submits an item, and waits until the run that it starts or joins has this status.
+    pub async fn run_until(&mut self, project: &Project, item: &Value, status: &str) -> Value {
+        self.post(&format!("/v1/queues/{}/items", project.queue_name("tickets")), item).await;
+        self.wait_for_run(text(&item["id"]), status).await
+    }
+
+    pub async fn wait_for_run(&mut self, item_id: &str, status: &str) -> Value {
+        let path = format!("/v1/runs?item_id={item_id}&status={status}");
+        let found = async |api: &Api| {
+            let page = Response::try_to(api.request(Method::GET, &path)).await?.expect(200).json();
+            page["runs"].get(0).cloned()
+        };
+        self.until(&format!("item {item_id} to be {status}"), found).await
     }
 
     /// The points that the first daemon passed. Waits for the crash, if that is still to come.

@@ -2,13 +2,13 @@
 
 use serde_json::json;
 
-use super::story::sweep_story;
 use super::supervisor::Supervisor;
+use super::sweep::sweep;
 use crate::support::*;
 
 #[tokio::test]
 async fn a_run_that_learns_its_window_and_a_quirk() {
-    sweep_story(async |crash_at| {
+    sweep(async |crash_at| {
         let project = Project::embedded().await;
         project.curing("triage", "tickets", "replies", "max_attempts: 1");
         let props = json!({"default_generation_settings": {"n_ctx": 4096}});
