@@ -96,7 +96,9 @@ mod tests {
 
     fn firings(cron: &str, from: &str, count: usize) -> Vec<String> {
         let at = |text: &str| At { value: text.to_owned(), place: Place::of_file("a".as_ref()) };
-        let calendar = Calendar::read(&at(cron), Some(&at("Europe/Berlin"))).unwrap();
+        // Berlin's rules, written out so that the test needs no tzdata.
+        let zone = TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
+        let calendar = Calendar { zone, ..Calendar::read(&at(cron), None).unwrap() };
         let from = from.parse::<jiff::Timestamp>().unwrap().as_millisecond() as Millis;
         let times = std::iter::successors(Some(from), |last| calendar.first_after(*last));
         times.skip(1).take(count).map(|time| clock::timestamp(time).to_string()).collect()

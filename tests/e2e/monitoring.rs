@@ -125,6 +125,7 @@ async fn every_query_names_only_what_the_daemon_reports() {
 
 #[tokio::test]
 async fn promtool_finds_no_fault_with_the_metrics() {
+    need("prometheus");
     let project = Project::embedded().await;
     let page = busy_daemon(&project).await.api.get("/metrics").await.expect(200);
 
@@ -136,6 +137,7 @@ async fn promtool_finds_no_fault_with_the_metrics() {
 
 #[tokio::test]
 async fn the_rules_pass_their_unit_tests() {
+    need("prometheus");
     let mut promtool = Command::new("promtool");
     promtool.args(["test", "rules", "alerts.test.yml"]).current_dir(SHIPPED);
 

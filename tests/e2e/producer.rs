@@ -5,6 +5,7 @@ use tokio::process::Command;
 use crate::support::*;
 
 async fn produce(queue: &str, text: &str) -> Finished {
+    need("pika");
     // Debian's python3-pika is for Debian's interpreter, which may not be first on the PATH.
     let python = std::env::var_os("PYTHON").unwrap_or("/usr/bin/python3".into());
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/producer.py");

@@ -54,6 +54,7 @@ async fn each_firing_is_one_item_and_only_the_latest_missed_one_is_made_up() {
 
 #[tokio::test]
 async fn a_firing_in_its_time_zone_is_made_up_after_a_stop() {
+    need("tzdata");
     let project = Project::embedded().await;
     // The schedule must be known before it is due, however slow the start is.
     for lead in [2, 8, 32] {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{join_all, try_join_all};
 
 use super::*;
 
@@ -10,7 +10,7 @@ async fn fleet_of<const N: usize>() -> [Postgres; N] {
     let url = back_ends::database().await;
     let stores = [(); N].map(|()| back_ends::postgres(&url));
     let joined = stores.iter().map(|store| store.join(vec![QUEUE.into()], vec![QUEUE.into()]));
-    join_all(joined).await.into_iter().for_each(Result::unwrap);
+    try_join_all(joined).await.unwrap();
     stores
 }
 
@@ -32,12 +32,14 @@ async fn take_when_offered(store: &Postgres, offer: Offer) -> Vec<u128> {
 }
 
 #[tokio::test]
+#[ignore = "needs PostgreSQL; scripts/test runs it"]
 async fn of_daemons_that_race_one_wins() {
     let stores: [_; 4] = fleet_of().await;
     runs::race(&stores.each_ref().map(|store| store as &dyn Store)).await;
 }
 
 #[tokio::test]
+#[ignore = "needs PostgreSQL; scripts/test runs it"]
 async fn a_run_is_taken_unstarted_only_once_and_its_first_holder_is_fenced_off() {
     let [first, second, third] = fleet_of().await;
     let drive = async |store| {
@@ -57,12 +59,14 @@ async fn a_run_is_taken_unstarted_only_once_and_its_first_holder_is_fenced_off()
 }
 
 #[tokio::test]
+#[ignore = "needs PostgreSQL; scripts/test runs it"]
 async fn a_daemon_gives_up_idle_runs_as_it_drains_and_the_rest_as_it_leaves() {
     let [leaver, heir] = fleet_of().await;
     for (run, status) in (1..).zip([Status::Waiting, Status::Running, Status::Parked]) {
         add_run(&leaver, head(run, status)).await;
     }
-    let (outbox, messages) = (vec![entry(3, "a")], vec![message("m")]);
+    let outbox = vec![entry(3, "a")];
+    let messages = vec![message("m")];
     let ids = vec![outbox[0].0.id.clone()];
     put(&leaver, WriteBatch { outbox, messages, ..WriteBatch::default() }).await;
     assert_eq!(leaver.peek(QUEUE, 9).await.unwrap().len(), 1);
@@ -85,6 +89,7 @@ async fn a_daemon_gives_up_idle_runs_as_it_drains_and_the_rest_as_it_leaves() {
 }
 
 #[tokio::test]
+#[ignore = "needs PostgreSQL; scripts/test runs it"]
 async fn each_orphan_goes_to_one_heir() {
     let [leaver, heirs @ ..] = fleet_of::<4>().await;
     join_all((1..=200).map(|run| add_run(&leaver, head(run, Status::Running)))).await;
@@ -98,6 +103,7 @@ async fn each_orphan_goes_to_one_heir() {
 }
 
 #[tokio::test]
+#[ignore = "needs PostgreSQL; scripts/test runs it"]
 async fn only_its_holder_records_a_try_at_an_entry_and_anyone_repairs_it() {
     let [leaver, heir, other] = fleet_of().await;
     put(&leaver, WriteBatch { outbox: vec![entry(1, "a")], ..WriteBatch::default() }).await;

@@ -12,7 +12,8 @@ const HIDE_BYTES: usize = 60 * 1024;
 
 /// Stores a run, checkpoints it, and prunes it.
 async fn cycle(store: &dyn Store, run: u128, input: &NewHide) {
-    let (id, info) = (run.to_string(), HideInfo { blob: run, ..input.info.clone() });
+    let id = run.to_string();
+    let info = HideInfo { blob: run, ..input.info.clone() };
     let hides = vec![NewHide { id: id.clone(), info: info.clone(), tail: input.tail.clone() }];
     assert!(
         admit(store, head(run, Status::Queued), Attachments { hides, ..with_item(&id, run) }).await
@@ -26,7 +27,8 @@ async fn cycle(store: &dyn Store, run: u128, input: &NewHide) {
 /// 3,200 cycles write 190 MiB, which fills the write-ahead log six times.
 #[tokio::test]
 async fn report_14_the_files_level_off_beside_a_reader() {
-    let ((store, folder), is_done) = (back_ends::redb().await, AtomicBool::new(false));
+    let (store, folder) = back_ends::redb().await;
+    let is_done = AtomicBool::new(false);
     let input = hide("", &[7; HIDE_BYTES], 1);
     let size = || -> u64 {
         folder.path().read_dir().unwrap().map(|file| file.unwrap().metadata().unwrap().len()).sum()

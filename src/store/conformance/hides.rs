@@ -26,7 +26,8 @@ async fn staged(store: &dyn Store, id: &str, bytes: &[u8]) -> NewHide {
 }
 
 async fn a_staged_hide_reads_back_by_any_range(store: &dyn Store) {
-    let (size, bytes) = (3 * CHUNK + 5, bytes(3 * CHUNK + 5));
+    let size = 3 * CHUNK + 5;
+    let bytes = bytes(3 * CHUNK + 5);
     let new = staged(store, "h\0", &bytes).await;
     assert!(store.hide("h\0").await.unwrap().is_none());
     store.put_hide(new).await.unwrap();
@@ -42,7 +43,8 @@ async fn a_staged_hide_reads_back_by_any_range(store: &dyn Store) {
 }
 
 async fn the_first_content_of_an_id_stands_and_its_age_starts_afresh(store: &dyn Store) {
-    let (first, second) = (hide("h", b"first", 1), hide("h", b"other", 1));
+    let first = hide("h", b"first", 1);
+    let second = hide("h", b"other", 1);
     let (first, second) = tokio::join!(biased; store.put_hide(first), store.put_hide(second));
     let first = first.unwrap();
     assert_eq!(second.unwrap().blob, first.blob);
@@ -61,7 +63,8 @@ async fn the_first_content_of_an_id_stands_and_its_age_starts_afresh(store: &dyn
 async fn discarding_takes_only_what_no_hide_holds(store: &dyn Store) {
     let bytes = bytes(2 * CHUNK + 1);
     let kept = store.put_hide(staged(store, "h", &bytes).await).await.unwrap();
-    let (rival, broken_off) = (staged(store, "h", &bytes).await, staged(store, "i", &bytes).await);
+    let rival = staged(store, "h", &bytes).await;
+    let broken_off = staged(store, "i", &bytes).await;
 
     store.put_hide(rival.clone()).await.unwrap();
     store.discard_staged(broken_off.info.blob).await.unwrap();

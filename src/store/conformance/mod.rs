@@ -13,6 +13,7 @@ macro_rules! on_each_back_end {
             }
 
             #[tokio::test]
+            #[ignore = "needs PostgreSQL; scripts/test runs it"]
             async fn postgres() {
                 super::$case(&back_ends::postgres(&back_ends::database().await)).await;
             }
@@ -36,7 +37,8 @@ use crate::run::{Event, State, Status};
 const QUEUE: &str = "q\0";
 
 fn head(run: u128, status: Status) -> RunHead {
-    let (id, queue) = (RunId(run), QUEUE.into());
+    let id = RunId(run);
+    let queue = QUEUE.into();
     RunHead { id, queue, status, admitted_at: run as u64, ..RunHead::of(&State::default()) }
 }
 
@@ -92,7 +94,8 @@ fn hide(id: &str, bytes: &[u8], stored_at: Millis) -> NewHide {
 }
 
 fn entry(run: u128, name: &str) -> (OutboxEntry, Vec<u8>) {
-    let (id, body) = (format!("{}.{name}", RunId(run)), format!("{name}\0").into_bytes());
+    let id = format!("{}.{name}", RunId(run));
+    let body = format!("{name}\0").into_bytes();
     let entry = OutboxEntry::new(id, &State::new(RunId(run)), Target::Nowhere, &body);
     (OutboxEntry { queue: QUEUE.into(), ..entry }, body)
 }

@@ -66,7 +66,8 @@ async fn a_walk_meets_every_row_once(store: &dyn Store) {
 
 async fn a_row_is_removed_with_all_that_it_owns(store: &dyn Store) {
     fill(store, 4).await;
-    let (rows, hide) = (walk(store, REMOVABLE).await, store.hide("n\u{0}1").await.unwrap());
+    let rows = walk(store, REMOVABLE).await;
+    let hide = store.hide("n\u{0}1").await.unwrap();
     let is_spared = |row: &Row| matches!(row, Row::Run(head) if head.id.0 > 2);
     let doomed: Vec<_> = rows.into_iter().filter(|row| !is_spared(row)).collect();
 
@@ -85,7 +86,8 @@ async fn a_row_is_removed_with_all_that_it_owns(store: &dyn Store) {
 
 async fn a_row_that_has_changed_since_it_was_read_stays(store: &dyn Store) {
     fill(store, 1).await;
-    let (name, stale) = ("n\u{0}1", walk(store, REMOVABLE).await);
+    let name = "n\u{0}1";
+    let stale = walk(store, REMOVABLE).await;
     assert!(append(store, 1, from(0, 2, None), Attachments::default()).await);
     let rows = vec![
         Row::Item { key: key(name), known: known(2) },

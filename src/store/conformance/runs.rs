@@ -21,12 +21,14 @@ async fn a_journal_reads_back_from_any_point(store: &dyn Store) {
     let run = RunId(1);
     for times in [0..3, 3..3, 3..4, 4..6] {
         let head = (times.start == 0).then(|| head(1, Status::Queued));
-        let (advance, events) = (from(0, times.start as u32, head), &events(times));
+        let advance = from(0, times.start as u32, head);
+        let events = &events(times);
         assert!(store.append(Append { run, advance, events, with: Arc::default() }).await.unwrap());
     }
 
     for skip in (0..8).chain([u32::MAX]) {
-        let (read, written) = (store.journal(run, skip).await.unwrap(), events(skip.into()..6));
+        let read = store.journal(run, skip).await.unwrap();
+        let written = events(skip.into()..6);
         assert_eq!(format!("{read:?}"), format!("{written:?}"));
     }
     let head = store.run(run).await.unwrap().unwrap();
@@ -81,7 +83,7 @@ async fn only_an_unfinished_run_takes_a_message(store: &dyn Store) {
 async fn an_item_key_is_taken_once_unless_it_is_replaced(store: &dyn Store) {
     let admit_as = async |run, adjust: fn(&mut NewItem)| {
         let mut with = with_item("t\0a", run);
-        with.item.iter_mut().for_each(adjust);
+        adjust(with.item.as_mut().unwrap());
         admit(store, head(run, Status::Queued), with).await
     };
     let owner = async || store.item(key("t\0a")).await.unwrap().unwrap().run;
@@ -150,7 +152,7 @@ async fn runs_are_found_newest_first_in_pages(store: &dyn Store) {
         let status = if run % 2 == 0 { Status::Dead } else { Status::Completed };
         let queue = if run % 3 == 0 { "other" } else { QUEUE }.to_owned();
         let mut with = with_item(if run < 4 { "t" } else { "t\0" }, run);
-        with.item.iter_mut().for_each(|item| item.key.variant = run.to_string());
+        with.item.as_mut().unwrap().key.variant = run.to_string();
         assert!(admit(store, RunHead { queue, ..head(run, status) }, with).await);
     }
 
@@ -164,7 +166,8 @@ async fn runs_are_found_newest_first_in_pages(store: &dyn Store) {
         (None, Some(Status::Parked), None, &[]),
     ] {
         for limit in [1, 2, 3, 100] {
-            let (queue, item_id) = (queue.map(String::from), item_id.map(String::from));
+            let queue = queue.map(String::from);
+            let item_id = item_id.map(String::from);
             let mut query = RunQuery { queue, status, item_id, before: None, limit };
             let mut found = Vec::new();
             loop {

@@ -23,6 +23,7 @@ fn server_script(name: &str) -> String {
 
 /// An absolute path, since the daemon under test has no `PATH`.
 fn node() -> String {
+    need("node");
     output_of("node", &["--print", "process.execPath"])
 }
 

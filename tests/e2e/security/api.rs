@@ -16,6 +16,7 @@ print(answer.split()[1], answer.partition("\r\n\r\n")[2][:300])
 "#;
 
 async fn get_as(user: &str, daemon: &Daemon, path: &str) -> String {
+    need("python");
     let mut command = as_root("setpriv");
     command.args([
         "--reuid",
@@ -83,6 +84,7 @@ async fn a_confined_program_needs_a_token_even_if_it_hides_its_socket() {
 
 #[tokio::test]
 async fn a_hook_uses_the_api_as_its_user_does() {
+    need("python");
     let project = Project::embedded().await;
     project.write("get.py", GET);
     let hook = "/usr/bin/python3 get.py $(/bin/cat address) /v1/runs \"\" \"\" > said";

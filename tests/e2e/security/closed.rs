@@ -95,6 +95,7 @@ async fn a_goal_and_an_mcp_server_are_confined_and_a_hook_is_not() {
 
 #[tokio::test]
 async fn a_harness_has_its_own_folder_and_no_other_nor_a_repository_above() {
+    need("git");
     let tries = [
         "cat hide.txt ../system.md && touch made ~/made && mktemp",
         "git init -q own && cd own && git status",

@@ -16,6 +16,9 @@ const DENIED: &str = "a confined program was denied something; if it should have
 /// `triage` has the tool `shell`, with these further keys in its `command`. The model runs each
 /// input with it, and answers with the result.
 async fn with_shell(mut command: Value) -> Project {
+    // The scripts use both.
+    need("python");
+    need("git");
     let mut project = Project::embedded().await;
     project.search_path = std::env::var_os("PATH");
     command["program"] = "/bin/sh".into();

@@ -64,14 +64,17 @@ impl Browser {
     pub const TAB: &str = "\u{e004}";
 
     pub async fn open(url: &str) -> Self {
+        super::need("chromium");
         let _turn = STARTING.lock().await;
         let home = TempDir::with_prefix("currier-browser.").unwrap();
         let log = home.path().join("driver.log");
         let mut command = Command::new("chromedriver");
         command.arg("--port=0").env("HOME", home.path()).env("TMPDIR", home.path());
         command.stdout(std::fs::File::create(&log).unwrap()).stderr(Stdio::null());
-        let driver = command.process_group(0).spawn().expect("scripts/test installs chromedriver");
-        let (api, session, seen) = (Api::at(""), "/session".to_owned(), Mutex::default());
+        let driver = command.process_group(0).spawn().unwrap();
+        let api = Api::at("");
+        let session = "/session".to_owned();
+        let seen = Mutex::default();
         let mut browser = Self { driver, api, session, seen, home };
         browser.api = eventually("chromedriver to listen", async || {
             let said = std::fs::read_to_string(&log).unwrap();

@@ -6,7 +6,7 @@ use std::process::Stdio;
 use tempfile::TempDir;
 use tokio::process::Command;
 
-use super::{BINARY, finish};
+use super::{BINARY, finish, need};
 
 pub struct Package {
     root: TempDir,
@@ -15,7 +15,9 @@ pub struct Package {
 impl Package {
     /// The control files are in `/DEBIAN`.
     pub async fn unpack() -> Self {
-        let (out, root) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        need("dpkg-dev");
+        let out = tempfile::tempdir().unwrap();
+        let root = tempfile::tempdir().unwrap();
         let mut build = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/package"));
         build.args(["--binary", BINARY, "--compression", "none", "--out"]).arg(out.path());
         let file = finish(&mut build, b"").await.success();

@@ -19,6 +19,7 @@ pub struct Prometheus {
 impl Prometheus {
     /// Uses the `prometheus.yml` and the rules in `shipped`, at a faster pace. Returns after the first scrape.
     pub async fn watch(daemon: &Daemon, shipped: &Path) -> Self {
+        super::need("prometheus");
         let folder = tempfile::tempdir().unwrap();
         let settings = std::fs::read_to_string(shipped.join("prometheus.yml")).unwrap();
         let settings = settings
@@ -35,7 +36,7 @@ impl Prometheus {
             .stderr(std::fs::File::create(&log).unwrap())
             .kill_on_drop(true)
             .spawn()
-            .expect("prometheus is missing; scripts/test installs it");
+            .unwrap();
         let api = eventually("Prometheus to listen", async || {
             let log = std::fs::read_to_string(&log).unwrap();
             assert!(child.try_wait().unwrap().is_none(), "Prometheus has exited:\n{log}");
