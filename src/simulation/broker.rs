@@ -41,8 +41,13 @@ impl Queues {
         self.arrival.notify_waiters();
     }
 
+    /// How many of a queue's messages wait to be delivered.
+    pub fn depth(&self, queue: &str) -> usize {
+        self.ready.get(queue).map_or(0, VecDeque::len)
+    }
+
     pub fn have_no_input(&self) -> bool {
-        INPUTS.iter().all(|queue| self.ready.get(*queue).is_none_or(VecDeque::is_empty))
+        INPUTS.iter().all(|queue| self.depth(queue) == 0)
             && self.unacknowledged.values().all(Vec::is_empty)
     }
 
@@ -91,9 +96,10 @@ impl World {
         let message = Message { queue: queue.to_owned(), id, body: publication.body.to_vec() };
         self.queues.published.push(message.clone());
         self.queues.push(message);
-        match self.strikes(Fault::LostConfirm, 3) {
-            true => Err(PublishError::Unavailable("the connection closed".into())),
-            false => Ok(()),
+        if self.strikes(Fault::LostConfirm, 3) {
+            Err(PublishError::Unavailable("the connection closed".into()))
+        } else {
+            Ok(())
         }
     }
 }
@@ -106,7 +112,8 @@ impl Broker for SimulatedBroker {
 
     async fn consumer(&self, queue: &str, prefetch: u16) -> Result<Box<dyn Consumer>, BrokerError> {
         self.until_publishable().await;
-        let (queue, prefetch) = (queue.to_owned(), prefetch.into());
+        let queue = queue.to_owned();
+        let prefetch = prefetch.into();
         Ok(Box::new(SimulatedConsumer { queue, prefetch, is_pausing: false, on_the_way: 0 }))
     }
 

@@ -106,9 +106,13 @@ impl Platter {
 
     pub fn lose_power(&mut self, loss: Loss) {
         for file in self.files.iter_mut().flatten() {
-            let unsynced = file.unsynced.drain(..).filter(|_| loss == Loss::Torn);
-            let kept = unsynced.filter_map(|change| change.torn(&mut self.rng));
-            kept.for_each(|change| change.apply(&mut file.durable));
+            for change in file.unsynced.drain(..) {
+                if loss == Loss::Torn
+                    && let Some(kept) = change.torn(&mut self.rng)
+                {
+                    kept.apply(&mut file.durable);
+                }
+            }
             file.cached.clone_from(&file.durable);
         }
     }
@@ -131,26 +135,33 @@ impl Platter {
     fn change(&mut self, file: usize, change: Change) -> io::Result<()> {
         let succeeds = self.operate()?;
         let file = self.files[file].as_mut().unwrap();
-        if let Some(made) = if succeeds { Some(change) } else { change.torn(&mut self.rng) } {
+        let made = if succeeds { Some(change) } else { change.torn(&mut self.rng) };
+        if let Some(made) = made {
             made.apply(&mut file.cached);
             file.unsynced.push(made);
         }
-        succeeds.then_some(()).ok_or(io::ErrorKind::StorageFull.into())
+        if succeeds { Ok(()) } else { Err(io::ErrorKind::StorageFull.into()) }
     }
 
     fn sync(&mut self, file: usize) -> io::Result<()> {
         let succeeds = self.operate()?;
         let file = self.files[file].as_mut().unwrap();
         if succeeds {
-            file.unsynced.drain(..).for_each(|change| change.apply(&mut file.durable));
+            for change in file.unsynced.drain(..) {
+                change.apply(&mut file.durable);
+            }
         } else if !self.is_cut_off {
             file.unsynced.retain(|change| matches!(change, Change::Resize(_)));
         }
-        succeeds.then_some(()).ok_or_else(|| io::Error::other("the sync failed"))
+        if succeeds { Ok(()) } else { Err(io::Error::other("the sync failed")) }
     }
 
     fn replace_wal(&mut self, file: Option<File>) -> io::Result<()> {
-        self.operate()?.then(|| self.files[WAL] = file).ok_or(io::ErrorKind::StorageFull.into())
+        if !self.operate()? {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        self.files[WAL] = file;
+        Ok(())
     }
 }
 
@@ -203,9 +214,10 @@ impl Disk for SimulatedDisk {
     }
 
     fn wal(&self) -> io::Result<Box<dyn StorageBackend>> {
-        match world(|world| world.platter.files[WAL].is_some()) {
-            true => Ok(Box::new(Handle(WAL))),
-            false => Err(io::ErrorKind::NotFound.into()),
+        if world(|world| world.platter.files[WAL].is_some()) {
+            Ok(Box::new(Handle(WAL)))
+        } else {
+            Err(io::ErrorKind::NotFound.into())
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::bearing::Bearing;
 use super::broker::INPUTS;
 use super::services::{Exchange, mark, marks_in};
 use super::story::{Ending, Run};
@@ -23,18 +24,17 @@ pub fn check(ending: &Ending) {
 impl Run {
     /// A crash shows as a claim, or an ending, that finds the run still claimed.
     fn crashes_since_progress(&self) -> usize {
-        let (mut is_claimed, mut crashes) = (false, 0);
+        let mut is_claimed = false;
+        let mut crashes = 0;
         for event in self.events() {
-            match &*event.name() {
-                name @ ("started" | "dead_lettered") => {
+            match Bearing::of(event) {
+                bearing @ (Bearing::Claim | Bearing::Death) => {
                     crashes += usize::from(is_claimed);
-                    is_claimed = name == "started";
+                    is_claimed = bearing == Bearing::Claim;
                 }
-                "released" | "retry_scheduled" | "provider_awaited" => is_claimed = false,
-                "awaiting_tools" | "model_replied" | "tool_finished" | "attempt_failed" => {
-                    crashes = 0;
-                }
-                _ => {}
+                Bearing::Release => is_claimed = false,
+                Bearing::Answer(_) | Bearing::FailedAttempt(_) => crashes = 0,
+                Bearing::None => {}
             }
         }
         crashes
@@ -64,11 +64,7 @@ impl Ending {
 
     /// The exchanges whose answers the journals hold.
     fn recorded(&self) -> Vec<usize> {
-        let answers = self.events().filter_map(|event| match event {
-            Event::AwaitingTools { reply } | Event::ModelReplied { reply } => Some(&*reply.text),
-            Event::ToolFinished(finished) => Some(&*finished.result.text),
-            _ => None,
-        });
+        let answers = self.events().filter_map(|event| Bearing::of(event).answer());
         answers.filter_map(|answer| marks_in(answer).next()).collect()
     }
 }
@@ -105,7 +101,8 @@ fn nothing_recorded_is_asked_for_again(ending: &Ending) {
 
 /// G3 again: a daemon that moved on without a commit would repeat the step after a crash.
 fn nothing_is_acted_on_unless_recorded(ending: &Ending) {
-    let (recorded, world) = (ending.recorded(), &ending.world);
+    let recorded = ending.recorded();
+    let world = &ending.world;
     let requests = world.exchanges.iter().map(|exchange| exchange.body.to_string());
     let outputs = world.queues.published.iter();
     for text in requests.chain(outputs.map(|output| String::from_utf8_lossy(&output.body).into())) {
@@ -129,17 +126,18 @@ fn once_calls_are_sent_at_most_once_and_told_truly(Ending { world, runs, .. }: &
     for run in runs {
         let mut calls = &[][..];
         for event in run.events() {
-            match event {
-                Event::AwaitingTools { reply } => calls = &reply.calls,
-                Event::ToolFinished(finished) if ONCE_TOOLS.contains(&&*finished.tool) => {
-                    let was_sent = sendings.contains_key(&calls[finished.index].arguments);
-                    let has_answer = finished.result.text.contains("result <");
-                    assert!(
-                        finished.outcome == ToolOutcome::Unknown || was_sent == has_answer,
-                        "G4: the call was sent: {was_sent}, and the model was told {finished:?}"
-                    );
-                }
-                _ => {}
+            if let Event::AwaitingTools { reply } = event {
+                calls = &reply.calls;
+            }
+            if let Event::ToolFinished(finished) = event
+                && ONCE_TOOLS.contains(&&*finished.tool)
+            {
+                let was_sent = sendings.contains_key(&calls[finished.index].arguments);
+                let has_answer = finished.result.text.contains("result <");
+                assert!(
+                    finished.outcome == ToolOutcome::Unknown || was_sent == has_answer,
+                    "G4: the call was sent: {was_sent}, and the model was told {finished:?}"
+                );
             }
         }
     }
@@ -179,13 +177,12 @@ fn outputs_arrive_and_copies_are_identical(Ending { world, runs, .. }: &Ending) 
 
 /// G6.
 fn only_an_items_own_failures_cost_it(ending: &Ending) {
-    let is_attempt = |event: &&Event| match event {
-        Event::AttemptFailed(failure) => [Reason::Error, Reason::Timeout].contains(&failure.reason),
-        _ => false,
+    let is_attempt = |event: &&Event| {
+        matches!(Bearing::of(event), Bearing::FailedAttempt(Reason::Error | Reason::Timeout))
     };
     for run in &ending.runs {
-        let (attempts, input) =
-            (run.events().filter(is_attempt).count(), ending.input_of(&run.state.item));
+        let attempts = run.events().filter(is_attempt).count();
+        let input = ending.input_of(&run.state.item);
         let suspects = ending.world.exchanges.iter().filter(|exchange| exchange.is_suspect);
         let own = suspects.filter(|exchange| exchange.body.to_string().contains(&input)).count();
         assert!(
@@ -193,10 +190,10 @@ fn only_an_items_own_failures_cost_it(ending: &Ending) {
             "G6: {} spent {attempts} attempts on {own} failures",
             run.state.id
         );
-        let Some(failure) = run.state.failure.as_ref().filter(|_| run.state.status == Status::Dead)
-        else {
+        if run.state.status != Status::Dead {
             continue;
-        };
+        }
+        let Some(failure) = &run.state.failure else { continue };
         let is_earned = match failure.reason {
             Reason::Error => attempts >= 3,
             Reason::Malformed => run.state.item.id == "cut",

@@ -3,9 +3,11 @@
 //! The broker, the model, the tools and the disk are simulated, and so are the clock and fresh ids.
 //! One thread runs it all. A kill is the dropping of the runtime, with every task in it.
 
+mod bearing;
 mod broker;
 mod disk;
 mod guarantees;
+mod long_waits;
 mod services;
 mod story;
 mod tests;

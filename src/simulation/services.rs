@@ -15,8 +15,25 @@ pub struct Exchange {
     pub tool: Option<String>,
     pub idempotency_key: String,
     pub body: Value,
-    /// It failed in a way that an item could be blamed for.
+    /// The request failed in a way that an item could be blamed for.
     pub is_suspect: bool,
+}
+
+impl Exchange {
+    pub fn of(request: &Request) -> Self {
+        let is_tool = request.url().host_str() == Some("tools.invalid");
+        let key = request.headers().get("idempotency-key");
+        Self {
+            tool: is_tool.then(|| request.url().path()[1..].to_owned()),
+            idempotency_key: key.map_or("", |key| key.to_str().unwrap()).to_owned(),
+            body: serde_json::from_slice(request.body().unwrap().as_bytes().unwrap()).unwrap(),
+            is_suspect: false,
+        }
+    }
+}
+
+pub fn response(status: u16, body: String) -> Response {
+    axum::http::Response::builder().status(status).body(body).unwrap().into()
 }
 
 enum Answer {
@@ -38,27 +55,17 @@ pub fn marks_in(text: &str) -> impl Iterator<Item = usize> {
 pub async fn serve(request: Request) -> Result<Response, SendError> {
     // The model's server does not say its window.
     if request.method() == reqwest::Method::GET {
-        return Ok(axum::http::Response::builder().status(404).body("").unwrap().into());
+        return Ok(response(404, String::new()));
     }
     delay(0..10).await;
-    let exchange = Exchange {
-        tool: (request.url().host_str() == Some("tools.invalid"))
-            .then(|| request.url().path()[1..].to_owned()),
-        idempotency_key: (request.headers().get("idempotency-key"))
-            .map_or_else(String::new, |key| key.to_str().unwrap().to_owned()),
-        body: serde_json::from_slice(request.body().unwrap().as_bytes().unwrap()).unwrap(),
-        is_suspect: false,
-    };
+    let exchange = Exchange::of(&request);
     let answer = world(|world| match exchange.tool {
         Some(_) => world.call_tool(exchange),
         None => world.call_model(exchange),
     });
     delay(0..200).await;
     match answer {
-        Answer::Status(status, body) => {
-            let response = axum::http::Response::builder().status(status);
-            Ok(response.body(body.to_string()).unwrap().into())
-        }
+        Answer::Status(status, body) => Ok(response(status, body.to_string())),
         Answer::Refused => Err(SendError::NotSent("connection refused".into())),
         Answer::Broken => Err(SendError::Broken("connection reset".into())),
         Answer::Silence => {
@@ -104,8 +111,8 @@ impl World {
 
     /// Up to two rounds of calls, and then an answer.
     fn reply(&mut self, request: &Value) -> Value {
-        let (mark, messages) =
-            (mark(self.exchanges.len()), request["messages"].as_array().unwrap());
+        let mark = mark(self.exchanges.len());
+        let messages = request["messages"].as_array().unwrap();
         let turn = messages.iter().rev().take_while(|message| message["role"] != "user");
         let rounds = turn.filter(|message| message["role"] == "assistant").count();
         let has_tools = request.get("tools").is_some();

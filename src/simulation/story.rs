@@ -19,13 +19,17 @@ use crate::worker::Worker;
 /// Simulated time costs little, and work that takes this long is stuck.
 const PATIENCE: Duration = Duration::from_secs(900);
 
-static CONFIG: LazyLock<Config> = LazyLock::new(|| {
+static CONFIG: LazyLock<Config> = LazyLock::new(|| load("project"));
+
+/// The project in this folder of `src/simulation/`.
+pub fn load(folder: &str) -> Config {
     #[expect(deprecated, reason = "ring is the only TLS provider that is built")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/simulation/project/currier.yaml");
+    let path =
+        Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("src/simulation/{folder}/currier.yaml"));
     let mut findings = Findings::default();
     config::load(&path, &mut findings).unwrap_or_else(|| panic!("{:?}", findings.errors))
-});
+}
 
 /// One start of the daemon, and how it ends.
 #[derive(Debug, Clone, Copy)]
@@ -56,7 +60,7 @@ pub struct Ending {
     pub runs: Vec<Run>,
 }
 
-fn item(queue: &str, id: &str, mut body: Value) -> Message {
+pub fn item(queue: &str, id: &str, mut body: Value) -> Message {
     body["id"] = id.into();
     if body.get("hide_id").is_none() {
         body["hide"] = json!({"text": format!("[{id}]")});
@@ -121,8 +125,11 @@ impl Story {
             live(self.produce_and_serve(life), life.power_loss);
         }
         world(|world| {
-            (world.faults, world.platter.mishap) = (Vec::new(), None);
-            self.items.drain(..).for_each(|item| send(world, item));
+            world.faults = Vec::new();
+            world.platter.mishap = None;
+            for item in self.items.drain(..) {
+                send(world, item);
+            }
         });
         live(finish_work(), Some(Loss::Dropped));
         let runs = live(read_runs(), None).unwrap();
@@ -152,12 +159,13 @@ fn send(world: &mut World, item: Message) {
 }
 
 /// Kills the daemon when `life` ends, or where the disk says. That is a `None`.
-fn live<T>(life: impl Future<Output = T>, power_loss: Option<Loss>) -> Option<T> {
+pub fn live<T>(life: impl Future<Output = T>, power_loss: Option<Loss>) -> Option<T> {
     let mut builder = tokio::runtime::Builder::new_current_thread();
     // With this interval, no task is polled between the disk's word and the kill.
     let runtime = builder.enable_time().start_paused(true).event_interval(1).build().unwrap();
     let died = world(|world| {
-        (world.platter.is_cut_off, world.platter.died) = (false, Arc::default());
+        world.platter.is_cut_off = false;
+        world.platter.died = Arc::default();
         world.platter.died.clone()
     });
     let outcome = runtime.block_on(async {
@@ -175,16 +183,18 @@ fn live<T>(life: impl Future<Output = T>, power_loss: Option<Loss>) -> Option<T>
         outcome
     });
     drop(runtime);
-    power_loss.inspect(|loss| world(|world| world.platter.lose_power(*loss)));
+    if let Some(loss) = power_loss {
+        world(|world| world.platter.lose_power(loss));
+    }
     outcome
 }
 
-fn open(scrutiny: Scrutiny) -> Result<Arc<Redb>, store::OpenError> {
+pub fn open(scrutiny: Scrutiny) -> Result<Arc<Redb>, store::OpenError> {
     Redb::open_on(Arc::new(SimulatedDisk), scrutiny).map(Arc::new)
 }
 
-async fn start(store: Arc<Redb>) -> Arc<Worker> {
-    let worker = Worker::new(CONFIG.clone(), store);
+pub async fn start(config: &Config, store: Arc<Redb>) -> Arc<Worker> {
+    let worker = Worker::new(config.clone(), store);
     worker.use_broker(Arc::new(SimulatedBroker));
     worker.start().await.unwrap_or_else(|error| worker.fail(&error));
     worker.start_retention();
@@ -198,7 +208,7 @@ async fn serve(life: Life) {
         Ok(store) => store,
         Err(error) => return assert!(has_met_mishap(), "the store does not open: {error}"),
     };
-    let worker = start(store).await;
+    let worker = start(&CONFIG, store).await;
     let has_failed = tokio::time::timeout(life.lasts, worker.until_draining()).await.is_ok();
     if has_failed || life.is_drained {
         worker.drain().await;
@@ -213,7 +223,7 @@ async fn serve(life: Life) {
 
 async fn finish_work() {
     let store = open(Scrutiny::Format).expect("the store does not open");
-    let _worker = start(store.clone()).await;
+    let _worker = start(&CONFIG, store.clone()).await;
     let is_done = async || {
         let had_no_input = world(|world| world.queues.have_no_input());
         let stats = store.stats().await.unwrap();
@@ -233,7 +243,7 @@ async fn finish_work() {
     world(|world| world.platter.is_cut_off = true);
 }
 
-async fn read_runs() -> Vec<Run> {
+pub async fn read_runs() -> Vec<Run> {
     let store = open(Scrutiny::Pages).expect("the store is damaged");
     assert_eq!(store::check(&*store).await.faults, [""; 0]);
     let heads = store.find_runs(RunQuery { limit: 1000, ..RunQuery::default() }).await.unwrap();

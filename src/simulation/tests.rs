@@ -1,7 +1,6 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::panic::catch_unwind;
-use std::sync::Mutex;
 use std::time::Duration;
 
 use super::disk::{Loss, Mishap};
@@ -14,9 +13,9 @@ use crate::run::{Reason, Status};
 /// A long run goes on past a failure, to show whether it is the only kind.
 const FAILURES_FOR_EACH_CORE: usize = 10;
 
-/// `CURRIER_TEST_SEEDS=FROM..TO` picks others.
+/// `CURRIER_TEST_SEEDS=FROM..TO` picks others, and `scripts/test` picks 1,000.
 fn seeds() -> Range<u64> {
-    let Ok(seeds) = std::env::var("CURRIER_TEST_SEEDS") else { return 0..1000 };
+    let Ok(seeds) = std::env::var("CURRIER_TEST_SEEDS") else { return 0..100 };
     let (from, to) = seeds.split_once("..").expect("CURRIER_TEST_SEEDS must be FROM..TO");
     from.parse().unwrap()..to.parse().unwrap()
 }
@@ -44,29 +43,32 @@ fn judged(story: impl FnOnce() -> Story + std::panic::UnwindSafe) -> Option<Endi
     Some(ending)
 }
 
+fn failing_seeds(seeds: impl Iterator<Item = u64>) -> Vec<u64> {
+    let mut failing = Vec::new();
+    for seed in seeds {
+        match judged(|| Story::of_seed(seed)) {
+            Some(ending) => keep_journals(seed, &ending),
+            None => failing.push(seed),
+        }
+        if failing.len() == FAILURES_FOR_EACH_CORE {
+            break;
+        }
+    }
+    failing
+}
+
 #[test]
 fn the_guarantees_hold_for_every_seed() {
-    let (seeds, cores) = (seeds(), std::thread::available_parallelism().unwrap().get());
-    let failures = Mutex::new(Vec::new());
-    std::thread::scope(|scope| {
-        for first in 0..cores {
-            let (share, failures) = (seeds.clone().skip(first).step_by(cores), &failures);
-            scope.spawn(move || {
-                let failing = share.filter(|&seed| {
-                    let ending = judged(|| Story::of_seed(seed));
-                    ending.inspect(|ending| keep_journals(seed, ending)).is_none()
-                });
-                for seed in failing.take(FAILURES_FOR_EACH_CORE) {
-                    failures
-                        .lock()
-                        .unwrap()
-                        .push(format!("CURRIER_TEST_SEEDS={seed}..{}", seed + 1));
-                }
-            });
-        }
+    let cores = std::thread::available_parallelism().unwrap().get();
+    let failing: Vec<_> = std::thread::scope(|scope| {
+        let play_share =
+            |first| scope.spawn(move || failing_seeds(seeds().skip(first).step_by(cores)));
+        let shares: Vec<_> = (0..cores).map(play_share).collect();
+        shares.into_iter().flat_map(|share| share.join().unwrap()).collect()
     });
-    let failures = failures.into_inner().unwrap();
-    assert!(failures.is_empty(), "repeat these with {failures:#?}");
+    let repeats: Vec<_> =
+        failing.iter().map(|seed| format!("CURRIER_TEST_SEEDS={seed}..{}", seed + 1)).collect();
+    assert!(repeats.is_empty(), "repeat these with {repeats:#?}");
 }
 
 fn life(millis: u64, is_drained: bool) -> Life {
@@ -89,7 +91,8 @@ fn five_kills_with_no_progress_between_them_are_a_crash_loop() {
 
 #[test]
 fn a_seed_always_tells_the_same_story_and_the_stories_have_every_fault() {
-    let (mut struck, mut events) = (Vec::new(), BTreeSet::new());
+    let mut struck = Vec::new();
+    let mut events = BTreeSet::new();
     for seed in 0..60 {
         let [first, second] = [seed; 2].map(|seed| Story::of_seed(seed).play());
         assert_eq!(journals(&first), journals(&second), "seed {seed}");

@@ -98,12 +98,15 @@ impl World {
     }
 
     pub fn stop_clock(&mut self) {
-        (self.before_this_life, self.life_began) = (self.now() + self.rng.u64(1..500), None);
+        self.before_this_life = self.now() + self.rng.u64(1..500);
+        self.life_began = None;
     }
 
     pub fn strikes(&mut self, fault: Fault, one_in: u32) -> bool {
         let strikes = self.faults.contains(&fault) && self.rng.u32(..one_in) == 0;
-        self.struck.extend(strikes.then_some(fault));
+        if strikes {
+            self.struck.push(fault);
+        }
         strikes
     }
 }

@@ -9,6 +9,7 @@ const UNIT: &str = include_str!("../../systemd/currier.service");
 
 /// Runs `systemd-analyze` on a copy of the unit that starts the binary under test.
 async fn analyze(arguments: &[&str]) -> Finished {
+    need("systemd");
     let folder = tempfile::tempdir().unwrap();
     let copy = folder.path().join("currier.service");
     std::fs::write(&copy, UNIT.replace("/usr/bin/currier", BINARY)).unwrap();
@@ -69,8 +70,9 @@ async fn it_reports_ready_alive_and_stopping_without_the_broker() {
     tokio::join!(daemon.stop(), wait_for_notice(&socket, "STOPPING=1"));
 }
 
+/// `simulation::long_waits` has a call that outlasts the usual drain.
 #[tokio::test]
-async fn a_once_call_outlasts_the_usual_drain_and_systemd_is_told_to_wait() {
+async fn systemd_is_told_to_wait_while_a_once_call_holds_up_the_drain() {
     let project = Project::embedded().await;
     project.model.script([call("refund", serde_json::json!({})), answer("Refunded.")]);
     let refund = project.tools.hold(|_| true);
@@ -82,7 +84,6 @@ async fn a_once_call_outlasts_the_usual_drain_and_systemd_is_told_to_wait() {
 
     daemon.signal(rustix::process::Signal::TERM);
     wait_for_notice(&socket, "EXTEND_TIMEOUT_USEC=30000000").await;
-    daemon.wait_for_log("waiting for `once` calls").await;
     refund.release();
 
     assert_eq!(daemon.wait_for_exit().await.code(), Some(0));
@@ -94,7 +95,8 @@ async fn a_once_call_outlasts_the_usual_drain_and_systemd_is_told_to_wait() {
 async fn it_uses_the_state_and_credentials_directories() {
     let project = Project::embedded().await;
     project.set("api.token", "{{credential:admin}}");
-    let (state, credentials) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let state = tempfile::tempdir().unwrap();
+    let credentials = tempfile::tempdir().unwrap();
     std::fs::write(credentials.path().join("admin"), "admin-token\n").unwrap();
     let mut command = project.command(&["serve"]);
     command.env("STATE_DIRECTORY", state.path());

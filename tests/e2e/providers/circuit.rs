@@ -116,8 +116,9 @@ async fn retry_standard_gives_up_after_a_few_tries() {
     assert_eq!(project.model.rounds_about("Help"), [0]);
 }
 
+/// `simulation::long_waits` holds a much longer outage to the same bounds.
 #[tokio::test]
-async fn a_thousand_items_with_one_attempt_outlast_thirty_seconds_of_outage() {
+async fn a_thousand_items_with_one_attempt_outlast_an_outage() {
     const ITEMS: u32 = 1000;
     let project = Project::on_rabbitmq().await;
     project.curing("triage", "tickets", "replies", "max_attempts: 1");
@@ -130,9 +131,10 @@ async fn a_thousand_items_with_one_attempt_outlast_thirty_seconds_of_outage() {
     let daemon = project.serve().await;
     project.model.wait_for_calls(1).await;
 
-    tokio::time::sleep(Duration::from_secs(30)).await;
+    tokio::time::sleep(Duration::from_secs(3)).await;
 
-    let (while_down, backlog) = (project.model.server.count(), tickets.depth().await.unwrap());
+    let while_down = project.model.server.count();
+    let backlog = tickets.depth().await.unwrap();
     project.model.script([answer("Fine.")]);
     println!("{while_down} requests while down, {backlog} items left in the broker");
     assert!(while_down < 100 && backlog > 800);
@@ -188,9 +190,8 @@ async fn a_model_that_is_down_costs_its_items_nothing_and_holds_up_no_other_mode
 async fn a_poison_item_on_an_agents_model_dies_while_the_providers_model_is_down() {
     let project = with_one_attempt().await;
     project.agent("triage", "model: big", "You sort tickets.");
-    project.model.reply_with(|chat| match chat.0["model"] == "big" && is_probe(chat) {
-        true => answer("OK"),
-        false => Reply::new(500, ""),
+    project.model.reply_with(|chat| {
+        if chat.0["model"] == "big" && is_probe(chat) { answer("OK") } else { Reply::new(500, "") }
     });
     let daemon = project.serve().await;
 

@@ -1,0 +1,151 @@
+//! What takes half a minute or more with the default settings, and here takes no time.
+
+use std::cell::Cell;
+use std::io::{Read as _, Seek as _};
+use std::sync::Arc;
+use std::time::Duration;
+
+use reqwest::{Method, Request, Response};
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use super::disk::SimulatedDisk;
+use super::services::{Exchange, response};
+use super::story::{item, live, load, open, read_runs, start};
+use super::world::{World, world};
+use crate::run::{Event, Status, ToolOutcome};
+use crate::store::Scrutiny;
+use crate::system::http::SendError;
+use crate::system::simulated::{MACHINE, Machine};
+
+/// Longer than the usual drain, and shorter than a tool's timeout.
+const SLOW_CALL: Duration = Duration::from_secs(45);
+
+#[derive(Clone, Copy)]
+enum Model {
+    Overloaded,
+    Answers,
+    ChargesFirst,
+}
+
+thread_local! {
+    static MODEL: Cell<Model> = const { Cell::new(Model::Answers) };
+}
+
+/// A world without faults, with this many items on `orders`.
+fn begin(orders: usize, model: Model) {
+    World::begin(1);
+    let machine = MACHINE.get().unwrap();
+    MACHINE.set(Some(Machine { serve: |request| Box::pin(serve(request)), ..machine }));
+    MODEL.set(model);
+    SimulatedDisk::make_database();
+    for number in 0..orders {
+        let order = item("orders", &format!("order-{number}"), json!({}));
+        world(|world| world.queues.push(order));
+    }
+}
+
+async fn serve(request: Request) -> Result<Response, SendError> {
+    if request.method() == Method::GET {
+        return Ok(response(404, String::new()));
+    }
+    let exchange = Exchange::of(&request);
+    let is_tool = exchange.tool.is_some();
+    world(|world| world.exchanges.push(exchange));
+    if is_tool {
+        if request.timeout().is_some_and(|timeout| *timeout < SLOW_CALL) {
+            return Err(SendError::TimedOut("timed out".into()));
+        }
+        sleep(SLOW_CALL).await;
+        return Ok(response(200, "Charged.".into()));
+    }
+    Ok(match MODEL.get() {
+        Model::Overloaded => response(503, String::new()),
+        Model::Answers => reply(json!({"content": "Fine."})),
+        Model::ChargesFirst => {
+            MODEL.set(Model::Answers);
+            let function = json!({"name": "charge", "arguments": "{}"});
+            reply(json!({"tool_calls": [{"id": "call", "type": "function", "function": function}]}))
+        }
+    })
+}
+
+fn reply(message: Value) -> Response {
+    response(200, json!({"choices": [{"message": message, "finish_reason": "stop"}]}).to_string())
+}
+
+fn tool_calls() -> usize {
+    world(|world| world.exchanges.iter().filter(|exchange| exchange.tool.is_some()).count())
+}
+
+async fn until(what: &str, is_so: impl Fn() -> bool) {
+    let waiting = async {
+        while !is_so() {
+            sleep(Duration::from_millis(100)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(900), waiting).await.expect(what);
+}
+
+async fn until_published(count: usize) {
+    until("the outputs do not come", || world(|world| world.queues.published.len() >= count)).await;
+}
+
+/// One life of the daemon, and what it logged.
+fn log_of(life: impl Future<Output = ()>) -> String {
+    let mut file = Arc::new(tempfile::tempfile().unwrap());
+    let subscriber = tracing_subscriber::fmt().with_writer(file.clone()).finish();
+    tracing::subscriber::with_default(subscriber, || live(life, None).unwrap());
+    let mut log = String::new();
+    file.rewind().unwrap();
+    file.read_to_string(&mut log).unwrap();
+    log
+}
+
+#[test]
+fn a_once_call_outlasts_the_usual_drain() {
+    let config = load("defaults");
+    begin(1, Model::ChargesFirst);
+
+    let log = log_of(async {
+        let worker = start(&config, open(Scrutiny::Format).unwrap()).await;
+        until("the call does not come", || tool_calls() == 1).await;
+        worker.drain().await;
+        worker.close().await.unwrap();
+    });
+
+    assert!(log.contains("waiting for `once` calls"), "{log}");
+    let finish = async {
+        let _worker = start(&config, open(Scrutiny::Format).unwrap()).await;
+        until_published(1).await;
+    };
+    live(finish, None).unwrap();
+    let run = live(read_runs(), None).unwrap().remove(0);
+    let is_ok = |event: &&Event| matches!(event, Event::ToolFinished(call) if call.outcome == ToolOutcome::Ok);
+    assert_eq!(run.state.status, Status::Completed);
+    assert_eq!(run.events().filter(is_ok).count(), 1);
+    assert_eq!(tool_calls(), 1);
+}
+
+#[test]
+fn a_thousand_items_with_one_attempt_outlast_thirty_seconds_of_outage() {
+    const ITEMS: usize = 1000;
+    let config = load("defaults");
+    begin(ITEMS, Model::Overloaded);
+
+    let life = async {
+        let _worker = start(&config, open(Scrutiny::Format).unwrap()).await;
+        until("the model is not called", || world(|world| !world.exchanges.is_empty())).await;
+        sleep(Duration::from_secs(30)).await;
+
+        let while_down = world(|world| world.exchanges.len());
+        let backlog = world(|world| world.queues.depth("orders"));
+        assert!(while_down < 100 && backlog > 800, "{while_down} requests, {backlog} items left");
+        MODEL.set(Model::Answers);
+        until_published(ITEMS).await;
+    };
+    live(life, None).unwrap();
+
+    assert_eq!(world(|world| world.queues.depth("done")), ITEMS);
+    assert_eq!(world(|world| world.queues.depth("orders-dlq")), 0);
+}
