@@ -1,12 +1,16 @@
 //! A client for the daemon's HTTP API and its metrics.
 
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use reqwest::header::HeaderMap;
 use reqwest::{Body, Client, Method, RequestBuilder};
 use serde_json::Value;
 
 use super::{eventually, text, within_deadline};
+
+/// Far shorter than any server keeps an idle connection, so that none is closed under a request.
+const POLLING_IDLE: Duration = Duration::from_millis(500);
 
 #[expect(deprecated, reason = "reqwest wants a TLS provider even for plain HTTP")]
 static CLIENT: LazyLock<Client> = LazyLock::new(|| {
@@ -68,19 +72,26 @@ impl Response {
 pub struct Api {
     pub address: String,
     token: Option<String>,
+    /// Keeps its connection. For each new one, the daemon searches `/proc` for the caller.
+    polling: Client,
 }
 
 impl Api {
     pub fn at(address: &str) -> Self {
-        Self { address: address.to_owned(), token: None }
+        // Making `CLIENT` installs the TLS provider.
+        LazyLock::force(&CLIENT);
+        let polling =
+            Client::builder().no_proxy().tls_certs_only([]).pool_idle_timeout(POLLING_IDLE);
+        Self { address: address.to_owned(), token: None, polling: polling.build().unwrap() }
     }
 
     pub fn with_token(&self, token: &str) -> Self {
-        Self { address: self.address.clone(), token: Some(token.to_owned()) }
+        Self { token: Some(token.to_owned()), ..Self::at(&self.address) }
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        let request = CLIENT.request(method, format!("http://{}{path}", self.address));
+        let client = if method == Method::GET { &self.polling } else { &*CLIENT };
+        let request = client.request(method, format!("http://{}{path}", self.address));
         match &self.token {
             Some(token) => request.bearer_auth(token),
             None => request,

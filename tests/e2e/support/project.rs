@@ -13,6 +13,10 @@ use super::{Daemon, Fake, Model, Proxy, Queue, Rabbit, within_deadline};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_currier");
 
+/// Stands in for the system's root certificates, which each of the daemon's HTTP clients would
+/// otherwise parse, unoptimised. Its key was never kept.
+const ONE_ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/support/unused-ca.pem");
+
 const SKILL: &str = r#"name: crm
 tools:
   - name: lookup
@@ -162,6 +166,7 @@ impl Project {
         let mut command = Command::new(BINARY);
         command.args(arguments).current_dir(&self.folder);
         command.env_clear().stdin(Stdio::null()).kill_on_drop(true);
+        command.env("SSL_CERT_FILE", ONE_ROOT);
         command.envs(self.search_path.iter().map(|path| ("PATH", path)));
         command
     }
