@@ -1,4 +1,4 @@
-//! Reads all that the store holds, and says what does not add up. It is safe beside a daemon.
+//! Reads all that the store holds, and says what does not add up. A daemon may run meanwhile.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -25,9 +25,9 @@ pub async fn check(store: &dyn Store) -> Checked {
             checked.faults.push(format!("{table:?}: {}", error.0));
         }
     }
-    checked
-        .faults
-        .extend(store.outbox(None).await.err().map(|error| format!("Outbox: {}", error.0)));
+    if let Err(error) = store.outbox(None).await {
+        checked.faults.push(format!("Outbox: {}", error.0));
+    }
     checked
 }
 
@@ -50,9 +50,11 @@ async fn check_table(store: &dyn Store, table: Table, checked: &mut Checked) -> 
             };
             checked.runs += u64::from(table == Table::Runs);
             checked.hides += u64::from(table == Table::Hides);
-            let fault =
-                fault.map(|fault| fault.map(str::to_owned)).unwrap_or_else(|error| Some(error.0));
-            checked.faults.extend(fault.map(|fault| format!("{name}: {fault}")));
+            match fault {
+                Ok(None) => {}
+                Ok(Some(fault)) => checked.faults.push(format!("{name}: {fault}")),
+                Err(error) => checked.faults.push(format!("{name}: {}", error.0)),
+            }
         }
     }
     Ok(())
@@ -62,17 +64,13 @@ async fn run_fault(store: &dyn Store, head: &RunHead) -> Result<Option<&'static 
     // The run may have moved on, or expired, since its head was read.
     let state =
         State::fold(head.id, store.journal(head.id, 0).await?.iter().take(head.seq as usize));
-    Ok(match () {
-        () if state.seq != head.seq => {
-            store.run(head.id).await?.map(|_| "its journal lacks events")
-        }
-        () if (state.status, state.claim, state.deaths)
-            != (head.status, head.claim, head.deaths) =>
-        {
-            Some("its journal and its head disagree")
-        }
-        () => store.plan(&state.plan).await?.is_none().then_some("its definitions are missing"),
-    })
+    if state.seq != head.seq {
+        return Ok(store.run(head.id).await?.map(|_| "its journal lacks events"));
+    }
+    if (state.status, state.claim, state.deaths) != (head.status, head.claim, head.deaths) {
+        return Ok(Some("its journal and its head disagree"));
+    }
+    Ok(store.plan(&state.plan).await?.is_none().then_some("its definitions are missing"))
 }
 
 async fn hide_fault(store: &dyn Store, id: &str, info: &HideInfo) -> Result<Option<&'static str>> {

@@ -34,17 +34,17 @@ pub trait Fleet: Send + Sync {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Presence {
-    /// Others take its runs as soon as it has let go of them.
+    /// Others take the daemon's runs as soon as it has let go of them.
     pub is_draining: bool,
-    /// Its broker, or one of its providers, is away.
+    /// The daemon's broker, or one of its providers, is away.
     pub is_impeded: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Offer {
-    /// Their holder is gone, or going.
+    /// The runs' holder is gone, or going.
     Orphaned,
-    /// Their holder is alive, and has not started them.
+    /// The runs' holder is alive, and has not started them.
     Unstarted,
 }
 

@@ -39,7 +39,7 @@ impl Found {
             with.item.as_ref().is_none_or(|item| item.replaces || !self.is_item_known);
         let is_next =
             with.conversation.as_ref().is_none_or(|turn| turn.after == self.latest_in_conversation);
-        claim.filter(|_| is_key_free && is_next)
+        if is_key_free && is_next { claim } else { None }
     }
 }
 

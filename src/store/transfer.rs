@@ -38,7 +38,9 @@ pub async fn copy(from: &dyn Store, to: &dyn Store, step: &(impl Fn() + Sync)) -
     for entries in from.outbox(None).await?.chunks(ROWS_AT_ONCE) {
         let outbox =
             from.outbox_entries(entries.iter().map(|entry| entry.id.clone()).collect()).await?;
-        outbox.iter().for_each(|_| step());
+        for _ in &outbox {
+            step();
+        }
         to.put(WriteBatch { outbox, ..WriteBatch::default() }).await?;
     }
     Ok(())
@@ -48,7 +50,8 @@ async fn copy_whole(from: &dyn Store, to: &dyn Store, row: Row) -> Result<()> {
     match row {
         Row::Plan { digest, plan } => to.put_plans(vec![(digest, plan)]).await,
         Row::Run(head) => {
-            let (run, events) = (head.id, from.journal(head.id, 0).await?);
+            let run = head.id;
+            let events = from.journal(head.id, 0).await?;
             let advance =
                 Advance::From { from: Fence::default(), head: Some(head), is_driver: false };
             to.append(Append { run, advance, events: &events, with: Arc::default() })
@@ -88,12 +91,12 @@ impl Sum {
     }
 }
 
-/// By the name of each table. It reads every journal, and every byte of every hide.
+/// By the name of each table. This reads every journal, and every byte of every hide.
 pub async fn sums(store: &dyn Store, step: &(impl Fn() + Sync)) -> Result<BTreeMap<String, Sum>> {
     let mut sums = BTreeMap::<_, Sum>::new();
     for table in Table::ALL {
-        let (sum, mut walk) =
-            (sums.entry(format!("{table:?}").to_lowercase()).or_default(), Walk::new(store, table));
+        let sum = sums.entry(format!("{table:?}").to_lowercase()).or_default();
+        let mut walk = Walk::new(store, table);
         while let Some(page) = walk.next_page().await? {
             for rows in page.chunks(ROWS_AT_ONCE) {
                 for digest in try_join_all(rows.iter().map(|row| row_digest(store, row))).await? {

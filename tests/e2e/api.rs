@@ -9,7 +9,8 @@ use crate::support::*;
 async fn an_item_posted_over_http_runs_once() {
     let project = Project::on_rabbitmq().await;
     let daemon = project.serve().await;
-    let (queue, ticket) = (project.tickets().name, item("t-1", "Help"));
+    let queue = project.tickets().name;
+    let ticket = item("t-1", "Help");
 
     for _ in 0..2 {
         let response = daemon.api.enqueue(&queue, &ticket).await.expect(202);
@@ -25,7 +26,8 @@ async fn a_bad_request_gets_a_problem_and_makes_no_run() {
     let project = Project::embedded().await;
     project.set("limits", json!({"item_bytes": 1024, "hide_bytes": 2048}));
     let daemon = project.serve().await;
-    let (api, queue) = (&daemon.api, project.queue_name("tickets"));
+    let api = &daemon.api;
+    let queue = project.queue_name("tickets");
 
     api.enqueue("unread", &item("t-1", "Help")).await.expect_problem(404);
     api.enqueue(&queue, &json!([1, 2])).await.expect_problem(400);
@@ -42,7 +44,8 @@ async fn a_bad_request_gets_a_problem_and_makes_no_run() {
 async fn a_run_and_its_journal_can_be_read() {
     let project = Project::embedded().await;
     let daemon = project.serve().await;
-    let (api, queue) = (&daemon.api, project.queue_name("tickets"));
+    let api = &daemon.api;
+    let queue = project.queue_name("tickets");
     api.enqueue(&queue, &item("t-1", "Help")).await.expect(202);
     let listed = api.wait_for_run("t-1", "completed").await;
 
@@ -67,7 +70,8 @@ async fn tokens_guard_v1_and_the_submit_token_only_submits() {
     project.set("api.token", "admin-token");
     project.set("api.submit_token", "submit-token");
     let daemon = project.serve().await;
-    let (queue, ticket) = (project.queue_name("tickets"), item("t-1", "Help"));
+    let queue = project.queue_name("tickets");
+    let ticket = item("t-1", "Help");
     let redrive = format!("/v1/queues/{queue}/redrive");
 
     for open in ["/healthz", "/readyz", "/metrics"] {

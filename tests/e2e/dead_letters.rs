@@ -68,7 +68,8 @@ async fn a_dead_letter_keeps_the_properties_that_are_safe_to_keep() {
     project.tickets().publish(&sent).await;
 
     let letter = project.dead_letters().take().await;
-    let (kept, original) = (&letter.properties, &sent.properties);
+    let kept = &letter.properties;
+    let original = &sent.properties;
     assert_eq!(letter.body, sent.body);
     assert_eq!(kept.message_id(), original.message_id());
     assert_eq!(kept.correlation_id(), original.correlation_id());

@@ -126,7 +126,8 @@ async fn legs_with_the_same_text_are_all_shown() {
 async fn large_members_are_paged_and_seen_whole() {
     let (project, daemon) = gathering("collect_size: 2\npage_size_bytes: 100").await;
     project.model.reply_with(take_notes);
-    let (first, second) = (pages_of(&["red", "green"]), pages_of(&["blue", "grey"]));
+    let first = pages_of(&["red", "green"]);
+    let second = pages_of(&["blue", "grey"]);
 
     project.submit(&daemon, &leg("g", "a", &first)).await;
     project.run_until(&daemon, &leg("g", "b", &second), "completed").await;
@@ -157,7 +158,8 @@ async fn a_group_times_out_takes_a_late_leg_and_is_redriven() {
     let project = Project::on_rabbitmq().await;
     gather(&project, "collect_size: 3\ncollect_timeout_seconds: 1");
     let daemon = project.serve().await;
-    let (tickets, letters) = (project.tickets(), project.dead_letters());
+    let tickets = project.tickets();
+    let letters = project.dead_letters();
 
     tickets.send(&leg("g", "a", "red")).await;
     let first = letters.take().await;
@@ -272,7 +274,9 @@ async fn the_clock_stops_while_a_queue_is_paused() {
 
     daemon.api.post(&format!("{tickets}/pause"), "").await.expect(200);
 
-    let resume = async || drop(daemon.api.post(&format!("{tickets}/resume"), "").await.expect(200));
+    let resume = async || {
+        daemon.api.post(&format!("{tickets}/resume"), "").await.expect(200);
+    };
     outlives_an_outage(&daemon, resume).await;
 }
 

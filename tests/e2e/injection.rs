@@ -126,7 +126,8 @@ async fn race<T>(
     send: impl AsyncFnOnce(&Value) -> T,
 ) -> T {
     let id = format!("first-{number}");
-    let (held, calls) = (id.clone(), project.model.server.count());
+    let held = id.clone();
+    let calls = project.model.server.count();
     let model = project.model.hold(move |chat| chat.newest() == held);
     let run = project.run_until(daemon, &follow_up(&id, &id, &id), "running").await;
     project.model.wait_for_calls(calls + 1).await;
@@ -141,7 +142,8 @@ async fn an_item_that_races_the_end_of_a_run_is_answered_exactly_once() {
     let daemon = project.serve().await;
 
     for number in 0..RACES {
-        let (first, second) = (format!("first-{number}"), format!("second-{number}"));
+        let first = format!("first-{number}");
+        let second = format!("second-{number}");
         let item = follow_up(&first, &second, &second);
         race(&project, &daemon, number, async |_| project.submit(&daemon, &item).await).await;
 

@@ -47,8 +47,8 @@ impl Listener {
 async fn the_stream_gives_each_event_once_as_it_happens_and_ends_with_the_run() {
     let project = Project::embedded().await;
     project.model.script([call("lookup", json!({})), answer("Two\nlines.")]);
-    let (tool, model) =
-        (project.tools.hold(|_| true), project.model.hold(|chat| chat.round() == 1));
+    let tool = project.tools.hold(|_| true);
+    let model = project.model.hold(|chat| chat.round() == 1);
     let daemon = project.serve().await;
     let run = project.run_until(&daemon, &item("t-1", "Help"), "running").await;
 

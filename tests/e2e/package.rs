@@ -95,7 +95,8 @@ async fn assert_the_token_works_with_no_setting(package: &Package) {
 
 #[tokio::test]
 async fn it_is_complete_and_works_from_an_empty_folder() {
-    let (package, folder) = (Package::unpack().await, tempfile::tempdir().unwrap());
+    let package = Package::unpack().await;
+    let folder = tempfile::tempdir().unwrap();
     let folder = folder.path();
     assert_is_complete(&package);
 

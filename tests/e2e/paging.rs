@@ -178,7 +178,8 @@ async fn a_hide_of_200_mib_is_stored_and_searched_to_its_end() {
     project.run_until(&daemon, &json!({"id": "t-1", "hide_id": "haystack"}), "completed").await;
 
     let chat = project.model.last_chat();
-    let (first, found) = (Page::of(chat.input()), Page::of(chat.newest()));
+    let first = Page::of(chat.input());
+    let found = Page::of(chat.newest());
     assert_eq!(found.number, (200 << 20) / first.text.len() + 1);
     assert_contains(chat.newest(), "the needle");
 }

@@ -53,13 +53,15 @@ async fn deliver(daemon: &Daemon, numbers: std::ops::Range<usize>) {
 
 #[tokio::test]
 async fn a_hundred_webhooks_give_a_hundred_reviews() {
-    let (project, mut node) = (example().await, OwnNode::start().await);
+    let project = example().await;
+    let mut node = OwnNode::start().await;
     let mut daemon = start(&project, &node).await;
     daemon.api.wait_for_readyz(200).await;
     let settled = Instant::now() + SETTLING;
 
     for batch in 0..5 {
-        let (numbers, calls) = (batch * 20..batch * 20 + 20, project.model.server.count());
+        let numbers = batch * 20..batch * 20 + 20;
+        let calls = project.model.server.count();
         if batch == 3 {
             tokio::time::sleep_until(settled).await;
         }

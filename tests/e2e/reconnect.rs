@@ -27,7 +27,8 @@ async fn it_starts_before_the_broker_does() {
 
     daemon.wait_for_log("broker unavailable").await;
     expect_disconnected(&daemon).await;
-    let (queue, ticket) = (project.tickets().name, item("t-1", "Help"));
+    let queue = project.tickets().name;
+    let ticket = item("t-1", "Help");
     daemon.api.enqueue(&queue, &ticket).await.expect_problem(503);
     proxy.restore();
     expect_working(&project, &daemon).await;

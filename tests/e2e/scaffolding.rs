@@ -9,7 +9,8 @@ use crate::support::*;
 
 #[tokio::test]
 async fn init_writes_a_project_that_works() {
-    let (mut project, folder) = (Project::embedded().await, tempfile::tempdir().unwrap());
+    let mut project = Project::embedded().await;
+    let folder = tempfile::tempdir().unwrap();
     project.search_path = Some("/usr/bin:/bin".into());
     project.model.script([call("current_time", json!({})), answer("Billing.")]);
     let command = |arguments: &[&str]| {
@@ -83,9 +84,12 @@ async fn doctor_says_what_to_do_about_each_failure() {
     project.set("runners.claude", json!({}));
     project.only_tool("lookup", &format!("http: {{url: 'http://{closed}/'}}"));
     project.agent("archive", "model: misspelt", "You file tickets.");
-    project.model.reply_with(|chat| match chat.0["model"] == "misspelt" {
-        true => Reply::new(404, "no such model"),
-        false => answer("Fine."),
+    project.model.reply_with(|chat| {
+        if chat.0["model"] == "misspelt" {
+            Reply::new(404, "no such model")
+        } else {
+            answer("Fine.")
+        }
     });
 
     let (code, findings) = examine(&project).await;
@@ -219,7 +223,8 @@ async fn the_openapi_document_is_whole_and_true_to_the_daemon() {
             assert!(promised.is_object(), "{method} {template} gave {}", response.status);
             if let Some(schema) = promised.pointer("/content/application~1json/schema") {
                 let schema = json!({"allOf": [schema], "components": document["components"]});
-                let (schema, body) = (jsonschema::validator_for(&schema).unwrap(), response.json());
+                let schema = jsonschema::validator_for(&schema).unwrap();
+                let body = response.json();
                 let faults: Vec<_> =
                     schema.iter_errors(&body).map(|fault| fault.to_string()).collect();
                 assert!(faults.is_empty(), "{method} {template}: {faults:#?}");

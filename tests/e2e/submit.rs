@@ -23,7 +23,8 @@ async fn submit(project: &Project, arguments: &[&str], input: &str) -> Finished 
 
 /// The text as careless editors save it.
 fn untidy(text: &str) -> [String; 4] {
-    let (crlf, spaced) = (text.replace('\n', "\r\n"), format!("\n{text}\n  \n"));
+    let crlf = text.replace('\n', "\r\n");
+    let spaced = format!("\n{text}\n  \n");
     [format!("\u{feff}{text}"), format!("\u{feff}\r\n{crlf}\r\n"), crlf, spaced]
 }
 
@@ -57,7 +58,9 @@ async fn wait_says_how_many_answers_are_old_and_again_runs_them_afresh() {
         .reply_with(|chat| answer(&format!("{} {}", chat.said_by("system")[0], chat.input())));
     project.agent("triage", "", "Old");
     project.cli(&["reload"]).await.success();
-    ["a", "b", "c"].iter().for_each(|name| project.write(name, name));
+    for name in ["a", "b", "c"] {
+        project.write(name, name);
+    }
     assert_eq!(submit(&project, &["a", "b", "--wait"], "").await.stderr, "");
     project.agent("triage", "", "New");
     project.cli(&["reload"]).await.success();
@@ -162,7 +165,9 @@ async fn untidy_definition_files_make_the_same_requests() {
     let clean = request().await;
 
     for form in 0..forms[0].len() {
-        names.iter().zip(&forms).for_each(|(name, forms)| project.write(name, &forms[form]));
+        for (name, forms) in names.iter().zip(&forms) {
+            project.write(name, &forms[form]);
+        }
 
         assert_eq!(request().await, clean, "form {form}");
     }

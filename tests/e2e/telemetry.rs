@@ -49,7 +49,8 @@ async fn metrics_count_what_happened() {
     do_some_work(&project, &daemon).await;
 
     let tickets = project.tickets().name;
-    let (queue, provider) = (("queue", tickets.as_str()), ("provider", "default"));
+    let queue = ("queue", tickets.as_str());
+    let provider = ("provider", "default");
     let expected: [(_, &[_], _); 15] = [
         ("items_received_total", &[queue], 3),
         ("items_duplicate_total", &[queue], 1),
@@ -99,7 +100,8 @@ async fn gauges_show_work_that_is_stuck() {
 
     let daemon = project.serve().await;
 
-    let (api, queue) = (&daemon.api, ("queue", tickets.name.as_str()));
+    let api = &daemon.api;
+    let queue = ("queue", tickets.name.as_str());
     let running = [queue, ("status", "running")];
     api.wait_for_metric("runs", &running, 1).await;
     eventually("the oldest run to have an age", async || {

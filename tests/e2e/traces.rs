@@ -136,16 +136,16 @@ async fn one_trace_runs_from_an_amqp_header_through_two_stages_to_the_outputs() 
 async fn embedded_queues_carry_the_header_of_a_request_or_a_webhook() {
     for is_webhook in [false, true] {
         let project = Project::embedded().await;
-        let (collector, queue) = (collector_for(&project).await, project.queue_name("tickets"));
+        let collector = collector_for(&project).await;
+        let queue = project.queue_name("tickets");
         chain(&project);
         project.webhook(json!([{"queue": queue}]));
         let daemon = project.serve().await;
-        let request = match is_webhook {
-            true => daemon.api.webhook("push", "d-1", "{}"),
-            false => {
-                let path = format!("/v1/queues/{queue}/items");
-                daemon.api.request(Method::POST, &path).json(&with_field("t-1", "not valid"))
-            }
+        let request = if is_webhook {
+            daemon.api.webhook("push", "d-1", "{}")
+        } else {
+            let path = format!("/v1/queues/{queue}/items");
+            daemon.api.request(Method::POST, &path).json(&with_field("t-1", "not valid"))
         };
 
         Response::to(request.header("traceparent", PARENT)).await.expect(202);
@@ -182,7 +182,8 @@ async fn an_invalid_traceparent_is_ignored_and_the_run_begins_a_trace() {
 #[tokio::test]
 async fn a_run_that_makes_no_spans_passes_the_producers_on() {
     for (has_collector, parent) in [(false, PARENT), (true, &PARENT.replace("-01", "-00"))] {
-        let (project, collector) = (Project::embedded().await, Fake::start().await);
+        let project = Project::embedded().await;
+        let collector = Fake::start().await;
         if has_collector {
             project.set("traces.endpoint", collector.url.as_str());
         }

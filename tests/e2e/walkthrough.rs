@@ -60,8 +60,9 @@ impl Host {
 
 #[tokio::test]
 async fn from_the_alert_to_the_redrive() {
-    let (host, model, crm) =
-        (Host { package: Package::unpack().await }, Model::start().await, Fake::start().await);
+    let host = Host { package: Package::unpack().await };
+    let model = Model::start().await;
+    let crm = Fake::start().await;
     model.script([call("lookup", json!({})), answer("It has shipped.")]);
     crm.reply_with(|request| match request.tool() {
         "orders" => Reply::new(200, "shipped"),

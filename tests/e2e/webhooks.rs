@@ -26,8 +26,8 @@ async fn only_a_signed_body_is_taken_and_it_needs_no_token() {
     // The example in GitHub's manual.
     let right = "sha256=757107ea0eb2509fc211221cce984b8a37570b6d7586c22c46f4379c8b043e17";
 
-    let (other_secret, other_body) =
-        (signature("other", "Hello, World!"), signature(WEBHOOK_SECRET, ""));
+    let other_secret = signature("other", "Hello, World!");
+    let other_body = signature(WEBHOOK_SECRET, "");
     for wrong in ["", "sha256=", "sha256=zz", &right[..39], &other_secret, &other_body] {
         post(wrong).await.expect_problem(401);
     }

@@ -29,7 +29,9 @@ impl Address {
     /// The error never quotes the URL, which may hold a password.
     pub fn parse(url: &str) -> Result<Self, String> {
         let (base, query) = url.split_once('?').unwrap_or((url, ""));
-        let (mut verifies, mut root_file, mut passed_on) = (false, None, Vec::new());
+        let mut verifies = false;
+        let mut root_file = None;
+        let mut passed_on = Vec::new();
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             match pair.split_once('=') {
                 Some(("sslmode", "verify-ca" | "verify-full")) => verifies = true,
@@ -41,10 +43,11 @@ impl Address {
             }
         }
         let is_url = ["postgres://", "postgresql://"].iter().any(|scheme| url.starts_with(scheme));
-        let parsed =
-            format!("{base}?{}", passed_on.join("&")).parse::<Config>().ok().filter(|_| is_url);
-        let mut config =
-            parsed.ok_or("must be a URL such as postgres://user:password@host/database")?;
+        let parsed = format!("{base}?{}", passed_on.join("&")).parse::<Config>();
+        let mut config = match parsed {
+            Ok(config) if is_url => config,
+            _ => return Err("must be a URL such as postgres://user:password@host/database".into()),
+        };
         if verifies {
             config.ssl_mode(SslMode::Require);
         }

@@ -189,15 +189,19 @@ impl<'a> Changes<'a> {
     fn attach(&mut self, run: RunId, with: &'a Attachments) {
         if let Some(item) = &with.item {
             self.item(&item.key, &item.known);
-            item.original.iter().for_each(|original| self.original(run, &item.key.id, original));
+            if let Some(original) = &item.original {
+                self.original(run, &item.key.id, original);
+            }
         }
         if let Some(turn) = &with.conversation {
             self.push(Change::Conversation, [(&turn.queue).into(), (&turn.id).into(), run.into()]);
         }
-        with.cached.iter().for_each(|(key, cached)| self.cached(key, cached));
-        with.used_hides
-            .iter()
-            .for_each(|(id, at)| self.push(Change::UsedHide, [id.into(), (*at).into()]));
+        if let Some((key, cached)) = &with.cached {
+            self.cached(key, cached);
+        }
+        for (id, at) in &with.used_hides {
+            self.push(Change::UsedHide, [id.into(), (*at).into()]);
+        }
         self.hides_and_entries(&with.hides, &with.outbox);
     }
 
@@ -208,7 +212,9 @@ impl<'a> Changes<'a> {
                 [queue.into(), (&message.id).into(), message.body.as_slice().into()],
             );
         }
-        batch.mark.iter().for_each(|mark| self.mark(&mark.name, mark.to));
+        if let Some(swap) = &batch.mark {
+            self.mark(&swap.name, swap.to);
+        }
         for row in &batch.rows {
             match row {
                 Row::Item { key, known } => self.item(key, known),

@@ -41,12 +41,13 @@ impl From<tokio_postgres::Error> for Trouble {
                 "invalid configuration",
                 "authentication error",
             ];
-            return match mistakes.iter().any(|mistake| cause.contains(mistake)) {
-                true => Self::Refused(cause),
-                false => Self::Passing(cause),
+            return if mistakes.iter().any(|mistake| cause.contains(mistake)) {
+                Self::Refused(cause)
+            } else {
+                Self::Passing(cause)
             };
         };
-        // Its detail, unlike its message, can quote a row.
+        // The error's detail, unlike its message, can quote a row.
         let message = reported.message().to_owned();
         match reported.code().code().get(..2).unwrap_or_default() {
             "28" | "3D" => Self::Refused(message),
@@ -86,7 +87,9 @@ impl Connection {
         let connected = hang_up.run_until_cancelled(config.connect(tls)).await;
         let (client, socket) =
             connected.ok_or_else(|| Trouble::Passing("it did not answer".into()))??;
-        let socket = async { drop(hang_up.run_until_cancelled_owned(socket).await) };
+        let socket = async {
+            hang_up.run_until_cancelled_owned(socket).await;
+        };
         let socket = AbortOnDropHandle::new(tokio::spawn(socket));
         // Every query goes by an index. A plan made while the tables were empty would scan them, and be kept.
         let settings = format!(

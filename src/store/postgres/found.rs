@@ -123,9 +123,11 @@ pub async fn lock_and_read(
     owner: &String,
     keys: &[Key<'_>],
 ) -> Result<Locked, Trouble> {
-    let (mut runs, mut marks, mut locks) = (Vec::new(), Vec::new(), Vec::new());
-    let (mut items, mut conversations) =
-        (<[Vec<&[u8]>; 3]>::default(), <[Vec<&[u8]>; 2]>::default());
+    let mut runs = Vec::new();
+    let mut marks = Vec::new();
+    let mut locks = Vec::new();
+    let mut items = <[Vec<&[u8]>; 3]>::default();
+    let mut conversations = <[Vec<&[u8]>; 2]>::default();
     let mut entries = Vec::new();
     for key in keys {
         if !key.needs_a_row() {
@@ -133,14 +135,15 @@ pub async fn lock_and_read(
         }
         match key {
             Key::Run { id, .. } => runs.push(run_bytes(*id)),
-            Key::Item(key) => items
-                .iter_mut()
-                .zip([&key.id, &key.queue, &key.variant])
-                .for_each(|(column, part)| column.push(part.as_bytes())),
-            Key::Conversation(queue, id) => conversations
-                .iter_mut()
-                .zip([queue, id])
-                .for_each(|(column, part)| column.push(part.as_bytes())),
+            Key::Item(key) => {
+                items[0].push(key.id.as_bytes());
+                items[1].push(key.queue.as_bytes());
+                items[2].push(key.variant.as_bytes());
+            }
+            Key::Conversation(queue, id) => {
+                conversations[0].push(queue.as_bytes());
+                conversations[1].push(id.as_bytes());
+            }
             Key::Counter(name) => marks.push(name.as_bytes()),
             Key::OutboxEntry(id) => entries.push(id.as_bytes()),
         }
@@ -163,9 +166,12 @@ pub async fn lock_and_read(
         entries.len(),
     ]
     .map(|count| count > 0);
-    let query = async |number: usize| match is_needed[number] {
-        true => connection.query(STATEMENTS[number], parameters[number]).await,
-        false => Ok(Vec::new()),
+    let query = async |number: usize| {
+        if is_needed[number] {
+            connection.query(STATEMENTS[number], parameters[number]).await
+        } else {
+            Ok(Vec::new())
+        }
     };
     let (_, runs, items, conversations, marks, entries) =
         tokio::try_join!(biased; query(0), query(1), query(2), query(3), query(4), query(5))?;

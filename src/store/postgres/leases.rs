@@ -48,7 +48,7 @@ macro_rules! is_orphaned {
     };
 }
 
-/// Its holder is given a moment to start it.
+/// A run's holder is given a moment to start it.
 macro_rules! is_unstarted {
     () => {
         "(offered_at < now() - interval '200 ms' and status <> 'waiting')"
@@ -106,8 +106,8 @@ async fn renew(
     connection: &Connection,
     card: &Card,
 ) -> std::result::Result<(), Trouble> {
-    let (seconds, Presence { is_draining, is_impeded }) =
-        (link.settings.lease.as_secs_f64(), card.presence);
+    let seconds = link.settings.lease.as_secs_f64();
+    let Presence { is_draining, is_impeded } = card.presence;
     connection
         .query(
             RENEW,
@@ -130,10 +130,13 @@ async fn keep_lease(
     mut card: tokio::sync::watch::Receiver<Card>,
     first: Connection,
 ) -> Result<()> {
-    let (lease, mut kept, mut renewed_at) = (link.settings.lease, Some(first), Instant::now());
+    let lease = link.settings.lease;
+    let mut kept = Some(first);
+    let mut renewed_at = Instant::now();
     loop {
         let _ = tokio::time::timeout((lease / 4).min(Duration::from_secs(1)), card.changed()).await;
-        let (mut tries, card) = (link.tries(), card.borrow_and_update().clone());
+        let mut tries = link.tries();
+        let card = card.borrow_and_update().clone();
         loop {
             let attempt = async {
                 let connection = link.revive(kept.take()).await?;
@@ -188,7 +191,9 @@ impl Fleet for Postgres {
         if lock(&self.keeper).is_some() {
             return Ok(());
         }
-        let (link, mut tries, card) = (&self.link, self.link.tries(), self.card.borrow().clone());
+        let link = &self.link;
+        let mut tries = self.link.tries();
+        let card = self.card.borrow().clone();
         let connection = loop {
             let attempt = async {
                 let connection = link.connect().await?;
@@ -230,7 +235,7 @@ impl Fleet for Postgres {
     async fn take_runs(&self, queue: &str, offer: Offer, most: usize) -> Result<Vec<RunId>> {
         let sql = match offer {
             Offer::Orphaned => take_runs!(is_orphaned!(), "now()"),
-            // It is not offered again, or a run that is slow to start would go round idle daemons for ever.
+            // A run is offered once, or one that is slow to start would go round idle daemons for ever.
             Offer::Unstarted => take_runs!(is_unstarted!(), "null"),
         };
         let rows =

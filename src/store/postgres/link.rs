@@ -122,7 +122,8 @@ impl Link {
 
     /// For a statement that is safe to repeat.
     pub async fn query(&self, sql: &'static str, parameters: Parameters<'_>) -> Result<Vec<Row>> {
-        let (_turn, mut tries) = (self.in_use.acquire().await, self.tries());
+        let _turn = self.in_use.acquire().await;
+        let mut tries = self.tries();
         loop {
             let query = async {
                 let kept = lock(&self.idle).pop();
@@ -207,7 +208,8 @@ impl Tries<'_> {
             tracing::warn!(cause, "store unavailable");
         }
         outage.waiting += usize::from(self.failures == 0);
-        (outage.cause, self.failures) = (cause, self.failures + 1);
+        outage.cause = cause;
+        self.failures += 1;
     }
 }
 

@@ -182,8 +182,9 @@ impl Store for Postgres {
     }
 
     async fn put_hide(&self, hide: NewHide) -> Result<HideInfo> {
-        let (id, blob, was_staged) =
-            (hide.id.clone(), hide.info.blob, hide.info.size > hide.tail.len() as u64);
+        let id = hide.id.clone();
+        let blob = hide.info.blob;
+        let was_staged = hide.info.size > hide.tail.len() as u64;
         self.write(
             "hide",
             Write::WriteBatch(WriteBatch { hides: vec![hide], ..WriteBatch::default() }),
@@ -207,7 +208,8 @@ impl Store for Postgres {
     }
 
     async fn read_hide(&self, hide: &HideInfo, range: Range<u64>) -> Result<Vec<u8>> {
-        let (wanted, mut bytes) = (rules::chunks_of(&range), Vec::new());
+        let wanted = rules::chunks_of(&range);
+        let mut bytes = Vec::new();
         let sql = "select bytes from chunks where blob = $1 and number >= $2 and number < $3 order by number";
         let rows = self
             .link

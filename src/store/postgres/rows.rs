@@ -27,7 +27,8 @@ fn keys(after: Option<&Row>) -> [Vec<u8>; 3] {
 }
 
 pub async fn page(link: &Link, table: Table, after: Option<&Row>) -> Result<Vec<Row>> {
-    let (most, [first, second, third]) = (table.page_rows() as i64, keys(after));
+    let most = table.page_rows() as i64;
+    let [first, second, third] = keys(after);
     let position =
         if let Some(Row::Message { position, .. }) = after { number(*position) } else { 0 };
     let (sql, parameters): (_, Parameters) = match table {

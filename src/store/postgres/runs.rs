@@ -34,9 +34,10 @@ macro_rules! page_of {
 
 pub async fn find(link: &Link, query: &RunQuery) -> Result<RunPage> {
     let before = run_bytes(query.before.unwrap_or(RunId(u128::MAX)));
-    let (bound, most) = (RUNS_SCANNED_PER_PAGE as i64, query.limit as i64 + 1);
-    let (queue, status) =
-        (query.queue.as_ref().map(String::as_bytes), query.status.map(Status::as_str));
+    let bound = RUNS_SCANNED_PER_PAGE as i64;
+    let most = query.limit as i64 + 1;
+    let queue = query.queue.as_ref().map(String::as_bytes);
+    let status = query.status.map(Status::as_str);
     let item_id = query.item_id.as_ref().map(String::as_bytes);
     let parameters: Parameters = &[&before, &bound, &most, &queue, &status, &item_id];
     let rows = match (item_id, query.status) {
@@ -82,7 +83,7 @@ pub async fn stats(link: &Link) -> Result<StoreStats> {
     let mut stats = StoreStats::default();
     for row in link.query(runs, &[]).await? {
         let Some(status) = Status::named(row.try_get(1)?) else { continue };
-        let oldest_admitted_at = Some(row.number(3)?).filter(|_| !status.has_ended());
+        let oldest_admitted_at = if status.has_ended() { None } else { Some(row.number(3)?) };
         stats.runs.push(RunCount {
             queue: row.text(0)?,
             status,
@@ -94,8 +95,9 @@ pub async fn stats(link: &Link) -> Result<StoreStats> {
         stats.backlog.insert(row.text(0)?, row.number(1)?);
     }
     for row in link.query(totals, &[]).await? {
-        (stats.outbox_pending, stats.outbox_failed, stats.bytes) =
-            (row.number(0)?, row.number(1)?, row.number(2)?);
+        stats.outbox_pending = row.number(0)?;
+        stats.outbox_failed = row.number(1)?;
+        stats.bytes = row.number(2)?;
     }
     Ok(stats)
 }

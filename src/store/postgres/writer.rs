@@ -106,8 +106,10 @@ impl Committer {
     /// Says of each write whether it was accepted.
     async fn commit(&mut self, writes: &[Write]) -> Result<Vec<bool>> {
         self.batch += 1;
-        let (link, start) = (self.link.clone(), Instant::now());
-        let (mut tries, mut in_doubt) = (link.tries(), None);
+        let link = self.link.clone();
+        let start = Instant::now();
+        let mut tries = link.tries();
+        let mut in_doubt = None;
         loop {
             let attempt = async {
                 let connection = link.revive(self.connection.take()).await?;
@@ -137,14 +139,19 @@ impl Committer {
         writes: &[Write],
         in_doubt: &mut Option<Vec<bool>>,
     ) -> std::result::Result<Vec<bool>, Trouble> {
-        let (owner, keys): (_, Vec<_>) =
-            (&self.link.owner, writes.iter().flat_map(Key::all_of).collect());
+        let owner = &self.link.owner;
+        let keys: Vec<_> = writes.iter().flat_map(Key::all_of).collect();
         // A statement that had yet to be prepared would fall behind the others.
         for sql in ["begin", NOTE_BATCH, "commit"].into_iter().chain(found::STATEMENTS) {
             connection.prepare(sql).await?;
         }
         let batch: super::connection::Parameters = &[owner, &self.batch];
-        let (_, _, found) = tokio::try_join!(biased; connection.query("begin", &[]), connection.query(NOTE_BATCH, batch), found::lock_and_read(connection, owner, &keys))?;
+        let (_, _, found) = tokio::try_join!(
+            biased;
+            connection.query("begin", &[]),
+            connection.query(NOTE_BATCH, batch),
+            found::lock_and_read(connection, owner, &keys),
+        )?;
         let mut changes = Changes::new(owner);
         let accepted: Vec<_> = writes.iter().map(|write| changes.add(write, &found)).collect();
         let statements = changes.prepare(connection).await?;
@@ -156,17 +163,27 @@ impl Committer {
 
 /// Writes that share a run or a key go in separate commits, so that each sees the one before.
 fn take_independent(waiting: &mut VecDeque<Order>) -> Vec<Order> {
-    let (mut taken, mut deferred, mut seen, mut bytes) =
-        (Vec::new(), Vec::new(), HashSet::new(), 0);
+    let mut taken = Vec::new();
+    let mut deferred = Vec::new();
+    let mut seen = HashSet::new();
+    let mut bytes = 0;
     while taken.len() < WRITES_PER_COMMIT
         && bytes < BYTES_PER_COMMIT
         && let Some(order) = waiting.pop_front()
     {
         let repeats =
             Key::all_of(&order.0).iter().filter(|key| !seen.insert(key.lock_id())).count();
-        bytes += if repeats == 0 { order.0.bytes() } else { 0 };
-        if repeats == 0 || taken.is_empty() { &mut taken } else { &mut deferred }.push(order);
+        if repeats == 0 {
+            bytes += order.0.bytes();
+        }
+        if repeats == 0 || taken.is_empty() {
+            taken.push(order);
+        } else {
+            deferred.push(order);
+        }
     }
-    deferred.into_iter().rev().for_each(|order| waiting.push_front(order));
+    for order in deferred.into_iter().rev() {
+        waiting.push_front(order);
+    }
     taken
 }

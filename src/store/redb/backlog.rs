@@ -37,13 +37,15 @@ pub fn peek(read: &ReadTransaction, queue: &str, most: usize) -> Result<Vec<(u64
 pub fn depth(read: &ReadTransaction, queue: &str) -> Result<u64> {
     let backlog = read.open_table(BACKLOG)?;
     let mut positions = backlog.range(whole(queue))?.map(|row| row.map(|(key, _)| key.value().1));
-    let (first, last) = (positions.next().transpose()?, positions.next_back().transpose()?);
+    let first = positions.next().transpose()?;
+    let last = positions.next_back().transpose()?;
     Ok(first.map_or(0, |first| last.unwrap_or(first) - first + 1))
 }
 
 pub fn depths(read: &ReadTransaction) -> Result<BTreeMap<String, u64>> {
-    let (backlog, mut depths, mut queue) =
-        (read.open_table(BACKLOG)?, BTreeMap::new(), String::new());
+    let backlog = read.open_table(BACKLOG)?;
+    let mut depths = BTreeMap::new();
+    let mut queue = String::new();
     loop {
         let Some((next, _)) = backlog.range((&*queue, u64::MAX)..)?.next().transpose()? else {
             return Ok(depths);

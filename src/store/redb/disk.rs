@@ -110,7 +110,8 @@ impl Disk for LocalDisk {
         if created.as_ref().is_err_and(is_barred) {
             return Ok(None);
         }
-        let (file, database) = (self.naming_wal(created)?, self.database.metadata()?);
+        let file = self.naming_wal(created)?;
+        let database = self.database.metadata()?;
         // Root may be working on a service's store. Anyone else owns the file already.
         let _ = std::os::unix::fs::fchown(&file, Some(database.uid()), Some(database.gid()));
         File::open(folder_of(&self.wal))?.sync_all()?;

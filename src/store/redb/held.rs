@@ -61,7 +61,8 @@ impl HeldFile {
     }
 
     fn read_changed(&self, changes: &[Change], offset: u64, out: &mut [u8]) -> Result {
-        let (stored, end) = (self.0.file.len()?, offset.saturating_add(out.len() as u64));
+        let stored = self.0.file.len()?;
+        let end = offset.saturating_add(out.len() as u64);
         if end > resized(changes).unwrap_or(stored) {
             return Err(std::io::Error::from(std::io::ErrorKind::UnexpectedEof).into());
         }
@@ -119,9 +120,10 @@ impl StorageBackend for HeldFile {
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> Result {
-        match self.hold(|| Change::Write(offset, bytes.to_vec())) {
-            true => Ok(()),
-            false => self.0.file.write(offset, bytes),
+        if self.hold(|| Change::Write(offset, bytes.to_vec())) {
+            Ok(())
+        } else {
+            self.0.file.write(offset, bytes)
         }
     }
 

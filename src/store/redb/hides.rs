@@ -26,7 +26,10 @@ pub fn discard_staged(tables: &mut Tables, blob: u128) -> Result<()> {
 /// Uploads that the last process did not finish.
 pub fn discard_all_staged(tables: &mut Tables) -> Result<()> {
     let blobs = tables.staged.iter()?.map(|row| Ok(row?.0.value())).collect::<Result<Vec<_>>>()?;
-    blobs.into_iter().try_for_each(|blob| discard_staged(tables, blob))
+    for blob in blobs {
+        discard_staged(tables, blob)?;
+    }
+    Ok(())
 }
 
 pub fn put(tables: &mut Tables, NewHide { id, info, tail }: &NewHide) -> Result<HideInfo> {

@@ -44,9 +44,11 @@ pub fn remove(tables: &mut Tables, run: RunId) -> Result<()> {
 
 /// The events after the first `skip`.
 pub fn read(transaction: &ReadTransaction, run: RunId, skip: u32) -> Result<Vec<Stamped>> {
-    let (journal, tail) =
-        (transaction.open_table(JOURNAL)?, tail(&transaction.open_table(TAILS)?, run)?);
-    let (mut position, mut unread, mut newest_first) = (tail.position, tail.fence.seq, Vec::new());
+    let journal = transaction.open_table(JOURNAL)?;
+    let tail = tail(&transaction.open_table(TAILS)?, run)?;
+    let mut position = tail.position;
+    let mut unread = tail.fence.seq;
+    let mut newest_first = Vec::new();
     while unread > skip {
         let row = journal
             .get(position)?
@@ -57,7 +59,8 @@ pub fn read(transaction: &ReadTransaction, run: RunId, skip: u32) -> Result<Vec<
         {
             newest_first.push(decode(line)?);
         }
-        (position, unread) = (previous, events_before);
+        position = previous;
+        unread = events_before;
     }
     newest_first.reverse();
     Ok(newest_first)
@@ -74,7 +77,8 @@ mod tests {
     fn interleaved_runs_read_back_in_order_from_any_point() {
         let folder = tempfile::tempdir().unwrap();
         let database = redb::Database::create(folder.path().join("store.redb")).unwrap();
-        let (transaction, changes) = (database.begin_write().unwrap(), Default::default());
+        let transaction = database.begin_write().unwrap();
+        let changes = Default::default();
         let mut tables = Tables::open(&transaction, &changes).unwrap();
         for (run, times) in [(1, 0..3), (2, 10..11), (1, 3..3), (1, 3..4), (2, 11..13), (1, 4..6)] {
             let events: Vec<_> =

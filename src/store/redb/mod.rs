@@ -150,7 +150,8 @@ impl Store for Redb {
     }
 
     async fn conversation(&self, queue: &str, id: &str) -> Result<Option<RunId>> {
-        let (queue, id) = (queue.to_owned(), id.to_owned());
+        let queue = queue.to_owned();
+        let id = id.to_owned();
         self.read(move |read| {
             Ok(read.open_table(CONVERSATIONS)?.get((&*queue, &*id))?.map(|run| RunId(run.value())))
         })
@@ -241,13 +242,17 @@ impl Store for Redb {
                 }
                 tables.marks.insert(&**name, (to.value, to.at))?;
             }
-            batch
-                .messages
-                .iter()
-                .try_for_each(|(queue, message)| backlog::push(tables, queue, message))?;
-            batch.hides.iter().try_for_each(|hide| hides::put(tables, hide).map(drop))?;
-            batch.rows.iter().try_for_each(|row| rows::put(tables, row))?;
-            outbox::put(tables, &batch.outbox).map(|()| true)
+            for (queue, message) in &batch.messages {
+                backlog::push(tables, queue, message)?;
+            }
+            for hide in &batch.hides {
+                hides::put(tables, hide)?;
+            }
+            for row in &batch.rows {
+                rows::put(tables, row)?;
+            }
+            outbox::put(tables, &batch.outbox)?;
+            Ok(true)
         })
         .await
     }
@@ -285,9 +290,10 @@ impl Store for Redb {
     async fn dequeue(&self, queue: &str, positions: Vec<u64>) -> Result<()> {
         let queue = queue.to_owned();
         self.write("dequeue", move |tables| {
-            positions
-                .into_iter()
-                .try_for_each(|position| tables.backlog.remove((&*queue, position)).map(drop))
+            for position in positions {
+                tables.backlog.remove((&*queue, position))?;
+            }
+            Ok(())
         })
         .await
     }
@@ -298,7 +304,10 @@ impl Store for Redb {
 
     async fn remove(&self, rows: Vec<Row>) -> Result<()> {
         self.write("remove", move |tables| {
-            rows.iter().try_for_each(|row| rows::remove_if_unchanged(tables, row))
+            for row in &rows {
+                rows::remove_if_unchanged(tables, row)?;
+            }
+            Ok(())
         })
         .await
     }
@@ -314,8 +323,8 @@ impl Store for Redb {
     async fn stats(&self) -> Result<StoreStats> {
         let path = self.path.clone();
         self.read(move |read| {
-            let (bytes, (outbox_pending, outbox_failed)) =
-                (path.metadata().map_or(0, |file| file.len()), outbox::counts(read)?);
+            let bytes = path.metadata().map_or(0, |file| file.len());
+            let (outbox_pending, outbox_failed) = outbox::counts(read)?;
             Ok(StoreStats {
                 runs: runs::counts(read)?,
                 backlog: backlog::depths(read)?,

@@ -40,7 +40,8 @@ pub fn list(read: &ReadTransaction, run: Option<RunId>) -> Result<Vec<OutboxEntr
 }
 
 pub fn get(read: &ReadTransaction, ids: &[String]) -> Result<Vec<(OutboxEntry, Vec<u8>)>> {
-    let (outbox, mut entries) = (read.open_table(OUTBOX)?, Vec::new());
+    let outbox = read.open_table(OUTBOX)?;
+    let mut entries = Vec::new();
     for id in ids {
         if let Some(found) = outbox.get(&**id)? {
             entries.push((decode(found.value().0)?, found.value().1.to_vec()));
@@ -56,7 +57,8 @@ pub fn counts(read: &ReadTransaction) -> Result<(u64, u64)> {
         due_at: Option<u64>,
     }
 
-    let (mut pending, mut failed) = (0, 0);
+    let mut pending = 0;
+    let mut failed = 0;
     for row in read.open_table(OUTBOX)?.iter()? {
         *(if decode::<Standing>(row?.1.value().0)?.due_at.is_some() {
             &mut pending

@@ -37,7 +37,10 @@ impl Readers {
         read: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (reply, answer) = oneshot::channel();
-        let _ = self.0.send(Box::new(|| drop(reply.send(read()))));
+        let job = || {
+            let _ = reply.send(read());
+        };
+        let _ = self.0.send(Box::new(job));
         answer.await.map_err(|_| StoreError("a read panicked".into()))?
     }
 }

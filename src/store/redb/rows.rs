@@ -115,18 +115,21 @@ impl Pager<'_> {
 pub fn put(tables: &mut Tables, row: &Row) -> Result<()> {
     match row {
         Row::Item { key, known } => {
-            drop(tables.items.insert(runs::item_key(key), &*json::to_bytes(known))?)
+            tables.items.insert(runs::item_key(key), &*json::to_bytes(known))?;
         }
         Row::Conversation { queue, id, run } => {
-            drop(tables.conversations.insert((&**queue, &**id), run.0)?)
+            tables.conversations.insert((&**queue, &**id), run.0)?;
         }
-        Row::Original { run, item_id, original } => drop(
-            tables
-                .originals
-                .insert((run.0, &**item_id), (&*original.properties, &*original.body))?,
-        ),
-        Row::Cached { key, cached } => drop(tables.cache.insert(&**key, &*json::to_bytes(cached))?),
-        Row::Counter { name, mark } => drop(tables.marks.insert(&**name, (mark.value, mark.at))?),
+        Row::Original { run, item_id, original } => {
+            let message = (&*original.properties, &*original.body);
+            tables.originals.insert((run.0, &**item_id), message)?;
+        }
+        Row::Cached { key, cached } => {
+            tables.cache.insert(&**key, &*json::to_bytes(cached))?;
+        }
+        Row::Counter { name, mark } => {
+            tables.marks.insert(&**name, (mark.value, mark.at))?;
+        }
         Row::Plan { .. } | Row::Hide { .. } | Row::Run(_) | Row::Message { .. } => {}
     }
     Ok(())

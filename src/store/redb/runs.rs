@@ -147,7 +147,9 @@ fn attach(tables: &mut Tables, run: RunId, with: &Attachments) -> Result<()> {
     for hide in &with.hides {
         hides::put(tables, hide)?;
     }
-    with.used_hides.iter().try_for_each(|(id, at)| hides::note_use(tables, id, *at))?;
+    for (id, at) in &with.used_hides {
+        hides::note_use(tables, id, *at)?;
+    }
     outbox::put(tables, &with.outbox)?;
     if let Some((key, cached)) = &with.cached {
         tables.cache.insert(&**key, json::to_bytes(cached).as_slice())?;
@@ -156,7 +158,8 @@ fn attach(tables: &mut Tables, run: RunId, with: &Attachments) -> Result<()> {
 }
 
 pub fn find(transaction: &ReadTransaction, query: &RunQuery) -> Result<RunPage> {
-    let (runs, by_status) = (transaction.open_table(RUNS)?, transaction.open_table(BY_STATUS)?);
+    let runs = transaction.open_table(RUNS)?;
+    let by_status = transaction.open_table(BY_STATUS)?;
     let before = query.before.map_or(u128::MAX, |run| run.0);
     let candidates: Box<dyn Iterator<Item = Result<u128>>> = match (&query.item_id, query.status) {
         (Some(item_id), _) => Box::new(
@@ -172,7 +175,8 @@ pub fn find(transaction: &ReadTransaction, query: &RunQuery) -> Result<RunPage> 
         }
         (None, _) => Box::new(runs.range(..before)?.rev().map(|row| Ok(row?.0.value()))),
     };
-    let (mut page, mut last) = (RunPage::default(), None);
+    let mut page = RunPage::default();
+    let mut last = None;
     for (scanned, run) in candidates.enumerate() {
         if page.runs.len() >= query.limit || scanned == RUNS_SCANNED_PER_PAGE {
             page.next = last;
@@ -186,17 +190,20 @@ pub fn find(transaction: &ReadTransaction, query: &RunQuery) -> Result<RunPage> 
 }
 
 fn runs_of_item(transaction: &ReadTransaction, item_id: &str) -> Result<BTreeSet<u128>> {
-    let (items, next_id) = (transaction.open_table(ITEMS)?, format!("{item_id}\0"));
+    let items = transaction.open_table(ITEMS)?;
+    let next_id = format!("{item_id}\0");
     let rows = items.range((item_id, "", "")..(&*next_id, "", ""))?;
     rows.map(|row| Ok(decode::<KnownItem>(row?.1.value())?.run.0)).collect()
 }
 
 pub fn counts(transaction: &ReadTransaction) -> Result<Vec<RunCount>> {
-    let (table, by_status) = (transaction.open_table(COUNTS)?, transaction.open_table(BY_STATUS)?);
+    let table = transaction.open_table(COUNTS)?;
+    let by_status = transaction.open_table(BY_STATUS)?;
     let mut counts = Vec::new();
     for row in table.iter()? {
         let (key, count) = row?;
-        let ((queue, name), count) = (key.value(), count.value());
+        let (queue, name) = key.value();
+        let count = count.value();
         let Some(status) = Status::named(name) else { continue };
         let mut oldest_admitted_at = None;
         if count > 0 && !status.has_ended() {

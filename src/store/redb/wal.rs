@@ -74,7 +74,10 @@ impl Wal {
         }
         flush(database, |tables| {
             prepare(tables)?;
-            log.iter_mut().try_for_each(|log| log.begin_lap(tables))
+            if let Some(log) = &mut log {
+                log.begin_lap(tables)?;
+            }
+            Ok(())
         })?;
         Ok(Self { disk, log })
     }
@@ -87,11 +90,13 @@ impl Wal {
     ) -> Result<T> {
         let capacity = self.disk.wal_bytes();
         let room = self.log.as_ref().map_or(0, |log| (capacity - log.weight).min(LARGEST_RECORD));
-        let (mut transaction, changes) =
-            (database.begin_write()?, RefCell::new(Changes::within(room)));
+        let mut transaction = database.begin_write()?;
+        let changes = RefCell::new(Changes::within(room));
         let mut tables = Tables::open(&transaction, &changes)?;
         let outcome = work(&mut tables)?;
-        if let Some(log) = self.log.as_mut().filter(|_| !changes.borrow().fit()) {
+        if let Some(log) = &mut self.log
+            && !changes.borrow().fit()
+        {
             log.begin_lap(&mut tables)?;
         }
         drop(tables);
@@ -120,9 +125,11 @@ impl Log {
         Self { file, room_made: 0, lap, end: 0, weight: 0 }
     }
 
-    /// Its name is random, so that neither an old record nor a hide's bytes can pass for its own.
+    /// A lap's name is random, so that neither an old record nor a hide's bytes can pass for its own.
     fn begin_lap(&mut self, tables: &mut Tables) -> Result<()> {
-        (self.lap, self.end, self.weight) = (crate::system::id::fresh().as_u64_pair().1, 0, 0);
+        self.lap = crate::system::id::fresh().as_u64_pair().1;
+        self.end = 0;
+        self.weight = 0;
         tables.meta.insert(LAP, self.lap).map(drop)
     }
 
@@ -136,12 +143,14 @@ impl Log {
         self.file.write(self.end, &self.header(bytes))?;
         self.file.write(start, bytes)?;
         self.file.sync_data()?;
-        (self.end, self.weight) = (end, self.weight + weight);
+        self.end = end;
+        self.weight += weight;
         Ok(())
     }
 
     fn header(&self, changes: &[u8]) -> [u8; HEADER_BYTES] {
-        let (length, checksum) = (changes.len() as u128, u128::from(crc32fast::hash(changes)));
+        let length = changes.len() as u128;
+        let checksum = u128::from(crc32fast::hash(changes));
         (u128::from(self.lap) | length << 64 | checksum << 96).to_le_bytes()
     }
 
@@ -177,7 +186,8 @@ impl Log {
     }
 
     fn redo(&self, tables: &mut Tables) -> Result<()> {
-        let (mut offset, mut commits) = (0, 0);
+        let mut offset = 0;
+        let mut commits = 0;
         while let Some(record) = self.record_at(offset)? {
             let mut rest = record.as_slice();
             while !rest.is_empty() {

@@ -61,7 +61,9 @@ impl Writer {
         self.order(|reply| {
             Order::Write(Box::new(|tables| {
                 let outcome = write(tables)?;
-                Ok(Box::new(|| drop(reply.send(outcome))))
+                Ok(Box::new(|| {
+                    let _ = reply.send(outcome);
+                }))
             }))
         })
         .await
@@ -91,13 +93,16 @@ async fn commit_until_stopped(
     mut wal: Wal,
     mut inbox: UnboundedReceiver<Order>,
 ) -> Result<Option<oneshot::Sender<()>>> {
-    let (mut orders, mut stop) = (Vec::new(), None);
+    let mut orders = Vec::new();
+    let mut stop = None;
     while stop.is_none() && inbox.recv_many(&mut orders, WRITES_PER_COMMIT).await > 0 {
         let mut writes = Vec::new();
         for order in orders.drain(..) {
             match order {
                 Order::Write(write) => writes.push(write),
-                Order::Ping(reply) => reply.send(()).unwrap_or_default(),
+                Order::Ping(reply) => {
+                    let _ = reply.send(());
+                }
                 Order::Stop(reply) => stop = Some(reply),
             }
         }
@@ -107,7 +112,9 @@ async fn commit_until_stopped(
                 writes.into_iter().map(|write| write(tables)).collect()
             })?;
             metrics::STORE_COMMIT_SECONDS.record([], start.elapsed());
-            acknowledgements.into_iter().for_each(|acknowledge| acknowledge());
+            for acknowledge in acknowledgements {
+                acknowledge();
+            }
         }
     }
     wal.finish(&database)?;

@@ -43,7 +43,8 @@ async fn a_verdict_binds_one_call() {
     project.model.script([both, answer("Done.")]);
     let daemon = serve(&project).await;
     let run = park(&project, &daemon, "t-1").await;
-    let (first, second) = (pending_call(&run), text(&run["pending_calls"][1]["call_id"]));
+    let first = pending_call(&run);
+    let second = text(&run["pending_calls"][1]["call_id"]);
     let approve =
         async |id| daemon.api.post_json(&run_path(&run, "/approve"), &json!({"call_id": id})).await;
 

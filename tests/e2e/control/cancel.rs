@@ -88,7 +88,8 @@ async fn a_cancel_that_races_a_request_for_approval_still_ends_the_run() {
     let daemon = project.serve().await;
 
     for number in 0..20 {
-        let (id, model) = (format!("t-{number}"), project.model.hold(|_| true));
+        let id = format!("t-{number}");
+        let model = project.model.hold(|_| true);
         let run = project.run_until(&daemon, &item(&id, &id), "running").await;
         project.model.wait_for_calls(number + 1).await;
         model.release();

@@ -11,7 +11,8 @@ async fn overview(project: &Project) -> Value {
 #[tokio::test]
 async fn a_pause_leaves_items_in_the_broker_and_outlasts_a_kill() {
     let project = Project::on_rabbitmq().await;
-    let (tickets, slow) = (project.tickets(), project.model.hold(|_| true));
+    let tickets = project.tickets();
+    let slow = project.model.hold(|_| true);
     let mut daemon = serve(&project).await;
     tickets.send(&item("t-1", "Begun")).await;
     project.model.wait_for_calls(1).await;
@@ -39,7 +40,8 @@ async fn a_paused_embedded_queue_accepts_items_and_starts_none() {
     let project = Project::embedded().await;
     project.agent("other", "", "You do something else.");
     project.curing("other", "side", "done", "");
-    let (daemon, tickets) = (serve(&project).await, project.queue_name("tickets"));
+    let daemon = serve(&project).await;
+    let tickets = project.queue_name("tickets");
     project.cli(&["queues", "pause", &tickets]).await.success();
 
     project.submit(&daemon, &item("t-1", "Held")).await;

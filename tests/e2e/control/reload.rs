@@ -55,7 +55,8 @@ async fn a_bad_reload_keeps_the_old_definitions_and_says_why() {
 #[tokio::test]
 async fn a_queue_can_be_added_removed_and_added_again() {
     let project = Project::on_rabbitmq().await;
-    let (daemon, tickets) = (serve(&project).await, project.tickets());
+    let daemon = serve(&project).await;
+    let tickets = project.tickets();
 
     project.curing("triage", "letters", "replies", "");
     project.cli(&["reload"]).await.success();

@@ -43,7 +43,8 @@ async fn a_database_of_a_later_version_is_refused() {
 
 #[tokio::test]
 async fn a_mistake_in_the_url_ends_the_start_and_shows_no_password() {
-    let (project, database) = (Project::embedded().await, Database::new().await);
+    let project = Project::embedded().await;
+    let database = Database::new().await;
     let (_, place) = database.url.split_once('@').unwrap();
 
     for (url, cause) in [
@@ -61,7 +62,8 @@ async fn a_mistake_in_the_url_ends_the_start_and_shows_no_password() {
 
 #[tokio::test]
 async fn a_check_does_not_take_a_wrong_password_for_damage() {
-    let (project, database) = (Project::embedded().await, Database::new().await);
+    let project = Project::embedded().await;
+    let database = Database::new().await;
     let (_, place) = database.url.split_once('@').unwrap();
     project.use_store(&format!("postgres://currier:made-up@{place}"), ENDLESS_LEASE);
 
@@ -73,7 +75,8 @@ async fn a_check_does_not_take_a_wrong_password_for_damage() {
 
 #[tokio::test]
 async fn verify_full_trusts_only_the_named_ca_and_only_for_its_host() {
-    let (project, stranger) = (Project::embedded().await, Project::embedded().await);
+    let project = Project::embedded().await;
+    let stranger = Project::embedded().await;
     make_certificates(&project.path("")).await;
     make_certificates(&stranger.path("")).await;
     let server =

@@ -32,7 +32,8 @@ async fn a_cancel_and_a_pause_reach_the_other_daemon() {
     let driver = project.serve().await;
     let run = project.run_until(&driver, &item("t-1", "Help"), "running").await;
     project.model.wait_for_calls(1).await;
-    let (other, tickets) = (project.serve().await, project.queue_name("tickets"));
+    let other = project.serve().await;
+    let tickets = project.queue_name("tickets");
 
     other.api.post(&run_path(&run, "/cancel"), "").await.expect(200);
     other.api.wait_for_run("t-1", "cancelled").await;

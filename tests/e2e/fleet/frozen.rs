@@ -83,7 +83,8 @@ async fn the_server_ends_a_transaction_that_is_left_idle() {
 
 /// Freezes a daemon when it has sent all but the end of the first statement that holds `cue`.
 async fn freeze_in_mid_statement(cue: &'static str, table: &str, model_replies: bool) {
-    let (project, database) = (Project::embedded().await, Database::new().await);
+    let project = Project::embedded().await;
+    let database = Database::new().await;
     let proxy = Proxy::to(&database.url).await;
     project.use_store(&proxy.url, LEASE);
     let mut model = Some(project.model.hold(|_| true));
@@ -106,13 +107,13 @@ async fn another_daemon_ends_a_commit_that_stopped_in_mid_statement() {
     freeze_in_mid_statement("tool_started", "journal", true).await;
 }
 
-/// It holds the very row that a takeover deletes. A renewal names the daemon's queues.
+/// The frozen daemon holds the very row that a takeover deletes. A renewal names the daemon's queues.
 #[tokio::test]
 async fn another_daemon_ends_a_renewal_that_stopped_in_mid_statement() {
     freeze_in_mid_statement("-replies", "owners", false).await;
 }
 
-/// It has written nothing, but holds the lock that every start needs.
+/// The frozen daemon has written nothing, but holds the lock that every start needs.
 #[tokio::test]
 async fn another_daemon_ends_a_start_that_stopped_in_mid_statement() {
     let project = Project::embedded().await;

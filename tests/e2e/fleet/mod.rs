@@ -24,7 +24,7 @@ const ENDLESS_LEASE: &str = "1h";
 
 const LEASE_RAN_OUT: &str = "a daemon's lease has run out";
 
-/// They start at the same time.
+/// The daemons start at the same time.
 async fn fleet_of<const N: usize>(project: &Project) -> [Daemon; N] {
     let daemons = join_all((0..N).map(|_| project.serve())).await;
     daemons.try_into().ok().unwrap()

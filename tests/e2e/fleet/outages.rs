@@ -41,7 +41,8 @@ async fn a_daemon_keeps_its_results_through_an_outage_and_spends_no_attempt() {
 
 #[tokio::test]
 async fn nobody_takes_over_for_a_lease_after_reconnecting() {
-    let (project, database) = (Project::embedded().await, Database::new().await);
+    let project = Project::embedded().await;
+    let database = Database::new().await;
     let proxy = Proxy::to(&database.url).await;
     project.use_store(&proxy.url, SHORT_LEASE);
     let model = project.model.hold(|_| true);
@@ -66,7 +67,8 @@ async fn nobody_takes_over_for_a_lease_after_reconnecting() {
 
 /// The start of a `once` call is the commit that can least afford a wrong guess.
 async fn break_the_commit_of_a_start(cues: &'static [&'static str]) {
-    let (project, database) = (Project::embedded().await, Database::new().await);
+    let project = Project::embedded().await;
+    let database = Database::new().await;
     let proxy = Proxy::to(&database.url).await;
     project.use_store(&proxy.url, "4s");
     project.model.script([call("refund", json!({})), answer("Done.")]);

@@ -123,12 +123,15 @@ async fn a_schedule_fires_once_for_the_whole_fleet() {
     let distinct: std::collections::BTreeSet<_> = chats.iter().map(Chat::input).collect();
     assert_eq!(distinct.len(), chats.len());
     // A second firing for the same instant would pass for a duplicate.
-    daemons.iter().for_each(|daemon| assert_lacks(&daemon.log(), "duplicate dropped"));
+    for daemon in &daemons {
+        assert_lacks(&daemon.log(), "duplicate dropped");
+    }
 }
 
 #[tokio::test]
 async fn a_daemon_with_other_curings_answers_for_a_run_and_streams_its_events() {
-    let (project, elsewhere) = (Project::embedded().await, Project::embedded().await);
+    let project = Project::embedded().await;
+    let elsewhere = Project::embedded().await;
     let database = project.on_postgres(ENDLESS_LEASE).await;
     elsewhere.use_store(&database.url, ENDLESS_LEASE);
     let model = project.model.hold(|_| true);

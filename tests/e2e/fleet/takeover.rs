@@ -48,7 +48,7 @@ async fn a_daemon_that_froze_past_its_lease_records_nothing_and_repeats_nothing(
     heir.stop().await;
     sleeper.signal(Signal::CONT);
 
-    // It still takes new work, and its drain waits for whatever the old run's driver does.
+    // The daemon still takes new work, and its drain waits for whatever the old run's driver does.
     project.model.script([answer("Fine.")]);
     let has_rejoined = async || database.finds("select from currier.owners").await.then_some(());
     eventually("a new lease", has_rejoined).await;

@@ -99,7 +99,10 @@ async fn nothing_is_lost_no_once_call_is_repeated_and_each_item_has_one_output()
     wait_for_sum(&[&sleeper, &steady], "runs", &[("status", "completed")], ITEMS).await;
     wait_for_sum(&[&sleeper, &steady], "runs", &[], ITEMS).await;
     tokio::join!(sleeper.stop(), steady.stop());
-    load.project.replies().drain().await.into_iter().for_each(|copy| load.note(copy));
+    let copies = load.project.replies().drain().await;
+    for copy in copies {
+        load.note(copy);
+    }
     assert_eq!(load.project.dead_letters().depth().await, Some(0));
 
     let mut refunds = BTreeMap::<_, usize>::new();

@@ -54,7 +54,8 @@ async fn a_request_is_refused_by_the_name_of_its_limit() {
     let project = Project::embedded().await;
     project.set("limits.hide_bytes", 8 * MIB);
     project.webhook(json!([{"queue": "$PROJECT-tickets"}]));
-    let (daemon, items) = (serve_capped(&project).await, items_path(&project));
+    let daemon = serve_capped(&project).await;
+    let items = items_path(&project);
 
     for (path, limit) in [
         (&*items, "limits.item_bytes"),

@@ -15,7 +15,7 @@ use crate::support::*;
 
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
-/// It leaves room for a template's 64 MB of text, and for the copies made while that grows.
+/// The cap leaves room for a template's 64 MB of text, and for the copies made while that grows.
 const MEMORY_CAP: usize = 384 * MIB;
 
 /// The binary, with its writable memory capped. A cap on the address space would count what

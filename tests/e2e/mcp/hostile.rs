@@ -9,7 +9,8 @@ use crate::support::*;
 fn hidden_depth() -> String {
     (0..80).fold("0".to_owned(), |inner, _| {
         let escaped = inner.replace('\\', "\\u005c").replace('"', "\\u0022");
-        let (open, close) = ("[".repeat(120), "]".repeat(120));
+        let open = "[".repeat(120);
+        let close = "]".repeat(120);
         format!(r#"{open}{{"$serde_json::private::RawValue":"{escaped}"}}{close}"#)
     })
 }

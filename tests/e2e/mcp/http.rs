@@ -11,7 +11,7 @@ use super::{define, node, obey_the_input, order, server_script};
 use crate::support::*;
 
 const SLOW: &str = "trigger-long-running-operation";
-/// It only sets a flag of the session, but has no hint that makes it safe to repeat.
+/// This tool only sets a flag of the session, but has no hint that makes it safe to repeat.
 const ONCE: &str = "toggle-simulated-logging";
 
 /// The test keeps the socket, so that a restarted server has the same port.

@@ -37,9 +37,12 @@ async fn a_poison_item_among_others_dies_alone() {
 async fn an_overloaded_server_costs_no_attempt_though_it_answers_probes() {
     let project = with_one_attempt().await;
     let refusals = Mutex::new(vec![error(529, json!({"type": "overloaded_error"})); 2]);
-    project.model.reply_with(move |chat| match is_probe(chat) {
-        true => answer("OK"),
-        false => refusals.lock().unwrap().pop().unwrap_or(answer("Fine.")),
+    project.model.reply_with(move |chat| {
+        if is_probe(chat) {
+            answer("OK")
+        } else {
+            refusals.lock().unwrap().pop().unwrap_or(answer("Fine."))
+        }
     });
 
     assert_completed_at_no_attempt(&project.run_once("Help").await);
@@ -48,9 +51,12 @@ async fn an_overloaded_server_costs_no_attempt_though_it_answers_probes() {
 #[tokio::test]
 async fn an_item_that_alone_is_always_told_of_overload_dies() {
     let project = with_one_attempt().await;
-    project.model.reply_with(move |chat| match is_probe(chat) {
-        true => answer("OK"),
-        false => error(529, json!({"type": "overloaded_error"})).header("retry-after-ms", "10"),
+    project.model.reply_with(move |chat| {
+        if is_probe(chat) {
+            answer("OK")
+        } else {
+            error(529, json!({"type": "overloaded_error"})).header("retry-after-ms", "10")
+        }
     });
 
     let run = project.run_until(&project.serve().await, &item("t-1", "Help"), "dead").await;
@@ -62,9 +68,12 @@ async fn an_item_that_alone_is_always_told_of_overload_dies() {
 async fn a_server_that_rejects_probes_is_still_found_to_be_back() {
     let project = with_one_attempt().await;
     let once = Mutex::new(Some(Reply::new(503, "")));
-    project.model.reply_with(move |chat| match is_probe(chat) {
-        true => Reply::new(400, "a system prompt is required"),
-        false => once.lock().unwrap().take().unwrap_or(answer("Fine.")),
+    project.model.reply_with(move |chat| {
+        if is_probe(chat) {
+            Reply::new(400, "a system prompt is required")
+        } else {
+            once.lock().unwrap().take().unwrap_or(answer("Fine."))
+        }
     });
 
     assert_completed_at_no_attempt(&project.run_once("Help").await);

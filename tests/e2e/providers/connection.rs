@@ -54,7 +54,8 @@ async fn extra_headers_and_body_fields_are_sent() {
 
 #[tokio::test]
 async fn requests_go_through_the_proxy() {
-    let (project, origin) = (with_one_attempt().await, Fake::start().await);
+    let project = with_one_attempt().await;
+    let origin = Fake::start().await;
     set(&project, "base_url", origin.url.as_str());
     set(&project, "proxy", project.model.server.url.replace("//", "//user:word@"));
 

@@ -66,16 +66,16 @@ async fn anthropics_thinking_blocks_survive_a_kill() {
 
 #[tokio::test]
 async fn another_provider_gets_the_calls_but_no_reasoning_or_signature() {
-    let (project, backup) = (with_one_attempt().await, Model::start().await);
+    let project = with_one_attempt().await;
+    let backup = Model::start().await;
     set(&project, "fallback", json!(["backup"]));
     project.set("providers.backup", json!({"base_url": backup.url(), "model": "spare"}));
     project.model.script([completion(signed_message(), "tool_calls", Value::Null)]);
     backup.reply_with(|chat| {
-        match chat.everything().contains("skip_thought_signature_validator") {
-            true => answer("Found."),
-            false => {
-                error(400, json!({"message": "Function call is missing a thought_signature."}))
-            }
+        if chat.everything().contains("skip_thought_signature_validator") {
+            answer("Found.")
+        } else {
+            error(400, json!({"message": "Function call is missing a thought_signature."}))
         }
     });
 

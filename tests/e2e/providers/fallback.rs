@@ -4,8 +4,9 @@ use super::*;
 
 #[tokio::test]
 async fn fallbacks_are_tried_in_order_and_recorded_until_the_provider_is_back() {
-    let (project, second, third) =
-        (with_one_attempt().await, Model::start().await, Model::start().await);
+    let project = with_one_attempt().await;
+    let second = Model::start().await;
+    let third = Model::start().await;
     set(&project, "fallback", json!(["second", "claude"]));
     project.set("providers.second", json!({"base_url": second.url(), "model": "two"}));
     project.set(
@@ -44,7 +45,8 @@ async fn fallbacks_are_tried_in_order_and_recorded_until_the_provider_is_back() 
 
 #[tokio::test]
 async fn an_items_own_failure_goes_to_no_fallback() {
-    let (project, backup) = (with_one_attempt().await, Model::start().await);
+    let project = with_one_attempt().await;
+    let backup = Model::start().await;
     set(&project, "fallback", json!(["backup"]));
     project.set("providers.backup", json!({"base_url": backup.url(), "model": "spare"}));
     project.model.fail_after(call("lookup", json!({})), "Help");

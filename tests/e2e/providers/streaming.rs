@@ -18,9 +18,10 @@ impl Streams {
         let (opened, streams) = unbounded_channel();
         let respond = async move |axum::Json(body): axum::Json<Value>| {
             let (writer, mut parts) = unbounded_channel();
-            match is_probe(&Chat(body)) {
-                true => writer.send(format!("{}data: [DONE]\n\n", chunk("OK"))).unwrap(),
-                false => opened.send(writer).unwrap(),
+            if is_probe(&Chat(body)) {
+                writer.send(format!("{}data: [DONE]\n\n", chunk("OK"))).unwrap()
+            } else {
+                opened.send(writer).unwrap()
             }
             let parts = futures_util::stream::poll_fn(move |context| {
                 parts.poll_recv(context).map(|part| part.map(Ok::<String, Infallible>))

@@ -11,7 +11,8 @@ async fn report_02_a_closed_channel_shows_as_a_gap_and_then_consumes_again() {
     let proxy = project.proxy_broker().await;
     // No output yet, since a publisher confirm is a basic.ack too.
     let model = project.model.hold(|_| true);
-    let (daemon, tickets) = (project.serve().await, project.tickets());
+    let daemon = project.serve().await;
+    let tickets = project.tickets();
     let gap = proxy.delay(BASIC_CONSUME);
 
     proxy.rewrite_once(FIRST_ACK, ACK_OF_AN_UNKNOWN_TAG);

@@ -9,7 +9,9 @@ const SHORT: [&str; 5] = ["short-1", "short-2", "short-3", "short-4", "short-5"]
 
 /// Starts a daemon with one slot for each queue, and gives it the long item and one to wait behind it.
 async fn start_a_busy_daemon(project: &Project, queues: &[&str]) -> Daemon {
-    queues.iter().for_each(|queue| set_concurrency(project, queue, 1));
+    for queue in queues {
+        set_concurrency(project, queue, 1);
+    }
     let daemon = project.serve().await;
     project.tickets().send(&ticket(LONG)).await;
     project.tools.wait_for_requests(1).await;

@@ -25,7 +25,8 @@ async fn a_queue_and_an_exchange_each_get_an_item_with_the_same_hide() {
 
     project.tickets().send(&item("t-1", r#"{"team": "billing"}"#)).await;
 
-    let (direct, routed) = (project.replies().take().await.json(), billing.take().await);
+    let direct = project.replies().take().await.json();
+    let routed = billing.take().await;
     assert_eq!(routed.answer(), r#"{"team": "billing"}"#);
     assert_eq!(routed.json()["hide_id"], direct["hide_id"]);
     assert_ne!(routed.json()["id"], direct["id"]);
@@ -40,7 +41,8 @@ async fn an_output_waits_for_its_exchange_and_then_for_a_binding() {
         "{name: next, queue: $PROJECT-replies}",
     ])
     .await;
-    let (daemon, audit) = (project.serve().await, project.queue("audit"));
+    let daemon = project.serve().await;
+    let audit = project.queue("audit");
     let fails_with = async |cause: &str| {
         let failed = async || {
             let mut lines = daemon.logged("delivery failed").into_iter();
@@ -64,7 +66,8 @@ async fn an_output_waits_for_its_exchange_and_then_for_a_binding() {
 #[tokio::test]
 async fn a_duplicate_gets_its_reply_again_and_nothing_else() {
     let project = on_rabbitmq(&["{type: reply}", "{name: next, queue: $PROJECT-replies}"]).await;
-    let (first, second) = (project.queue("first"), project.queue("second"));
+    let first = project.queue("first");
+    let second = project.queue("second");
     first.declare().await;
     second.declare().await;
     let daemon = project.serve().await;
@@ -88,7 +91,8 @@ async fn a_duplicate_gets_its_reply_again_and_nothing_else() {
 #[tokio::test]
 async fn a_producer_that_has_left_holds_up_no_other_reply() {
     let project = on_rabbitmq(&["{type: reply, on: always}"]).await;
-    let (gone, here) = (project.queue("gone"), project.queue("here"));
+    let gone = project.queue("gone");
+    let here = project.queue("here");
     here.declare().await;
     let daemon = project.serve().await;
 

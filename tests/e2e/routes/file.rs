@@ -26,7 +26,8 @@ async fn a_file_is_private_and_is_replaced_whole() {
 async fn a_path_stays_in_its_folder_whatever_the_variables_hold() {
     let project = with_routes(&["{path: 'deep/out/{{name}}'}"]).await;
     let daemon = project.serve().await;
-    let (absolute, long) = (project.path("deep/a").display().to_string(), "é".repeat(300));
+    let absolute = project.path("deep/a").display().to_string();
+    let long = "é".repeat(300);
     let names = [
         "../a",
         "..",

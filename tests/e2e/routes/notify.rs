@@ -84,7 +84,8 @@ async fn a_webhook_gets_the_whole_answer_and_only_its_status_counts() {
 
     let run = settle(&project, &daemon, &item("t-1", &long)).await;
 
-    let (sent, id) = (&project.tools.requests()[0], &run["deliveries"][0]["id"]);
+    let sent = &project.tools.requests()[0];
+    let id = &run["deliveries"][0]["id"];
     assert_eq!(states(&run), ["notify:team=delivered"]);
     assert_eq!(
         sent.json(),

@@ -18,7 +18,8 @@ async fn a_route_that_stays_broken_fails_visibly_until_it_is_redelivered() {
     refuse_old(&project);
     let mut daemon = project.serve().await;
     let run = settle(&project, &daemon, &item("t-1", "Help")).await;
-    let (run_id, tries) = (text(&run["run_id"]), project.tools.requests_to("old").len());
+    let run_id = text(&run["run_id"]);
+    let tries = project.tools.requests_to("old").len();
     daemon.kill().await;
     let daemon = project.serve().await;
     project.point_cli_at(&daemon);
@@ -94,8 +95,8 @@ async fn a_try_in_flight_does_not_undo_a_redeliver() {
     daemon.wait_for_log("delivery failed").await;
     daemon.stop().await;
     set_routes(&project, &["{url: $TOOLS/new}"]);
-    let (tries, in_flight) =
-        (project.tools.count(), project.tools.hold(|sent| sent.tool() == "old"));
+    let tries = project.tools.count();
+    let in_flight = project.tools.hold(|sent| sent.tool() == "old");
     let daemon = project.serve().await;
     project.tools.wait_for_requests(tries + 1).await;
 

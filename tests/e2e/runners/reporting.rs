@@ -55,7 +55,8 @@ async fn launches_reach_the_events_the_metrics_the_tally_and_the_transcript() {
     assert_eq!(runs[0]["tools_used"], json!(["bash"]));
     let events = daemon.api.events(&runs[0]).await;
     assert!(events.iter().any(|one| one["type"] == "runner_progressed" && one["tool"] == "bash"));
-    let (api, claude) = (&daemon.api, ("runner", "claude"));
+    let api = &daemon.api;
+    let claude = ("runner", "claude");
     api.wait_for_metric("model_tokens_total", &[("provider", "claude")], 13).await;
     api.wait_for_metric("runner_launches_total", &[claude, ("outcome", "failed")], 2).await;
     for (reason, count) in [("refused", 1), ("failed", 1), ("absent", 0)] {

@@ -189,13 +189,12 @@ async fn respond(
     body: Bytes,
 ) -> Response {
     let request = Request { method, uri, headers, body, arrived: SystemTime::now() };
-    let reply = match request.is_question() {
-        true => {
-            let mut shared = shared.lock().unwrap();
-            shared.questions.push(request.clone());
-            (shared.description)(&request)
-        }
-        false => work(&shared, request).await,
+    let reply = if request.is_question() {
+        let mut shared = shared.lock().unwrap();
+        shared.questions.push(request.clone());
+        (shared.description)(&request)
+    } else {
+        work(&shared, request).await
     };
     let Some(more) = reply.endless else {
         return (reply.status, reply.headers, reply.body).into_response();

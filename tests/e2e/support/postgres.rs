@@ -131,7 +131,7 @@ impl OwnPostgres {
         Self::start_with([]).await
     }
 
-    /// It takes only TLS.
+    /// The server takes only TLS.
     pub async fn with_certificate(certificate: PathBuf, key: PathBuf) -> Self {
         Self::start_with([("POSTGRES_CERT", certificate), ("POSTGRES_KEY", key)]).await
     }

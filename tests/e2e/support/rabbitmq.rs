@@ -75,14 +75,16 @@ impl Queue {
     }
 
     pub async fn declare_with(&self, arguments: FieldTable) {
-        let (channel, options) = (&self.rabbit.channel, QueueDeclareOptions::durable());
+        let channel = &self.rabbit.channel;
+        let options = QueueDeclareOptions::durable();
         let declared = channel.queue_declare(self.key(), options, arguments);
         declared.await.unwrap();
     }
 
     /// Binds it to a topic exchange, which is declared if it is missing.
     pub async fn bind(&self, exchange: &str, pattern: &str) {
-        let (channel, none) = (&self.rabbit.channel, FieldTable::default);
+        let channel = &self.rabbit.channel;
+        let none = FieldTable::default;
         let topic = lapin::ExchangeKind::Topic;
         channel.exchange_declare(exchange.into(), topic, Default::default(), none()).await.unwrap();
         let bound = channel.queue_bind(
@@ -124,7 +126,8 @@ impl Queue {
 
     pub async fn publish(&self, message: &Message) {
         let options = BasicPublishOptions { mandatory: true, ..Default::default() };
-        let (channel, properties) = (&self.rabbit.channel, message.properties.clone());
+        let channel = &self.rabbit.channel;
+        let properties = message.properties.clone();
         let sent = channel.basic_publish("".into(), self.key(), options, &message.body, properties);
         let confirmation = sent.await.unwrap().await.unwrap();
         let taken = matches!(confirmation, Confirmation::Ack(None));

@@ -14,7 +14,8 @@ pub struct StandIns(TempDir);
 impl Project {
     /// `triage` asks for `runner`, which follows `plan`. `keys` are more lines of front matter.
     pub async fn on_runner(runner: &str, keys: &str, plan: &str) -> (Self, StandIns) {
-        let (mut project, stand_ins) = (Self::embedded().await, StandIns(TempDir::new().unwrap()));
+        let mut project = Self::embedded().await;
+        let stand_ins = StandIns(TempDir::new().unwrap());
         project.search_path = Some(stand_ins.0.path().into());
         project.agent("triage", &format!("runner: {runner}\n{keys}"), "You sort tickets.");
         project.set(&format!("runners.{runner}"), json!({"retry_delay": "10ms"}));
@@ -46,7 +47,8 @@ impl StandIns {
     }
 
     pub fn option(&self, runner: &str, n: usize, name: &str) -> Option<String> {
-        let (arguments, prefix) = (self.given(runner, n, "args"), format!("--{name}="));
+        let arguments = self.given(runner, n, "args");
+        let prefix = format!("--{name}=");
         arguments.lines().find_map(|line| line.strip_prefix(&prefix)).map(String::from)
     }
 

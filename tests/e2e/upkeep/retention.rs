@@ -7,7 +7,8 @@ const BRIEFLY: &str = "1ms";
 
 /// Completes the items under the default retention, and stops the daemon.
 async fn complete(project: &Project, items: &[Value]) -> Vec<Value> {
-    let (mut daemon, mut runs) = (project.serve().await, Vec::new());
+    let mut daemon = project.serve().await;
+    let mut runs = Vec::new();
     for item in items {
         runs.push(project.run_until(&daemon, item, "completed").await);
     }
@@ -134,7 +135,8 @@ async fn an_undelivered_output_keeps_its_run() {
 #[tokio::test]
 async fn an_item_on_an_embedded_queue_keeps_its_hide() {
     let project = Project::embedded().await;
-    let (mut daemon, queue) = (project.serve().await, project.queue_name("tickets"));
+    let mut daemon = project.serve().await;
+    let queue = project.queue_name("tickets");
     daemon.api.post(&format!("/v1/queues/{queue}/pause"), "").await.expect(200);
     daemon.api.put("/v1/hides/early", "Help").await.expect(201);
     project.submit(&daemon, &json!({"id": "t-1", "hide_id": "early"})).await;
@@ -222,7 +224,8 @@ async fn under_steady_load_the_file_levels_off() {
     let project = Project::embedded().await;
     route_nowhere(&project, "");
     keep_for(&project, BRIEFLY);
-    let (daemon, mut sizes) = (project.serve().await, Vec::new());
+    let daemon = project.serve().await;
+    let mut sizes = Vec::new();
 
     for round in 1..=ROUNDS {
         for number in 0..ITEMS {
