@@ -42,6 +42,8 @@ pub struct Platter {
     files: [Option<File>; 2],
     /// 0 if the store's folder cannot hold a log.
     pub wal_bytes: usize,
+    /// A sync of the log does nothing, as if the store had left it out.
+    pub skips_wal_syncs: bool,
     pub operations: u64,
     /// By the operation's number.
     pub mishap: Option<(u64, Mishap)>,
@@ -96,6 +98,7 @@ impl Platter {
             rng,
             files: [Some(File::default()), None],
             wal_bytes: 64 * 1024,
+            skips_wal_syncs: false,
             operations: 0,
             mishap: None,
             mishaps: 0,
@@ -144,6 +147,9 @@ impl Platter {
     }
 
     fn sync(&mut self, file: usize) -> io::Result<()> {
+        if file == WAL && self.skips_wal_syncs {
+            return Ok(());
+        }
         let succeeds = self.operate()?;
         let file = self.files[file].as_mut().unwrap();
         if succeeds {

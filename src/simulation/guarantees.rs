@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::bearing::Bearing;
 use super::broker::INPUTS;
+use super::obedience;
 use super::services::{Exchange, mark, marks_in};
 use super::story::{Ending, Run};
 use crate::data::item::Item;
@@ -19,6 +20,11 @@ pub fn check(ending: &Ending) {
     outputs_arrive_and_copies_are_identical(ending);
     only_an_items_own_failures_cost_it(ending);
     each_input_reaches_the_model_once(ending);
+    if ending.has_operator {
+        obedience::check(ending);
+    } else {
+        assert!(ending.runs.iter().all(|run| run.state.status != Status::Cancelled));
+    }
 }
 
 impl Run {
@@ -64,7 +70,8 @@ impl Ending {
 
     /// The exchanges whose answers the journals hold.
     fn recorded(&self) -> Vec<usize> {
-        let answers = self.events().filter_map(|event| Bearing::of(event).answer());
+        let events = self.runs_and_forks().flat_map(Run::events);
+        let answers = events.filter_map(|event| Bearing::of(event).answer());
         answers.filter_map(|answer| marks_in(answer).next()).collect()
     }
 }
@@ -78,7 +85,7 @@ fn each_item_is_in_one_run_that_ended(Ending { world, runs, .. }: &Ending) {
     for Run { state, .. } in runs {
         let has_answer = state.status == Status::Completed && state.artifact.is_some();
         assert!(
-            has_answer || state.status == Status::Dead,
+            has_answer || matches!(state.status, Status::Dead | Status::Cancelled),
             "G1: {} is {:?}",
             state.id,
             state.status
@@ -93,8 +100,14 @@ fn each_item_is_in_one_run_that_ended(Ending { world, runs, .. }: &Ending) {
 fn nothing_recorded_is_asked_for_again(ending: &Ending) {
     let exchanges = &ending.world.exchanges;
     for number in ending.recorded() {
-        let again =
-            exchanges[number + 1..].iter().find(|later| later.body == exchanges[number].body);
+        let Exchange { body, idempotency_key, .. } = &exchanges[number];
+        let mut copies = exchanges[number + 1..].iter().filter(|later| later.body == *body);
+        // A fork makes its own reads, under its own keys.
+        let is_of_another_run = |later: &Exchange| {
+            later.idempotency_key != *idempotency_key
+                && (ending.is_trial(later) || ending.is_trial(&exchanges[number]))
+        };
+        let again = copies.find(|later| !is_of_another_run(later));
         assert!(again.is_none(), "G3: {} was recorded, and then came {again:?}", mark(number));
     }
 }
@@ -113,9 +126,12 @@ fn nothing_is_acted_on_unless_recorded(ending: &Ending) {
 }
 
 /// G4.
-fn once_calls_are_sent_at_most_once_and_told_truly(Ending { world, runs, .. }: &Ending) {
+fn once_calls_are_sent_at_most_once_and_told_truly(ending: &Ending) {
+    let Ending { world, runs, .. } = ending;
     let mut sendings = BTreeMap::<String, Vec<&Exchange>>::new();
-    for exchange in world.exchanges.iter().filter(|exchange| exchange.tool.is_some()) {
+    let is_original_call =
+        |exchange: &&Exchange| exchange.tool.is_some() && !ending.is_trial(exchange);
+    for exchange in world.exchanges.iter().filter(is_original_call) {
         sendings.entry(exchange.body.to_string()).or_default().push(exchange);
     }
     for copies in sendings.values() {
@@ -183,7 +199,11 @@ fn only_an_items_own_failures_cost_it(ending: &Ending) {
     for run in &ending.runs {
         let attempts = run.events().filter(is_attempt).count();
         let input = ending.input_of(&run.state.item);
-        let suspects = ending.world.exchanges.iter().filter(|exchange| exchange.is_suspect);
+        let suspects = ending
+            .world
+            .exchanges
+            .iter()
+            .filter(|exchange| exchange.is_suspect && !ending.is_trial(exchange));
         let own = suspects.filter(|exchange| exchange.body.to_string().contains(&input)).count();
         assert!(
             attempts <= own,

@@ -8,6 +8,8 @@ mod broker;
 mod disk;
 mod guarantees;
 mod long_waits;
+mod obedience;
+mod operator;
 mod services;
 mod story;
 mod tests;

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::broker::{Message, SimulatedBroker};
 use super::disk::{Loss, Mishap, SimulatedDisk};
+use super::operator::Operator;
 use super::world::{Fault, World, delay, world};
 use crate::config::{self, Config, Findings};
 use crate::run::{Stamped, State};
@@ -20,6 +21,7 @@ use crate::worker::Worker;
 const PATIENCE: Duration = Duration::from_secs(900);
 
 static CONFIG: LazyLock<Config> = LazyLock::new(|| load("project"));
+static OPERATED_CONFIG: LazyLock<Config> = LazyLock::new(|| load("operated"));
 
 /// The project in this folder of `src/simulation/`.
 pub fn load(folder: &str) -> Config {
@@ -47,6 +49,7 @@ pub struct Story {
     /// Not yet sent.
     items: VecDeque<Message>,
     pub lives: Vec<Life>,
+    has_operator: bool,
 }
 
 pub struct Run {
@@ -57,7 +60,10 @@ pub struct Run {
 pub struct Ending {
     pub world: World,
     pub lives: Vec<Life>,
+    pub has_operator: bool,
+    /// Those that came from items.
     pub runs: Vec<Run>,
+    pub forks: Vec<Run>,
 }
 
 pub fn item(queue: &str, id: &str, mut body: Value) -> Message {
@@ -105,15 +111,20 @@ impl Story {
                     .choice([None, None, Some(Loss::Dropped), Some(Loss::Torn)])
                     .unwrap(),
             });
-            Self { items: items.into(), lives: lives.collect() }
+            Self { items: items.into(), lives: lives.collect(), has_operator: false }
         })
+    }
+
+    /// `charge` needs approval, and a person gives orders throughout.
+    pub fn with_operator(self) -> Self {
+        Self { has_operator: true, ..self }
     }
 
     /// One pair of orders, and no fault but those of `lives`.
     pub fn of_lives(lives: Vec<Life>) -> Self {
         World::begin(1);
         let order = |id| item("orders", id, json!({"correlation_id": "pair"}));
-        Self { items: [order("order-0"), order("order-1")].into(), lives }
+        Self { items: [order("order-0"), order("order-1")].into(), lives, has_operator: false }
     }
 
     pub fn play(mut self) -> Ending {
@@ -131,12 +142,20 @@ impl Story {
                 send(world, item);
             }
         });
-        live(finish_work(), Some(Loss::Dropped));
+        live(finish_work(self.has_operator), Some(Loss::Dropped));
         let runs = live(read_runs(), None).unwrap();
-        Ending { world: World::end(), lives: self.lives, runs }
+        let (forks, runs) = runs.into_iter().partition(|run| run.state.fork.is_some());
+        Ending {
+            world: World::end(),
+            lives: self.lives,
+            has_operator: self.has_operator,
+            runs,
+            forks,
+        }
     }
 
     async fn produce_and_serve(&mut self, life: Life) {
+        let has_operator = self.has_operator;
         let produce = async {
             loop {
                 delay(0..250).await;
@@ -147,7 +166,7 @@ impl Story {
         };
         tokio::select! {
             biased;
-            () = serve(life) => {}
+            () = serve(life, has_operator) => {}
             () = produce => {}
         }
     }
@@ -201,14 +220,21 @@ pub async fn start(config: &Config, store: Arc<Redb>) -> Arc<Worker> {
     worker
 }
 
+fn config_for(has_operator: bool) -> &'static Config {
+    if has_operator { &OPERATED_CONFIG } else { &CONFIG }
+}
+
 /// As `currier serve` does, it drains and exits when the store fails.
-async fn serve(life: Life) {
+async fn serve(life: Life, has_operator: bool) {
     let has_met_mishap = || life.mishap.is_some() && world(|world| world.platter.mishap.is_none());
     let store = match open(Scrutiny::Format) {
         Ok(store) => store,
         Err(error) => return assert!(has_met_mishap(), "the store does not open: {error}"),
     };
-    let worker = start(&CONFIG, store).await;
+    let worker = start(config_for(has_operator), store.clone()).await;
+    if has_operator {
+        tokio::spawn(Operator { worker: worker.clone(), store }.work());
+    }
     let has_failed = tokio::time::timeout(life.lasts, worker.until_draining()).await.is_ok();
     if has_failed || life.is_drained {
         worker.drain().await;
@@ -221,9 +247,13 @@ async fn serve(life: Life) {
     }
 }
 
-async fn finish_work() {
+async fn finish_work(has_operator: bool) {
     let store = open(Scrutiny::Format).expect("the store does not open");
-    let _worker = start(&CONFIG, store.clone()).await;
+    let worker = start(config_for(has_operator), store.clone()).await;
+    let operator = Operator { worker, store: store.clone() };
+    if has_operator {
+        operator.resume_all().await;
+    }
     let is_done = async || {
         let had_no_input = world(|world| world.queues.have_no_input());
         let stats = store.stats().await.unwrap();

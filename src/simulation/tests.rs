@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use super::disk::{Loss, Mishap};
 use super::guarantees;
+use super::operator::Wish;
 use super::story::{Ending, Life, Run, Story};
-use super::world::Fault;
+use super::world::{Fault, world};
 use crate::data::json;
-use crate::run::{Reason, Status};
+use crate::run::{Event, Reason, Status};
 
 /// A long run goes on past a failure, to show whether it is the only kind.
 const FAILURES_FOR_EACH_CORE: usize = 10;
@@ -23,13 +24,15 @@ fn seeds() -> Range<u64> {
 /// `CURRIER_TEST_JOURNALS=FOLDER` keeps each seed's, to show that a change of code changes none.
 fn keep_journals(seed: u64, ending: &Ending) {
     if let Some(folder) = std::env::var_os("CURRIER_TEST_JOURNALS") {
-        let file = std::path::Path::new(&folder).join(format!("{seed}.jsonl"));
+        let kind = if ending.has_operator { "-operated" } else { "" };
+        let file = std::path::Path::new(&folder).join(format!("{seed}{kind}.jsonl"));
         std::fs::write(file, journals(ending)).unwrap();
     }
 }
 
 fn journals(ending: &Ending) -> String {
-    let events = ending.runs.iter().flat_map(|run| run.journal.iter().map(|it| (run.state.id, it)));
+    let events =
+        ending.runs_and_forks().flat_map(|run| run.journal.iter().map(|it| (run.state.id, it)));
     events.map(|event| String::from_utf8(json::to_bytes(&event)).unwrap() + "\n").collect()
 }
 
@@ -37,16 +40,17 @@ fn journals(ending: &Ending) -> String {
 fn judged(story: impl FnOnce() -> Story + std::panic::UnwindSafe) -> Option<Ending> {
     let ending = catch_unwind(|| story().play()).ok()?;
     if catch_unwind(std::panic::AssertUnwindSafe(|| guarantees::check(&ending))).is_err() {
-        println!("{:?}\n{:?}\n{}", ending.lives, ending.world.struck, journals(&ending));
+        let Ending { lives, world, .. } = &ending;
+        println!("{lives:?}\n{:?}\n{:?}\n{}", world.struck, world.orders, journals(&ending));
         return None;
     }
     Some(ending)
 }
 
-fn failing_seeds(seeds: impl Iterator<Item = u64>) -> Vec<u64> {
+fn failing_seeds(seeds: impl Iterator<Item = u64>, story: fn(u64) -> Story) -> Vec<u64> {
     let mut failing = Vec::new();
     for seed in seeds {
-        match judged(|| Story::of_seed(seed)) {
+        match judged(|| story(seed)) {
             Some(ending) => keep_journals(seed, &ending),
             None => failing.push(seed),
         }
@@ -57,18 +61,64 @@ fn failing_seeds(seeds: impl Iterator<Item = u64>) -> Vec<u64> {
     failing
 }
 
-#[test]
-fn the_guarantees_hold_for_every_seed() {
+fn play_every_seed(story: fn(u64) -> Story) {
     let cores = std::thread::available_parallelism().unwrap().get();
     let failing: Vec<_> = std::thread::scope(|scope| {
         let play_share =
-            |first| scope.spawn(move || failing_seeds(seeds().skip(first).step_by(cores)));
+            |first| scope.spawn(move || failing_seeds(seeds().skip(first).step_by(cores), story));
         let shares: Vec<_> = (0..cores).map(play_share).collect();
         shares.into_iter().flat_map(|share| share.join().unwrap()).collect()
     });
     let repeats: Vec<_> =
         failing.iter().map(|seed| format!("CURRIER_TEST_SEEDS={seed}..{}", seed + 1)).collect();
     assert!(repeats.is_empty(), "repeat these with {repeats:#?}");
+}
+
+#[test]
+fn the_guarantees_hold_for_every_seed() {
+    play_every_seed(Story::of_seed);
+}
+
+#[test]
+fn orders_are_obeyed_for_every_seed() {
+    play_every_seed(|seed| Story::of_seed(seed).with_operator());
+}
+
+#[test]
+fn the_operator_gives_every_kind_of_order() {
+    let mut events = BTreeSet::new();
+    let mut has_paused = false;
+    for seed in 0..20 {
+        let [first, second] = [seed; 2].map(|seed| Story::of_seed(seed).with_operator().play());
+        assert_eq!(journals(&first), journals(&second), "seed {seed}");
+        events.extend(first.runs_and_forks().flat_map(Run::events).map(Event::name));
+        let mut orders = first.world.orders.iter();
+        has_paused |= orders
+            .any(|order| matches!(order.wish, Wish::Pause(_)) && order.acknowledged_at.is_some());
+    }
+    assert!(has_paused);
+    for event in ["approval_granted", "approval_denied", "cancel_requested", "cancelled", "forked"]
+    {
+        assert!(events.contains(event), "no story has {event}");
+    }
+}
+
+/// The judge can fail: the story that passes reports a loss once the log is no longer synced.
+#[test]
+fn a_log_that_is_not_synced_is_caught_losing_work() {
+    let play = |skips_wal_syncs| {
+        let story =
+            Story::of_lives(vec![Life { power_loss: Some(Loss::Dropped), ..life(500, false) }]);
+        world(|world| {
+            world.platter.skips_wal_syncs = skips_wal_syncs;
+            // A full log would make the database durable.
+            world.platter.wal_bytes = 1 << 20;
+        });
+        guarantees::check(&story.play());
+    };
+    play(false);
+    let report = catch_unwind(|| play(true)).unwrap_err().downcast::<String>().unwrap();
+    assert!(report.contains("G1 and G2: the runs' items, and those sent"), "{report}");
 }
 
 fn life(millis: u64, is_drained: bool) -> Life {

@@ -10,6 +10,7 @@ use uuid::Uuid;
 
 use super::broker::Queues;
 use super::disk::Platter;
+use super::operator::Order;
 use super::services::Exchange;
 use crate::system::clock::{self, Millis};
 use crate::system::simulated::{MACHINE, Machine};
@@ -55,6 +56,7 @@ pub struct World {
     pub queues: Queues,
     pub platter: Platter,
     pub exchanges: Vec<Exchange>,
+    pub orders: Vec<Order>,
     pub provider_down_until: Millis,
     /// Each life of the daemon has a runtime, and so a clock, of its own.
     life_began: Option<Instant>,
@@ -77,6 +79,7 @@ impl World {
             struck: Vec::new(),
             queues: Queues::default(),
             exchanges: Vec::new(),
+            orders: Vec::new(),
             provider_down_until: 0,
             life_began: None,
             before_this_life: EPOCH,

@@ -218,8 +218,7 @@ impl Upkeep {
             }
             Row::Hide { id, info } => info.stored_at < cutoffs.hides && !needed.hides.contains(id),
             Row::Item { known, .. } => {
-                known.at.max(known.run.made_at()) < cutoffs.dedup
-                    && !needed.dedup.contains(&known.run)
+                known.at < cutoffs.dedup && !needed.dedup.contains(&known.run)
             }
             Row::Cached { cached, .. } => {
                 cached.expires_at <= clock::now()
