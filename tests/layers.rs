@@ -15,13 +15,19 @@ fn imports(module: &[&str], source: &str) -> Vec<Vec<String>> {
     let path = Regex::new(r"\b(crate::|(?:super::)+)((?:\w+::)*)(\{[^;]*\}|\w+|\*)").unwrap();
     let name_in_braces = Regex::new(r"[{,]\s*(\w+)").unwrap();
     let nested_braces = Regex::new(r"::\{[^{}]*\}").unwrap();
-    let tests_start = source.find("mod tests {").unwrap_or(source.len());
+    let inline_module = Regex::new(r"(?ms)^(pub )?mod \w+ \{$.*?^\}").unwrap();
+    let inline_modules: Vec<_> = inline_module.find_iter(source).map(|it| it.range()).collect();
     let mut imports = Vec::new();
     for found in path.captures_iter(source) {
-        let is_in_tests = found.get_match().start() > tests_start;
+        let position = found.get_match().start();
+        // `pub(in crate::config)` imports nothing.
+        if source[..position].ends_with("pub(in ") {
+            continue;
+        }
+        let is_inline = inline_modules.iter().any(|module| module.contains(&position));
         let depth = match &found[1] {
             "crate::" => 0,
-            supers => module.len() + usize::from(is_in_tests) - supers.matches("super").count(),
+            supers => module.len() + usize::from(is_inline) - supers.matches("super").count(),
         };
         let start = module.iter().take(depth).copied().chain(found[2].split_terminator("::"));
         let start: Vec<_> = start.map(String::from).collect();
@@ -101,7 +107,7 @@ fn an_upward_import_is_found_however_it_is_spelt() {
         ("config/syntax/yaml", "use crate::config::Plan;", "imports config::Plan"),
         ("worker/loose", "", "is in no layer"),
         ("worker/intake/consume", "use super::Intake; use crate::worker::queues::Queues;", ""),
-        ("worker/health", "mod tests { use super::*; }", ""),
+        ("worker/health", "mod tests {\n    use super::*;\n}", ""),
     ] {
         let module: Vec<_> = module.split('/').collect();
         assert_eq!(faults(&module, source).join(", "), expected, "{source}");
