@@ -21,7 +21,9 @@ pub fn parts(body: Body) -> impl Stream<Item = Result<Bytes, String>> {
         let part = tokio::time::timeout(LONGEST_STALL, parts.next())
             .await
             .map_err(|_| format!("nothing arrived for {LONGEST_STALL:?}"))?;
-        unread.0.take_if(|_| part.is_none());
+        if part.is_none() {
+            unread.0 = None;
+        }
         Ok(part.transpose().map_err(|error| error.to_string())?.map(|part| (part, unread)))
     })
 }

@@ -231,8 +231,8 @@ impl Governor {
     }
 
     /// Why it is down, or has asked for a pause.
-    pub fn barred_by(&self) -> Option<Cause> {
-        self.state().barred_by()
+    pub fn unavailable_because(&self) -> Option<Cause> {
+        self.state().unavailable_because()
     }
 
     pub fn has_ever_succeeded(&self) -> bool {
@@ -265,7 +265,9 @@ impl Governor {
         let state = self.state();
         match &state.outage {
             Some(outage) => format!("{}: {}", outage.cause.as_str(), outage.summary),
-            None if state.pace.is_adapted(Instant::now()) || state.barred_by().is_some() => {
+            None if state.pace.is_adapted(Instant::now())
+                || state.unavailable_because().is_some() =>
+            {
                 Cause::Throttled.as_str().into()
             }
             None => "at its configured limit".into(),
@@ -279,7 +281,7 @@ impl State {
             && self.outage.as_ref().is_none_or(|outage| outage.offers_trial)
     }
 
-    fn barred_by(&self) -> Option<Cause> {
+    fn unavailable_because(&self) -> Option<Cause> {
         self.outage
             .as_ref()
             .map(|outage| outage.cause)

@@ -72,7 +72,7 @@ struct Provider {
 impl Provider {
     /// Why each of its models that is down, or has asked for a pause, is so.
     fn outage_causes(&self) -> Vec<Cause> {
-        lock(&self.lanes).values().filter_map(|lane| lane.governor.barred_by()).collect()
+        lock(&self.lanes).values().filter_map(|lane| lane.governor.unavailable_because()).collect()
     }
 }
 
@@ -182,7 +182,7 @@ impl Providers {
         )
     }
 
-    pub fn is_any_barred(&self) -> bool {
+    pub fn is_any_unavailable(&self) -> bool {
         self.all.values().any(|provider| !provider.outage_causes().is_empty())
     }
 

@@ -13,8 +13,8 @@ use crate::system::clock::{self, Millis};
 use crate::system::crash_point;
 use crate::system::file::{self, Draft};
 
-/// Starts the name of each mark that holds a path's claim.
-pub const FILE_MARK: &str = "file:";
+/// Starts the name of each counter that holds a path's claim.
+pub const FILE_CLAIM: &str = "file:";
 
 /// A draft that is lost more often than this has some other enemy than a later claim.
 const DRAFTS_PER_TRY: u32 = 3;
@@ -134,10 +134,10 @@ impl Place {
 
     /// `false` when a newer answer has the path.
     async fn claim(&self, store: &dyn Store, entry: &OutboxEntry) -> Result<bool, FileError> {
-        let name = format!("{FILE_MARK}{}", self.digest);
+        let name = format!("{FILE_CLAIM}{}", self.digest);
         let writer = Claim::writer_of(entry);
         loop {
-            let from = store.mark(&name).await?;
+            let from = store.counter(&name).await?;
             let last = from.map(Claim::from);
             if let Some(rival) = last.filter(|last| last.writer != writer) {
                 if rival.outranks(entry) {
@@ -149,8 +149,8 @@ impl Place {
             }
             let number = last.map_or(0, |last| last.number.wrapping_add(1));
             let to = Claim { answered_at: entry.created_at, writer, number }.into();
-            let mark = Some(CounterSwap { name: name.clone(), from, to });
-            if store.put(WriteBatch { mark, ..WriteBatch::default() }).await? {
+            let counter = Some(CounterSwap { name: name.clone(), from, to });
+            if store.put(WriteBatch { counter, ..WriteBatch::default() }).await? {
                 return Ok(true);
             }
         }

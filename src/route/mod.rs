@@ -1,4 +1,4 @@
-//! Outputs that leave by a file, by HTTP or as a notification. Retrying is the relay's job.
+//! Outputs that leave by a file, by HTTP or as a notification. Retrying is the outbox's job.
 
 mod file;
 mod file_write;
@@ -11,7 +11,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 pub use self::file::file_name;
-pub use self::file_write::{FILE_MARK, FileError, Written, write_file};
+pub use self::file_write::{FILE_CLAIM, FileError, Written, write_file};
 pub use self::notify::Notification;
 use crate::config::Backend;
 

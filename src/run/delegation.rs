@@ -88,8 +88,11 @@ pub struct LaunchReport {
     pub transcript: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, PartialEq, Serialize, Deserialize, strum::IntoStaticStr, strum::VariantNames,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum LaunchOutcome {
     Answered(String),
     Failed(RunnerFailure),
@@ -101,17 +104,8 @@ pub enum LaunchOutcome {
 }
 
 impl LaunchOutcome {
-    pub const NAMES: [&str; 5] =
-        ["answered", "failed", "rate_limited", "interrupted", "conversation_lost"];
-
     pub fn name(&self) -> &'static str {
-        Self::NAMES[match self {
-            Self::Answered(_) => 0,
-            Self::Failed(_) => 1,
-            Self::RateLimited => 2,
-            Self::Interrupted => 3,
-            Self::ConversationLost => 4,
-        }]
+        self.into()
     }
 }
 

@@ -78,9 +78,9 @@ pub trait Store: Send + Sync {
     /// `false` means that an entry has changed or gone since it was read, and nothing was written.
     async fn settle(&self, settlement: Settlement) -> Result<bool>;
 
-    /// `false` means that the mark had moved, and nothing was written.
+    /// `false` means that the counter had moved, and nothing was written.
     async fn put(&self, batch: WriteBatch) -> Result<bool>;
-    async fn mark(&self, name: &str) -> Result<Option<Counter>>;
+    async fn counter(&self, name: &str) -> Result<Option<Counter>>;
     /// How many messages an embedded queue holds.
     async fn backlog(&self, queue: &str) -> Result<u64>;
     /// The oldest messages of an embedded queue, with their positions.
@@ -89,7 +89,7 @@ pub trait Store: Send + Sync {
 
     /// The next page of a table.
     async fn rows(&self, table: Table, after: Option<Row>) -> Result<Vec<Row>>;
-    /// Removes those of these runs, hides, items, conversations, cached answers and marks that have not changed.
+    /// Removes those of these runs, hides, items, conversations, cached answers and counters that have not changed.
     async fn remove(&self, rows: Vec<Row>) -> Result<()>;
 
     /// Writes a copy to an empty file. A failure here is not the store's.

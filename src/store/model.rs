@@ -166,7 +166,8 @@ pub struct KnownItem {
     pub run: RunId,
     pub fingerprint: String,
     pub hide_id: Option<String>,
-    /// When the item came.
+    /// When the item came, or 0 in a row that does not say.
+    #[serde(default)]
     pub at: Millis,
 }
 
@@ -268,6 +269,7 @@ pub struct OutboxEntry {
     /// `None` once the route has been given up on.
     pub due_at: Option<Millis>,
     /// The name of the route that made it.
+    #[serde(default)]
     pub route: String,
     pub retry_delay: Option<Duration>,
     pub give_up_after: Option<Duration>,
@@ -388,8 +390,8 @@ pub struct WriteBatch {
     pub messages: Vec<(String, Queued)>,
     pub hides: Vec<NewHide>,
     pub outbox: Vec<(OutboxEntry, Vec<u8>)>,
-    pub mark: Option<CounterSwap>,
-    /// Items, conversations, originals, cached answers and marks, as they are.
+    pub counter: Option<CounterSwap>,
+    /// Items, conversations, originals, cached answers and counters, as they are.
     pub rows: Vec<super::Row>,
 }
 
@@ -411,7 +413,7 @@ pub struct Counter {
     pub at: Millis,
 }
 
-/// Sets a mark, if it is still at `from`.
+/// Sets a counter, if it is still at `from`.
 pub struct CounterSwap {
     pub name: String,
     pub from: Option<Counter>,

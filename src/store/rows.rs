@@ -15,6 +15,7 @@ pub enum Table {
     Originals,
     Cache,
     Backlog,
+    /// Holds the `Counter`s.
     Marks,
 }
 
@@ -50,7 +51,7 @@ pub enum Row {
     Original { run: RunId, item_id: String, original: Original },
     Cached { key: String, cached: Cached },
     Message { queue: String, position: u64, message: Queued },
-    Counter { name: String, mark: Counter },
+    Counter { name: String, counter: Counter },
 }
 
 /// Walks one table in the order of its keys. Each page is read by itself, so it is no snapshot.

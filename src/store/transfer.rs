@@ -137,7 +137,7 @@ async fn row_digest(store: &dyn Store, row: &Row) -> Result<String> {
         Row::Message { queue, message, .. } => {
             json!([queue, message.id, digest::of(&message.body)])
         }
-        Row::Counter { name, mark } => json!([name, mark.value, mark.at]),
+        Row::Counter { name, counter } => json!([name, counter.value, counter.at]),
     }))
 }
 

@@ -55,8 +55,8 @@ impl Tools {
         self.mcp.replace(servers);
     }
 
-    /// The wait of a call that has to stand in line. It sends nothing, and so can be given up.
-    pub fn line_up(&self, tool: &Tool, effect: Effect) -> Option<impl Future<Output = Turn>> {
+    /// The wait of a call that must take its turn. Waiting sends nothing, and so can be given up.
+    pub fn request_turn(&self, tool: &Tool, effect: Effect) -> Option<impl Future<Output = Turn>> {
         match &tool.action {
             Action::Mcp(mcp) if effect != Effect::ReadOnly => {
                 Some(self.wait_for_turn(mcp, effect, tool.timeout))
@@ -69,7 +69,7 @@ impl Tools {
         Turn(Box::new(Box::pin(self.mcp.wait_for_turn(tool, effect, timeout)).await))
     }
 
-    /// Dispatches the call exactly once. `turn` is what `line_up` gave.
+    /// Dispatches the call exactly once. `turn` is what `request_turn` gave.
     pub async fn call(&self, call: Call<'_>, turn: Option<Turn>) -> Outcome {
         let mut secrets = Secrets::default();
         let outcome = match &call.tool.action {

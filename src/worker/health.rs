@@ -86,7 +86,7 @@ impl Health {
             self.harnesses.all().any(|(_, runner)| runner.paused_until().is_some());
         let has_paused_queue = self.queues.all_limits().iter().any(|(_, limit)| limit.is_paused());
         self.unready_reason().is_some()
-            || self.providers.is_any_barred()
+            || self.providers.is_any_unavailable()
             || has_paused_runner
             || has_paused_queue
     }

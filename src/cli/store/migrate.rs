@@ -9,7 +9,7 @@ use crate::cli::{Failure, Result, cannot_open, load_settings, progress, say};
 use crate::store::{self, Counter, OpenError, Postgres, Redb, Row, Store as _, Sum, WriteBatch};
 use crate::system::clock;
 
-/// A mark that names one try. It is copied with the rest, and so ties the file to its database.
+/// A counter that names one try. It is copied with the rest, and so ties the file to its database.
 const MIGRATION: &str = "migration";
 
 pub async fn main(config: &Path, from: Option<PathBuf>, json: bool) -> Result {
@@ -59,14 +59,14 @@ pub async fn main(config: &Path, from: Option<PathBuf>, json: bool) -> Result {
 async fn was_cut_short(source: &Redb, target: &Postgres) -> Result<bool> {
     Ok(target.exists().await?
         && target.is_importing().await?
-        && target.mark(MIGRATION).await? == source.mark(MIGRATION).await?)
+        && target.counter(MIGRATION).await? == source.counter(MIGRATION).await?)
 }
 
 async fn copy(source: &Redb, target: &Postgres) -> Result {
     target.begin_import().await?;
     let random = crate::system::id::fresh().as_u128() as u32;
-    let mark = Counter { value: random.into(), at: clock::now() };
-    let rows = vec![Row::Counter { name: MIGRATION.into(), mark }];
+    let counter = Counter { value: random.into(), at: clock::now() };
+    let rows = vec![Row::Counter { name: MIGRATION.into(), counter }];
     source.put(WriteBatch { rows, ..WriteBatch::default() }).await?;
 
     let bar = progress(store::count_rows(source).await?, "copying");

@@ -63,12 +63,12 @@ async fn the_circuit_of_a_model_stays_open_only_while_runs_want_it() {
     let waiting = async {
         // A trial is offered now and then, and fails.
         while providers.reserve(&request, &refusals).await.is_ok() {
-            assert!(providers.is_any_barred());
+            assert!(providers.is_any_unavailable());
         }
     };
     tokio::time::timeout(10 * MINUTE, waiting).await.unwrap_err();
-    assert!(providers.is_any_barred());
+    assert!(providers.is_any_unavailable());
 
     sleep(2 * MINUTE).await;
-    assert!(!providers.is_any_barred());
+    assert!(!providers.is_any_unavailable());
 }

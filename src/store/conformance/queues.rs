@@ -1,4 +1,4 @@
-//! The outbox, embedded queues and marks.
+//! The outbox, embedded queues and counters.
 
 use super::*;
 
@@ -73,11 +73,11 @@ async fn a_batch_is_refused_whole_if_its_mark_has_moved(store: &dyn Store) {
     for (from, to, moves) in
         [(Some(1), 2, false), (None, 1, true), (None, 2, false), (Some(1), 3, true)]
     {
-        let mark = Some(CounterSwap { name: "m\0".into(), from: from.map(at), to: at(to) });
-        let batch = WriteBatch { mark, messages: vec![message("a")], ..WriteBatch::default() };
+        let counter = Some(CounterSwap { name: "m\0".into(), from: from.map(at), to: at(to) });
+        let batch = WriteBatch { counter, messages: vec![message("a")], ..WriteBatch::default() };
         assert_eq!(store.put(batch).await.unwrap(), moves);
     }
-    assert_eq!(store.mark("m\0").await.unwrap(), Some(at(3)));
-    assert_eq!(store.mark("m").await.unwrap(), None);
+    assert_eq!(store.counter("m\0").await.unwrap(), Some(at(3)));
+    assert_eq!(store.counter("m").await.unwrap(), None);
     assert_eq!(store.backlog(QUEUE).await.unwrap(), 2);
 }

@@ -29,9 +29,9 @@ async fn fill(store: &dyn Store, rows: u128) {
         if run % 2 == 1 {
             change(store, head(run, Status::Completed), Attachments::default()).await;
         }
-        let mark =
+        let counter =
             Some(CounterSwap { name: name.clone(), from: None, to: Counter { value: 1, at: 2 } });
-        put(store, WriteBatch { mark, messages: vec![message(&name)], ..WriteBatch::default() })
+        put(store, WriteBatch { counter, messages: vec![message(&name)], ..WriteBatch::default() })
             .await;
     };
     join_all((1..=rows).map(add)).await;
@@ -93,7 +93,7 @@ async fn a_row_that_has_changed_since_it_was_read_stays(store: &dyn Store) {
         Row::Item { key: key(name), known: known(2) },
         Row::Conversation { queue: QUEUE.into(), id: name.into(), run: RunId(2) },
         Row::Cached { key: name.into(), cached: Cached { hide_id: name.into(), expires_at: 2 } },
-        Row::Counter { name: name.into(), mark: Counter { value: 2, at: 2 } },
+        Row::Counter { name: name.into(), counter: Counter { value: 2, at: 2 } },
     ];
     let hides = vec![hide(name, name.as_bytes(), 2)];
     put(store, WriteBatch { rows, hides, ..WriteBatch::default() }).await;

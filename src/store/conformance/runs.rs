@@ -113,7 +113,7 @@ async fn of_writes_that_race_one_wins(store: &dyn Store) {
     race(&[store; 8]).await;
 }
 
-/// Each store writes at once: to one run, one item, one conversation and one mark.
+/// Each store writes at once: to one run, one item, one conversation and one counter.
 pub async fn race(stores: &[&dyn Store]) {
     let winners = async |write: &dyn Fn(u128) -> (u128, Attachments)| {
         let one = async |(number, store): (u128, &&dyn Store)| {
@@ -128,9 +128,10 @@ pub async fn race(stores: &[&dyn Store]) {
     assert_eq!(winners(&|number| (200 + number, opening())).await, 1);
     assert_eq!(count(stores[0], Status::Queued).await, 3);
 
-    let mark = || Some(CounterSwap { name: "m".into(), from: None, to: Counter::default() });
-    let moves =
-        stores.iter().map(|store| store.put(WriteBatch { mark: mark(), ..WriteBatch::default() }));
+    let counter = || Some(CounterSwap { name: "m".into(), from: None, to: Counter::default() });
+    let moves = stores
+        .iter()
+        .map(|store| store.put(WriteBatch { counter: counter(), ..WriteBatch::default() }));
     assert_eq!(join_all(moves).await.into_iter().flatten().filter(|won| *won).count(), 1);
 }
 

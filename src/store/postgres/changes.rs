@@ -135,10 +135,9 @@ impl<'a> Changes<'a> {
                 self.attach(*run, with);
             }
             Write::WriteBatch(batch)
-                if batch
-                    .mark
-                    .as_ref()
-                    .is_some_and(|mark| mark.from != locked.marks.get(&mark.name).copied()) =>
+                if batch.counter.as_ref().is_some_and(|counter| {
+                    counter.from != locked.counters.get(&counter.name).copied()
+                }) =>
             {
                 return false;
             }
@@ -212,8 +211,8 @@ impl<'a> Changes<'a> {
                 [queue.into(), (&message.id).into(), message.body.as_slice().into()],
             );
         }
-        if let Some(swap) = &batch.mark {
-            self.mark(&swap.name, swap.to);
+        if let Some(swap) = &batch.counter {
+            self.counter(&swap.name, swap.to);
         }
         for row in &batch.rows {
             match row {
@@ -223,7 +222,7 @@ impl<'a> Changes<'a> {
                 }
                 Row::Original { run, item_id, original } => self.original(*run, item_id, original),
                 Row::Cached { key, cached } => self.cached(key, cached),
-                Row::Counter { name, mark } => self.mark(name, *mark),
+                Row::Counter { name, counter } => self.counter(name, *counter),
                 Row::Plan { .. } | Row::Hide { .. } | Row::Run(_) | Row::Message { .. } => {}
             }
         }
@@ -275,8 +274,8 @@ impl<'a> Changes<'a> {
         );
     }
 
-    fn mark(&mut self, name: &'a String, mark: Counter) {
-        self.push(Change::Counter, [name.into(), mark.value.into(), mark.at.into()]);
+    fn counter(&mut self, name: &'a String, counter: Counter) {
+        self.push(Change::Counter, [name.into(), counter.value.into(), counter.at.into()]);
     }
 
     fn hides_and_entries(&mut self, hides: &'a [NewHide], outbox: &'a [(OutboxEntry, Vec<u8>)]) {

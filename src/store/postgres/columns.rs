@@ -56,7 +56,7 @@ pub trait Decode {
     }
 
     /// From `value, at`.
-    fn mark(&self, first: usize) -> Result<Counter> {
+    fn counter(&self, first: usize) -> Result<Counter> {
         Ok(Counter { value: self.number(first)?, at: self.number(first + 1)? })
     }
 }

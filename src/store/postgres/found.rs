@@ -15,11 +15,11 @@ const RUNS: &str = "select id, claim, seq, status, holder = $2 from runs where i
 const ITEMS: &str = "select id, queue, variant from unnest($1::bytea[], $2::bytea[], $3::bytea[]) wanted (id, queue, variant)
     join items using (id, queue, variant)";
 const CONVERSATIONS: &str = "select queue, id, run from unnest($1::bytea[], $2::bytea[]) wanted (queue, id) join conversations using (queue, id)";
-const MARKS: &str = "select name, value, at from marks where name = any($1)";
+const COUNTERS: &str = "select name, value, at from marks where name = any($1)";
 const ENTRIES: &str =
     "select id, entry, holder = $2 from outbox where id = any($1) order by id for update";
 
-pub const STATEMENTS: [&str; 6] = [LOCK_KEYS, RUNS, ITEMS, CONVERSATIONS, MARKS, ENTRIES];
+pub const STATEMENTS: [&str; 6] = [LOCK_KEYS, RUNS, ITEMS, CONVERSATIONS, COUNTERS, ENTRIES];
 
 pub enum Key<'a> {
     Run { id: RunId, is_new: bool },
@@ -45,7 +45,7 @@ impl<'a> Key<'a> {
                     .collect()
             }
             Write::WriteBatch(batch) => {
-                batch.mark.iter().map(|mark| Self::Counter(&mark.name)).collect()
+                batch.counter.iter().map(|counter| Self::Counter(&counter.name)).collect()
             }
             Write::Settle(settlement) => {
                 settlement.entries().map(|entry| Self::OutboxEntry(&entry.id)).collect()
@@ -85,7 +85,7 @@ pub struct Locked {
     runs: HashMap<RunId, StoredRun>,
     items: HashSet<[String; 3]>,
     conversations: HashMap<[String; 2], RunId>,
-    pub marks: HashMap<String, Counter>,
+    pub counters: HashMap<String, Counter>,
     entries: HashMap<String, FoundEntry>,
 }
 
@@ -124,7 +124,7 @@ pub async fn lock_and_read(
     keys: &[Key<'_>],
 ) -> Result<Locked, Trouble> {
     let mut runs = Vec::new();
-    let mut marks = Vec::new();
+    let mut counters = Vec::new();
     let mut locks = Vec::new();
     let mut items = <[Vec<&[u8]>; 3]>::default();
     let mut conversations = <[Vec<&[u8]>; 2]>::default();
@@ -144,7 +144,7 @@ pub async fn lock_and_read(
                 conversations[0].push(queue.as_bytes());
                 conversations[1].push(id.as_bytes());
             }
-            Key::Counter(name) => marks.push(name.as_bytes()),
+            Key::Counter(name) => counters.push(name.as_bytes()),
             Key::OutboxEntry(id) => entries.push(id.as_bytes()),
         }
     }
@@ -154,7 +154,7 @@ pub async fn lock_and_read(
         &[&runs, owner],
         &[&items[0], &items[1], &items[2]],
         &[&conversations[0], &conversations[1]],
-        &[&marks],
+        &[&counters],
         &[&entries, owner],
     ];
     let is_needed = [
@@ -162,7 +162,7 @@ pub async fn lock_and_read(
         runs.len(),
         items[0].len(),
         conversations[0].len(),
-        marks.len(),
+        counters.len(),
         entries.len(),
     ]
     .map(|count| count > 0);
@@ -173,7 +173,7 @@ pub async fn lock_and_read(
             Ok(Vec::new())
         }
     };
-    let (_, runs, items, conversations, marks, entries) =
+    let (_, runs, items, conversations, counters, entries) =
         tokio::try_join!(biased; query(0), query(1), query(2), query(3), query(4), query(5))?;
 
     let mut locked = Locked::default();
@@ -191,8 +191,8 @@ pub async fn lock_and_read(
     for row in conversations {
         locked.conversations.insert([row.text(0)?, row.text(1)?], row.run(2)?);
     }
-    for row in marks {
-        locked.marks.insert(row.text(0)?, row.mark(1)?);
+    for row in counters {
+        locked.counters.insert(row.text(0)?, row.counter(1)?);
     }
     for row in entries {
         let is_held = row.try_get::<_, Option<bool>>(2)? == Some(true);

@@ -247,9 +247,9 @@ impl Store for Postgres {
         self.write(batch.name(), Write::WriteBatch(batch)).await
     }
 
-    async fn mark(&self, name: &str) -> Result<Option<Counter>> {
+    async fn counter(&self, name: &str) -> Result<Option<Counter>> {
         self.find("select value, at from marks where name = $1", &[&name.as_bytes()], |row| {
-            row.mark(0)
+            row.counter(0)
         })
         .await
     }

@@ -93,7 +93,7 @@ fn read(table: Table, row: &tokio_postgres::Row) -> Result<Row> {
             position: row.number(1)?,
             message: Queued { id: row.text(2)?, body: row.bytes(3)?.into() },
         },
-        Table::Marks => Row::Counter { name: row.text(0)?, mark: row.mark(1)? },
+        Table::Marks => Row::Counter { name: row.text(0)?, counter: row.counter(1)? },
     })
 }
 
@@ -142,8 +142,8 @@ pub async fn remove_if_unchanged(link: &Link, rows: &[Row]) -> Result<()> {
             Row::Conversation { queue, id, run } => {
                 (REMOVE_CONVERSATIONS, vec![queue.into(), id.into(), (*run).into()])
             }
-            Row::Counter { name, mark } => {
-                (REMOVE_MARKS, vec![name.into(), mark.value.into(), mark.at.into()])
+            Row::Counter { name, counter } => {
+                (REMOVE_MARKS, vec![name.into(), counter.value.into(), counter.at.into()])
             }
             _ => continue,
         };

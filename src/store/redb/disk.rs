@@ -104,10 +104,10 @@ impl Disk for LocalDisk {
             Err(error) if self.wal.exists() => Err(error),
             _ => File::options().write(true).create_new(true).mode(0o600).open(&self.wal),
         };
-        let is_barred = |error: &io::Error| {
+        let is_forbidden = |error: &io::Error| {
             matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem)
         };
-        if created.as_ref().is_err_and(is_barred) {
+        if created.as_ref().is_err_and(is_forbidden) {
             return Ok(None);
         }
         let file = self.naming_wal(created)?;

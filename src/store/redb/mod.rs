@@ -236,8 +236,8 @@ impl Store for Redb {
 
     async fn put(&self, batch: WriteBatch) -> Result<bool> {
         self.write(batch.name(), move |tables| {
-            if let Some(CounterSwap { name, from, to }) = &batch.mark {
-                if read_mark(&*tables.marks, name)? != *from {
+            if let Some(CounterSwap { name, from, to }) = &batch.counter {
+                if read_counter(&*tables.marks, name)? != *from {
                     return Ok(false);
                 }
                 tables.marks.insert(&**name, (to.value, to.at))?;
@@ -257,9 +257,9 @@ impl Store for Redb {
         .await
     }
 
-    async fn mark(&self, name: &str) -> Result<Option<Counter>> {
+    async fn counter(&self, name: &str) -> Result<Option<Counter>> {
         let name = name.to_owned();
-        self.read(move |read| read_mark(&read.open_table(MARKS)?, &name)).await
+        self.read(move |read| read_counter(&read.open_table(MARKS)?, &name)).await
     }
 
     async fn timers(
@@ -346,7 +346,7 @@ impl Store for Redb {
     }
 }
 
-fn read_mark(
+fn read_counter(
     marks: &impl ReadableTable<&'static str, (u64, u64)>,
     name: &str,
 ) -> Result<Option<Counter>> {

@@ -5,7 +5,7 @@ use std::ops::Bound::{self, Excluded, Unbounded};
 use redb::{Key, ReadTransaction, ReadableTable as _, TableDefinition, Value};
 
 use super::tables::*;
-use super::{hides, journal, read_mark, runs};
+use super::{hides, journal, read_counter, runs};
 use crate::data::json;
 use crate::run::RunId;
 use crate::store::rules::decode;
@@ -84,7 +84,7 @@ pub fn page(read: &ReadTransaction, table: Table, after: Option<&Row>) -> Result
         ),
         Table::Marks => {
             pager.of(MARKS, after!(Row::Counter { name, .. } => &**name), |name, (value, at)| {
-                Ok(Row::Counter { name: name.into(), mark: Counter { value, at } })
+                Ok(Row::Counter { name: name.into(), counter: Counter { value, at } })
             })
         }
     }
@@ -127,8 +127,8 @@ pub fn put(tables: &mut Tables, row: &Row) -> Result<()> {
         Row::Cached { key, cached } => {
             tables.cache.insert(&**key, &*json::to_bytes(cached))?;
         }
-        Row::Counter { name, mark } => {
-            tables.marks.insert(&**name, (mark.value, mark.at))?;
+        Row::Counter { name, counter } => {
+            tables.marks.insert(&**name, (counter.value, counter.at))?;
         }
         Row::Plan { .. } | Row::Hide { .. } | Row::Run(_) | Row::Message { .. } => {}
     }
@@ -166,7 +166,7 @@ pub fn remove_if_unchanged(tables: &mut Tables, row: &Row) -> Result<()> {
         {
             tables.cache.remove(&**key)?;
         }
-        Row::Counter { name, mark } if read_mark(&*tables.marks, name)? == Some(*mark) => {
+        Row::Counter { name, counter } if read_counter(&*tables.marks, name)? == Some(*counter) => {
             tables.marks.remove(&**name)?;
         }
         _ => {}

@@ -65,8 +65,8 @@ impl Effects {
     }
 
     /// `None` for a call that need not wait for its turn.
-    pub fn line_up(&self, tool: &Tool, effect: Effect) -> Option<impl Future<Output = Turn>> {
-        self.tools.line_up(tool, effect)
+    pub fn request_turn(&self, tool: &Tool, effect: Effect) -> Option<impl Future<Output = Turn>> {
+        self.tools.request_turn(tool, effect)
     }
 
     pub async fn call_tool(&self, name: &str, call: Call<'_>, turn: Option<Turn>) -> Outcome {

@@ -206,7 +206,7 @@ impl Executor {
         let name = format!("quota:{}", runner.as_str());
         let window = clock::millis(quota.window.0);
         loop {
-            let from = self.store.mark(&name).await?;
+            let from = self.store.counter(&name).await?;
             let now = clock::now();
             let to = match from.filter(|used| now < used.at + window) {
                 Some(used) if used.value >= quota.runs.0.into() => {
@@ -215,8 +215,8 @@ impl Executor {
                 Some(used) => Counter { value: used.value + 1, ..used },
                 None => Counter { value: 1, at: now },
             };
-            let mark = Some(CounterSwap { name: name.clone(), from, to });
-            if self.store.put(WriteBatch { mark, ..WriteBatch::default() }).await? {
+            let counter = Some(CounterSwap { name: name.clone(), from, to });
+            if self.store.put(WriteBatch { counter, ..WriteBatch::default() }).await? {
                 return Ok(None);
             }
         }

@@ -23,9 +23,9 @@ impl Driver<'_> {
         let mut turn = None;
         // A write is not started while it stands in line, so nothing that ends the wait puts it in doubt.
         if let [Dispatch { work: Work::Tool { tool, .. }, effect, .. }] = &calls[..]
-            && let Some(wait) = executor.effects.line_up(tool, *effect)
+            && let Some(wait) = executor.effects.request_turn(tool, *effect)
         {
-            turn = Box::pin(self.stand_in_line(wait)).await?;
+            turn = Box::pin(self.wait_for_turn(wait)).await?;
             if turn.is_none() {
                 return Ok(());
             }
@@ -79,7 +79,7 @@ impl Driver<'_> {
     }
 
     /// `None` after a cancel, a stop, a pause or the end of the run's time. The next step sees which.
-    async fn stand_in_line(&mut self, wait: impl Future<Output = Turn>) -> Result<Option<Turn>> {
+    async fn wait_for_turn(&mut self, wait: impl Future<Output = Turn>) -> Result<Option<Turn>> {
         let time_left = self.writer.state.time_left(self.plan, clock::now());
         let wait = self.draining().run_until_cancelled(tokio::time::timeout(time_left, wait));
         match self.perform(wait).await? {

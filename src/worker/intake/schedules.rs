@@ -25,7 +25,7 @@ impl Intake {
         let name = format!("schedule:{}:{}", schedule.agent, schedule.identity);
         let started = clock::now();
         while !until.is_cancelled() {
-            let from = self.store.mark(&name).await?;
+            let from = self.store.counter(&name).await?;
             let now = clock::now();
             let firing = match (&schedule.calendar, from) {
                 (None, Some(_)) => return Ok(()),
@@ -46,8 +46,8 @@ impl Intake {
                 }
             };
             let to = Counter { value: firing.unwrap_or(now), at: now };
-            let mark = Some(CounterSwap { name: name.clone(), from, to });
-            let mut batch = WriteBatch { mark, ..WriteBatch::default() };
+            let counter = Some(CounterSwap { name: name.clone(), from, to });
+            let mut batch = WriteBatch { counter, ..WriteBatch::default() };
             if let Some(at) = firing {
                 batch.messages.push((schedule.queue.clone(), self.firing(&schedule, at)));
             }

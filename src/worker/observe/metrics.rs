@@ -153,7 +153,7 @@ fn declare_runners(plan: &Plan) {
     let runners = [harness.runner].into_iter().chain(harness.fallback);
     for runner in runners.filter(|runner| *runner != Runner::Host).map(Runner::as_str) {
         count_usage(runner, &Default::default());
-        for outcome in LaunchOutcome::NAMES {
+        for &outcome in <LaunchOutcome as strum::VariantNames>::VARIANTS {
             RUNNER_LAUNCHES.add([runner, outcome], 0);
         }
         for fault in Fault::ALL {

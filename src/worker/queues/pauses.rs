@@ -23,8 +23,8 @@ impl Queues {
         if self.limit(queue).is_none() && !self.has_stored_pause(queue).await? {
             self.plans.check_queue(queue)?;
         }
-        let mark = Counter { value: is_paused.into(), at: clock::now() };
-        self.count_order(vec![Row::Counter { name: pause_counter(queue), mark }]).await?;
+        let counter = Counter { value: is_paused.into(), at: clock::now() };
+        self.count_order(vec![Row::Counter { name: pause_counter(queue), counter }]).await?;
         Ok(self.read_pauses().await?)
     }
 
@@ -34,7 +34,11 @@ impl Queues {
     }
 
     pub async fn has_stored_pause(&self, queue: &str) -> Result<bool> {
-        Ok(self.store.mark(&pause_counter(queue)).await?.is_some_and(|mark| mark.value == 1))
+        Ok(self
+            .store
+            .counter(&pause_counter(queue))
+            .await?
+            .is_some_and(|counter| counter.value == 1))
     }
 
     pub async fn read_pauses(&self) -> Result<()> {
@@ -58,7 +62,7 @@ impl Queues {
 
     /// Changes whenever any daemon has taken a pause or a cancel.
     pub async fn orders_so_far(&self) -> Result<Option<Counter>> {
-        self.store.mark(ATTENTION).await
+        self.store.counter(ATTENTION).await
     }
 
     /// `rows` go into the same commit.
@@ -66,10 +70,10 @@ impl Queues {
         loop {
             let from = self.orders_so_far().await?;
             let to = Counter { value: from.unwrap_or_default().value + 1, at: clock::now() };
-            let mark = Some(CounterSwap { name: ATTENTION.into(), from, to });
+            let counter = Some(CounterSwap { name: ATTENTION.into(), from, to });
             if self
                 .store
-                .put(WriteBatch { mark, rows: rows.clone(), ..WriteBatch::default() })
+                .put(WriteBatch { counter, rows: rows.clone(), ..WriteBatch::default() })
                 .await?
             {
                 return Ok(());

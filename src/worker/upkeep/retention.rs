@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::Upkeep;
 use crate::data::item::Fallbacks;
-use crate::route::FILE_MARK;
+use crate::route::FILE_CLAIM;
 use crate::run::RunId;
 use crate::store::{Result, Row, RunHead, Table, Target, Walk};
 use crate::system::clock::{self, Millis};
@@ -218,7 +218,8 @@ impl Upkeep {
             }
             Row::Hide { id, info } => info.stored_at < cutoffs.hides && !needed.hides.contains(id),
             Row::Item { known, .. } => {
-                known.at < cutoffs.dedup && !needed.dedup.contains(&known.run)
+                known.at.max(known.run.made_at()) < cutoffs.dedup
+                    && !needed.dedup.contains(&known.run)
             }
             Row::Cached { cached, .. } => {
                 cached.expires_at <= clock::now()
@@ -227,10 +228,10 @@ impl Upkeep {
             Row::Conversation { run, .. } => {
                 run.made_at() < cutoffs.runs && self.store.run(*run).await?.is_none()
             }
-            Row::Counter { name, mark } => {
-                name.starts_with(FILE_MARK)
-                    && mark.at < cutoffs.runs
-                    && needed.oldest_output.is_none_or(|oldest| mark.at < oldest)
+            Row::Counter { name, counter } => {
+                name.starts_with(FILE_CLAIM)
+                    && counter.at < cutoffs.runs
+                    && needed.oldest_output.is_none_or(|oldest| counter.at < oldest)
             }
             _ => false,
         })

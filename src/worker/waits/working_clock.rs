@@ -20,7 +20,7 @@ const TICK: Duration = Duration::from_secs(1);
 impl Waits {
     /// The clock's reading is rounded up, so that no group is given less than its time.
     pub async fn group_deadline(&self, timeout: Duration) -> Result<Millis> {
-        let reading = self.store.mark(NAME).await?.unwrap_or_default();
+        let reading = self.store.counter(NAME).await?.unwrap_or_default();
         let now = reading.value + clock::millis(clock::since(reading.at).min(TICK));
         Ok(now + clock::millis(timeout))
     }
@@ -44,13 +44,13 @@ impl Waits {
     }
 
     async fn tick(&self, watched: Duration) -> Result<()> {
-        let from = self.store.mark(NAME).await?;
+        let from = self.store.counter(NAME).await?;
         let last = from.unwrap_or_default();
         // Time that another daemon has counted already is not counted again.
         let counted = clock::millis(watched.min(clock::since(last.at)));
         let to = Counter { value: last.value + counted, at: clock::now() };
-        let mark = Some(CounterSwap { name: NAME.into(), from, to });
-        if !self.store.put(WriteBatch { mark, ..WriteBatch::default() }).await? {
+        let counter = Some(CounterSwap { name: NAME.into(), from, to });
+        if !self.store.put(WriteBatch { counter, ..WriteBatch::default() }).await? {
             return Ok(());
         }
         loop {
