@@ -98,7 +98,11 @@ tools:
   - {name: peek, http: {url: $TOOLS/peek}, approval: {notify: ops}}
 "#;
     project.write("crm.skill.yaml", skill);
-    project.agent("triage", "skills: [crm]\ngoal: {command: 'echo ran >> goal.txt'}", "You sort.");
+    project.agent(
+        "triage",
+        "skills: [crm]\ngoal: {command: 'echo ran >> state/work/goal.txt'}",
+        "You sort.",
+    );
     let all = calls(&[("lookup", json!({})), ("tag", json!({})), ("peek", json!({}))]);
     project.model.script([all, answer("Done.")]);
     let daemon = serve(&project).await;
@@ -111,7 +115,8 @@ tools:
     };
     let outside = || {
         let sent = ["tag", "page"].map(|to| project.tools.requests_to(to).len());
-        (sent, project.read("goal.txt").lines().count(), project.read("state/work/found.txt"))
+        let goal_checks = project.read("state/work/goal.txt").lines().count();
+        (sent, goal_checks, project.read("state/work/found.txt"))
     };
     project.submit(&daemon, &item("t-1", "Help")).await;
     let run = finish("t-1").await;

@@ -206,7 +206,7 @@ async fn a_harnesss_folder_goes_with_its_run() {
     keep_for(&project, BRIEFLY);
     let daemon = project.serve().await;
     let run = project.run_until(&daemon, &item("t-1", "Help"), "running").await;
-    let folder = project.path("state/work/runs").join(text(&run["run_id"]));
+    let folder = project.path("state/currier.runs").join(text(&run["run_id"]));
     eventually("the launch", async || (stand_ins.launches("claude") == 1).then_some(())).await;
     wait_for_pass(&daemon).await;
     assert!(folder.join("work/brief.md").exists());
