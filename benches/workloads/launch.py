@@ -1,7 +1,7 @@
 """What confinement adds to one launch of a command tool.
 
-One run calls /bin/true many times, in replies of 100 calls. The project is laid out as the package's
-is, so that the same large folders get a rule for each entry.
+One run calls /bin/true many times, in replies of 100 calls. Secrets lie where the package has them,
+so that the same large folders get a rule for each entry. `plain` has no secret outside its project.
 """
 
 import json
@@ -21,12 +21,15 @@ ROUNDS = 3
 SECRETS = ["/etc/shells", "/var/lib/dpkg/arch-native"]
 SANDBOXES: dict[str, dict[str, object]] = {
     "off": {"sandbox": False},
+    "plain": {},
     "usual": {},
     "list_offline": {"sandbox": {"read": [], "network": False}},
 }
 
 
-def _ms_per_launch(directory: Path, keys: dict[str, object], trial: Trial) -> float:
+def _ms_per_launch(
+    directory: Path, keys: dict[str, object], secrets: list[str], trial: Trial
+) -> float:
     launches = trial.items or LAUNCHES
 
     def script(messages: list[Message]) -> Message:
@@ -35,7 +38,7 @@ def _ms_per_launch(directory: Path, keys: dict[str, object], trial: Trial) -> fl
         calls = [call(f"c{n}", "nothing", {"n": n})["tool_calls"][0] for n in numbers]
         return {"role": "assistant", "tool_calls": calls} if calls else answer("Done.")
 
-    present = [path for path in SECRETS if Path(path).is_file()]
+    present = [path for path in secrets if Path(path).is_file()]
     env = {f"SECRET_{n}": "{{file:" + path + "}}" for n, path in enumerate(present)}
     tool = {"name": "nothing", "command": {"program": "/bin/true", "env": env, **keys}}
     agent_keys = "tool_rounds: 1000\ncontext_window: 1000000"
@@ -59,10 +62,13 @@ def measure(trial: Trial) -> Figures:
     times: dict[str, list[float]] = {name: [] for name in SANDBOXES}
     for number in range(ROUNDS):
         for name, keys in SANDBOXES.items():
-            times[name].append(_ms_per_launch(trial.directory / f"{name}{number}", keys, trial))
+            directory = trial.directory / f"{name}{number}"
+            secrets = [] if name == "plain" else SECRETS
+            times[name].append(_ms_per_launch(directory, keys, secrets, trial))
     ms = {name: statistics.median(measured) for name, measured in times.items()}
     return {
         "unconfined_ms": ms["off"],
+        "plain_adds_ms": ms["plain"] - ms["off"],
         "usual_adds_ms": ms["usual"] - ms["off"],
         "list_offline_adds_ms": ms["list_offline"] - ms["off"],
         "entries_in_etc": len(list(Path("/etc").iterdir())),

@@ -1,6 +1,6 @@
 //! How far one program may reach each path.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt as _;
 use std::path::{Component, Path, PathBuf};
@@ -106,15 +106,8 @@ impl Reach {
             let is_loose = |link: &PathBuf| writable.iter().any(|folder| link.starts_with(folder));
             !links_on_the_way(path).iter().any(is_loose)
         };
-        let search_path = std::env::var_os("PATH").unwrap_or_default();
-        for path in std::env::split_paths(&search_path)
-            .chain(own.readable.iter().cloned())
-            .chain([own.program.clone()])
-        {
-            let libraries = [libraries_of(&path), libraries_of(&real_path(&path))].concat();
-            for path in libraries.iter().chain([&path]).filter(|path| is_firm(path)) {
-                self.grant(path, Level::Read);
-            }
+        for path in code_of(own).iter().filter(|path| is_firm(path)) {
+            self.grant(path, Level::Read);
         }
         self.grant(&own.program, Level::Read);
         for path in SYSTEM {
@@ -192,6 +185,22 @@ impl Reach {
 fn with_levels(paths: &Paths) -> impl Iterator<Item = (&PathBuf, Level)> {
     let read = paths.read.iter().map(|path| (path, Level::Read));
     read.chain(paths.write.iter().map(|path| (path, Level::Write)))
+}
+
+/// The programs on `PATH`, the program itself, and their libraries. Following a path's links costs
+/// a system call for each of its parts, so repeats and missing paths are left out.
+fn code_of(own: &Own) -> BTreeSet<PathBuf> {
+    let search_path = std::env::var_os("PATH").unwrap_or_default();
+    let mut programs: BTreeSet<_> = std::env::split_paths(&search_path).collect();
+    programs.extend(own.readable.iter().cloned());
+    programs.insert(own.program.clone());
+    let mut code = programs.clone();
+    for path in &programs {
+        code.extend(libraries_of(path));
+        code.extend(libraries_of(&real_path(path)));
+    }
+    code.retain(|path| path.exists());
+    code
 }
 
 /// Where a program, or a folder of programs, keeps the rest of its code.
