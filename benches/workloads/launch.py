@@ -2,11 +2,15 @@
 
 One run calls /bin/true many times, in replies of 100 calls. Secrets lie where the package has them,
 so that the same large folders get a rule for each entry. `plain` has no secret outside its project.
+In `changing`, a folder gets a new file all the time, so that no launch reuses the last one's rules.
 """
 
 import json
 import statistics
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from currier_settings import base_settings, write_definitions
@@ -23,8 +27,29 @@ SANDBOXES: dict[str, dict[str, object]] = {
     "off": {"sandbox": False},
     "plain": {},
     "usual": {},
+    "changing": {},
     "list_offline": {"sandbox": {"read": [], "network": False}},
 }
+
+
+@contextmanager
+def _changing(directory: Path) -> Iterator[None]:
+    """Rules are never reused within 50 ms of a change."""
+    done = threading.Event()
+
+    def change() -> None:
+        while not done.wait(0.02):
+            if directory.is_dir():
+                (directory / "passing").touch()
+                (directory / "passing").unlink()
+
+    thread = threading.Thread(target=change)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
 
 
 def _ms_per_launch(
@@ -64,12 +89,14 @@ def measure(trial: Trial) -> Figures:
         for name, keys in SANDBOXES.items():
             directory = trial.directory / f"{name}{number}"
             secrets = [] if name == "plain" else SECRETS
-            times[name].append(_ms_per_launch(directory, keys, secrets, trial))
+            with _changing(directory) if name == "changing" else nullcontext():
+                times[name].append(_ms_per_launch(directory, keys, secrets, trial))
     ms = {name: statistics.median(measured) for name, measured in times.items()}
     return {
         "unconfined_ms": ms["off"],
         "plain_adds_ms": ms["plain"] - ms["off"],
         "usual_adds_ms": ms["usual"] - ms["off"],
+        "changing_adds_ms": ms["changing"] - ms["off"],
         "list_offline_adds_ms": ms["list_offline"] - ms["off"],
         "entries_in_etc": len(list(Path("/etc").iterdir())),
     }

@@ -4,8 +4,11 @@
 //! Each program runs under a supervisor, which is this binary again. It outlives the daemon just
 //! long enough to kill the program's whole tree. It also puts the program in its sandbox.
 
+mod handover;
 pub mod supervisor;
 
+use std::io;
+use std::os::fd::{AsFd as _, OwnedFd};
 use std::os::unix::fs::DirBuilderExt as _;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -16,7 +19,7 @@ use tokio::io::{AsyncRead, AsyncReadExt as _, AsyncWriteExt as _};
 
 use crate::config::{self, Command, Secrets};
 use crate::data::json::Object;
-use crate::sandbox::{Own, Policy, Sandbox, Sandboxes, real_path};
+use crate::sandbox::{Environment, Own, Policy, Sandbox, Sandboxes, real_path};
 
 const INHERITED: [&str; 7] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR"];
 /// Far more than is shown, so that a secret which the cut has split is not.
@@ -48,7 +51,7 @@ pub enum ProcessError {
     #[error("the program was stopped for printing over {0} bytes (limits.tool_result_bytes)")]
     TooMuchOutput(usize),
     #[error("the program was lost: {0}")]
-    Lost(#[from] std::io::Error),
+    Lost(#[from] io::Error),
 }
 
 impl Invocation {
@@ -103,37 +106,57 @@ impl Invocation {
         mut own: Own,
     ) -> Result<Self, ProcessError> {
         own.program.clone_from(&self.program);
-        own.readable.push(self.cwd.clone());
+        own.cwd.clone_from(&self.cwd);
         let policy = sandboxes.policy(sandbox, own).map_err(ProcessError::NotStarted)?;
         Ok(Self { policy, ..self })
     }
 
     /// Starts the program with all three standard streams piped.
     pub fn spawn(&self) -> Result<Child, ProcessError> {
-        let inherited =
-            INHERITED.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
-        let policy = serde_json::to_string(&self.policy).map_err(|error| {
-            ProcessError::NotStarted(format!("its sandbox is not valid: {error}"))
-        })?;
-        tokio::process::Command::new("/proc/self/exe")
+        self.start().map(Child).map_err(|error| ProcessError::NotStarted(error.to_string()))
+    }
+
+    fn start(&self) -> io::Result<tokio::process::Child> {
+        let environment = self.environment();
+        let Some(policy) = self.policy.clone() else {
+            return self.supervised(supervisor::FREE, &environment).stdin(Stdio::piped()).spawn();
+        };
+        let (our_socket, its_socket) = handover::sockets()?;
+        let (its_input, our_input) = io::pipe()?;
+        let our_input = tokio::process::ChildStdin::from_std(OwnedFd::from(our_input).into())?;
+        let mut command = self.supervised(supervisor::CONFINED, &environment);
+        policy.prepare(environment, move |restrictions| {
+            // If this fails, the supervisor says that nothing arrived.
+            handover::send(&our_socket, its_input.as_fd(), &restrictions).ok();
+        });
+        let mut child = command.stdin(its_socket).spawn()?;
+        child.stdin = Some(our_input);
+        Ok(child)
+    }
+
+    fn environment(&self) -> Environment {
+        let inherited = |name: &str| Some((name.into(), std::env::var_os(name)?));
+        let mut environment: Environment = INHERITED.into_iter().filter_map(inherited).collect();
+        environment.extend(absolute_path().map(|path| ("PATH".into(), path)));
+        environment.extend(self.env.iter().map(|(name, value)| (name.into(), value.into())));
+        environment
+    }
+
+    fn supervised(&self, manner: &str, environment: &Environment) -> tokio::process::Command {
+        let mut command = tokio::process::Command::new("/proc/self/exe");
+        command
             .arg0("currier")
-            .args([supervisor::VERB, &std::process::id().to_string()])
+            .args([supervisor::VERB, &std::process::id().to_string(), manner])
             .arg(&self.program)
             .args(&self.args)
             .env_clear()
-            .envs(inherited)
-            .envs(absolute_path().map(|path| ("PATH", path)))
-            .envs(self.env.iter().cloned())
-            .env(supervisor::POLICY, policy)
+            .envs(environment)
             .current_dir(&self.cwd)
-            .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             // Keeps a terminal's Ctrl-C away, so that the daemon can drain.
-            .process_group(0)
-            .spawn()
-            .map(Child)
-            .map_err(|error| ProcessError::NotStarted(error.to_string()))
+            .process_group(0);
+        command
     }
 
     /// Runs the program to its end. When this returns, none of its descendants is alive.
@@ -166,14 +189,14 @@ pub struct Child(tokio::process::Child);
 impl Child {
     pub fn take_pipes(
         &mut self,
-    ) -> std::io::Result<(
+    ) -> io::Result<(
         tokio::process::ChildStdin,
         tokio::process::ChildStdout,
         tokio::process::ChildStderr,
     )> {
         match (self.0.stdin.take(), self.0.stdout.take(), self.0.stderr.take()) {
             (Some(stdin), Some(stdout), Some(stderr)) => Ok((stdin, stdout, stderr)),
-            _ => Err(std::io::ErrorKind::BrokenPipe.into()),
+            _ => Err(io::ErrorKind::BrokenPipe.into()),
         }
     }
 

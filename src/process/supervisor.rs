@@ -11,14 +11,15 @@ use std::process::ExitCode;
 use rustix::process::{self as sys, Pid, Signal, WaitOptions};
 use signal_hook::consts::{SIGCHLD, SIGKILL, SIGTERM};
 
-use crate::sandbox::{self, Policy};
+use super::handover;
+use crate::sandbox;
 
 pub const VERB: &str = "__supervise";
 
-/// The variable that holds the program's policy as JSON, or `null`. The program does not get it.
-pub const POLICY: &str = "CURRIER_SANDBOX";
+pub const CONFINED: &str = "confined";
+pub const FREE: &str = "free";
 
-/// `arguments` are the daemon's process id, the program, and the program's own.
+/// `arguments` are the daemon's process id, `CONFINED` or `FREE`, the program, and the program's own.
 pub fn main(arguments: &[OsString]) -> ExitCode {
     let ended = supervise(arguments);
     kill_descendants();
@@ -38,20 +39,22 @@ pub fn main(arguments: &[OsString]) -> ExitCode {
 
 /// The program's exit code, or `None` if it did not get to exit.
 fn supervise(arguments: &[OsString]) -> io::Result<Option<i32>> {
-    let [daemon, program, arguments @ ..] = arguments else {
+    let [daemon, manner, program, arguments @ ..] = arguments else {
         return Err(io::ErrorKind::InvalidInput.into());
     };
+    let mut command = std::process::Command::new(program);
+    command.args(arguments).process_group(0);
+    // No signal is caught yet, so a stop ends this wait.
+    if manner != FREE {
+        let (restrictions, input) = handover::receive(io::stdin())?;
+        command.stdin(input);
+        sandbox::confine(&mut command, restrictions)?;
+    }
     let mut signals = signal_hook::iterator::Signals::new([SIGTERM, SIGCHLD])?;
     sys::set_child_subreaper(Some(sys::getpid()))?;
     sys::set_parent_process_death_signal(Some(Signal::TERM))?;
     if *daemon != *std::os::unix::process::parent_id().to_string() {
         return Ok(None);
-    }
-    let mut command = std::process::Command::new(program);
-    command.args(arguments).env_remove(POLICY).process_group(0);
-    let policy = std::env::var(POLICY).map_err(io::Error::other)?;
-    if let Some(policy) = serde_json::from_str::<Option<Policy>>(&policy)? {
-        sandbox::confine(&mut command, &policy)?;
     }
     let child = Pid::from_child(&command.spawn()?);
     for _ in signals.forever().take_while(|signal| *signal == SIGCHLD) {

@@ -1,19 +1,15 @@
-//! Binding a program to its policy. This runs in the program's supervisor.
+//! Binding a program to its restrictions. This runs in the program's supervisor.
 
 use std::io;
+use std::os::fd::{AsRawFd as _, OwnedFd};
 use std::os::unix::process::CommandExt as _;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
-use landlock::RulesetCreated;
 use rustix::thread::{self, CapabilitySet};
+use serde::{Deserialize, Serialize};
 
-use super::reach::{Level, Reach, real_path};
-use super::{Part, Policy, filter, mark, rules};
-
-/// Each variable, and the folder under `HOME` that programs use while it is unset.
-const CACHES: [(&str, &str); 3] =
-    [("XDG_CACHE_HOME", ".cache"), ("XDG_DATA_HOME", ".local/share"), ("npm_config_cache", ".npm")];
+use super::{filter, mark};
 
 /// What the programs of a daemon that runs as root keep. Others would see past Landlock, or lift
 /// the mark.
@@ -25,46 +21,36 @@ const HARMLESS_CAPABILITIES: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::SETGID)
     .union(CapabilitySet::SETUID);
 
+/// All that a supervisor needs to confine one program.
+#[derive(Serialize, Deserialize)]
+pub struct Restrictions {
+    /// `None` on a kernel without Landlock.
+    #[serde(skip)]
+    pub ruleset: Option<OwnedFd>,
+    pub(super) filters_truncation: bool,
+    pub(super) has_network: bool,
+    pub(super) variables: Vec<(String, PathBuf)>,
+}
+
 /// Makes `command` start confined. The caller stays outside, where the program cannot harm it.
 ///
 /// The caller must have only one thread.
 #[expect(unsafe_code, reason = "only `pre_exec` can confine a child and not its parent")]
-pub fn confine(command: &mut Command, policy: &Policy) -> io::Result<()> {
+pub fn confine(command: &mut Command, restrictions: Restrictions) -> io::Result<()> {
     mark::mark_this_process()?;
-    let reach = Reach::of(policy);
-    if policy.kernel.enforces(Part::Files) {
-        command.envs(spare_folders(&reach, &policy.own.scratch));
-    }
-    let mut restrictions = Some(Restrictions::new(policy, &reach)?);
-    let apply = move || restrictions.take().map_or(Ok(()), Restrictions::apply);
+    command.envs(restrictions.variables.iter().cloned());
     // SAFETY: with one thread, no lock is held across the fork, so the closure may even allocate.
-    unsafe { command.pre_exec(apply) };
+    unsafe { command.pre_exec(move || restrictions.apply()) };
     Ok(())
 }
 
-pub(super) struct Restrictions {
-    ruleset: Option<RulesetCreated>,
-    filters_truncation: bool,
-    has_network: bool,
-}
-
 impl Restrictions {
-    pub(super) fn new(policy: &Policy, reach: &Reach) -> io::Result<Self> {
-        let Policy { kernel, sandbox, .. } = policy;
-        let build = || rules::build(reach, kernel.landlock, sandbox.paths().is_some());
-        Ok(Self {
-            ruleset: kernel.enforces(Part::Files).then(build).transpose()?,
-            filters_truncation: kernel.filters_truncation(),
-            has_network: sandbox.has_network(),
-        })
-    }
-
     /// To the calling thread, and all that it starts.
-    pub(super) fn apply(self) -> io::Result<()> {
+    pub(super) fn apply(&self) -> io::Result<()> {
         thread::set_no_new_privs(true)?;
         drop_capabilities()?;
-        if let Some(ruleset) = self.ruleset {
-            ruleset.restrict_self().map_err(io::Error::other)?;
+        if let Some(ruleset) = &self.ruleset {
+            restrict_self(ruleset)?;
         }
         if self.filters_truncation {
             filter::forbid_truncation().map_err(io::Error::other)?;
@@ -73,6 +59,15 @@ impl Restrictions {
             filter::forbid_network().map_err(io::Error::other)?;
         }
         Ok(())
+    }
+}
+
+#[expect(unsafe_code, reason = "the landlock crate cannot apply a ruleset from another process")]
+fn restrict_self(ruleset: &OwnedFd) -> io::Result<()> {
+    // SAFETY: the call takes an open descriptor and flags, and touches no memory of ours.
+    match unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
     }
 }
 
@@ -85,29 +80,4 @@ fn drop_capabilities() -> io::Result<()> {
         thread::set_capabilities(None, sets)?;
     }
     Ok(())
-}
-
-/// Variables that move temporary files and caches to `scratch`, where their own places are closed.
-fn spare_folders(reach: &Reach, scratch: &Path) -> Vec<(&'static str, PathBuf)> {
-    let given = |name: &str| std::env::var_os(name).map(PathBuf::from);
-    let mut variables = Vec::new();
-    if !reach.can_fill(&std::env::temp_dir()) {
-        let spare = scratch.join(".tmp");
-        // Programs make their caches, but expect this folder to be there.
-        std::fs::create_dir(&spare).ok();
-        variables.push(("TMPDIR", spare));
-    }
-    for (name, under_home) in CACHES {
-        let usual = given(name).or_else(|| Some(given("HOME")?.join(under_home)));
-        if usual.is_some_and(|folder| !reach.can_fill(&folder)) {
-            variables.push((name, scratch.join(under_home)));
-        }
-    }
-    // git gives up if it may not read its settings.
-    if given("HOME")
-        .is_some_and(|home| reach.level(&real_path(&home.join(".gitconfig"))) == Level::None)
-    {
-        variables.push(("GIT_CONFIG_GLOBAL", "/dev/null".into()));
-    }
-    variables
 }

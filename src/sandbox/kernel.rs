@@ -2,7 +2,6 @@
 
 use std::sync::LazyLock;
 
-use serde::{Deserialize, Serialize};
 use strum::{IntoStaticStr, VariantArray};
 
 use super::{Sandbox, filter, rules};
@@ -14,7 +13,7 @@ const TRUNCATION: u8 = 3;
 pub(super) const SIGNALS: u8 = 6;
 const SOCKETS: u8 = 9;
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy)]
 pub struct Kernel {
     /// The version of Landlock that works, or 0.
     pub(super) landlock: u8,

@@ -1,16 +1,20 @@
 //! Confining the programs that a model steers. `docs/security.md` says what that promises.
 //!
-//! The daemon makes a `Policy` for each launch. The program's supervisor works out from it what may
-//! be reached (`reach`), turns that into Landlock rules (`rules`), and applies them between fork and
-//! exec (`enforce`).
+//! The daemon makes a `Policy` for each launch, works out what it lets the program reach (`reach`),
+//! and turns that into Landlock rules (`rules`). The program's supervisor applies them between fork
+//! and exec (`enforce`).
 
 mod enforce;
 mod filter;
 mod hint;
 mod kernel;
+mod logins;
 mod mark;
+mod prepare;
 mod reach;
 mod rules;
+mod rulesets;
+mod sighting;
 #[cfg(test)]
 mod tests;
 
@@ -21,10 +25,12 @@ use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 
-pub use self::enforce::confine;
+pub use self::enforce::{Restrictions, confine};
 pub use self::hint::point_to_sandbox;
 pub use self::kernel::{Kernel, Part};
+pub use self::logins::Mentions;
 pub use self::mark::is_confined;
+pub use self::prepare::Environment;
 pub use self::reach::{links_on_the_way, real_path};
 use crate::system::lock::lock;
 
@@ -47,6 +53,9 @@ pub struct Terms {
     /// `None` allows every path that is not protected.
     pub only: Option<Paths>,
     pub network: bool,
+    /// All of the user's logins, or none. `None` gives those that the command names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub logins: Option<bool>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -67,31 +76,44 @@ impl Sandbox {
         self.terms()?.only.as_ref()
     }
 
+    pub fn logins(&self) -> Option<bool> {
+        self.terms()?.logins
+    }
+
     pub fn has_network(&self) -> bool {
         self.terms().is_none_or(|terms| terms.network)
     }
 }
 
 /// The paths of a project that no confined program may have in full.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Protected {
     /// Neither read nor written.
     pub hidden: BTreeSet<PathBuf>,
     /// Files whose copies are hidden too: those beside one whose name starts with its name.
     pub hidden_with_copies: BTreeSet<PathBuf>,
+    /// The real paths of the definition files, in which secrets may be written out. They are hidden
+    /// with their copies.
+    pub definitions: Arc<BTreeSet<PathBuf>>,
     pub read_only: BTreeSet<PathBuf>,
     /// Places inside `read_only` from which no definition is loaded. They have no links in them.
     pub open: BTreeSet<PathBuf>,
     /// Where even a program with a list can write, and so make links.
     pub listed: BTreeSet<PathBuf>,
+    /// The two folders in which logins are looked for.
+    pub home: Option<PathBuf>,
+    pub project: Option<PathBuf>,
 }
 
 /// What a program needs for itself, whatever its `sandbox` lists.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default)]
 pub struct Own {
     pub program: PathBuf,
-    /// The program's script, and the folder that it starts in.
-    pub readable: Vec<PathBuf>,
+    /// The `tool.py` of `python3 tool.py`.
+    pub script: Option<PathBuf>,
+    pub cwd: PathBuf,
+    /// The words of its definition. `None` for a harness, whose program may name anything.
+    pub mentions: Option<Mentions>,
     /// Writable. It also takes the temporary files and caches whose usual places are closed.
     pub scratch: PathBuf,
     /// The folders of the program's run, which lie among those that are hidden.
@@ -100,8 +122,8 @@ pub struct Own {
     pub hidden: Vec<PathBuf>,
 }
 
-/// All that a supervisor needs to confine one program.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+/// What one program may do.
+#[derive(Debug, Clone)]
 pub struct Policy {
     kernel: Kernel,
     protected: Arc<Protected>,
@@ -155,7 +177,8 @@ impl Sandboxes {
     pub fn snapshot(&self) -> Snapshot {
         let protected = lock(&self.0).clone();
         // A file has a rule of its own only where its folder holds something hidden.
-        let has_own_rules = protected.hidden.iter().any(|path| path.starts_with("/etc"));
+        let mut hidden = protected.hidden.iter().chain(protected.definitions.iter());
+        let has_own_rules = hidden.any(|path| path.starts_with("/etc"));
         let inode = |file: &str| {
             let metadata = Path::new(file).symlink_metadata().ok()?;
             has_own_rules.then(|| metadata.ino())

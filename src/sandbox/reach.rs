@@ -2,10 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
+use std::ops::Bound;
 use std::os::unix::ffi::OsStrExt as _;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
-use super::{Own, Paths, Policy, Protected};
+use rustix::fs::{Access, access};
+
+use super::{Mentions, Own, Paths, Policy, Protected, logins};
 
 /// What programs need to start, find libraries and certificates, and look up users and hosts.
 const SYSTEM: [&str; 12] = [
@@ -40,20 +44,31 @@ pub enum Level {
 }
 
 /// A path's level is the lower of its highest grant and its nearest cap. All paths are real ones.
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub struct Reach {
     grants: BTreeMap<PathBuf, Level>,
     caps: BTreeMap<PathBuf, Level>,
     hidden_with_copies: Vec<PathBuf>,
+    /// There can be hundreds, so they are kept out of `caps`, each of which costs system calls.
+    definitions: Arc<BTreeSet<PathBuf>>,
+    pub has_list: bool,
 }
 
 impl Reach {
-    pub fn of(policy: &Policy) -> Self {
+    /// `search_path` is the program's `PATH`.
+    pub fn of(policy: &Policy, search_path: &OsStr) -> Self {
         let Policy { protected, sandbox, own, .. } = policy;
-        let mut reach = Self::default();
+        let mut reach = Self {
+            definitions: protected.definitions.clone(),
+            has_list: sandbox.paths().is_some(),
+            ..Self::default()
+        };
         reach.protect(protected, own);
+        for login in reach.closed_logins(policy) {
+            reach.hide(&login);
+        }
         match sandbox.paths() {
-            Some(paths) => reach.grant_only(paths, protected, own),
+            Some(paths) => reach.grant_only(paths, policy, search_path),
             None => reach.grant(Path::new("/"), Level::Write),
         }
         for (path, level) in with_levels(&own.run) {
@@ -73,17 +88,48 @@ impl Reach {
     fn protect(&mut self, protected: &Protected, own: &Own) {
         self.caps.extend(protected.open.iter().map(|path| (path.clone(), Level::Write)));
         self.caps.insert(CONTROL_GROUPS.into(), Level::Read);
-        for path in &protected.read_only {
-            self.cap(path, Level::Read);
+        for path in logins::start_files(protected).chain(protected.read_only.iter().cloned()) {
+            self.cap(&path, Level::Read);
         }
         for path in protected.hidden.iter().chain(&own.hidden) {
-            let real = self.cap(path, Level::None);
-            self.caps.retain(|other, _| *other == real || !other.starts_with(&real));
+            self.hide(path);
         }
         for path in &protected.hidden_with_copies {
             self.hidden_with_copies.push(real_path(path));
             self.hidden_with_copies.extend(links_on_the_way(path));
         }
+    }
+
+    fn closed_logins(&self, policy: &Policy) -> Vec<PathBuf> {
+        let Policy { protected, sandbox, own, .. } = policy;
+        let mentions = match (sandbox.logins(), &own.mentions) {
+            (Some(true), _) => return Vec::new(),
+            (Some(false), _) | (None, None) => Mentions::default(),
+            (None, Some(in_definition)) => {
+                let mut mentions = in_definition.clone();
+                // Whoever can write a script could have it name any login.
+                let code = own.script.iter().chain([&own.program]);
+                for file in code.filter(|file| self.is_fixed(file)) {
+                    mentions.add_script(file);
+                }
+                mentions
+            }
+        };
+        logins::closed_to(&mentions, protected)
+    }
+
+    /// Whether no program can change `file`, nor put another in its place.
+    fn is_fixed(&self, file: &Path) -> bool {
+        let is_closed = |path: &Path| {
+            self.cap_on(path) < Level::Write
+                || path.ancestors().all(|part| access(part, Access::WRITE_OK).is_err())
+        };
+        is_closed(&real_path(file)) && links_on_the_way(file).iter().all(|link| is_closed(link))
+    }
+
+    fn hide(&mut self, path: &Path) {
+        let real = self.cap(path, Level::None);
+        self.caps.retain(|other, _| *other == real || !other.starts_with(&real));
     }
 
     /// Also fixes the links that lead to it, or a program could put a file of its own at `path`.
@@ -98,7 +144,8 @@ impl Reach {
         real
     }
 
-    fn grant_only(&mut self, paths: &Paths, protected: &Protected, own: &Own) {
+    fn grant_only(&mut self, paths: &Paths, policy: &Policy, search_path: &OsStr) {
+        let Policy { protected, own, .. } = policy;
         let writable: Vec<_> =
             protected.listed.iter().chain(&paths.write).map(|path| real_path(path)).collect();
         // A program could swap a folder for a link, and so widen its own list.
@@ -106,7 +153,7 @@ impl Reach {
             let is_loose = |link: &PathBuf| writable.iter().any(|folder| link.starts_with(folder));
             !links_on_the_way(path).iter().any(is_loose)
         };
-        for path in code_of(own).iter().filter(|path| is_firm(path)) {
+        for path in code_of(own, search_path).iter().filter(|path| is_firm(path)) {
             self.grant(path, Level::Read);
         }
         self.grant(&own.program, Level::Read);
@@ -123,7 +170,7 @@ impl Reach {
             if real_path(path) == *path && self.cap_on(path) == Level::None {
                 self.caps.insert(path.clone(), level);
             }
-            if self.is_hidden_copy(path) && !self.caps.contains_key(path) {
+            if self.is_hidden_file(path) && !self.caps.contains_key(path) {
                 self.caps.insert(path.clone(), level);
             }
         }
@@ -151,18 +198,24 @@ impl Reach {
 
     /// The level that `path` shares with everything beneath it.
     pub fn floor(&self, path: &Path) -> Level {
+        let mut later =
+            self.definitions.range::<Path, _>((Bound::Excluded(path), Bound::Unbounded));
+        if later.next().is_some_and(|file| file.starts_with(path)) {
+            return Level::None;
+        }
         let caps = self.caps.iter().filter(|(capped, _)| capped.starts_with(path));
         caps.map(|(_, level)| *level).fold(self.level(path), Level::min)
     }
 
     /// The entries of `folder` at or beneath which the level may differ from the folder's own.
     pub fn special_names<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = &'a OsStr> {
-        let paths = self.grants.keys().chain(self.caps.keys());
+        let folders = self.definitions.iter().filter_map(|file| file.parent());
+        let paths = self.grants.keys().chain(self.caps.keys()).map(PathBuf::as_path).chain(folders);
         paths.filter_map(move |path| path.strip_prefix(folder).ok()?.iter().next())
     }
 
-    /// Such as `currier.yaml~` or `currier.redb.old`, and any other store.
-    pub fn is_hidden_copy(&self, file: &Path) -> bool {
+    /// Such as `currier.yaml~` or `currier.redb.old`, any other store, and a definition.
+    pub fn is_hidden_file(&self, file: &Path) -> bool {
         let bytes = file.as_os_str().as_bytes();
         let is_copy_of = |original: &PathBuf| {
             let ending = bytes.strip_prefix(original.as_os_str().as_bytes());
@@ -170,9 +223,12 @@ impl Reach {
                 !ending.first().is_some_and(u8::is_ascii_alphanumeric) && !ending.contains(&b'/')
             })
         };
+        let mut earlier =
+            self.definitions.range::<Path, _>((Bound::Unbounded, Bound::Included(file)));
         bytes.ends_with(b".redb")
             || bytes.ends_with(b".redb-wal")
             || self.hidden_with_copies.iter().any(is_copy_of)
+            || earlier.next_back().is_some_and(is_copy_of)
     }
 
     /// Whether a program can make `path`, and anything in it.
@@ -189,11 +245,10 @@ fn with_levels(paths: &Paths) -> impl Iterator<Item = (&PathBuf, Level)> {
 
 /// The programs on `PATH`, the program itself, and their libraries. Following a path's links costs
 /// a system call for each of its parts, so repeats and missing paths are left out.
-fn code_of(own: &Own) -> BTreeSet<PathBuf> {
-    let search_path = std::env::var_os("PATH").unwrap_or_default();
-    let mut programs: BTreeSet<_> = std::env::split_paths(&search_path).collect();
-    programs.extend(own.readable.iter().cloned());
-    programs.insert(own.program.clone());
+fn code_of(own: &Own, search_path: &OsStr) -> BTreeSet<PathBuf> {
+    let mut programs: BTreeSet<_> = std::env::split_paths(search_path).collect();
+    programs.extend(own.script.clone());
+    programs.extend([own.program.clone(), own.cwd.clone()]);
     let mut code = programs.clone();
     for path in &programs {
         code.extend(libraries_of(path));

@@ -6,6 +6,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt as _;
@@ -19,6 +20,20 @@ use rustix::fs::{CWD, Dir, FileType, Mode, OFlags, openat};
 
 use super::kernel::SIGNALS;
 use super::reach::{Level, Reach};
+use super::sighting::{Sighting, is_out_of_sight};
+
+pub struct Rules {
+    pub ruleset: OwnedFd,
+    /// What the rules were made from.
+    sightings: Vec<Sighting>,
+}
+
+impl Rules {
+    /// Whether the same reach would give the same rules now.
+    pub fn still_hold(&self) -> bool {
+        self.sightings.iter().all(Sighting::still_holds)
+    }
+}
 
 /// Binds the calling thread to no rights at all, and says whether the kernel did all of that.
 pub fn is_fully_enforced(version: u8) -> bool {
@@ -27,12 +42,17 @@ pub fn is_fully_enforced(version: u8) -> bool {
 }
 
 /// Abstract sockets have no path, so a program with a list of paths gets none but its own.
-pub fn build(reach: &Reach, version: u8, has_list: bool) -> io::Result<RulesetCreated> {
-    let ruleset = empty(version, has_list).map_err(io::Error::other)?;
-    let mut builder = Builder { reach, ruleset, abi: ABI::from(i32::from(version)) };
+pub fn build(reach: &Reach, version: u8) -> io::Result<Rules> {
+    let mut builder = Builder {
+        reach,
+        ruleset: empty(version, reach.has_list).map_err(io::Error::other)?,
+        abi: ABI::from(i32::from(version)),
+        sightings: Vec::new(),
+    };
     let root = Path::new("/");
     builder.visit(&open(CWD, root.as_os_str())?, root, Level::None)?;
-    Ok(builder.ruleset)
+    let ruleset = Option::from(builder.ruleset).ok_or(io::ErrorKind::Unsupported)?;
+    Ok(Rules { ruleset, sightings: builder.sightings })
 }
 
 fn empty(version: u8, scopes_sockets: bool) -> Result<RulesetCreated, RulesetError> {
@@ -56,11 +76,12 @@ struct Builder<'a> {
     reach: &'a Reach,
     ruleset: RulesetCreated,
     abi: ABI,
+    sightings: Vec<Sighting>,
 }
 
 impl Builder<'_> {
     /// `inherited` is what the rules of the folders above already allow.
-    fn visit(&mut self, handle: &OwnedFd, path: &Path, inherited: Level) -> io::Result<()> {
+    fn visit(&mut self, handle: &File, path: &Path, inherited: Level) -> io::Result<()> {
         let level = self.reach.level(path);
         let floor = self.reach.floor(path);
         if floor > inherited {
@@ -68,13 +89,18 @@ impl Builder<'_> {
         }
         let special: BTreeSet<_> = self.reach.special_names(path).collect();
         if level > floor {
+            self.sightings.push(Sighting::of_listing(path, handle)?);
             // Interpreters list a script's folder, so names are not hidden.
             self.allow(handle, AccessFs::ReadDir.into())?;
-            self.allow_entries(handle, path, level, &special)?;
+            self.allow_entries(handle, path, level, &special);
+        } else {
+            self.sightings.push(Sighting::of_file(path, handle)?);
         }
         for name in special {
-            if let Ok(entry) = open(handle, name) {
-                self.visit(&entry, &path.join(name), floor.max(inherited))?;
+            let path = path.join(name);
+            match open(handle, name) {
+                Ok(entry) => self.visit(&entry, &path, floor.max(inherited))?,
+                Err(error) => self.sightings.push(Sighting::of_failure(&path, &error)),
             }
         }
         Ok(())
@@ -83,30 +109,40 @@ impl Builder<'_> {
     /// What cannot be listed or opened stays closed.
     fn allow_entries(
         &mut self,
-        handle: &OwnedFd,
+        handle: &File,
         path: &Path,
         level: Level,
         special: &BTreeSet<&OsStr>,
-    ) -> io::Result<()> {
+    ) {
         let listing = openat(handle, ".", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
-        let Ok(entries) = listing.and_then(Dir::new) else { return Ok(()) };
+        let entries = match listing.and_then(Dir::new) {
+            Ok(entries) => entries,
+            Err(error) => return self.note_failure(path, &error.into()),
+        };
         for entry in entries.map_while(Result::ok) {
             let name = OsStr::from_bytes(entry.file_name().to_bytes());
             let is_left_out = match entry.file_type() {
                 // Landlock judges a link by where it leads.
                 FileType::Symlink => true,
                 FileType::Directory => name == "." || name == "..",
-                _ => name == "." || name == ".." || self.reach.is_hidden_copy(&path.join(name)),
+                _ => name == "." || name == ".." || self.reach.is_hidden_file(&path.join(name)),
             };
             if is_left_out || special.contains(name) {
                 continue;
             }
-            if let Ok(entry) = open(handle, name) {
+            match open(handle, name) {
                 // Some mounts, such as those of namespaces, take no rule and need none.
-                self.allow(&entry, self.rights(level)).ok();
+                Ok(entry) => self.allow(&entry, self.rights(level)).unwrap_or_default(),
+                Err(error) => self.note_failure(path, &error),
             }
         }
-        Ok(())
+    }
+
+    /// Rules that a passing failure has cut short serve one launch only.
+    fn note_failure(&mut self, folder: &Path, error: &io::Error) {
+        if !is_out_of_sight(error) {
+            self.sightings.push(Sighting::of_failure(folder, error));
+        }
     }
 
     fn rights(&self, level: Level) -> BitFlags<AccessFs> {
@@ -117,13 +153,14 @@ impl Builder<'_> {
         }
     }
 
-    fn allow(&mut self, handle: &OwnedFd, rights: BitFlags<AccessFs>) -> io::Result<()> {
+    fn allow(&mut self, handle: &File, rights: BitFlags<AccessFs>) -> io::Result<()> {
         let added = (&mut self.ruleset).add_rule(PathBeneath::new(handle, rights));
         added.map(drop).map_err(io::Error::other)
     }
 }
 
 /// Follows no link, so an entry that was swapped for one gives nothing away.
-fn open(folder: impl AsFd, name: &OsStr) -> io::Result<OwnedFd> {
-    Ok(openat(folder, name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?)
+fn open(folder: impl AsFd, name: &OsStr) -> io::Result<File> {
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    Ok(openat(folder, name, flags, Mode::empty())?.into())
 }

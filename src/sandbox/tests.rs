@@ -4,18 +4,19 @@ use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::fs::symlink;
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::time::{Duration, Instant};
 
 use rustix::fs::{Mode, OFlags};
 use tempfile::TempDir;
 
-use super::enforce::Restrictions;
-use super::reach::Reach;
+use super::rulesets::Rulesets;
 use super::*;
 
 /// A project in `project/`, with its state inside and a secret outside.
 struct Machine {
     folder: TempDir,
     policy: Policy,
+    rulesets: Mutex<Rulesets>,
 }
 
 impl Machine {
@@ -26,6 +27,15 @@ impl Machine {
             "project/currier.yaml",
             "project/currier.yaml~",
             "project/a.agent.md",
+            "project/more/b.skill.yaml",
+            "project/more/b.skill.yaml.bak",
+            "project/more/tool.py",
+            "project/.env",
+            "project/.git/config",
+            "home/.ssh/id",
+            "home/.aws/credentials",
+            "home/.bashrc",
+            "home/notes",
             "project/old.redb",
             "project/state/db",
             "project/state/db-wal",
@@ -49,8 +59,13 @@ impl Machine {
             hidden: files.iter().chain(&others).cloned().collect(),
             hidden_with_copies: files.into(),
             read_only: [path("project")].into(),
-            open: [path("project/state")].into(),
+            open: [path("project/state"), path("project/.git")].into(),
             listed: [path("project/state/work")].into(),
+            definitions: Arc::new(
+                [path("project/a.agent.md"), path("project/more/b.skill.yaml")].into(),
+            ),
+            home: Some(path("home")),
+            project: Some(path("project")),
         };
         let own = Own {
             scratch: path("project/state/work"),
@@ -58,7 +73,7 @@ impl Machine {
             ..Own::default()
         };
         let policy = Sandboxes::new(protected).policy(&Sandbox::Usual, own).unwrap().unwrap();
-        Self { folder, policy }
+        Self { folder, policy, rulesets: Mutex::default() }
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -68,11 +83,30 @@ impl Machine {
     fn allow_only(&mut self, read: &[&str], write: &[&str]) {
         let paths = |names: &[&str]| names.iter().map(|name| self.path(name)).collect();
         let only = Some(Paths { read: paths(read), write: paths(write) });
-        self.policy.sandbox = Sandbox::Explicit(Terms { only, network: true });
+        self.policy.sandbox = Sandbox::Explicit(Terms { only, network: true, logins: None });
+    }
+
+    fn restrictions(&self) -> Restrictions {
+        self.policy.restrictions(&Environment::new(), &mut lock(&self.rulesets)).unwrap()
+    }
+
+    /// Returns once two launches in a row have got the same ruleset.
+    fn settle(&self) {
+        let deadline = Instant::now() + Duration::from_secs(60);
+        loop {
+            let first = self.restrictions().ruleset.unwrap();
+            let second = self.restrictions().ruleset.unwrap();
+            // Two descriptors of one ruleset share their flags.
+            rustix::fs::fcntl_setfl(&first, OFlags::NONBLOCK).unwrap();
+            if rustix::fs::fcntl_getfl(&second).unwrap().contains(OFlags::NONBLOCK) {
+                return;
+            }
+            assert!(Instant::now() < deadline, "no ruleset was used twice");
+        }
     }
 
     fn confined<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
-        let restrictions = Restrictions::new(&self.policy, &Reach::of(&self.policy)).unwrap();
+        let restrictions = self.restrictions();
         let thread = move || {
             restrictions.apply().unwrap();
             work()
@@ -104,7 +138,16 @@ fn by_default_only_what_is_protected_is_closed_on_every_version() {
             ("project/currier.yaml", ""),
             ("project/currier.yaml~", ""),
             ("project/old.redb", ""),
-            ("project/a.agent.md", "r"),
+            ("project/a.agent.md", ""),
+            ("project/more/b.skill.yaml", ""),
+            ("project/more/b.skill.yaml.bak", ""),
+            ("project/more/tool.py", "r"),
+            ("project/.env", ""),
+            ("project/.git/config", ""),
+            ("home/.ssh/id", ""),
+            ("home/.bashrc", "r"),
+            ("home/.bash_profile", ""),
+            ("home/notes", "rw"),
             ("project/new.agent.md", ""),
             ("project/state/db", ""),
             ("project/state/db-wal", ""),
@@ -160,10 +203,78 @@ fn a_list_allows_only_its_paths_and_a_hidden_one_only_by_name() {
 
     machine.allow_only(&["project"], &["keys", "project/state"]);
     machine.assert_rights(&[
-        ("project/a.agent.md", "r"),
+        ("project/a.agent.md", ""),
+        ("project/more/tool.py", "r"),
         ("project/currier.yaml", ""),
         ("project/state/db", ""),
         ("keys/v1/key", ""),
+    ]);
+
+    machine.allow_only(&["project/a.agent.md", "home", "home/.ssh/id"], &[]);
+    machine.assert_rights(&[
+        ("project/a.agent.md", "r"),
+        ("home/.ssh/id", "r"),
+        ("home/.aws/credentials", ""),
+    ]);
+}
+
+#[test]
+fn a_login_is_open_only_to_a_command_that_names_it_or_its_user() {
+    let logins = ["home/.ssh/id", "home/.aws/credentials", "project/.env", "project/.git/config"];
+    for (said, setting, open) in [
+        ("grep -r /srv/git process.env digit", None, [false; 4]),
+        ("cd repo&&git push", None, [true, false, false, true]),
+        ("/usr/bin/ssh host", None, [true, false, false, false]),
+        ("import boto3, dotenv", None, [false, true, true, false]),
+        ("/home/ann/.aws/credentials ../.env", None, [false, true, true, false]),
+        ("git", Some(false), [false; 4]),
+        ("grep", Some(true), [true; 4]),
+    ] {
+        let mut machine = Machine::new();
+        machine.policy.own.mentions.get_or_insert_default().add(said);
+        machine.policy.sandbox =
+            Sandbox::Explicit(Terms { only: None, network: true, logins: setting });
+
+        let found = machine.confined(|| logins.map(|name| fs::read(machine.path(name)).is_ok()));
+
+        assert_eq!(found, open, "{said}");
+    }
+}
+
+#[test]
+fn a_script_opens_a_login_only_if_no_program_can_write_it() {
+    let mut machine = Machine::new();
+    machine.policy.own.mentions = Some(Mentions::default());
+    symlink(machine.path("project/more/tool.py"), machine.path("data/link.py")).unwrap();
+    for (script, rights) in
+        [("project/more/tool.py", "rw"), ("data/tool.py", ""), ("data/link.py", "")]
+    {
+        fs::write(machine.path(script), "run(['ssh', host])").unwrap();
+        machine.policy.own.script = Some(machine.path(script));
+
+        machine.assert_rights(&[("home/.ssh/id", rights)]);
+    }
+}
+
+#[test]
+fn a_ruleset_is_used_again_only_while_it_is_true() {
+    let machine = Machine::new();
+    let rename = |from: &str, to: &str| fs::rename(machine.path(from), machine.path(to)).unwrap();
+
+    machine.settle();
+    fs::write(machine.path("keys/v1/next"), "text").unwrap();
+    machine.assert_rights(&[("keys/v1/next", "rw")]);
+
+    machine.settle();
+    rename("keys/v1/next", "keys/v1/key");
+    machine.assert_rights(&[("keys/v1/key", "")]);
+
+    machine.settle();
+    rename("project/state/runs/mine", "project/state/runs/old");
+    rename("project/state/runs/other", "project/state/runs/mine");
+    machine.assert_rights(&[
+        ("project/state/runs/old/work/hide.txt", ""),
+        ("project/state/runs/mine/work/hide.txt", "rw"),
     ]);
 }
 
@@ -178,7 +289,8 @@ fn a_listed_path_that_became_a_link_opens_nothing_protected() {
     machine.assert_rights(&[
         ("data/store", ""),
         ("data/run/work/hide.txt", ""),
-        ("data/project/a.agent.md", "r"),
+        ("data/project/a.agent.md", ""),
+        ("data/project/more/tool.py", "r"),
     ]);
 }
 
@@ -210,7 +322,7 @@ fn a_hidden_socket_is_closed_where_the_kernel_says_that_it_is() {
 fn without_network_there_are_only_local_sockets() {
     use rustix::net::{AddressFamily, SocketType, ipproto, socket};
     let mut machine = Machine::new();
-    machine.policy.sandbox = Sandbox::Explicit(Terms { only: None, network: false });
+    machine.policy.sandbox = Sandbox::Explicit(Terms { only: None, network: false, logins: None });
 
     machine.confined(|| {
         for family in [AddressFamily::INET, AddressFamily::INET6] {
@@ -229,8 +341,9 @@ fn without_network_there_are_only_local_sockets() {
 
 #[test]
 fn each_kernel_names_what_it_lacks_and_refuses_only_terms_that_need_it() {
-    let list = Sandbox::Explicit(Terms { only: Some(Paths::default()), network: true });
-    let offline = Sandbox::Explicit(Terms { only: None, network: false });
+    let list =
+        Sandbox::Explicit(Terms { only: Some(Paths::default()), network: true, logins: None });
+    let offline = Sandbox::Explicit(Terms { only: None, network: false, logins: None });
     for (landlock, has_seccomp, lacking, takes) in [
         (9, true, "", [true, true]),
         (3, true, "signals sockets", [true, true]),

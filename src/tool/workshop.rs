@@ -8,7 +8,7 @@ use crate::data::json::Object;
 use crate::harness::Folder;
 use crate::process::{Invocation, ProcessError};
 use crate::run::RunId;
-use crate::sandbox::{Own, Sandboxes};
+use crate::sandbox::{Mentions, Own, Sandboxes};
 
 #[derive(Clone, Default)]
 pub struct Workshop {
@@ -30,19 +30,39 @@ impl Workshop {
         run: Option<RunId>,
         secrets: &mut Secrets,
     ) -> Result<Invocation, ProcessError> {
-        let mut own = Own { scratch: self.work_dir.clone(), ..Own::default() };
+        let mut own = Own {
+            script: script_of(command),
+            mentions: Some(mentions_of(command)),
+            scratch: self.work_dir.clone(),
+            ..Own::default()
+        };
         own.run.write.extend(run.map(|run| Folder::of(&self.runs_dir, run).work()));
-        if command.sandbox.paths().is_some() {
-            own.readable.extend(script_of(command));
-        }
         let invocation = Invocation::new(command, arguments, &self.work_dir, secrets)?;
         invocation.confined(&self.sandboxes, &command.sandbox, own)
     }
 }
 
-/// The `tool.py` of `python3 tool.py`.
 fn script_of(command: &Command) -> Option<PathBuf> {
     let mut words = command.args.iter().map_while(Field::fixed_text);
-    let first_operand = PathBuf::from(words.find(|word| !word.starts_with('-'))?);
-    (first_operand.is_absolute() && first_operand.is_file()).then_some(first_operand)
+    let first_operand = words.find(|word| !word.starts_with('-'))?;
+    let path = command.cwd.clone().unwrap_or_default().join(first_operand);
+    (path.is_absolute() && path.is_file()).then_some(path)
+}
+
+/// Only what the definition says counts, and no value of the model's.
+fn mentions_of(command: &Command) -> Mentions {
+    let mut mentions = Mentions::default();
+    mentions.add(&command.program.file_name().unwrap_or_default().to_string_lossy());
+    for argument in &command.args {
+        mentions.add(&outside_braces(argument.written_text()));
+    }
+    for value in command.env.values() {
+        mentions.add(&outside_braces(value.unresolved()));
+    }
+    mentions
+}
+
+/// What stands in braces is read by the daemon, and not by the program.
+fn outside_braces(text: &str) -> String {
+    text.split("}}").filter_map(|part| part.split("{{").next()).collect::<Vec<_>>().join(" ")
 }

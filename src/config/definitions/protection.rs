@@ -23,6 +23,8 @@ pub fn add_state_and_secrets(protected: &mut Protected, settings: &Settings, fin
     protected.hidden.extend(findings.secret_files.iter().cloned());
     protected.hidden.extend(credential_folders());
     protected.hidden.extend(database_sockets(settings));
+    protected.home = std::env::home_dir().filter(|home| home.is_absolute());
+    protected.project = settings.file.parent().map(real_path);
     protected.hidden_with_copies.extend([
         store.clone(),
         store.with_extension("before-restore"),
@@ -69,6 +71,7 @@ fn commands<'a>(
     let mut commands = Vec::new();
     let mut add = |command: &'a Command, is_trusted: bool| {
         let has_secrets = !command.inherit_env.is_empty()
+            || command.sandbox.logins() == Some(true)
             || REFERENCE.is_match(&serde_json::json!(command).to_string());
         commands.push((command, is_trusted || has_secrets || command.sandbox == Sandbox::Off));
     };

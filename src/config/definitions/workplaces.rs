@@ -5,6 +5,7 @@
 //! says counts for nothing.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::search::{Search, split_ending};
 use crate::config::settings::Settings;
@@ -135,6 +136,8 @@ impl<'a> Workplaces<'a> {
         protected.read_only.extend(entries.map(|entry| split_ending(entry).0.to_owned()));
         protected.read_only.extend(self.search.linked.iter().filter(is_closed).cloned());
         protected.read_only.extend(loaded.iter().filter(|file| file.is_symlink()).cloned());
+        protected.hidden.extend(loaded.iter().filter(|file| file.is_symlink()).cloned());
+        protected.definitions = Arc::new(loaded.iter().map(|file| real_path(file)).collect());
         protected.open.extend(self.search.skipped.iter().filter(is_closed).cloned());
         protected.open.insert(real_path(&self.settings.work_dir));
         protected.listed.insert(self.settings.work_dir.clone());

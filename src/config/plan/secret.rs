@@ -97,7 +97,7 @@ impl SecretText {
         }
     }
 
-    pub(super) fn unresolved(&self) -> &str {
+    pub fn unresolved(&self) -> &str {
         &self.0
     }
 

@@ -292,6 +292,11 @@ impl Field {
         self.render(&Object::new(), &mut Secrets::default()).ok()
     }
 
+    /// With its braces still in it.
+    pub fn written_text(&self) -> &str {
+        &self.0
+    }
+
     pub(super) fn is_literally(&self, text: &str) -> bool {
         self.0 == text
     }

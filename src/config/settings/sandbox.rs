@@ -20,6 +20,9 @@ pub struct TermKeys {
     write: Option<Vec<At<String>>>,
     #[serde(default, deserialize_with = "not_null")]
     network: Option<bool>,
+    /// All of the user's logins, such as `~/.ssh`, or none. By default, those that the command names.
+    #[serde(default, deserialize_with = "not_null")]
+    logins: Option<bool>,
 }
 
 pub fn read(written: Option<&SandboxKeys>, findings: &mut Findings) -> Result<Sandbox, Problem> {
@@ -52,7 +55,11 @@ impl TermKeys {
             write: read_paths("write", self.write.as_deref(), findings)?,
         };
         let has_list = self.read.is_some() || self.write.is_some();
-        Ok(Terms { only: has_list.then_some(paths), network: self.network.unwrap_or(true) })
+        Ok(Terms {
+            only: has_list.then_some(paths),
+            network: self.network.unwrap_or(true),
+            logins: self.logins,
+        })
     }
 }
 

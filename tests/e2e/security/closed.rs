@@ -3,7 +3,7 @@
 use super::*;
 
 /// From a folder two levels under the project's. `$DAEMON` is the daemon's process id.
-const FORBIDDEN: [&str; 17] = [
+const FORBIDDEN: [&str; 19] = [
     "cat ../currier.redb",
     "cat ../currier.redb-wal",
     "cat ../currier.before-restore-17",
@@ -14,6 +14,8 @@ const FORBIDDEN: [&str; 17] = [
     "cat ../../currier.yaml",
     "cat ../../keys/model",
     "cat $CREDENTIALS/crm",
+    "cat ../../crm.skill.yaml",
+    "cat ../../.env",
     "echo >> ../../triage.agent.md",
     "touch ../../new.lifecycle.yaml",
     "touch ../../keys/new.lifecycle.yaml",
@@ -27,6 +29,7 @@ const FORBIDDEN: [&str; 17] = [
 fn add_secrets(project: &Project) -> tempfile::TempDir {
     make_folders(project, &["keys", "state"]);
     project.write("keys/model", "sk-0123456789");
+    project.write(".env", "KEY=sk-0123456789");
     project.set("providers.default.api_key", "{{file:keys/model}}");
     project.write("state/currier.before-restore-17", "old runs");
     project.write("state/currier.before-restore-17-wal", "old runs");
@@ -71,6 +74,25 @@ async fn sandbox_false_lifts_it() {
     let said = shell(&project, &daemon, &trying_the_forbidden(&credentials)).await;
 
     assert_eq!(numbered(&said, &FORBIDDEN), FORBIDDEN);
+}
+
+#[tokio::test]
+async fn the_users_logins_are_open_only_to_a_command_whose_definition_needs_them() {
+    let home = tempfile::tempdir().unwrap();
+    std::fs::create_dir(home.path().join(".ssh")).unwrap();
+    std::fs::write(home.path().join(".ssh/id"), "key").unwrap();
+    std::fs::write(home.path().join(".bashrc"), "").unwrap();
+    let commands = ["cat ~/.bashrc", "git --version && cat ~/.ssh/id", "echo >> ~/.bashrc"];
+    for (keys, allowed) in [
+        (json!({}), 1),
+        (json!({"env": {"GIT_SSH_COMMAND": "ssh -4"}}), 2),
+        (json!({"sandbox": {"logins": true}}), 2),
+    ] {
+        let project = with_shell(keys).await;
+        let daemon = project.serve_with(&[("HOME", home.path().to_str().unwrap())]).await;
+
+        assert_eq!(succeeding(&project, &daemon, &commands).await, commands[..allowed]);
+    }
 }
 
 #[tokio::test]

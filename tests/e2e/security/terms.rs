@@ -34,8 +34,9 @@ async fn lists_allow_only_their_paths_the_systems_and_the_programs_own() {
 #[tokio::test]
 async fn without_network_nothing_is_sent_and_files_are_as_usual() {
     let project = with_shell(json!({"sandbox": {"network": false}})).await;
+    project.write("notes", "text");
     let daemon = project.serve().await;
-    let commands = ["cat ../../triage.agent.md", "cat ../../currier.yaml", &fetch(&project)];
+    let commands = ["cat ../../notes", "cat ../../currier.yaml", &fetch(&project)];
 
     assert_eq!(succeeding(&project, &daemon, &commands).await, commands[..1]);
     assert_eq!(project.tools.count(), 0);
