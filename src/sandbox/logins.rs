@@ -3,13 +3,14 @@
 //! `git push` needs `~/.ssh`, and `grep` does not. So a login is open only to a command that names
 //! it, or names a program that uses it.
 
-use std::io::Read as _;
 use std::path::{Path, PathBuf};
 
-use super::Protected;
+use rustix::fs::{Access, access};
 
-/// Each path, and its users. `~` is the home folder, and `.` the project's.
-const LOGINS: [(&str, &[&str]); 25] = [
+use super::{Mentions, Protected};
+
+/// Each path, and its users.
+const LOGINS: [(&str, &[&str]); 23] = [
     ("~/.ssh", &["ssh", "scp", "sftp", "rsync", "git", "gh", "ansible-playbook", "paramiko"]),
     ("~/.git-credentials", &["git", "gh"]),
     ("~/.netrc", &["git", "gh", "wget", "--netrc"]),
@@ -33,13 +34,13 @@ const LOGINS: [(&str, &[&str]); 25] = [
     ("~/.config/google-chrome", &[]),
     ("~/.bash_history", &[]),
     ("~/.zsh_history", &[]),
-    ("./.env", &["dotenv", "dotenv/config"]),
-    // Its history holds the settings, and its hooks run as the user.
-    ("./.git", &["git", "gh", "mcp-server-git"]),
 ];
 
+/// The project's own history holds its settings, and its hooks run as the user.
+const REPOSITORY_USERS: [&str; 3] = ["git", "gh", "mcp-server-git"];
+
 /// Under the home folder.
-const START_FILES: [&str; 14] = [
+const START_FILES: [&str; 15] = [
     ".bash_login",
     ".bash_profile",
     ".bashrc",
@@ -47,6 +48,7 @@ const START_FILES: [&str; 14] = [
     ".config/fish",
     ".config/git",
     ".config/systemd",
+    ".config/systemd/user",
     ".gitconfig",
     ".local/bin",
     ".profile",
@@ -56,75 +58,91 @@ const START_FILES: [&str; 14] = [
     "bin",
 ];
 
-/// How much of a script is searched.
-const SCRIPT_BYTES: u64 = 64 * 1024;
-
-/// The words of a command's definition and script, with a space on both sides of each.
-#[derive(Debug, Clone, Default)]
-pub struct Mentions(String);
-
-impl Mentions {
-    pub fn add(&mut self, text: &str) {
-        let is_gap = |letter: char| !letter.is_alphanumeric() && !"-_./".contains(letter);
-        for word in text.split(is_gap).filter(|word| !word.is_empty()) {
-            let program = word.rsplit_once("bin/").map_or(word, |(_, name)| name);
-            self.0.extend([" ", program]);
-        }
-        self.0.push(' ');
-    }
-
-    /// A compiled program adds nothing.
-    pub(super) fn add_script(&mut self, path: &Path) {
-        let mut start = Vec::new();
-        let read = |file: std::fs::File| file.take(SCRIPT_BYTES).read_to_end(&mut start);
-        if std::fs::File::open(path).and_then(read).is_ok() && !start.contains(&0) {
-            self.add(&String::from_utf8_lossy(&start));
-        }
-    }
-
-    fn has(&self, words: &str) -> bool {
-        self.0.contains(&format!(" {words} "))
-    }
-
-    fn has_path(&self, login: &str) -> bool {
-        let name = login.split_once('/').map_or(login, |(_, name)| name);
-        let ways = [format!("/{name} "), format!("/{name}/")];
-        self.has(name) || ways.iter().any(|way| self.0.contains(way))
-    }
+/// What one command does not get.
+#[derive(Default)]
+pub struct Closed {
+    pub paths: Vec<PathBuf>,
+    /// `.env`, which stands for `.env.local` too, whether or not it exists.
+    pub env_file: Option<PathBuf>,
+    /// git has to read the definitions to compare them, and has their history anyway.
+    pub leaves_definitions: bool,
 }
 
-/// The logins that are on this machine, and are not among `mentions`.
-pub fn closed_to(mentions: &Mentions, protected: &Protected) -> Vec<PathBuf> {
-    let mut closed = Vec::new();
+pub fn closed_to(mentions: &Mentions, protected: &Protected) -> Closed {
+    let mut closed = Closed::default();
     for (login, users) in LOGINS {
-        let is_used = || mentions.has_path(login) || users.iter().any(|user| mentions.has(user));
         if let Some(path) = locate(login, protected)
-            && !is_used()
+            && !mentions.has_any(users)
+            && !mentions.has_path(login, &path)
         {
-            closed.push(path);
+            closed.paths.extend(links_in(&path));
+            closed.paths.push(path);
         }
+    }
+    let Some(project) = &protected.project else { return closed };
+    if !mentions.has_any(&["dotenv", "dotenv/config"]) && !mentions.has_file(".env") {
+        let file = project.join(".env");
+        // A folder of that name is a virtual environment.
+        if file.is_file() {
+            closed.paths.push(file.clone());
+        }
+        closed.env_file = Some(file);
+    }
+    let repository = repository_of(project);
+    if mentions.has_any(&REPOSITORY_USERS) {
+        closed.leaves_definitions = !repository.is_empty();
+    } else {
+        closed.paths.extend(repository);
     }
     closed
 }
 
-/// Those that exist.
-pub fn start_files(protected: &Protected) -> impl Iterator<Item = PathBuf> {
-    let under = |home: &PathBuf| START_FILES.map(|name| home.join(name));
-    protected.home.iter().flat_map(under).filter(|path| path.exists())
+/// Those that exist, and that the user could change.
+pub fn start_files(protected: &Protected) -> Vec<PathBuf> {
+    let Some(home) = &protected.home else { return Vec::new() };
+    let mut files = Vec::new();
+    for path in START_FILES.iter().map(|name| home.join(name)).filter(|path| is_writable(path)) {
+        // The links in a `bin` lead into whole runtimes, which have to stay usable.
+        if !path.ends_with("bin") {
+            files.extend(links_in(&path));
+        }
+        files.push(path);
+    }
+    files
 }
 
+/// `None` unless the user can read it.
 fn locate(login: &str, protected: &Protected) -> Option<PathBuf> {
-    let path = match login.split_once('/')? {
-        ("~", name) => protected.home.as_ref()?.join(name),
-        (".", ".git") => {
-            let above = protected.project.as_ref()?.ancestors();
-            above.map(|folder| folder.join(".git")).find(|path| path.exists())?
-        }
-        // A folder named `.env` is a virtual environment.
-        (".", name) => {
-            Some(protected.project.as_ref()?.join(name)).filter(|path| path.is_file())?
-        }
-        _ => login.into(),
+    let path = match login.strip_prefix("~/") {
+        Some(name) => protected.home.as_ref()?.join(name),
+        None => login.into(),
     };
-    path.exists().then_some(path)
+    access(&path, Access::READ_OK).is_ok().then_some(path)
+}
+
+/// Dotfiles are often linked one by one. A link into a read-only store, such as Nix's, is left out,
+/// since each entry of that store would need a rule.
+fn links_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+    links.map(|link| link.path()).filter(|path| is_writable(path))
+}
+
+fn is_writable(path: &Path) -> bool {
+    access(path, Access::WRITE_OK).is_ok()
+}
+
+/// The nearest `.git`. In a worktree or a submodule that is a file, which says where the rest is.
+fn repository_of(project: &Path) -> Vec<PathBuf> {
+    let Some(root) = project.ancestors().find(|folder| folder.join(".git").exists()) else {
+        return Vec::new();
+    };
+    let mut parts = vec![root.join(".git")];
+    let pointer = std::fs::read_to_string(&parts[0]).unwrap_or_default();
+    if let Some(named) = pointer.trim_end().strip_prefix("gitdir: ") {
+        let own = root.join(named);
+        let is_shared = |folder: &&Path| folder.to_string_lossy().ends_with(".git");
+        parts.push(own.ancestors().find(is_shared).unwrap_or(&own).to_owned());
+    }
+    parts
 }

@@ -33,6 +33,8 @@ const USER_DATABASE: &str = "/run/systemd/userdb";
 /// The files in here can freeze or kill the daemon, and move a process to another group.
 const CONTROL_GROUPS: &str = "/sys/fs/cgroup";
 
+const HIDDEN_ENDINGS: [&str; 5] = [".redb", ".redb-wal", ".swp", ".swo", "#"];
+
 /// As many as Linux follows.
 const MOST_LINKS: usize = 40;
 
@@ -64,8 +66,13 @@ impl Reach {
             ..Self::default()
         };
         reach.protect(protected, own);
-        for login in reach.closed_logins(policy) {
-            reach.hide(&login);
+        let closed = reach.closed_logins(policy);
+        for login in &closed.paths {
+            reach.hide(login);
+        }
+        reach.hidden_with_copies.extend(closed.env_file);
+        if closed.leaves_definitions {
+            reach.definitions = Arc::default();
         }
         match sandbox.paths() {
             Some(paths) => reach.grant_only(paths, policy, search_path),
@@ -88,8 +95,8 @@ impl Reach {
     fn protect(&mut self, protected: &Protected, own: &Own) {
         self.caps.extend(protected.open.iter().map(|path| (path.clone(), Level::Write)));
         self.caps.insert(CONTROL_GROUPS.into(), Level::Read);
-        for path in logins::start_files(protected).chain(protected.read_only.iter().cloned()) {
-            self.cap(&path, Level::Read);
+        for path in logins::start_files(protected).iter().chain(&protected.read_only) {
+            self.cap(path, Level::Read);
         }
         for path in protected.hidden.iter().chain(&own.hidden) {
             self.hide(path);
@@ -100,10 +107,12 @@ impl Reach {
         }
     }
 
-    fn closed_logins(&self, policy: &Policy) -> Vec<PathBuf> {
+    fn closed_logins(&self, policy: &Policy) -> logins::Closed {
         let Policy { protected, sandbox, own, .. } = policy;
         let mentions = match (sandbox.logins(), &own.mentions) {
-            (Some(true), _) => return Vec::new(),
+            (Some(true), _) => {
+                return logins::Closed { leaves_definitions: true, ..Default::default() };
+            }
             (Some(false), _) | (None, None) => Mentions::default(),
             (None, Some(in_definition)) => {
                 let mut mentions = in_definition.clone();
@@ -127,9 +136,10 @@ impl Reach {
         is_closed(&real_path(file)) && links_on_the_way(file).iter().all(|link| is_closed(link))
     }
 
+    /// What is hidden beneath it stays so, in case a list opens `path` again.
     fn hide(&mut self, path: &Path) {
         let real = self.cap(path, Level::None);
-        self.caps.retain(|other, _| *other == real || !other.starts_with(&real));
+        self.caps.retain(|other, level| *level == Level::None || !other.starts_with(&real));
     }
 
     /// Also fixes the links that lead to it, or a program could put a file of its own at `path`.
@@ -214,7 +224,8 @@ impl Reach {
         paths.filter_map(move |path| path.strip_prefix(folder).ok()?.iter().next())
     }
 
-    /// Such as `currier.yaml~` or `currier.redb.old`, any other store, and a definition.
+    /// Such as `currier.yaml~` or `currier.redb.old`, any other store, a definition, and what
+    /// an editor keeps of a file.
     pub fn is_hidden_file(&self, file: &Path) -> bool {
         let bytes = file.as_os_str().as_bytes();
         let is_copy_of = |original: &PathBuf| {
@@ -225,8 +236,7 @@ impl Reach {
         };
         let mut earlier =
             self.definitions.range::<Path, _>((Bound::Unbounded, Bound::Included(file)));
-        bytes.ends_with(b".redb")
-            || bytes.ends_with(b".redb-wal")
+        HIDDEN_ENDINGS.iter().any(|ending| bytes.ends_with(ending.as_bytes()))
             || self.hidden_with_copies.iter().any(is_copy_of)
             || earlier.next_back().is_some_and(is_copy_of)
     }

@@ -31,6 +31,8 @@ impl Machine {
             "project/more/b.skill.yaml.bak",
             "project/more/tool.py",
             "project/.env",
+            "project/.env.local",
+            "project/.a.agent.md.swp",
             "project/.git/config",
             "home/.ssh/id",
             "home/.aws/credentials",
@@ -143,6 +145,8 @@ fn by_default_only_what_is_protected_is_closed_on_every_version() {
             ("project/more/b.skill.yaml.bak", ""),
             ("project/more/tool.py", "r"),
             ("project/.env", ""),
+            ("project/.env.local", ""),
+            ("project/.a.agent.md.swp", ""),
             ("project/.git/config", ""),
             ("home/.ssh/id", ""),
             ("home/.bashrc", "r"),
@@ -226,7 +230,13 @@ fn a_login_is_open_only_to_a_command_that_names_it_or_its_user() {
         ("cd repo&&git push", None, [true, false, false, true]),
         ("/usr/bin/ssh host", None, [true, false, false, false]),
         ("import boto3, dotenv", None, [false, true, true, false]),
-        ("/home/ann/.aws/credentials ../.env", None, [false, true, true, false]),
+        (
+            "grep --exclude-dir=.git --exclude .env -name .ssh # not git\n// nor ssh",
+            None,
+            [false; 4],
+        ),
+        ("cat ~/.ssh/id", None, [true, false, false, false]),
+        ("$HOME/.aws/credentials ../.env", None, [false, true, true, false]),
         ("git", Some(false), [false; 4]),
         ("grep", Some(true), [true; 4]),
     ] {
@@ -239,6 +249,36 @@ fn a_login_is_open_only_to_a_command_that_names_it_or_its_user() {
 
         assert_eq!(found, open, "{said}");
     }
+}
+
+#[test]
+fn a_login_is_closed_where_its_links_lead_and_a_secret_in_it_even_to_a_list() {
+    let mut machine = Machine::new();
+    symlink(machine.path("data/in/file"), machine.path("home/.aws/config")).unwrap();
+    fs::create_dir_all(machine.path("home/.config/fish")).unwrap();
+    symlink(machine.path("data/out/file"), machine.path("home/.config/fish/config.fish")).unwrap();
+    machine.assert_rights(&[("data/in/file", ""), ("data/out/file", "r")]);
+
+    fs::write(machine.path("home/.aws/token"), "text").unwrap();
+    let secret = machine.path("home/.aws/token");
+    Arc::make_mut(&mut machine.policy.protected).hidden.insert(secret);
+    machine.allow_only(&["home/.aws"], &[]);
+    machine.assert_rights(&[("home/.aws/credentials", "r"), ("home/.aws/token", "")]);
+}
+
+#[test]
+fn only_git_gets_the_repository_of_a_worktree_and_with_it_the_definitions() {
+    let mut machine = Machine::new();
+    fs::rename(machine.path("project/.git"), machine.path("data/.git")).unwrap();
+    fs::write(machine.path("project/.git"), "gitdir: ../data/.git/worktrees/one\n").unwrap();
+    machine.assert_rights(&[("data/.git/config", ""), ("project/a.agent.md", "")]);
+
+    machine.policy.own.mentions.get_or_insert_default().add("git diff");
+    machine.assert_rights(&[
+        ("data/.git/config", "rw"),
+        ("project/a.agent.md", "r"),
+        ("project/currier.yaml", ""),
+    ]);
 }
 
 #[test]

@@ -53,9 +53,8 @@ fn script_of(command: &Command) -> Option<PathBuf> {
 fn mentions_of(command: &Command) -> Mentions {
     let mut mentions = Mentions::default();
     mentions.add(&command.program.file_name().unwrap_or_default().to_string_lossy());
-    for argument in &command.args {
-        mentions.add(&outside_braces(argument.written_text()));
-    }
+    let arguments: Vec<_> = command.args.iter().map(Field::written_text).collect();
+    mentions.add(&outside_braces(&arguments.join(" ")));
     for value in command.env.values() {
         mentions.add(&outside_braces(value.unresolved()));
     }
