@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use futures_util::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -71,6 +72,11 @@ impl Lifecycle {
         tasks: &TaskTracker,
         work: impl Future<Output = Result<()>> + Send + 'static,
     ) {
+        // With one type for all, tokio's task code is compiled once.
+        self.spawn_boxed(tasks, Box::pin(work));
+    }
+
+    fn spawn_boxed(self: &Arc<Self>, tasks: &TaskTracker, work: BoxFuture<'static, Result<()>>) {
         let lifecycle = self.clone();
         tasks.spawn(async move {
             if let Err(error) = work.await {

@@ -4,6 +4,8 @@ mod catalogue;
 mod described;
 mod file_kind;
 mod problem;
+mod tree;
+mod typed;
 mod values;
 pub mod yaml;
 pub mod yaml_json;

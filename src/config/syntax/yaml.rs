@@ -12,13 +12,13 @@ use serde::de::{self, DeserializeOwned, IntoDeserializer as _};
 use serde::{Deserialize, Deserializer};
 
 use super::problem::{Place, Problem};
+use super::tree::Node;
+use super::typed::{self, Misfit};
 use crate::data::text;
 
 thread_local! {
     /// The file being parsed. Serde has no way to hand it to `At`.
     static FILE: RefCell<Place> = RefCell::new(Place::of_file(Path::new("")));
-    /// That file's text, while it is being parsed.
-    static TEXT: RefCell<String> = const { RefCell::new(String::new()) };
 }
 
 /// A file's text, with Unix line ends.
@@ -38,64 +38,29 @@ pub fn read(path: &Path, limit: usize) -> Result<String, Problem> {
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
-/// Reads a file that is no definition. One that is empty, or all comments, has no keys.
-pub fn read_yaml<T: DeserializeOwned + Default>(path: &Path) -> Result<T, Problem> {
-    let text = read(path, crate::data::limits::Limits::default().definition_bytes)?;
-    let says_nothing =
-        |line: &str| matches!(line.trim(), "" | "---") || line.trim().starts_with('#');
-    if text.lines().all(says_nothing) { Ok(T::default()) } else { parse(path, &text) }
+/// Reads a file that is no definition.
+pub fn read_yaml<T: DeserializeOwned>(path: &Path) -> Result<T, Problem> {
+    parse(path, &read(path, crate::data::limits::Limits::default().definition_bytes)?)
 }
 
 pub fn parse<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T, Problem> {
-    let place = Place::of_file(path);
-    FILE.set(place.clone());
-    TEXT.set(text.to_owned());
-    // A snippet of the file could show a secret.
-    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
-    let mut track = serde_path_to_error::Track::new();
-    let parsed = serde_saphyr::with_deserializer_from_str_with_options(text, options, |yaml| {
-        T::deserialize(serde_path_to_error::Deserializer::new(yaml, &mut track))
-    });
-    TEXT.take();
-    parsed.map_err(|error| {
-        let place = place.at(error.location().map_or(1, |location| location.line().max(1)));
-        match error.without_snippet() {
-            serde_saphyr::Error::SerdeUnknownField { field, expected, .. } => {
-                let hint = text::suggestion(field, expected.iter().copied());
-                place.problem(format!("unknown key `{field}`{hint}"))
-            }
-            error => {
-                let message = error.to_string();
-                let message =
-                    message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
-                let message = in_plain_words(message);
-                match key_path(&track.path()) {
-                    key if key.is_empty() => place.problem(message),
-                    key => place.problem_with(&key, message),
-                }
-            }
-        }
-    })
+    let file = Place::of_file(path);
+    let tree = Node::parse(text).map_err(|error| syntax_problem(&file, &error))?;
+    FILE.set(file.clone());
+    typed::read(PhantomData, &tree).map_err(|misfit| misfit_problem(&file, misfit))
 }
 
-/// What is written at `location` in the file being parsed.
-pub(super) fn text_at(location: serde_saphyr::Location) -> String {
-    let start = location.span().byte_offset().unwrap_or_default() as usize;
-    let length = location.span().byte_len().unwrap_or_default() as usize;
-    TEXT.with_borrow(|text| text.get(start..start + length).unwrap_or_default().to_owned())
+fn syntax_problem(file: &Place, error: &serde_saphyr::Error) -> Problem {
+    let place = file.at(error.location().map_or(1, |location| location.line().max(1)));
+    let message = error.without_snippet().to_string();
+    let message = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
+    place.problem(in_plain_words(message))
 }
 
 fn in_plain_words(message: &str) -> &str {
     let translations = [
-        ("expected string scalar", r#"must be text; put a value that starts with {{ in "quotes""#),
-        ("expected sequence start", "must be a list, such as [a, b]"),
-        ("expected mapping start", "must be a mapping, such as {key: value}"),
-        ("invalid i64", "must be a whole number, without quotes"),
-        ("invalid u32", "must be a whole number from 0, without quotes"),
-        ("invalid u64", "must be a whole number from 0, without quotes"),
         ("budget breached", "the file is too large or too deep, with its aliases expanded"),
-        ("cannot deserialize null", "has no value"),
-        ("unexpected end of input", "the file is empty, or ends too soon"),
+        ("unexpected end of input", "the file ends too soon"),
     ];
     translations
         .into_iter()
@@ -103,20 +68,22 @@ fn in_plain_words(message: &str) -> &str {
         .map_or(message, |(_, plain)| plain)
 }
 
+fn misfit_problem(file: &Place, Misfit(mut misfit): Misfit) -> Problem {
+    let place = file.at(misfit.line.unwrap_or(1));
+    // The message may quote the file, and has to stay one line.
+    let message = text::line(&misfit.message, 1000);
+    if misfit.is_whole || misfit.keys.is_empty() {
+        return place.problem(message);
+    }
+    misfit.keys.reverse();
+    place.problem_with(&misfit.keys.join("."), message)
+}
+
 /// For a key whose absence turns something off: written with no value, it is more likely a slip.
 pub fn not_null<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     deserializer: D,
 ) -> Result<Option<T>, D::Error> {
     T::deserialize(deserializer).map(Some)
-}
-
-/// `a.b`, without list positions or the `value` field that `At` adds.
-fn key_path(path: &serde_path_to_error::Path) -> String {
-    let keys = path.iter().filter_map(|segment| match segment {
-        serde_path_to_error::Segment::Map { key } if key != "value" => Some(key.as_str()),
-        _ => None,
-    });
-    keys.collect::<Vec<_>>().join(".")
 }
 
 /// A value and where it was written.
@@ -136,10 +103,13 @@ impl<T> Deref for At<T> {
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for At<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let spanned = serde_saphyr::Spanned::<T>::deserialize(deserializer)?;
-        let place = FILE.with_borrow(|file| file.at(spanned.referenced.line()));
-        Ok(Self { value: spanned.value, place })
+        let place = place_of_next_value();
+        Ok(Self { value: T::deserialize(deserializer)?, place })
     }
+}
+
+fn place_of_next_value() -> Place {
+    FILE.with_borrow(|file| file.at(typed::LINE.get()))
 }
 
 /// A list, or a lone value that stands for a list of one.

@@ -1,29 +1,33 @@
 //! JSON that is written in YAML, with each number as it was written.
-//!
-//! The YAML parser gives a fraction as a float, so its digits are taken from the file's text.
 
-use std::fmt;
-
-use serde::de::{self, MapAccess, SeqAccess};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, de};
 use serde_json::{Number, Value};
-use serde_saphyr::Spanned;
 
-use super::yaml;
+use super::tree::{Node, Shape};
+use super::typed::Misfit;
 use crate::data::json::Object;
 
-#[derive(Debug, Clone, schemars::JsonSchema)]
+/// How serde names `Json` when it asks for one.
+pub(super) const NAME: &str = "Json";
+
+#[derive(Debug, Clone, Deserialize, schemars::JsonSchema)]
 #[schemars(transparent)]
 pub struct Json(pub Value);
 
-impl<'de> Deserialize<'de> for Json {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let node = Spanned::<Node>::deserialize(deserializer)?;
-        Ok(Self(match node.value {
-            Node::Exact(value) => value,
-            Node::Float(float) => as_written(&yaml::text_at(node.defined), float),
-        }))
-    }
+pub(super) fn of(node: &Node) -> Result<Value, Misfit> {
+    let field = |(key, value): &(Node, Node)| {
+        let name = key.as_text().map_err(|misfit| misfit.at(key))?;
+        Ok((name.to_owned(), of(value).map_err(|misfit| misfit.under(key))?))
+    };
+    Ok(match &node.shape {
+        Shape::Null => Value::Null,
+        Shape::Flag(flag) => (*flag).into(),
+        Shape::Whole(number) => (*number).into(),
+        Shape::Float(float) => as_written(&node.spelling, *float),
+        Shape::Text(text) => text.as_str().into(),
+        Shape::List(items) => items.iter().map(of).collect::<Result<_, _>>()?,
+        Shape::Mapping(entries) => entries.iter().map(field).collect::<Result<_, Misfit>>()?,
+    })
 }
 
 /// For a key whose value is a mapping of any names.
@@ -42,82 +46,16 @@ fn as_written(text: &str, float: f64) -> Value {
         Err(_) if text.starts_with('0') && text.bytes().all(|byte| byte.is_ascii_digit()) => {
             text.into()
         }
+        // JSON has no `.inf`.
+        Err(_) if !float.is_finite() => text.into(),
         Err(_) => float.into(),
-    }
-}
-
-enum Node {
-    Exact(Value),
-    Float(f64),
-}
-
-impl<'de> Deserialize<'de> for Node {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(NodeVisitor)
-    }
-}
-
-struct NodeVisitor;
-
-impl<'de> de::Visitor<'de> for NodeVisitor {
-    type Value = Node;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("a JSON value")
-    }
-
-    fn visit_unit<E>(self) -> Result<Node, E> {
-        Ok(Node::Exact(Value::Null))
-    }
-
-    fn visit_bool<E>(self, flag: bool) -> Result<Node, E> {
-        Ok(Node::Exact(flag.into()))
-    }
-
-    fn visit_i64<E>(self, number: i64) -> Result<Node, E> {
-        Ok(Node::Exact(number.into()))
-    }
-
-    fn visit_u64<E>(self, number: u64) -> Result<Node, E> {
-        Ok(Node::Exact(number.into()))
-    }
-
-    fn visit_i128<E>(self, number: i128) -> Result<Node, E> {
-        Ok(Node::Exact(number.into()))
-    }
-
-    fn visit_u128<E>(self, number: u128) -> Result<Node, E> {
-        Ok(Node::Exact(number.into()))
-    }
-
-    fn visit_f64<E>(self, float: f64) -> Result<Node, E> {
-        Ok(Node::Float(float))
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<Node, E> {
-        Ok(Node::Exact(text.into()))
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Node, A::Error> {
-        let mut list = Vec::new();
-        while let Some(Json(item)) = items.next_element()? {
-            list.push(item);
-        }
-        Ok(Node::Exact(list.into()))
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Node, A::Error> {
-        let mut fields = Object::new();
-        while let Some((name, Json(value))) = entries.next_entry()? {
-            fields.insert(name, value);
-        }
-        Ok(Node::Exact(fields.into()))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::syntax::yaml;
 
     #[test]
     fn numbers_are_read_as_they_were_written() {
