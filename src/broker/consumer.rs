@@ -19,6 +19,7 @@ pub struct Inbound {
     pub message_id: Option<String>,
     pub correlation_id: Option<String>,
     pub reply_to: Option<String>,
+    pub cannot_be_answered: bool,
     pub traceparent: Option<TraceParent>,
     pub redelivered: bool,
     /// Set on a dead letter that was moved back.
@@ -38,6 +39,7 @@ impl Inbound {
                 .as_ref()
                 .map(ToString::to_string)
                 .filter(|queue| !queue.is_empty()),
+            cannot_be_answered: properties::cannot_be_answered(properties),
             traceparent: properties::traceparent(properties),
             redelivered,
             death: DeathMark::of(properties),

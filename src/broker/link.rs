@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use futures_util::StreamExt as _;
 use lapin::tcp::OwnedTLSConfig;
 use lapin::uri::AMQPUri;
-use lapin::{Channel, Connection, ConnectionProperties, DefaultConnectionBuilder, Event};
+use lapin::{Channel, Connection, ConnectionProperties, Event};
 use tokio::sync::watch;
 
-use super::{BrokerError, call};
+use super::{BrokerError, call, socket};
 use crate::config::{BrokerSettings, SecretText, Secrets};
 use crate::system::retry;
 
@@ -99,13 +99,11 @@ impl Link {
             uri.vhost = "/".into();
         }
         uri.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
-        uri.query.connection_timeout.get_or_insert(5_000);
         let host = format!("{}:{}", uri.authority.host, uri.authority.port);
         let properties = ConnectionProperties::default()
             .with_connection_name(format!("currier {}", self.purpose).into());
         let tls = OwnedTLSConfig { identity: None, cert_chain: ca_file.map(read_pem).transpose()? };
-        let builder = DefaultConnectionBuilder::new()?.with_uri(uri).with_properties(properties);
-        Ok((call(builder.with_tls_config(tls).connect()).await?, host))
+        Ok((call(socket::connect(uri, tls, properties)).await?, host))
     }
 
     pub async fn close(&self) {

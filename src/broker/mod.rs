@@ -3,10 +3,12 @@
 mod browser;
 mod consumer;
 mod link;
+mod mending;
 mod properties;
 mod publisher;
 mod rabbitmq;
 mod scratch;
+mod socket;
 mod topology;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -4,14 +4,12 @@ use lapin::BasicProperties;
 use lapin::protocol::basic::{gen_properties, parse_properties};
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 
+use super::mending::{DROPPED_HEADER, LARGEST_KEPT_BYTES, MENDED_HEADER};
 use crate::data::traceparent::{TRACEPARENT, TraceParent};
 use crate::run::{Failure, RunId};
 
 const JOINED_HEADER: &str = "x-currier-item";
 const PERSISTENT: u8 = 2;
-
-/// All properties share one frame of 128 KiB, and a larger frame ends the connection.
-const LARGEST_KEPT_BYTES: usize = 120 * 1024;
 
 /// What a publication's properties say.
 pub enum Label<'a> {
@@ -66,6 +64,15 @@ pub(super) fn joined_item(properties: &BasicProperties) -> Option<String> {
     Some(properties.headers().as_ref()?.inner().get(JOINED_HEADER)?.as_long_string()?.to_string())
 }
 
+/// Whether a reply could reach its caller only with bytes that are not text.
+pub(super) fn cannot_be_answered(properties: &BasicProperties) -> bool {
+    let mended = properties.headers().as_ref().and_then(|all| all.inner().get(MENDED_HEADER));
+    let mended = mended.and_then(AMQPValue::as_long_string).map(ToString::to_string);
+    let is_for_reply = |name: &str| ["correlation_id", "reply_to"].contains(&name);
+    properties.reply_to().as_ref().is_some_and(|queue| !queue.as_str().is_empty())
+        && mended.is_some_and(|names| names.split(',').any(is_for_reply))
+}
+
 pub(super) fn traceparent(properties: &BasicProperties) -> Option<TraceParent> {
     let bytes = match properties.headers().as_ref()?.inner().get(TRACEPARENT)? {
         AMQPValue::LongString(text) => text.as_bytes(),
@@ -110,8 +117,7 @@ impl Label<'_> {
                     .map(|headers| headers.inner().clone())
                     .unwrap_or_default();
                 if received.len() > LARGEST_KEPT_BYTES {
-                    headers =
-                        [("x-currier-headers-dropped".into(), AMQPValue::Boolean(true))].into();
+                    headers = [(DROPPED_HEADER.into(), AMQPValue::Boolean(true))].into();
                 }
                 // These would route copies of the letter to other queues.
                 headers.retain(|name, _| !["CC", "BCC"].contains(&name.as_str()));

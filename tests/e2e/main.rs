@@ -28,6 +28,7 @@ mod leather;
 mod limits;
 mod mcp;
 mod monitoring;
+mod odd_messages;
 mod old_stores;
 mod overflow;
 mod package;
