@@ -9,6 +9,7 @@ mod events;
 mod health;
 mod hides;
 mod items;
+mod listen;
 mod openapi;
 mod operations;
 mod peer;
@@ -23,9 +24,9 @@ use std::sync::Arc;
 use axum::Router;
 use axum::http::StatusCode;
 use axum::middleware::from_fn_with_state;
-use tokio::net::TcpListener;
 
 pub use self::access::Tokens;
+pub use self::listen::serve;
 pub use self::openapi::document as openapi;
 use self::problem::Problem;
 use crate::data::traceparent::{TRACEPARENT, TraceParent};
@@ -57,12 +58,6 @@ fn finish(routes: Router<Arc<Worker>>, worker: Arc<Worker>) -> Router {
         })
         .layer(from_fn_with_state(worker.clone(), problem::finish_errors))
         .with_state(worker)
-}
-
-/// Serves in the background until the process ends.
-pub fn serve(listener: TcpListener, routes: Router) {
-    let routes = routes.into_make_service_with_connect_info::<peer::Peer>();
-    tokio::spawn(axum::serve(listener, routes).into_future());
 }
 
 /// A handler is dropped when its client goes away. A run that was committed must still be scheduled.

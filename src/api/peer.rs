@@ -1,13 +1,11 @@
 //! Who is at the other end of a connection from this machine.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt as _;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use axum::extract::connect_info::Connected;
-use axum::serve::IncomingStream;
-use tokio::net::TcpListener;
+use tokio::net::TcpStream;
 use tokio::sync::OnceCell;
 
 use super::socket::Socket;
@@ -32,19 +30,11 @@ pub struct Peer {
     caller: Arc<OnceCell<Caller>>,
 }
 
-impl Connected<IncomingStream<'_, TcpListener>> for Peer {
-    fn connect_info(stream: IncomingStream<'_, TcpListener>) -> Self {
-        stream.io().set_nodelay(true).ok();
-        let nowhere = SocketAddr::new(IpAddr::from([0; 4]), 0);
-        Self {
-            theirs: *stream.remote_addr(),
-            ours: stream.io().local_addr().unwrap_or(nowhere),
-            caller: Arc::default(),
-        }
-    }
-}
-
 impl Peer {
+    pub fn of(stream: &TcpStream) -> std::io::Result<Self> {
+        Ok(Self { theirs: stream.peer_addr()?, ours: stream.local_addr()?, caller: Arc::default() })
+    }
+
     pub async fn caller(&self) -> Caller {
         let Self { theirs, ours, .. } = *self;
         let look_up = async || {

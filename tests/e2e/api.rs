@@ -112,3 +112,25 @@ async fn a_request_from_another_sites_page_is_refused() {
 
     daemon.api.get("/v1/hides/h-1").await.expect(404);
 }
+
+#[tokio::test]
+async fn connections_that_send_nothing_make_room_and_leave_descriptors_for_the_work() {
+    let project = Project::embedded().await;
+    let plain = project.command(&["serve"]);
+    let plain = plain.as_std();
+    let mut limited = tokio::process::Command::new("/usr/bin/prlimit");
+    limited.arg("--nofile=128").arg(plain.get_program()).args(plain.get_args()).env_clear();
+    limited.envs(plain.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    limited.current_dir(project.path("")).kill_on_drop(true);
+    let daemon = Daemon::start(&mut limited).await;
+    let mut silent = Vec::new();
+    for _ in 0..130 {
+        silent.push(tokio::net::TcpStream::connect(&daemon.api.address).await.unwrap());
+    }
+
+    let run = project.run_until(&daemon, &item("t-1", "Help"), "completed").await;
+
+    assert_eq!(run["model_calls"], 1);
+    let mut byte = [0];
+    assert_eq!(tokio::io::AsyncReadExt::read(&mut silent[0], &mut byte).await.unwrap(), 0);
+}
