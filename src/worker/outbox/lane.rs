@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::hash::{DefaultHasher, Hash as _, Hasher as _};
 
 use tokio::sync::mpsc::UnboundedReceiver;
 
@@ -18,43 +19,46 @@ const BATCH_BYTES: usize = 4 * 1024 * 1024;
 pub enum Lane {
     Queue(String),
     Backend(String),
-    /// Any other route of one queue's curing. Its hooks have no name.
+    /// Any other route of one queue's curing.
     Route {
         queue: String,
         name: String,
         batch_size: usize,
+    },
+    /// An `http` route of one queue's curing, or its hooks, which have no name.
+    Singly {
+        queue: String,
+        name: String,
+        per_receiver: usize,
     },
 }
 
 /// Sorts by when to try, and then by age.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Due {
-    at: Millis,
+    pub at: Millis,
     created_at: Millis,
-    id: String,
+    pub id: String,
     bytes: usize,
+    /// The same for entries that go to one URL.
+    pub receiver: u64,
 }
 
 impl Lane {
     pub fn of(entry: &OutboxEntry) -> Self {
+        let queue = entry.queue.clone();
+        let name = entry.route.clone();
         let batch_size = match (&entry.target, send::address(entry)) {
             (_, Some(Address::Queue(queue))) => return Self::Queue(queue),
             (Target::Notify { backend, .. }, _) => return Self::Backend(backend.clone()),
             (_, Some(_)) => 32,
-            (Target::Http { .. }, _) => 16,
+            (Target::Http { .. }, _) => return Self::Singly { queue, name, per_receiver: 16 },
+            (Target::Hook { .. }, _) => return Self::Singly { queue, name, per_receiver: 4 },
             // Two outputs for one path would only take each other's drafts away.
             (Target::File { .. }, _) => 1,
             _ => 4,
         };
-        Self::Route { queue: entry.queue.clone(), name: entry.route.clone(), batch_size }
-    }
-
-    fn batch_size(&self) -> usize {
-        match self {
-            Self::Queue(_) => 256,
-            Self::Backend(_) => 1,
-            Self::Route { batch_size, .. } => *batch_size,
-        }
+        Self::Route { queue, name, batch_size }
     }
 }
 
@@ -67,8 +71,18 @@ impl Due {
             created_at: entry.created_at,
             id: entry.id.clone(),
             bytes: entry.bytes,
+            receiver: receiver_of(entry),
         })
     }
+}
+
+fn receiver_of(entry: &OutboxEntry) -> u64 {
+    let Target::Http { post, variables } = &entry.target else { return 0 };
+    let mut hasher = DefaultHasher::new();
+    for name in post.url.variables() {
+        variables.get(&name).hash(&mut hasher);
+    }
+    hasher.finish()
 }
 
 impl Outbox {
@@ -77,13 +91,21 @@ impl Outbox {
         lane: &Lane,
         mut inbox: UnboundedReceiver<Due>,
     ) -> Result<()> {
+        let batch_size = match lane {
+            Lane::Queue(_) => 256,
+            Lane::Backend(_) => 1,
+            Lane::Route { batch_size, .. } => *batch_size,
+            Lane::Singly { per_receiver, .. } => {
+                return self.serve_singly(lane, *per_receiver, inbox).await;
+            }
+        };
         let mut waiting = BinaryHeap::new();
         let mut outages = 0;
         loop {
             while let Ok(due) = inbox.try_recv() {
                 waiting.push(Reverse(due));
             }
-            let batch = take_due(&mut waiting, lane.batch_size());
+            let batch = take_due(&mut waiting, batch_size);
             if batch.is_empty() {
                 tokio::select! {
                     biased;
@@ -123,7 +145,7 @@ impl Outbox {
     }
 
     /// `redeliver` gives an entry a second place in a lane, and the first is then out of date.
-    async fn still_due(
+    pub(super) async fn still_due(
         &self,
         lane: &Lane,
         ids: Vec<String>,

@@ -5,6 +5,7 @@
 mod lane;
 mod send;
 mod settle;
+mod singly;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};

@@ -114,3 +114,35 @@ async fn broken_routes_delay_no_other_and_no_run() {
         assert_eq!(run["status"], "completed");
     }
 }
+
+#[tokio::test]
+async fn a_receiver_that_hangs_holds_up_no_other() {
+    let project = with_routes(&["{url: '$TOOLS/{{customer}}'}"]).await;
+    let hanging = project.tools.hold(|request| request.tool() == "slow");
+    let daemon = project.serve().await;
+    for number in 0..20 {
+        let item = with_payload(&format!("t-{number}"), "Help", json!({"customer": "slow"}));
+        project.run_until(&daemon, &item, "completed").await;
+    }
+    project.tools.wait_for_requests(16).await;
+
+    settle(&project, &daemon, &with_payload("last", "Help", json!({"customer": "quick"}))).await;
+
+    assert_eq!(project.tools.requests_to("slow").len(), 16);
+    hanging.release();
+    daemon.api.wait_for_metric("outbox_pending", &[], 0).await;
+    assert_eq!(project.tools.requests_to("slow").len(), 20);
+}
+
+#[tokio::test]
+async fn a_delivery_that_hangs_holds_up_no_other_to_the_same_receiver() {
+    let project = with_routes(&["{url: $TOOLS/in}"]).await;
+    let _hanging = project.tools.hold(|request| &*request.body == b"Slow");
+    let daemon = project.serve().await;
+    project.submit(&daemon, &item("t-1", "Slow")).await;
+    project.tools.wait_for_requests(1).await;
+
+    settle(&project, &daemon, &item("t-2", "Help")).await;
+
+    assert_eq!(daemon.logged("delivery failed").len(), 0);
+}
