@@ -2,13 +2,20 @@
 
 use std::sync::{Arc, OnceLock};
 
+use jsonschema::error::{ValidationError, ValidationErrorKind};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::config::syntax::{At, Problem};
 use crate::data::text;
 
 const VIOLATIONS_SHOWN: usize = 8;
+
+/// Each keyword that offers a choice, and what a value that misses it is told.
+const CHOICES: [(&str, &str); 2] = [
+    ("oneOf", "value is not valid under exactly one of the schemas listed in the 'oneOf' keyword"),
+    ("anyOf", "value is not valid under any of the schemas listed in the 'anyOf' keyword"),
+];
 
 /// Numbers are judged exactly, which for a very long or very large one could take hours.
 const MOST_DIGITS: usize = 1000;
@@ -24,6 +31,8 @@ pub struct Schema {
 #[derive(Debug, Default)]
 struct Derived {
     validator: OnceLock<Option<jsonschema::Validator>>,
+    /// For saying what is wrong. See `with_quiet_choices`.
+    explainer: OnceLock<Option<jsonschema::Validator>>,
     bytes: OnceLock<usize>,
 }
 
@@ -76,19 +85,59 @@ impl Schema {
             }
             jsonschema::validator_for(&self.json).ok()
         });
-        let violations: Vec<_> = validator
-            .iter()
-            .flat_map(|validator| validator.iter_errors(value))
-            .take(VIOLATIONS_SHOWN)
-            .map(|error| {
-                let violation = match error.instance_path().to_string() {
-                    path if path.is_empty() => error.masked().to_string(),
-                    path => format!("{path}: {}", error.masked()),
-                };
-                text::line(&violation, 300)
-            })
-            .collect();
-        if violations.is_empty() { Ok(()) } else { Err(violations.join("; ")) }
+        if validator.as_ref().is_none_or(|validator| validator.is_valid(value)) {
+            return Ok(());
+        }
+        let explain = || jsonschema::validator_for(&with_quiet_choices(&self.json)).ok();
+        let explainer = self.derived.explainer.get_or_init(explain);
+        let errors = explainer.iter().flat_map(|explainer| explainer.iter_errors(value));
+        let violations: Vec<_> =
+            errors.take(VIOLATIONS_SHOWN).map(|error| in_words(&error)).collect();
+        if violations.is_empty() {
+            return Err("value does not fit the schema".into());
+        }
+        Err(violations.join("; "))
+    }
+}
+
+/// The error of a choice holds those of all its branches, which in a recursive schema multiply with
+/// each level of the value. Under `not`, a choice is only tested.
+fn with_quiet_choices(schema: &Value) -> Value {
+    match schema {
+        Value::Array(list) => list.iter().map(with_quiet_choices).collect(),
+        Value::Object(fields) => {
+            let mut quiet = fields.clone();
+            for (key, value) in &mut quiet {
+                // These hold values, not schemas.
+                if !["const", "enum"].contains(&key.as_str()) {
+                    *value = with_quiet_choices(value);
+                }
+            }
+            for (keyword, _) in CHOICES {
+                if quiet.get(keyword).is_some_and(Value::is_array)
+                    && let Some(branches) = quiet.shift_remove(keyword)
+                    && let Value::Array(all) = quiet.entry("allOf").or_insert_with(|| json!([]))
+                {
+                    all.push(json!({"not": {"not": {keyword: branches}}}));
+                }
+            }
+            quiet.into()
+        }
+        other => other.clone(),
+    }
+}
+
+fn in_words(error: &ValidationError<'_>) -> String {
+    let missed = match error.kind() {
+        ValidationErrorKind::Not { schema } => {
+            CHOICES.iter().find(|(keyword, _)| schema["not"].get(keyword).is_some())
+        }
+        _ => None,
+    };
+    let cause = missed.map_or_else(|| error.masked().to_string(), |(_, words)| (*words).to_owned());
+    match error.instance_path().to_string() {
+        path if path.is_empty() => text::line(&cause, 300),
+        path => text::line(&format!("{path}: {cause}"), 300),
     }
 }
 
@@ -110,6 +159,27 @@ fn has_huge_number(value: &Value) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_deep_value_that_misses_a_recursive_choice_is_told_where() {
+        for (keyword, words) in CHOICES {
+            let branches = ["neg", "abs", "not"].map(|op| {
+                let properties = json!({"arg": {"$ref": "#/$defs/e"}, "op": {"const": op}});
+                json!({"type": "object", "properties": properties})
+            });
+            let schema = Schema::unchecked(json!({
+                "$defs": {"e": {keyword: branches}},
+                "properties": {"sum": {"$ref": "#/$defs/e"}},
+            }));
+            let around = |op: &str| {
+                let nest = |inner: Value, _| json!({"arg": inner, "op": "not"});
+                json!({"sum": (0..100).fold(json!({"op": op}), nest)})
+            };
+
+            assert_eq!(schema.check(&around("abs")), Ok(()));
+            assert_eq!(schema.check(&around("typo")), Err(format!("/sum: {words}")));
+        }
+    }
 
     #[test]
     fn numbers_are_judged_by_all_their_digits() {

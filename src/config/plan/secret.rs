@@ -2,6 +2,7 @@
 //! read on use.
 
 use std::collections::BTreeMap;
+use std::io::Read as _;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -18,6 +19,8 @@ pub(in crate::config) static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
 
 /// Where the unit loads its credentials from, each as `currier.NAME`.
 const CREDENTIAL_STORE: &str = "/etc/credstore";
+
+const LARGEST_FILE_MIB: u64 = 16;
 
 /// Text that may refer to secrets. It holds no secret that it refers to, so it can be stored.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -203,8 +206,16 @@ impl Secrets {
 }
 
 fn read_file(path: &Path) -> Result<String, String> {
-    let bytes =
-        std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take((LARGEST_FILE_MIB << 20) + 1).read_to_end(&mut bytes))
+        .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    if bytes.len() as u64 > LARGEST_FILE_MIB << 20 {
+        return Err(format!(
+            "{} is over {LARGEST_FILE_MIB} MiB, too much for a secret",
+            path.display()
+        ));
+    }
     let text = crate::data::text::decode(&bytes)
         .ok_or_else(|| format!("{} is not text", path.display()))?;
     Ok(text.trim_end_matches(['\r', '\n']).to_owned())

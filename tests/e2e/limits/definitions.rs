@@ -56,3 +56,12 @@ async fn a_template_that_outside_data_sends_on_and_on_fails_its_own_item() {
 
     expect_it_to_go_on(&project, daemon).await;
 }
+
+#[tokio::test]
+async fn a_huge_secret_file_is_refused_unread() {
+    let project = Project::embedded().await;
+    std::fs::File::create(project.path("key")).unwrap().set_len(4 << 30).unwrap();
+    project.set("providers.default.api_key", "{{file:key}}");
+
+    assert_contains(&project.cli(&["serve"]).await.failure(2), "is over 16 MiB");
+}
