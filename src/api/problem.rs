@@ -34,13 +34,16 @@ impl From<RequestError> for Problem {
             RequestError::NotFound(_) => StatusCode::NOT_FOUND,
             RequestError::Conflict(_) => StatusCode::CONFLICT,
             RequestError::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            RequestError::Store(StoreError::BadRecord(_)) => StatusCode::INTERNAL_SERVER_ERROR,
             RequestError::Unavailable(_) | RequestError::Store(_) => {
                 StatusCode::SERVICE_UNAVAILABLE
             }
         };
         let problem = Self::new(status, refusal.to_string());
         match refusal {
-            RequestError::Store(failure) => Self { store_failure: Some(failure), ..problem },
+            RequestError::Store(failure @ StoreError::Failed(_)) => {
+                Self { store_failure: Some(failure), ..problem }
+            }
             _ => problem,
         }
     }

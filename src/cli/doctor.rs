@@ -204,7 +204,7 @@ async fn store(settings: &Settings) -> Outcome {
         return match Postgres::new(postgres.clone(), false).exists().await {
             Ok(true) => Ok("PostgreSQL answers".into()),
             Ok(false) => Ok("PostgreSQL answers; the tables will be created".into()),
-            Err(error) => Err(error.0),
+            Err(error) => Err(error.into_cause()),
         };
     }
     let path = &settings.store_path;

@@ -62,5 +62,8 @@ async fn list(client: &Client, json: bool) -> Result {
     {
         complain("note", trouble);
     }
+    for run in overview["set_aside"].as_array().into_iter().flatten() {
+        complain("note", format!("{} is set aside; `currier runs show` says why", cell(run)));
+    }
     Ok(())
 }

@@ -30,6 +30,9 @@ pub struct Record {
     stop_reason: Option<Reason>,
     pub reason: Option<Reason>,
     pub detail: Option<String>,
+    /// Why the run cannot go on or be shown in full: a record that it needs is unreadable.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub set_aside: Option<String>,
     attempts: u32,
     pub output: Option<Arc<str>>,
     output_hide_id: Option<String>,
@@ -133,6 +136,7 @@ impl Record {
             payload: state.item.payload.clone(),
             status: state.status,
             checkpoint: state.checkpoint,
+            set_aside: None,
             stop_reason: state.stop_reason,
             reason: failure.map(|failure| failure.reason),
             detail: doubt_after_cancel(state).or(failure.map(|failure| failure.detail.clone())),

@@ -22,11 +22,11 @@ pub async fn check(store: &dyn Store) -> Checked {
     let mut checked = Checked::default();
     for table in Table::ALL {
         if let Err(error) = check_table(store, table, &mut checked).await {
-            checked.faults.push(format!("{table:?}: {}", error.0));
+            checked.faults.push(format!("{table:?}: {}", error.into_cause()));
         }
     }
     if let Err(error) = store.outbox(None).await {
-        checked.faults.push(format!("Outbox: {}", error.0));
+        checked.faults.push(format!("Outbox: {}", error.into_cause()));
     }
     checked
 }
@@ -53,7 +53,7 @@ async fn check_table(store: &dyn Store, table: Table, checked: &mut Checked) -> 
             match fault {
                 Ok(None) => {}
                 Ok(Some(fault)) => checked.faults.push(format!("{name}: {fault}")),
-                Err(error) => checked.faults.push(format!("{name}: {}", error.0)),
+                Err(error) => checked.faults.push(format!("{name}: {}", error.into_cause())),
             }
         }
     }

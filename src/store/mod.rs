@@ -30,10 +30,24 @@ pub use self::transfer::{Sum, copy, count_rows, sums};
 use crate::run::{RunId, Stamped};
 use crate::system::clock::Millis;
 
-/// Never an item's fault. A failed write may still have become durable.
+/// Never an item's fault.
 #[derive(Debug, Clone, thiserror::Error)]
-#[error("the store failed: {0}")]
-pub struct StoreError(pub String);
+pub enum StoreError {
+    /// A failed write may still have become durable.
+    #[error("the store failed: {0}")]
+    Failed(String),
+    /// One record is damaged, or of a newer version. The store works.
+    #[error("{0}; run `currier store check`")]
+    BadRecord(String),
+}
+
+impl StoreError {
+    pub fn into_cause(self) -> String {
+        match self {
+            Self::Failed(cause) | Self::BadRecord(cause) => cause,
+        }
+    }
+}
 
 pub type Result<T> = std::result::Result<T, StoreError>;
 

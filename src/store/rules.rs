@@ -96,7 +96,7 @@ impl Lines {
 
 pub fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     json::parse_trusted(bytes).map_err(|error| {
-        StoreError(format!(
+        StoreError::BadRecord(format!(
             "a record is unreadable as {} at byte {}",
             std::any::type_name::<T>(),
             error.column()
@@ -120,5 +120,5 @@ pub fn part_of<'a>(chunk: Option<&'a [u8]>, number: u64, range: &Range<u64>) -> 
         range.start.saturating_sub(start) as usize..(range.end - start).min(CHUNK) as usize;
     chunk
         .and_then(|chunk| chunk.get(wanted))
-        .ok_or_else(|| StoreError("a hide is missing a chunk".into()))
+        .ok_or_else(|| StoreError::BadRecord("a hide is missing a chunk".into()))
 }

@@ -32,6 +32,7 @@ catalogue! {
     RUNS: Gauge "runs" ["queue", "status"] "Runs in the store.",
     RUNS_FINISHED: Counter "runs_finished_total" ["queue", "stop_reason"] "Runs that ended.",
     RUNS_RESUMED: Counter "runs_resumed_total" ["checkpoint"] "Runs taken up after a restart, by their last checkpoint.",
+    RUNS_SET_ASIDE: Gauge "runs_set_aside" [] "Runs that this daemon cannot go on with, since a record that they need is unreadable.",
     CHECKPOINTS: Counter "checkpoints_total" ["checkpoint"] "Checkpoints committed.",
     DEAD_LETTERS: Counter "dead_letters_total" ["queue", "reason"] "Items dead-lettered.",
     QUEUE_DEPTH: Gauge "queue_depth" ["queue"] "Messages ready in the broker or on an embedded queue.",
@@ -190,6 +191,7 @@ pub fn install() -> Result<(), metrics_exporter_prometheus::BuildError> {
     for kind in ["run", "hide", "dedup", "cache", "conversation", "file_claim"] {
         EXPIRED.add([kind], 0);
     }
+    RUNS_SET_ASIDE.set([], 0.0);
     BUILD_INFO.set([env!("CARGO_PKG_VERSION")], 1.0);
     START_TIME_SECONDS.set([], crate::system::clock::now() as f64 / 1000.0);
     // Without upkeep, samples pile up between scrapes.

@@ -99,7 +99,7 @@ impl FleetWatcher {
     /// Intake keeps a busy daemon at up to three times its slots, and orphans go ahead of those.
     fn room_for(&self, queue: &str, offer: Offer) -> usize {
         let slots = self.settings.concurrency(queue);
-        let load = self.queues.limit(queue).map_or(0, |limit| limit.runs());
+        let load = self.queues.limit(queue).map_or(0, |limit| limit.places());
         match offer {
             Offer::Orphaned => (4 * slots).saturating_sub(load).min(slots),
             Offer::Unstarted => slots.saturating_sub(load),

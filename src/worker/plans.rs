@@ -112,7 +112,7 @@ impl Plans {
         let bytes = self.store.plan(digest).await?;
         let stored = bytes.and_then(|bytes| json::parse_trusted::<Arc<Plan>>(&bytes).ok());
         let plan = stored.ok_or_else(|| {
-            StoreError(format!("the definitions {digest} are missing or unreadable"))
+            StoreError::BadRecord(format!("the definitions {digest} are missing or unreadable"))
         })?;
         lock(&self.known).by_digest.insert(digest.to_owned(), plan.clone());
         Ok(plan)

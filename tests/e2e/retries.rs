@@ -98,3 +98,42 @@ async fn a_run_that_waits_to_retry_holds_no_slot_and_still_waits_after_a_restart
     assert_eq!(daemon.api.wait_for_run("t-1", "waiting").await["attempts"], 1);
     assert_eq!(project.model.rounds_about("Help"), [0, 1]);
 }
+
+async fn with_failing_items(count: usize) -> (Project, Daemon) {
+    let project = Project::embedded().await;
+    let curing = project.read("triage.curing.yaml").replace("10ms", "5m");
+    project.write("triage.curing.yaml", &curing);
+    project.model.reply_with(|chat| match chat.input() {
+        "Bad" => Reply::new(500, "the model fell over"),
+        _ => answer("Fine."),
+    });
+    let daemon = project.serve().await;
+    for number in 0..count {
+        project.submit(&daemon, &item(&format!("bad-{number}"), "Bad")).await;
+    }
+    (project, daemon)
+}
+
+#[tokio::test]
+async fn items_that_wait_to_retry_hold_up_no_other() {
+    let (project, daemon) = with_failing_items(20).await;
+
+    project.run_until(&daemon, &item("t-1", "Help"), "completed").await;
+}
+
+#[tokio::test]
+async fn intake_stops_when_nearly_everything_fails() {
+    let (project, daemon) = with_failing_items(80).await;
+
+    let all_wait = async || {
+        let runs = daemon.api.runs("limit=100").await;
+        (runs.len() >= 29 && runs.iter().all(|run| run["status"] == "waiting"))
+            .then_some(runs.len())
+    };
+    let admitted = eventually("intake to stop", all_wait).await;
+
+    assert!(admitted <= 29 + 3 * 4, "{admitted} were admitted");
+    let tickets = project.queue_name("tickets");
+    let queue = [("queue", tickets.as_str())];
+    assert_eq!(daemon.api.metric("queue_depth", &queue).await, Some((80 - admitted) as f64));
+}

@@ -21,6 +21,7 @@ export async function attention() {
     sample("parked"),
   ]);
   const concerns = [
+    ...survey.set_aside.slice(0, SAMPLE).map(runSetAside),
     ...(await Promise.all(dead.map(deadLetters))),
     ...failingDeliveries(failing.deliveries),
     ...(await Promise.all(waiting.filter(({ runs }) => !runs.every(isGathering)).map(waitingRuns))),
@@ -67,6 +68,12 @@ function parkedRuns({ queue, size, runs }) {
   const title = `${count(size, "run")} parked in ${queue}`;
   const link = href("approvals", { queue });
   return { key: `parked ${queue}`, tone: "warn", title, causes: runs.map(why), link, verb: "Decide" };
+}
+
+/** @param {string} id @returns {Concern} */
+function runSetAside(id) {
+  const causes = ["a record that it needs is unreadable"];
+  return { key: `aside ${id}`, tone: "bad", title: `${id} is set aside`, causes, link: href("run", { id }), verb: "Inspect" };
 }
 
 /** @param {Queue} queue @returns {Concern} */

@@ -39,7 +39,7 @@ export function overview(root, _, signal) {
 
 /** Changes when the list of concerns would. */
 function stuckness() {
-  return String([survey.trouble, survey.queues.map(({ paused, runs }) => [paused, runs.dead, runs.parked, runs.waiting])]);
+  return String([survey.trouble, survey.set_aside, survey.queues.map(({ paused, runs }) => [paused, runs.dead, runs.parked, runs.waiting])]);
 }
 
 /** @param {Queue} queue */

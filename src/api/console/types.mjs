@@ -28,6 +28,7 @@
  * @property {Queue[]} queues
  * @property {{name: string, event_type: string | null, queue: string}[]} webhooks
  * @property {string | null} trouble
+ * @property {string[]} set_aside
  */
 
 /**
@@ -42,6 +43,7 @@
  * @property {string} checkpoint
  * @property {string | null} reason
  * @property {string | null} detail
+ * @property {string} [set_aside]
  * @property {number} attempts
  * @property {string | null} output
  * @property {Usage} usage

@@ -35,6 +35,7 @@ export function why(run) {
   const [held] = heldCalls(run);
   const failed = run.deliveries.find((delivery) => delivery.error);
   const inFlight = run.pending_calls.find((call) => call.state === "in_flight");
+  if (run.set_aside) return `set aside: ${run.set_aside}`;
   if (held) return `${held.tool} ${held.state === "unknown" ? "may or may not have happened" : "needs approval"}`;
   if (doubtAfterCancel(run)) return doubtAfterCancel(run);
   if (run.status === "dead") return `${run.reason}: ${run.detail}`;
@@ -49,6 +50,7 @@ export function why(run) {
 
 /** Like `why`, with what only the journal says: a tool's own error, or what is being retried. @param {Run} run */
 export async function rootCause(run) {
+  if (run.set_aside) return why(run);
   const isRetrying = run.status === "waiting" && !run.waiting_for_provider;
   if (!isRetrying && run.reason !== "tool_error") return why(run);
   /** @type {{events: JournalEvent[]}} */

@@ -14,7 +14,7 @@ use crate::system::clock;
 const WATCH_INTERVAL: Duration = Duration::from_millis(200);
 const GIST_BYTES: usize = 160;
 
-const HEADINGS: [&str; 10] = [
+const HEADINGS: [&str; 11] = [
     "run_id",
     "queue",
     "item_id",
@@ -23,6 +23,7 @@ const HEADINGS: [&str; 10] = [
     "stop_reason",
     "reason",
     "detail",
+    "set_aside",
     "waiting_for_provider",
     "attempts",
 ];

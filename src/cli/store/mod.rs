@@ -187,9 +187,11 @@ async fn check(config: &Path, json: bool) -> Result {
 async fn find_damage(path: &Path) -> Result<Option<String>> {
     match Redb::examine(path, Scrutiny::Pages).await {
         Ok(_) => Ok(None),
-        Err(OpenError::Store(damage)) => {
-            Ok(Some(format!("{} is damaged; restore a backup: {}", path.display(), damage.0)))
-        }
+        Err(OpenError::Store(damage)) => Ok(Some(format!(
+            "{} is damaged; restore a backup: {}",
+            path.display(),
+            damage.into_cause()
+        ))),
         Err(damage @ OpenError::DamagedWal { .. }) => {
             Ok(Some(format!("{}: {damage}", path.display())))
         }

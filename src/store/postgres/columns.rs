@@ -30,7 +30,7 @@ pub trait Decode {
 
     fn text(&self, column: usize) -> Result<String> {
         String::from_utf8(self.bytes(column)?.to_vec())
-            .map_err(|_| StoreError("a name is not text".into()))
+            .map_err(|_| StoreError::Failed("a name is not text".into()))
     }
 
     fn json<T: DeserializeOwned>(&self, column: usize) -> Result<T> {
@@ -41,7 +41,7 @@ pub trait Decode {
         let bytes = self
             .bytes(column)?
             .try_into()
-            .map_err(|_| StoreError("a run's id is not 16 bytes".into()))?;
+            .map_err(|_| StoreError::Failed("a run's id is not 16 bytes".into()))?;
         Ok(RunId(u128::from_be_bytes(bytes)))
     }
 

@@ -60,13 +60,13 @@ impl From<tokio_postgres::Error> for Trouble {
 
 impl From<StoreError> for Trouble {
     fn from(error: StoreError) -> Self {
-        Self::Lasting(error.0)
+        Self::Lasting(error.into_cause())
     }
 }
 
 impl From<tokio_postgres::Error> for StoreError {
     fn from(error: tokio_postgres::Error) -> Self {
-        Self(crate::system::errors::causes(&error))
+        Self::Failed(crate::system::errors::causes(&error))
     }
 }
 

@@ -13,10 +13,12 @@ impl Postgres {
     pub async fn begin_import(&self) -> Result<()> {
         match self.find(OBSTACLES, &[], |row| Ok((row.try_get(0)?, row.try_get(1)?))).await? {
             Some((true, _)) => {
-                return Err(StoreError("daemons are using the database; stop them first".into()));
+                return Err(StoreError::Failed(
+                    "daemons are using the database; stop them first".into(),
+                ));
             }
             Some((_, true)) => {
-                return Err(StoreError(
+                return Err(StoreError::Failed(
                     "the database already holds runs or hides; migrate into an empty one".into(),
                 ));
             }
@@ -33,7 +35,7 @@ impl Postgres {
     /// What is written to the database meanwhile would be cleared away by the next try.
     pub async fn refuse_if_importing(&self) -> Result<()> {
         if self.is_importing().await? {
-            return Err(StoreError(
+            return Err(StoreError::Failed(
                 "a `store migrate` into it has not finished; run it again".into(),
             ));
         }

@@ -297,7 +297,7 @@ impl Postgres {
         let Some(ended) = lock(&self.keeper).take_if(|keeper| keeper.is_finished()) else {
             return Ok(());
         };
-        ended.await.map_err(|error| StoreError(error.to_string()))?
+        ended.await.map_err(|error| StoreError::Failed(error.to_string()))?
     }
 
     /// What it holds is anyone's at once. If the server is away, the lease runs out instead.

@@ -196,7 +196,7 @@ impl Tries<'_> {
                 {
                     cause
                 }
-                Err(trouble) => return Err(StoreError(format!("PostgreSQL: {trouble}"))),
+                Err(trouble) => return Err(StoreError::Failed(format!("PostgreSQL: {trouble}"))),
             };
         self.note_failure(cause);
         tokio::time::sleep(retry::reconnect_delay(self.failures).min(self.link.settings.lease / 4))

@@ -184,7 +184,7 @@ impl Store for Postgres {
         let kept = self
             .hide(&id)
             .await?
-            .ok_or_else(|| StoreError("a hide vanished as it was stored".into()))?;
+            .ok_or_else(|| StoreError::Failed("a hide vanished as it was stored".into()))?;
         if was_staged && kept.blob != blob {
             self.discard_staged(blob).await?;
         }
@@ -305,7 +305,10 @@ impl Store for Postgres {
 
     /// An outage is no reason to restart the daemon, so the server is not asked.
     async fn ping(&self) -> Result<()> {
-        self.writer.is_alive().then_some(()).ok_or_else(|| StoreError("its writer panicked".into()))
+        self.writer
+            .is_alive()
+            .then_some(())
+            .ok_or_else(|| StoreError::Failed("its writer panicked".into()))
     }
 
     async fn close(&self) -> Result<()> {

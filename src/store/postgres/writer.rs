@@ -43,7 +43,7 @@ impl Writer {
     pub async fn write(&self, write: Write) -> Result<bool> {
         let (reply, answer) = oneshot::channel();
         let _ = self.0.send((write, reply));
-        answer.await.map_err(|_| StoreError("its writer panicked".into()))?
+        answer.await.map_err(|_| StoreError::Failed("its writer panicked".into()))?
     }
 
     pub fn is_alive(&self) -> bool {

@@ -64,7 +64,9 @@ impl<'a> Change<'a> {
             }
         };
         let mut change = || Some(Self { table: field()??, key: field()??, value: field()? });
-        change().ok_or_else(|| StoreError("a record of the write-ahead log is unreadable".into()))
+        change().ok_or_else(|| {
+            StoreError::Failed("a record of the write-ahead log is unreadable".into())
+        })
     }
 }
 

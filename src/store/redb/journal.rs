@@ -52,7 +52,7 @@ pub fn read(transaction: &ReadTransaction, run: RunId, skip: u32) -> Result<Vec<
     while unread > skip {
         let row = journal
             .get(position)?
-            .ok_or_else(|| StoreError(format!("the journal of {run} has a gap")))?;
+            .ok_or_else(|| StoreError::BadRecord(format!("the journal of {run} has a gap")))?;
         let (previous, events_before, lines) = row.value();
         for line in
             Lines::split(lines).rev().take(unread.saturating_sub(events_before.max(skip)) as usize)

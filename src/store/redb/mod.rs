@@ -90,7 +90,7 @@ impl Redb {
     }
 
     fn database(&self) -> Result<Arc<Database>> {
-        lock(&self.database).clone().ok_or_else(|| StoreError("it is closed".into()))
+        lock(&self.database).clone().ok_or_else(|| StoreError::Failed("it is closed".into()))
     }
 
     /// If a read still holds the database, it closes when that read ends.
@@ -118,7 +118,7 @@ impl Redb {
 }
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| StoreError(error.to_string()))
+    tokio::task::spawn_blocking(work).await.map_err(|error| StoreError::Failed(error.to_string()))
 }
 
 #[async_trait]
@@ -316,7 +316,7 @@ impl Store for Redb {
         let database = lock(&self.database).clone().ok_or("the store is closed")?;
         blocking(move || upkeep::back_up(&database, &to))
             .await
-            .map_err(|error| error.0)?
+            .map_err(|error| error.into_cause())?
             .map_err(|error| error.to_string())
     }
 

@@ -48,7 +48,7 @@ pub enum OpenError {
     Migrated(Millis),
     #[error("{0}")]
     Io(#[from] std::io::Error),
-    #[error("{}", .0.0)]
+    #[error("{}", .0.clone().into_cause())]
     Store(#[from] StoreError),
 }
 

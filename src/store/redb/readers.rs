@@ -41,6 +41,6 @@ impl Readers {
             let _ = reply.send(read());
         };
         let _ = self.0.send(Box::new(job));
-        answer.await.map_err(|_| StoreError("a read panicked".into()))?
+        answer.await.map_err(|_| StoreError::Failed("a read panicked".into()))?
     }
 }

@@ -37,7 +37,7 @@ macro_rules! tables {
             pub fn redo(&mut self, change: &Change) -> Result<()> {
                 match str::from_utf8(change.table) {
                     $(Ok(stringify!($field)) => self.$field.redo(change),)*
-                    _ => Err(StoreError("the write-ahead log names an unknown table".into())),
+                    _ => Err(StoreError::Failed("the write-ahead log names an unknown table".into())),
                 }
             }
 
@@ -96,7 +96,7 @@ macro_rules! store_errors {
     ($($error:ty),*) => {
         $(impl From<$error> for StoreError {
             fn from(error: $error) -> Self {
-                Self(error.to_string())
+                Self::Failed(error.to_string())
             }
         })*
     };

@@ -22,6 +22,8 @@ pub fn compact(path: &Path) -> Result<(), OpenError> {
     let sound = Untouched::open(Arc::new(LocalDisk::existing(path)), Scrutiny::Pages)?;
     let (mut database, wal) = sound.into_writable()?;
     wal.finish(&database)?;
-    database.compact(CompactionMode::default()).map_err(|error| StoreError(error.to_string()))?;
+    database
+        .compact(CompactionMode::default())
+        .map_err(|error| StoreError::Failed(error.to_string()))?;
     Ok(database.close().map_err(StoreError::from)?)
 }

@@ -44,10 +44,10 @@ impl Writer {
             let _ = noted.set(match commits.catch_unwind().await {
                 Ok(Ok(stopped)) => {
                     let _ = stopped.map(|reply| reply.send(()));
-                    StoreError("it is closed".into())
+                    StoreError::Failed("it is closed".into())
                 }
                 Ok(Err(error)) => error,
-                Err(_) => StoreError("its writer panicked".into()),
+                Err(_) => StoreError::Failed("its writer panicked".into()),
             });
         };
         disk.spawn("store-writer", serve.boxed())?;

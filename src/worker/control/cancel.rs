@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Control, Result};
 use crate::run::{Event, RunId, Status, Wait};
-use crate::store;
+use crate::store::{self, StoreError};
 use crate::worker::journal::RunWriter;
 use crate::worker::request_error::RequestError;
 
@@ -24,7 +24,11 @@ enum Next {
 impl Control {
     pub async fn cancel(&self, run: RunId) -> Result {
         loop {
-            match self.scheduler.update(run, end_unless_driven).await? {
+            let next = match self.scheduler.update(run, end_unless_driven).await {
+                Err(RequestError::Store(StoreError::BadRecord(_))) => self.end_unread(run).await?,
+                next => next?,
+            };
+            match next {
                 // The run may park just before the request lands, so it is looked at again.
                 Next::AskItsDriver => self.journals.request_cancel(run).await?,
                 Next::WakeIt(queue) => {
@@ -35,8 +39,29 @@ impl Control {
             }
         }
         self.scheduler.interrupt(run);
+        self.scheduler.end_cancelled_aside().await?;
+        self.journals.forget_aside(run);
         self.queues.notify_fleet().await?;
         Ok(tokio::time::timeout(PATIENCE, self.until_ended(run)).await.unwrap_or(Ok(()))?)
+    }
+
+    /// For a run whose journal is bad. One that is running may have a driver that can read it.
+    async fn end_unread(&self, run: RunId) -> Result<Next> {
+        loop {
+            let head = self.store.run(run).await?.ok_or_else(|| RequestError::no_run(run))?;
+            let has_no_driver = !self.lifecycle.is_started() && self.store.fleet().is_none();
+            match head.status {
+                Status::Cancelled => break,
+                Status::Completed => return Err(has_completed(run)),
+                Status::Running if !has_no_driver => {
+                    self.journals.request_cancel(run).await?;
+                    break;
+                }
+                _ if self.journals.cancel_unread(head).await? => break,
+                _ => {}
+            }
+        }
+        Ok(Next::Nothing)
     }
 
     async fn until_ended(&self, run: RunId) -> store::Result<()> {
@@ -49,6 +74,10 @@ impl Control {
     }
 }
 
+fn has_completed(run: RunId) -> RequestError {
+    RequestError::Conflict(format!("{run} has completed"))
+}
+
 fn end_unless_driven(writer: &mut RunWriter<'_>) -> Result<Next> {
     let state = &writer.state;
     let run = state.id;
@@ -56,7 +85,7 @@ fn end_unless_driven(writer: &mut RunWriter<'_>) -> Result<Next> {
     let ends_itself = state.status == Status::Running || state.is_launched();
     match state.status {
         Status::Cancelled => Ok(Next::Nothing),
-        Status::Completed => Err(RequestError::Conflict(format!("{run} has completed"))),
+        Status::Completed => Err(has_completed(run)),
         Status::Dead => {
             Err(RequestError::Conflict(format!("{run} is dead; `dlq drop` gives it up")))
         }

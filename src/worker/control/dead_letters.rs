@@ -138,7 +138,14 @@ impl Control {
     }
 
     async fn apply(&self, action: DeadLetterAction, letter: &DeadLetter) -> store::Result<bool> {
-        let state = self.journals.load(letter.run_id).await?;
+        let Some(state) = self.journals.load_if_sound(letter.run_id).await? else {
+            return match (action, self.store.run(letter.run_id).await?) {
+                (DeadLetterAction::Drop, Some(head)) if head.status == Status::Dead => {
+                    self.journals.cancel_unread(head).await
+                }
+                _ => Ok(false),
+            };
+        };
         if state.status != Status::Dead || state.deaths != letter.deaths {
             return Ok(false);
         }

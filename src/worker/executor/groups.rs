@@ -1,5 +1,7 @@
 //! A full group's first step: its members' inputs become one hide, which is read or paged like any other.
 
+use std::sync::OnceLock;
+
 use futures_util::stream::{self, StreamExt as _, TryStreamExt as _};
 
 use super::Executor;
@@ -33,9 +35,11 @@ impl Executor {
                 }
             })
         };
+        // `put` would pass it on only as text.
+        let read_error = OnceLock::new();
         let text = stream::iter(members.into_iter().enumerate())
             .flat_map(section)
-            .inspect_err(|error| self.lifecycle.fail(error));
+            .inspect_err(|error| drop(read_error.set(error.clone())));
         match self.hides.put(None, Some("group".into()), text.boxed()).await {
             Ok(hide_id) => Ok(Event::GroupAssembled { hide_id }),
             Err(RequestError::TooLarge(cause)) => Ok(Event::failed(
@@ -43,7 +47,10 @@ impl Executor {
                 format!("with all its members together, {cause}"),
             )),
             Err(RequestError::Store(error)) => Err(error),
-            Err(other) => Err(StoreError(other.to_string())),
+            Err(other) => Err(read_error
+                .get()
+                .cloned()
+                .unwrap_or_else(|| StoreError::Failed(other.to_string()))),
         }
     }
 }

@@ -63,6 +63,8 @@ pub struct ReadyRun {
 /// How a driver left its run.
 pub enum DriveOutcome {
     Until(Millis),
+    /// An attempt has failed, and the next is due then.
+    RetryAt(Millis),
     Panicked,
     /// The run ended, waits for a person, or waits for the next start.
     ForGood,
@@ -78,7 +80,7 @@ impl DriveOutcome {
     fn of(state: &State) -> Self {
         match state.wait() {
             _ if state.status == Status::Queued => Self::Until(0),
-            Some(Wait::Retry { until }) => Self::Until(until),
+            Some(Wait::Retry { until }) => Self::RetryAt(until),
             _ => Self::ForGood,
         }
     }

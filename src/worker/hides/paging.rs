@@ -33,7 +33,8 @@ impl Hides {
     /// The text of a hide that has been checked, a piece at a time.
     pub fn text_of(&self, hide_id: String) -> impl Stream<Item = Result<String>> + Send + '_ {
         stream::try_unfold((1, hide_id), move |(page, hide_id)| async move {
-            let gone = || StoreError(format!("the hide {hide_id} vanished while it was read"));
+            let gone =
+                || StoreError::BadRecord(format!("the hide {hide_id} vanished while it was read"));
             let mut reader = Reader::open(&*self.store, &hide_id).await?.ok_or_else(gone)?;
             let pages = reader.pages(4 * CHUNK_BYTES as u64).await?;
             if page > pages.count() {

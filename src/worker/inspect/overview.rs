@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::Inspector;
 use crate::config::{Destination, Ending, Route};
-use crate::run::Status;
+use crate::run::{RunId, Status};
 use crate::store::StoreStats;
 use crate::worker::observe::Throughput;
 use crate::worker::request_error::RequestError;
@@ -18,6 +18,8 @@ pub struct Overview {
     webhooks: Vec<WebhookLeg>,
     /// Why the daemon is not ready.
     trouble: Option<String>,
+    /// Runs that this daemon cannot go on with, since a record that they need is unreadable.
+    set_aside: Vec<RunId>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -85,7 +87,12 @@ impl Inspector {
                 queue: route.queue.clone(),
             })
         });
-        Ok(Overview { queues, webhooks: legs.collect(), trouble: self.health.unready_reason() })
+        Ok(Overview {
+            queues,
+            webhooks: legs.collect(),
+            trouble: self.health.unready_reason(),
+            set_aside: self.journals.set_aside().into_iter().map(|(run, _)| run).collect(),
+        })
     }
 }
 

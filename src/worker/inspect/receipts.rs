@@ -24,7 +24,8 @@ impl Inspector {
         let mut tally = Tally::default();
         let query = RunQuery { queue, limit: 1000, ..RunQuery::default() };
         for run in self.journals.pick_runs(query, |run| run.has_receipts.then_some(run.id)).await? {
-            for (_, receipt) in self.journals.load(run).await?.delegation.receipts {
+            let Some(state) = self.journals.load_if_sound(run).await? else { continue };
+            for (_, receipt) in state.delegation.receipts {
                 tally.total += 1;
                 *tally.by_runner.entry(receipt.asked.as_str()).or_default() += 1;
                 *tally.by_reason.entry(receipt.failure.reason.as_str()).or_default() += 1;

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::Inspector;
 use crate::provider;
 use crate::run::{self, DeliveryState, Event, Record, RunId, Stamped, State};
-use crate::store::{self, ItemKey, OutboxEntry, RunQuery};
+use crate::store::{self, ItemKey, OutboxEntry, RunQuery, StoreError};
 use crate::worker::request_error::RequestError;
 
 type Result<T> = std::result::Result<T, RequestError>;
@@ -35,13 +35,35 @@ impl Inspector {
     }
 
     pub async fn record(&self, run: RunId) -> Result<Record> {
-        let mut record = Record::of(&self.journals.existing(run).await?);
+        let mut record = match self.journals.existing(run).await {
+            Err(RequestError::Store(StoreError::BadRecord(cause))) => {
+                return self.record_from_head(run, cause).await;
+            }
+            state => Record::of(&state?),
+        };
+        record.set_aside = self.journals.why_aside(run);
         for delivery in &mut record.deliveries {
             let entry = self.store.outbox_entries(vec![delivery.id.clone()]).await?.pop();
             let entry = entry.map(|(entry, _)| entry);
             delivery.state = entry.as_ref().map_or(DeliveryState::Delivered, state_of);
             delivery.error = entry.and_then(|entry| entry.last_error);
         }
+        Ok(record)
+    }
+
+    /// The little that is known of a run whose journal is bad.
+    async fn record_from_head(&self, run: RunId, cause: String) -> Result<Record> {
+        self.journals.unless_bad::<()>(run, Err(StoreError::BadRecord(cause.clone()))).await?;
+        let head = self.store.run(run).await?.ok_or_else(|| RequestError::no_run(run))?;
+        let mut state = State::new(run);
+        state.queue = head.queue;
+        state.item.id = head.item_id;
+        state.status = head.status;
+        state.admitted_at = head.admitted_at;
+        state.updated_at = head.ended_at.unwrap_or(head.admitted_at);
+        let mut record = Record::of(&state);
+        record.reason = head.reason;
+        record.set_aside = Some(cause);
         Ok(record)
     }
 

@@ -11,7 +11,7 @@ use super::Intake;
 use super::arrival::Arrival;
 use crate::broker::{DeathMark, Inbound};
 use crate::run::{Event, Incoming, State};
-use crate::store::{ConversationTurn, NewHide, Original, Result};
+use crate::store::{ConversationTurn, NewHide, Original, Result, StoreError};
 use crate::telemetry::metrics;
 use crate::worker::journal::{Latest, new_run_id};
 
@@ -60,12 +60,22 @@ impl Intake {
     }
 
     async fn admit(&self, mut arrival: Arrival) -> Result<()> {
+        match self.decide(&mut arrival).await {
+            Err(StoreError::BadRecord(cause)) => {
+                arrival.refuse_for_bad_record(&cause);
+                Box::pin(self.decide(&mut arrival)).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn decide(&self, arrival: &mut Arrival) -> Result<()> {
         // Most items are new, so the write comes before any lookup.
-        let mut is_settled = self.admit_new(&arrival).await?;
+        let mut is_settled = self.admit_new(arrival).await?;
         while !is_settled {
             is_settled = match self.store.item(arrival.key.clone()).await? {
-                None => self.admit_new(&arrival).await?,
-                Some(known) => Box::pin(self.admit_repeat(&mut arrival, known)).await?,
+                None => self.admit_new(arrival).await?,
+                Some(known) => Box::pin(self.admit_repeat(arrival, known)).await?,
             };
         }
         Ok(())

@@ -93,8 +93,16 @@ impl Content {
                 "the item has passed through more than {MAX_HOPS} curings, so they form a cycle"
             )
         };
+        let refusal = if item.hops > MAX_HOPS {
+            Some(Failure::new(Reason::TooManyHops, cycle()))
+        } else if inbound.cannot_be_answered {
+            let detail = "its `correlation_id` or `reply_to` is not UTF-8, so no reply could be matched to it";
+            Some(Failure::new(Reason::Malformed, detail))
+        } else {
+            None
+        };
         Self {
-            refusal: (item.hops > MAX_HOPS).then(|| Failure::new(Reason::TooManyHops, cycle())),
+            refusal,
             inline_hide: inline_hide.map(|text| NewHide::of_text(text, item.hide_kind.clone())),
             fingerprint: item.fingerprint(),
             item,
@@ -157,6 +165,14 @@ impl Arrival {
             at: clock::now(),
         };
         NewItem { key: self.key.clone(), known, replaces, original: Some(self.original.clone()) }
+    }
+
+    /// Has the item dead-lettered under a key of its own, since what it would repeat, join or
+    /// continue cannot be read.
+    pub fn refuse_for_bad_record(&mut self, cause: &str) {
+        self.key.variant += "unreadable";
+        let detail = format!("what the store holds for this item is unreadable: {cause}");
+        self.refusal.get_or_insert_with(|| Failure::new(Reason::HideUnreadable, detail));
     }
 
     /// Gives an item whose id is taken a key of its own, under which it is dead-lettered.

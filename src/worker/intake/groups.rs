@@ -13,7 +13,10 @@ impl Intake {
         let queue = &arrival.key.queue;
         let name = format!("group:{key}");
         let latest = self.store.conversation(queue, &name).await?;
-        if let Some(run) = latest {
+        // The head comes first, so that cancelling a group whose journal is bad frees its key.
+        if let Some(run) = latest
+            && self.store.run(run).await?.is_some_and(|head| !head.status.is_final())
+        {
             let state = self.journals.load(run).await?;
             if state.lacks_members() && state.status != Status::Cancelled {
                 let mut writer = self.journals.writer(state);

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use super::Journals;
-use crate::run::{Earlier, Event, Incoming, State};
-use crate::store::{Advance, Append, Attachments, Fence, NewHide, NewItem, Result, Row};
+use crate::run::{Earlier, Event, Incoming, RunId, State, Status};
+use crate::store::{
+    Advance, Append, Attachments, Fence, NewHide, NewItem, Result, Row, StoreError,
+};
 use crate::system::clock;
 use crate::worker::observe::RunUpdate;
 
@@ -72,12 +74,20 @@ impl Journals {
             if tokens >= window {
                 break;
             }
-            let journal = self.store.journal(earlier.run, 0).await?;
+            let journal = match self.store.journal(earlier.run, 0).await {
+                // Whoever cancelled it has given up its history, as if it had expired.
+                Err(StoreError::BadRecord(_)) if self.is_cancelled(earlier.run).await? => break,
+                journal => journal?,
+            };
             let earlier = State::fold(earlier.run, journal.iter().take(earlier.seq as usize));
             link = earlier.earlier_in_view();
             tokens += state.remember(earlier);
         }
         Ok(())
+    }
+
+    async fn is_cancelled(&self, run: RunId) -> Result<bool> {
+        Ok(self.store.run(run).await?.is_some_and(|head| head.status == Status::Cancelled))
     }
 
     /// Adds a message to a run. `false` means that the run takes no more, or that the item's key is taken.

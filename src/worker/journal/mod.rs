@@ -1,12 +1,14 @@
 //! Reading and writing runs. No other part appends to a journal.
 
+mod aside;
 mod conversations;
 mod endings;
 mod groups;
 mod outputs;
 mod writer;
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 
 use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
@@ -34,6 +36,8 @@ pub struct Journals {
     observer: Arc<Observer>,
     group_timer_set: Notify,
     approval_timer_set: Notify,
+    /// Why each run is set aside.
+    aside: Mutex<BTreeMap<RunId, String>>,
 }
 
 pub fn new_run_id() -> RunId {
@@ -49,6 +53,7 @@ impl Journals {
             observer,
             group_timer_set: Notify::new(),
             approval_timer_set: Notify::new(),
+            aside: Mutex::default(),
         }
     }
 

@@ -58,7 +58,15 @@ struct Blocks {
 struct Load {
     /// Queued, running, or waiting to retry.
     runs: usize,
+    /// Those of the runs that do not count against the limit.
+    placeless: usize,
     outbox_bytes: usize,
+}
+
+impl Load {
+    fn places(&self) -> usize {
+        self.runs.saturating_sub(self.placeless)
+    }
 }
 
 impl IntakeLimit {
@@ -85,7 +93,7 @@ impl IntakeLimit {
     }
 
     pub(super) fn reserve(self: &Arc<Self>) -> Reservation {
-        let without_slot = self.runs().saturating_sub(self.concurrency);
+        let without_slot = self.places().saturating_sub(self.concurrency);
         let arriving = self.arriving.fetch_add(1, Ordering::Relaxed);
         Reservation { limit: self.clone(), ahead: arriving + without_slot as u64 }
     }
@@ -116,8 +124,9 @@ impl IntakeLimit {
         self.enqueued.notified()
     }
 
-    pub fn runs(&self) -> usize {
-        lock(&self.load).runs
+    /// How many runs count against the limit.
+    pub fn places(&self) -> usize {
+        lock(&self.load).places()
     }
 
     pub fn is_full(&self) -> bool {
@@ -165,11 +174,18 @@ impl IntakeLimit {
     }
 
     fn has_room(&self, load: &Load) -> bool {
-        load.runs < 2 * self.concurrency && load.outbox_bytes < self.outbox_limit
+        load.places() < 2 * self.concurrency && load.outbox_bytes < self.outbox_limit
     }
 
     pub fn count_runs(&self, change: isize) {
         self.count(|load| &mut load.runs, change);
+    }
+
+    pub fn set_placeless(&self, count: usize) {
+        let before = std::mem::replace(&mut lock(&self.load).placeless, count);
+        if count > before {
+            self.room_made.notify_waiters();
+        }
     }
 
     pub fn count_outbox_bytes(&self, change: isize) {

@@ -4,7 +4,7 @@ mod interrupts;
 mod run_queue;
 mod slots;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
@@ -18,7 +18,7 @@ use super::queues::Queues;
 use super::request_error::RequestError;
 use crate::config::Settings;
 use crate::run::{RunId, State, Status};
-use crate::store::{Offer, Result, RunHead, RunQuery};
+use crate::store::{Offer, Result, RunHead, RunQuery, StoreError};
 use crate::system::lock::lock;
 
 /// An inline hide up to this size waits for its slot in memory.
@@ -33,6 +33,8 @@ pub struct Scheduler {
     /// By queue. Unbounded, because the queue's intake limit bounds what is admitted.
     inboxes: Mutex<HashMap<String, UnboundedSender<ReadyRun>>>,
     interrupts: Interrupts,
+    /// Runs that this daemon holds and cannot drive. A cancel is all that can happen to them.
+    held_aside: Mutex<BTreeSet<RunId>>,
 }
 
 impl Scheduler {
@@ -45,6 +47,7 @@ impl Scheduler {
             executor,
             inboxes: Mutex::default(),
             interrupts: Interrupts::default(),
+            held_aside: Mutex::default(),
         }
     }
 
@@ -118,10 +121,32 @@ impl Scheduler {
     /// For cancels that were made through another daemon.
     pub async fn interrupt_cancelled(&self) -> Result<()> {
         for run in self.interrupts.driven() {
-            let state = self.journals.load(run).await?;
+            let Some(state) = self.journals.load_if_sound(run).await? else { continue };
             if state.is_cancelling || state.status == Status::Cancelled {
                 self.interrupt(run);
             }
+        }
+        self.end_cancelled_aside().await
+    }
+
+    /// Fails with `error` itself, unless that is a bad record.
+    async fn hold_aside(&self, run: RunId, error: StoreError) -> Result<()> {
+        self.journals.unless_bad::<()>(run, Err(error)).await?;
+        lock(&self.held_aside).insert(run);
+        self.end_if_cancelled(run).await
+    }
+
+    pub async fn end_cancelled_aside(&self) -> Result<()> {
+        let held = lock(&self.held_aside).clone();
+        for run in held {
+            self.end_if_cancelled(run).await?;
+        }
+        Ok(())
+    }
+
+    async fn end_if_cancelled(&self, run: RunId) -> Result<()> {
+        if self.journals.cancel_unread_if_asked(run).await? {
+            lock(&self.held_aside).remove(&run);
         }
         Ok(())
     }

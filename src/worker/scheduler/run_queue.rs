@@ -11,9 +11,23 @@ use crate::worker::executor::{DriveOutcome, ReadyRun};
 pub struct RunQueue {
     ready: VecDeque<ReadyRun>,
     asleep: BinaryHeap<Reverse<(Millis, RunId)>>,
-    /// Every run that is here, and whether to look at it again when its driver leaves.
-    present: HashMap<RunId, bool>,
+    present: HashMap<RunId, Presence>,
+    /// How many of the sleepers wait to retry.
+    retrying: usize,
+    /// One bit for each of the latest runs, which is set if its first attempt failed.
+    first_failures: u32,
 }
+
+#[derive(Default)]
+struct Presence {
+    /// When its driver leaves.
+    look_again: bool,
+    is_retrying: bool,
+    has_failed: bool,
+}
+
+/// Of the 32 runs in `first_failures`.
+const NEARLY_ALL: u32 = 29;
 
 impl RunQueue {
     pub fn has_ready(&self) -> bool {
@@ -26,17 +40,17 @@ impl RunQueue {
 
     /// `false` if the run is here already, in which case it is woken, or looked at again.
     pub fn enter(&mut self, ready: ReadyRun) -> bool {
-        if let Some(look_again) = self.present.get_mut(&ready.run) {
+        if let Some(presence) = self.present.get_mut(&ready.run) {
             let sleepers = self.asleep.len();
             self.asleep.retain(|Reverse((_, run))| *run != ready.run);
             if self.asleep.len() < sleepers {
-                self.ready.push_back(ReadyRun::new(ready.run, false));
+                self.wake(ready.run);
             } else {
-                *look_again = true;
+                presence.look_again = true;
             }
             return false;
         }
-        self.present.insert(ready.run, false);
+        self.present.insert(ready.run, Presence::default());
         if ready.goes_first {
             self.ready.push_front(ready);
         } else {
@@ -47,17 +61,35 @@ impl RunQueue {
 
     /// Takes a run back from its driver. `false` if it has no more need of this queue.
     pub fn take_back(&mut self, run: RunId, outcome: DriveOutcome) -> bool {
+        let Some(presence) = self.present.get_mut(&run) else { return false };
         match outcome {
             DriveOutcome::Until(wake_at) => self.asleep.push(Reverse((wake_at, run))),
+            DriveOutcome::RetryAt(wake_at) => {
+                if !std::mem::replace(&mut presence.has_failed, true) {
+                    self.first_failures = self.first_failures << 1 | 1;
+                }
+                presence.is_retrying = true;
+                self.retrying += 1;
+                self.asleep.push(Reverse((wake_at, run)));
+            }
             DriveOutcome::Panicked => self.ready.push_back(ReadyRun::new(run, true)),
-            DriveOutcome::ForGood if self.present.get_mut(&run).is_some_and(std::mem::take) => {
+            DriveOutcome::ForGood if std::mem::take(&mut presence.look_again) => {
                 self.ready.push_back(ReadyRun::new(run, false));
             }
             DriveOutcome::ForGood => {
+                if !presence.has_failed {
+                    self.first_failures <<= 1;
+                }
                 self.present.remove(&run);
             }
         }
         self.present.contains_key(&run)
+    }
+
+    /// How many runs hold no place in intake's limit. While nearly every run fails they all do, or
+    /// a broken deploy would kill the backlog as fast as it could be read.
+    pub fn placeless(&self) -> usize {
+        if self.first_failures.count_ones() >= NEARLY_ALL { 0 } else { self.retrying }
     }
 
     pub fn next_waking(&self) -> Option<Millis> {
@@ -65,6 +97,47 @@ impl RunQueue {
     }
 
     pub fn wake_next(&mut self) {
-        self.ready.extend(self.asleep.pop().map(|Reverse((_, run))| ReadyRun::new(run, false)));
+        if let Some(Reverse((_, run))) = self.asleep.pop() {
+            self.wake(run);
+        }
+    }
+
+    fn wake(&mut self, run: RunId) {
+        if self.present.get_mut(&run).is_some_and(|it| std::mem::take(&mut it.is_retrying)) {
+            self.retrying -= 1;
+        }
+        self.ready.push_back(ReadyRun::new(run, false));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn drive(runs: &mut RunQueue, run: u128, outcome: DriveOutcome) {
+        runs.enter(ReadyRun::new(RunId(run), false));
+        runs.take_ready().unwrap();
+        runs.take_back(RunId(run), outcome);
+    }
+
+    #[test]
+    fn runs_that_wait_to_retry_hold_a_place_only_while_nearly_all_fail() {
+        let mut runs = RunQueue::default();
+        for attempt in 0..100 {
+            drive(&mut runs, attempt % 8, DriveOutcome::RetryAt(1));
+        }
+        assert_eq!(runs.placeless(), 8);
+
+        for run in 8..29 {
+            drive(&mut runs, run, DriveOutcome::RetryAt(1));
+        }
+        assert_eq!(runs.placeless(), 0);
+
+        for run in 29..33 {
+            drive(&mut runs, run, DriveOutcome::ForGood);
+        }
+        assert_eq!(runs.placeless(), 29);
+        runs.wake_next();
+        assert_eq!(runs.placeless(), 28);
     }
 }

@@ -38,6 +38,7 @@ impl Scheduler {
         let mut runs = RunQueue::default();
         let mut running = JoinSet::new();
         while !draining.is_cancelled() {
+            limit.set_placeless(runs.placeless());
             tokio::select! {
                 biased;
                 Ok(slot) = next_slot(&slots, &limit), if runs.has_ready() => {
@@ -79,7 +80,9 @@ impl Scheduler {
             Ok(Ok(outcome)) => outcome,
             Ok(Err(Stop::ClaimLost)) => DriveOutcome::ForGood,
             Ok(Err(Stop::Store(error))) => {
-                self.lifecycle.fail(&error);
+                if let Err(error) = self.hold_aside(run, error).await {
+                    self.lifecycle.fail(&error);
+                }
                 DriveOutcome::ForGood
             }
             Err(_) => {

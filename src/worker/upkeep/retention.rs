@@ -21,6 +21,9 @@ use crate::worker::{intake, outbox};
 
 const FIRST_PASS_WITHIN: Duration = Duration::from_secs(60);
 
+/// A hide is stamped at most this long before its run gets an id.
+const ADMISSION_MILLIS: Millis = 60_000;
+
 /// Freeing a hide takes time by its size, and other writes wait meanwhile.
 const BYTES_PER_STEP: u64 = 64 * 1024 * 1024;
 
@@ -36,6 +39,8 @@ struct Needed {
     /// Each with how many earlier runs of its conversation are kept for it.
     runs: HashMap<RunId, usize>,
     hides: HashSet<String>,
+    /// Which hides it needs is not known, so all that were stored or named since it began are kept.
+    oldest_unread: Option<RunId>,
     /// Old runs whose items must still be known.
     dedup: HashSet<RunId>,
     /// When the oldest output was made that may yet go to a file. Newer claims on paths hold it off.
@@ -116,7 +121,10 @@ impl Upkeep {
                 break;
             }
             needed.runs.insert(run, earlier_runs);
-            let state = self.journals.load(run).await?;
+            let Some(state) = self.journals.load_if_sound(run).await? else {
+                needed.oldest_unread = Some(needed.oldest_unread.unwrap_or(run).min(run));
+                break;
+            };
             needed.hides.extend(state.hide_ids());
             let Some(earlier) = state.earlier_in_view() else { break };
             run = earlier.run;
@@ -216,7 +224,12 @@ impl Upkeep {
             Row::Run(head) => {
                 ended_before(head, cutoffs.runs) && !needed.runs.contains_key(&head.id)
             }
-            Row::Hide { id, info } => info.stored_at < cutoffs.hides && !needed.hides.contains(id),
+            Row::Hide { id, info } => {
+                let is_before = |run: RunId| info.stored_at + ADMISSION_MILLIS < run.made_at();
+                info.stored_at < cutoffs.hides
+                    && !needed.hides.contains(id)
+                    && needed.oldest_unread.is_none_or(is_before)
+            }
             Row::Item { known, .. } => {
                 known.at.max(known.run.made_at()) < cutoffs.dedup
                     && !needed.dedup.contains(&known.run)

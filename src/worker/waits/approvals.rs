@@ -17,9 +17,9 @@ impl Waits {
     pub(super) async fn watch_approvals(self: Arc<Self>) -> Result<()> {
         let draining = self.lifecycle.draining();
         while !draining.is_cancelled() {
-            let due = self.store.timers(Timer::Approval, clock::now(), RUNS_PER_STEP).await?;
+            let due = self.timers(Timer::Approval, clock::now(), RUNS_PER_STEP).await?;
             try_join_all(due.iter().map(|(_, run)| self.deny_if_overdue(*run))).await?;
-            let next = self.store.timers(Timer::Approval, Millis::MAX, 1).await?.pop();
+            let next = self.timers(Timer::Approval, Millis::MAX, 1).await?.pop();
             let latest = clock::now() + clock::millis(LONGEST_SLEEP);
             tokio::select! {
                 biased;
@@ -32,7 +32,7 @@ impl Waits {
     }
 
     async fn deny_if_overdue(&self, run: RunId) -> Result<()> {
-        let state = self.journals.load(run).await?;
+        let Some(state) = self.journals.load_if_sound(run).await? else { return Ok(()) };
         if let Some(Wait::Approval { index, deadline: Some(deadline) }) = state.wait()
             && deadline <= clock::now()
         {

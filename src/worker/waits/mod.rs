@@ -11,7 +11,9 @@ use super::journal::Journals;
 use super::lifecycle::Lifecycle;
 use super::plans::Plans;
 use super::scheduler::Scheduler;
-use crate::store::Store;
+use crate::run::RunId;
+use crate::store::{Result, Store, Timer};
+use crate::system::clock::Millis;
 
 /// How many overdue runs share a commit.
 const RUNS_PER_STEP: usize = 64;
@@ -45,5 +47,19 @@ impl Waits {
     pub fn start(self: &Arc<Self>) {
         self.lifecycle.spawn(self.clone().watch_groups());
         self.lifecycle.spawn(self.clone().watch_approvals());
+    }
+
+    /// The earliest deadlines, less those of runs that are set aside, which would be due for ever.
+    async fn timers(
+        &self,
+        kind: Timer,
+        until: Millis,
+        most: usize,
+    ) -> Result<Vec<(Millis, RunId)>> {
+        let aside = self.journals.set_aside().len();
+        let mut timers = self.store.timers(kind, until, most + aside).await?;
+        timers.retain(|(_, run)| self.journals.why_aside(*run).is_none());
+        timers.truncate(most);
+        Ok(timers)
     }
 }

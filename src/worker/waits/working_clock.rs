@@ -28,7 +28,7 @@ impl Waits {
     pub(super) async fn watch_groups(self: Arc<Self>) -> Result<()> {
         let draining = self.lifecycle.draining();
         while !draining.is_cancelled() {
-            if self.store.timers(Timer::Group, Millis::MAX, 1).await?.is_empty() {
+            if self.timers(Timer::Group, Millis::MAX, 1).await?.is_empty() {
                 draining.run_until_cancelled(self.journals.until_timer_set(Timer::Group)).await;
                 continue;
             }
@@ -54,7 +54,7 @@ impl Waits {
             return Ok(());
         }
         loop {
-            let due = self.store.timers(Timer::Group, to.value, RUNS_PER_STEP).await?;
+            let due = self.timers(Timer::Group, to.value, RUNS_PER_STEP).await?;
             try_join_all(due.iter().map(|(_, run)| self.time_out_group(*run, to.value))).await?;
             if due.len() < RUNS_PER_STEP || self.lifecycle.draining().is_cancelled() {
                 return Ok(());
@@ -64,9 +64,10 @@ impl Waits {
 
     /// Dead-letters a group whose time has run out, unless it has changed meanwhile.
     async fn time_out_group(&self, run: RunId, now: Millis) -> Result<()> {
-        let state = self.journals.load(run).await?;
+        let Some(state) = self.journals.load_if_sound(run).await? else { return Ok(()) };
         let Some(detail) = state.overdue_group(now) else { return Ok(()) };
-        let plan = self.plans.get(&state.plan).await?;
+        let plan = self.plans.get(&state.plan).await;
+        let Some(plan) = self.journals.unless_bad(run, plan).await? else { return Ok(()) };
         let mut writer = self.journals.writer(state);
         writer.dead_letter(&plan, Failure::new(Reason::CollectTimeout, detail)).await?;
         self.scheduler.commit(writer).await?;

@@ -79,10 +79,11 @@ async fn an_unreadable_journal_is_found_and_does_not_stop_the_daemon() {
 
     assert_contains(&project.cli(&["store", "check"]).await.failure(1), text(&dead["run_id"]));
 
-    project.set("retention.dedup", "1s");
+    keep_for(&project, "2s");
     let daemon = project.serve().await;
-    daemon.wait_for_log("retention gave up this pass; run `currier store check`").await;
-    project.run_until(&daemon, &item("t-2", "Help"), "completed").await;
+    assert_eq!(daemon.wait_for_log("run set aside").await["run"], dead["run_id"]);
+    let later = project.run_until(&daemon, &item("t-2", "Help"), "completed").await;
+    wait_until_gone(&daemon, &run_path(&later, "")).await;
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 //! The store over months.
 
 mod backup;
+mod bad_records;
 mod damage;
 mod disk;
 mod retention;

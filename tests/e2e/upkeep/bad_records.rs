@@ -1,0 +1,132 @@
+//! A record that does not decode holds up its own run, and nothing else.
+
+use redb::{Database as RedbFile, ReadableTable, TableDefinition};
+
+use super::*;
+
+const SET_ASIDE: &str = "run set aside";
+
+/// Makes the `admitted` event of each item whose id starts with `bad` one that no version knows.
+async fn spoil_journals(project: &Project, database: Option<&Database>) {
+    if let Some(database) = database {
+        let sql = r#"update currier.journal
+            set lines = convert_to(replace(convert_from(lines, 'UTF8'), '"admitted"', '"unheard"'), 'UTF8')
+            where position('"id":"bad' in lines) > 0"#;
+        return database.execute(sql).await;
+    }
+    let file = RedbFile::open(project.path(STORE)).unwrap();
+    let transaction = file.begin_write().unwrap();
+    let journal = TableDefinition::<u64, (u64, u32, &[u8])>::new("journal");
+    let mut journal = transaction.open_table(journal).unwrap();
+    let mut spoilt = Vec::new();
+    for row in journal.iter().unwrap() {
+        let (position, append) = row.unwrap();
+        let (previous, before, lines) = append.value();
+        let lines = str::from_utf8(lines).unwrap();
+        if lines.contains(r#""id":"bad"#) {
+            let lines = lines.replace(r#""admitted""#, r#""unheard""#);
+            spoilt.push((position.value(), previous, before, lines));
+        }
+    }
+    for (position, previous, before, lines) in spoilt {
+        journal.insert(position, (previous, before, lines.as_bytes())).unwrap();
+    }
+    drop(journal);
+    transaction.commit().unwrap();
+}
+
+async fn all_else_goes_on(project: Project, database: Option<Database>) {
+    route_nowhere(&project, "");
+    project.only_tool("pay", "approval: {deadline: 5s}\nhttp: {method: POST, url: $TOOLS/pay}");
+    project.model.reply_with(|chat| match (chat.input(), chat.round()) {
+        ("Pay", 0) => call("pay", json!({})),
+        _ => answer("Done."),
+    });
+    let _slow = project.model.hold(|chat| chat.input() == "Slow");
+    project.set("drain_timeout", "10ms");
+    let mut daemon = project.serve().await;
+    let done = project.run_until(&daemon, &item("bad-done", "Help"), "completed").await;
+    let dead =
+        project.run_until(&daemon, &json!({"id": "bad-dead", "hide_id": "no"}), "dead").await;
+    let cut = project.run_until(&daemon, &follow_up("c", "bad-cut", "Slow"), "running").await;
+    let parked = project.run_until(&daemon, &item("bad-parked", "Pay"), "parked").await;
+    daemon.stop().await;
+    spoil_journals(&project, database.as_ref()).await;
+
+    let daemon = project.serve().await;
+
+    // One is resumed, and the other's deadline passes.
+    let lines = daemon.wait_for_logs(SET_ASIDE, 2).await;
+    assert!(lines.iter().any(|line| line["run"] == cut["run_id"] && line["item"] == "bad-cut"));
+    let runs = daemon.api.runs("").await;
+    assert_eq!(runs.len(), 4);
+    assert!(runs.iter().all(|run| text(&run["set_aside"]).contains("unreadable")));
+    daemon.api.get(&run_path(&done, "/events")).await.expect_problem(500);
+    daemon.api.wait_for_metric("runs_set_aside", &[], 3).await;
+    project.run_until(&daemon, &item("t-1", "Help"), "completed").await;
+    let refused = project.run_until(&daemon, &follow_up("c", "t-2", "More"), "dead").await;
+    assert_contains(text(&refused["detail"]), "unreadable");
+
+    project.point_cli_at(&daemon);
+    assert_contains(&project.cli(&["queues", "list"]).await.stderr, text(&cut["run_id"]));
+    for run in [&cut, &parked, &dead] {
+        project.cli(&["runs", "cancel", text(&run["run_id"])]).await.success();
+        daemon.api.wait_for_run(text(&run["item_id"]), "cancelled").await;
+    }
+    daemon.api.wait_for_metric("runs_set_aside", &[], 0).await;
+    project.run_until(&daemon, &follow_up("c", "t-3", "Again"), "completed").await;
+}
+
+#[tokio::test]
+async fn bad_journals_on_redb() {
+    all_else_goes_on(Project::embedded().await, None).await;
+}
+
+#[tokio::test]
+async fn bad_journals_on_postgres() {
+    let project = Project::embedded().await;
+    let database = project.on_postgres("10s").await;
+    all_else_goes_on(project, Some(database)).await;
+}
+
+#[tokio::test]
+async fn a_run_that_was_killed_is_cancelled_with_a_bad_journal_or_plan() {
+    for spoiling in [
+        "update currier.journal set lines = 'x' where seq = 1",
+        "update currier.plans set plan = 'x'",
+    ] {
+        let project = Project::embedded().await;
+        let database = project.on_postgres("10s").await;
+        project.agent("triage", "hooks: {pre_run: {program: /bin/sleep, args: ['1000']}}", "Old.");
+        let mut daemon = project.serve().await;
+        let run = project.run_until(&daemon, &item("t-1", "Help"), "running").await;
+        daemon.kill().await;
+        database.end_leases().await;
+        database.execute(spoiling).await;
+        project.agent("triage", "", "New.");
+
+        let daemon = project.serve().await;
+        daemon.wait_for_log(SET_ASIDE).await;
+        daemon.api.post(&run_path(&run, "/cancel"), "").await;
+
+        daemon.api.wait_for_run("t-1", "cancelled").await;
+    }
+}
+
+#[tokio::test]
+async fn a_hide_with_a_missing_chunk_sets_its_run_aside() {
+    let project = Project::embedded().await;
+    let database = project.on_postgres("10s").await;
+    let daemon = project.serve().await;
+    daemon.api.put("/v1/hides/torn", "Help").await.expect(201);
+    database.execute("delete from currier.chunks").await;
+
+    project.submit(&daemon, &json!({"id": "t-1", "hide_id": "torn"})).await;
+
+    assert_contains(text(&daemon.wait_for_log(SET_ASIDE).await["cause"]), "missing a chunk");
+    project.run_until(&daemon, &item("t-2", "Other"), "completed").await;
+    let run = daemon.api.runs("item_id=t-1").await.remove(0);
+    daemon.api.post(&run_path(&run, "/cancel"), "").await;
+    daemon.api.wait_for_run("t-1", "cancelled").await;
+    daemon.api.wait_for_metric("runs_set_aside", &[], 0).await;
+}
