@@ -8,7 +8,7 @@ use futures_util::stream::{self, Stream, StreamExt as _};
 use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
 
-use super::Problem;
+use super::{Problem, listen};
 use crate::worker::Worker;
 
 const LONGEST_STALL: Duration = Duration::from_secs(120);
@@ -18,9 +18,16 @@ const LINGER: Duration = Duration::from_secs(1);
 pub fn parts(body: Body) -> impl Stream<Item = Result<Bytes, String>> {
     stream::try_unfold(Unread(Some(body.into_data_stream())), async |mut unread| {
         let Some(parts) = &mut unread.0 else { return Ok(None) };
-        let part = tokio::time::timeout(LONGEST_STALL, parts.next())
-            .await
-            .map_err(|_| format!("nothing arrived for {LONGEST_STALL:?}"))?;
+        let part = tokio::select! {
+            biased;
+            part = parts.next() => part,
+            () = tokio::time::sleep(LONGEST_STALL) => {
+                return Err(format!("nothing arrived for {LONGEST_STALL:?}"));
+            }
+            () = listen::until_room_is_needed() => {
+                return Err("the body has stalled, and others are waiting to connect".to_owned());
+            }
+        };
         if part.is_none() {
             unread.0 = None;
         }

@@ -21,7 +21,7 @@ use super::peer::Peer;
 /// For a request's headers, from the connection's start or the end of the last answer.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A connection has this long to send its request before it must make room for another.
+/// A client may be silent for this long before it must make room for another.
 const GRACE: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(100);
 
@@ -49,6 +49,12 @@ static PLACES: LazyLock<Arc<Semaphore>> = LazyLock::new(|| {
 /// Tells the connections that someone waits for a place.
 static CROWDED: Notify = Notify::const_new();
 
+/// For whoever is waiting on a client.
+pub async fn until_room_is_needed() {
+    sleep(GRACE).await;
+    CROWDED.notified().await;
+}
+
 async fn place() -> OwnedSemaphorePermit {
     loop {
         if let Ok(Ok(place)) = timeout(RETRY, PLACES.clone().acquire_owned()).await {
@@ -74,13 +80,9 @@ async fn converse(stream: TcpStream, routes: Router, _place: OwnedSemaphorePermi
             .header_read_timeout(HEADER_TIMEOUT)
             .serve_connection(TokioIo::new(stream), service)
     );
-    let must_make_room = async {
-        sleep(GRACE).await;
-        CROWDED.notified().await;
-    };
     tokio::select! {
         _ = &mut connection => return,
-        () = must_make_room => {}
+        () = until_room_is_needed() => {}
     }
     // A request that is being answered still gets its answer.
     if has_asked.load(Ordering::Relaxed) {

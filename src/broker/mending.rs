@@ -192,7 +192,7 @@ fn width(kind: u8) -> Option<usize> {
     }
 }
 
-/// Ids that differ stay different, so that no item is taken for another's duplicate.
+/// Binary ids that differ stay different, so that no item is taken for another's duplicate.
 fn as_text(bytes: &[u8]) -> String {
     if let Ok(text) = str::from_utf8(bytes) {
         return text.to_owned();

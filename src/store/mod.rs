@@ -25,7 +25,7 @@ pub use self::postgres::Postgres;
 #[cfg(test)]
 pub use self::redb::Disk;
 pub use self::redb::{OpenError, Redb, Scrutiny, wal_path};
-pub use self::rows::{Row, Table, Walk};
+pub use self::rows::{Read, Row, Table, Walk};
 pub use self::transfer::{Sum, copy, count_rows, sums};
 use crate::run::{RunId, Stamped};
 use crate::system::clock::Millis;
@@ -102,7 +102,7 @@ pub trait Store: Send + Sync {
     async fn dequeue(&self, queue: &str, positions: Vec<u64>) -> Result<()>;
 
     /// The next page of a table.
-    async fn rows(&self, table: Table, after: Option<Row>) -> Result<Vec<Row>>;
+    async fn rows(&self, table: Table, after: Option<Row>) -> Result<Vec<Read>>;
     /// Removes those of these runs, hides, items, conversations, cached answers and counters that have not changed.
     async fn remove(&self, rows: Vec<Row>) -> Result<()>;
 

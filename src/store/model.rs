@@ -161,7 +161,7 @@ impl ItemKey {
 }
 
 /// Enough to tell a duplicate from a conflict.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct KnownItem {
     pub run: RunId,
     pub fingerprint: String,
@@ -205,7 +205,7 @@ pub struct RunPage {
     pub next: Option<RunId>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct HideInfo {
     pub blob: u128,
     pub size: u64,
@@ -246,7 +246,7 @@ impl NewHide {
     }
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Cached {
     pub hide_id: String,
     pub expires_at: Millis,

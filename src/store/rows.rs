@@ -2,6 +2,7 @@
 
 use super::{
     Cached, Counter, HideInfo, ItemKey, KnownItem, Original, Queued, Result, RunHead, Store,
+    StoreError,
 };
 use crate::run::RunId;
 
@@ -54,6 +55,27 @@ pub enum Row {
     Counter { name: String, counter: Counter },
 }
 
+/// A row whose value may not decode. It then has an empty value, and only marks a place in its table.
+pub struct Read {
+    pub row: Row,
+    pub fault: Option<StoreError>,
+}
+
+impl Read {
+    pub fn of<T: Default>(value: Result<T>, row: impl FnOnce(T) -> Row) -> Self {
+        match value {
+            Ok(value) => row(value).into(),
+            Err(fault) => Self { row: row(T::default()), fault: Some(fault) },
+        }
+    }
+}
+
+impl From<Row> for Read {
+    fn from(row: Row) -> Self {
+        Self { row, fault: None }
+    }
+}
+
 /// Walks one table in the order of its keys. Each page is read by itself, so it is no snapshot.
 pub struct Walk<'a> {
     store: &'a dyn Store,
@@ -66,10 +88,27 @@ impl<'a> Walk<'a> {
         Self { store, table, last: None }
     }
 
+    /// Fails at a bad row.
     pub async fn next_page(&mut self) -> Result<Option<Vec<Row>>> {
+        let Some(page) = self.read().await? else { return Ok(None) };
+        page.into_iter()
+            .map(|read| read.fault.map_or(Ok(read.row), Err))
+            .collect::<Result<_>>()
+            .map(Some)
+    }
+
+    /// Leaves bad hides, items and cached answers out. `store check` reports them.
+    pub async fn next_sound_page(&mut self) -> Result<Option<Vec<Row>>> {
+        let Some(page) = self.read().await? else { return Ok(None) };
+        Ok(Some(
+            page.into_iter().filter(|read| read.fault.is_none()).map(|read| read.row).collect(),
+        ))
+    }
+
+    async fn read(&mut self) -> Result<Option<Vec<Read>>> {
         let page = self.store.rows(self.table, self.last.clone()).await?;
         let Some(last) = page.last() else { return Ok(None) };
-        self.last = Some(last.clone());
+        self.last = Some(last.row.clone());
         Ok(Some(page))
     }
 }

@@ -124,8 +124,13 @@ async fn connections_that_send_nothing_make_room_and_leave_descriptors_for_the_w
     limited.current_dir(project.path("")).kill_on_drop(true);
     let daemon = Daemon::start(&mut limited).await;
     let mut silent = Vec::new();
-    for _ in 0..130 {
-        silent.push(tokio::net::TcpStream::connect(&daemon.api.address).await.unwrap());
+    let stalled = "PUT /v1/hides/h HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\nx";
+    for start in ["", "GET /hea", stalled] {
+        for _ in 0..43 {
+            let mut stream = tokio::net::TcpStream::connect(&daemon.api.address).await.unwrap();
+            tokio::io::AsyncWriteExt::write_all(&mut stream, start.as_bytes()).await.unwrap();
+            silent.push(stream);
+        }
     }
 
     let run = project.run_until(&daemon, &item("t-1", "Help"), "completed").await;

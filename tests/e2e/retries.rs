@@ -122,6 +122,20 @@ async fn items_that_wait_to_retry_hold_up_no_other() {
 }
 
 #[tokio::test]
+async fn nor_do_they_after_a_restart() {
+    let (project, mut daemon) = with_failing_items(0).await;
+    for number in 0..32 {
+        project.run_until(&daemon, &item(&format!("bad-{number}"), "Bad"), "waiting").await;
+        project.run_until(&daemon, &item(&format!("good-{number}"), "Help"), "completed").await;
+    }
+    daemon.stop().await;
+
+    let daemon = project.serve().await;
+
+    project.run_until(&daemon, &item("t-1", "Help"), "completed").await;
+}
+
+#[tokio::test]
 async fn intake_stops_when_nearly_everything_fails() {
     let (project, daemon) = with_failing_items(80).await;
 

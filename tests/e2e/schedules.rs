@@ -143,3 +143,23 @@ async fn a_faulty_schedule_is_named_with_its_line() {
         assert_contains(&error, fault);
     }
 }
+
+#[tokio::test]
+async fn a_schedule_that_last_fired_in_a_wrong_year_goes_on() {
+    let project = Project::embedded().await;
+    let database = project.on_postgres("10s").await;
+    project.agent("report", EVERY_SECOND, "You report.");
+    let mut daemon = project.serve().await;
+    runs_of(&daemon, "report", 1).await;
+    daemon.stop().await;
+    let ahead =
+        "update currier.marks set value = value + 4e10 where position('schedule:' in name) = 1";
+    database.execute(ahead).await;
+    let restarted = Timestamp::now().as_second();
+
+    let daemon = project.serve().await;
+
+    let has_fired =
+        async || daemon.api.runs("").await.iter().map(second).find(|at| *at > restarted);
+    eventually("a firing after the restart", has_fired).await;
+}

@@ -11,6 +11,9 @@ use crate::data::text;
 
 const VIOLATIONS_SHOWN: usize = 8;
 
+/// How deep a value may be for all of its errors to be worked out, whatever the schema.
+const SHALLOW: usize = 4;
+
 /// Each keyword that offers a choice, and what a value that misses it is told.
 const CHOICES: [(&str, &str); 2] = [
     ("oneOf", "value is not valid under exactly one of the schemas listed in the 'oneOf' keyword"),
@@ -90,13 +93,36 @@ impl Schema {
         }
         let explain = || jsonschema::validator_for(&with_quiet_choices(&self.json)).ok();
         let explainer = self.derived.explainer.get_or_init(explain);
-        let errors = explainer.iter().flat_map(|explainer| explainer.iter_errors(value));
-        let violations: Vec<_> =
-            errors.take(VIOLATIONS_SHOWN).map(|error| in_words(&error)).collect();
+        // Each `allOf` on the way can repeat the errors beneath it, and all are made at once.
+        let errors: Vec<_> = match (explainer, validator) {
+            (Some(explainer), _) if self.may_recur() && depth(value) > SHALLOW => {
+                explainer.validate(value).err().into_iter().collect()
+            }
+            (Some(explainer), _) => explainer.iter_errors(value).take(VIOLATIONS_SHOWN).collect(),
+            // A reference leads into a choice, which the explainer has moved.
+            (None, Some(validator)) if depth(value) <= SHALLOW => {
+                validator.iter_errors(value).take(VIOLATIONS_SHOWN).collect()
+            }
+            (None, _) => Vec::new(),
+        };
+        let violations: Vec<_> = errors.iter().map(in_words).collect();
         if violations.is_empty() {
             return Err("value does not fit the schema".into());
         }
         Err(violations.join("; "))
+    }
+
+    fn may_recur(&self) -> bool {
+        let text = self.json.to_string();
+        ["\"$ref\"", "\"$dynamicRef\"", "\"$recursiveRef\""].iter().any(|key| text.contains(key))
+    }
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(list) => 1 + list.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        Value::Null | Value::Bool(_) | Value::Number(_) | Value::String(_) => 0,
     }
 }
 
@@ -107,11 +133,8 @@ fn with_quiet_choices(schema: &Value) -> Value {
         Value::Array(list) => list.iter().map(with_quiet_choices).collect(),
         Value::Object(fields) => {
             let mut quiet = fields.clone();
-            for (key, value) in &mut quiet {
-                // These hold values, not schemas.
-                if !["const", "enum"].contains(&key.as_str()) {
-                    *value = with_quiet_choices(value);
-                }
+            for value in quiet.values_mut() {
+                *value = with_quiet_choices(value);
             }
             for (keyword, _) in CHOICES {
                 if quiet.get(keyword).is_some_and(Value::is_array)
@@ -164,12 +187,12 @@ mod tests {
     fn a_deep_value_that_misses_a_recursive_choice_is_told_where() {
         for (keyword, words) in CHOICES {
             let branches = ["neg", "abs", "not"].map(|op| {
-                let properties = json!({"arg": {"$ref": "#/$defs/e"}, "op": {"const": op}});
+                let properties = json!({"arg": {"$ref": "#/$defs/enum"}, "op": {"const": op}});
                 json!({"type": "object", "properties": properties})
             });
             let schema = Schema::unchecked(json!({
-                "$defs": {"e": {keyword: branches}},
-                "properties": {"sum": {"$ref": "#/$defs/e"}},
+                "$defs": {"enum": {keyword: branches}},
+                "properties": {"sum": {"$ref": "#/$defs/enum"}},
             }));
             let around = |op: &str| {
                 let nest = |inner: Value, _| json!({"arg": inner, "op": "not"});
@@ -179,6 +202,30 @@ mod tests {
             assert_eq!(schema.check(&around("abs")), Ok(()));
             assert_eq!(schema.check(&around("typo")), Err(format!("/sum: {words}")));
         }
+    }
+
+    #[test]
+    fn so_is_one_that_misses_each_part_of_a_recursive_all_of() {
+        let part = json!({"type": "object", "properties": {"a": {"$ref": "#"}}});
+        let schema = Schema::unchecked(json!({"allOf": [part, part, part]}));
+        let value = (0..60).fold(json!(1), |inner, _| json!({"a": inner}));
+
+        assert_eq!(
+            schema.check(&value),
+            Err("/a".repeat(60) + r#": value is not of type "object""#)
+        );
+    }
+
+    #[test]
+    fn a_reference_into_a_choice_still_gives_its_error() {
+        let choice = json!({"oneOf": [{"required": ["z"]}]});
+        let properties = json!({"x": choice, "y": {"$ref": "#/properties/x/oneOf/0"}});
+        let schema = Schema::unchecked(json!({"properties": properties}));
+
+        assert_eq!(
+            schema.check(&json!({"y": {}})),
+            Err(r#"/y: "z" is a required property"#.into())
+        );
     }
 
     #[test]

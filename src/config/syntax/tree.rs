@@ -60,7 +60,9 @@ impl Node {
                 let span = self.defined.span();
                 let start = span.byte_offset().unwrap_or_default() as usize;
                 let length = span.byte_len().unwrap_or_default() as usize;
-                self.spelling = text.get(start..start + length).unwrap_or_default().to_owned();
+                let written = text.get(start..start + length).unwrap_or_default();
+                // A tag can make a number of what stands in quotes.
+                self.spelling = written.trim_matches(['"', '\'']).to_owned();
             }
             Shape::List(items) => items.iter_mut().for_each(|item| item.take_spellings(text)),
             Shape::Mapping(entries) => {

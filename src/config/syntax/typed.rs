@@ -65,6 +65,12 @@ pub fn read<'de, S: DeserializeSeed<'de>>(seed: S, node: &Node) -> Result<S::Val
     seed.deserialize(node).map_err(|misfit| misfit.at(node))
 }
 
+/// JSON has no infinity.
+pub fn finite(number: f64) -> Result<f64> {
+    let too_large = || Misfit::new("is not a finite number; put text in quotes");
+    number.is_finite().then_some(number).ok_or_else(too_large)
+}
+
 impl Node {
     pub(super) fn as_text(&self) -> Result<&str> {
         self.text().ok_or_else(|| match self.shape {
@@ -101,7 +107,7 @@ impl<'de> Deserializer<'de> for &Node {
                 Ok(number) => visitor.visit_i64(number),
                 Err(_) => visitor.visit_i128(*number),
             },
-            Shape::Float(number) => visitor.visit_f64(*number),
+            Shape::Float(number) => visitor.visit_f64(finite(*number)?),
             Shape::Text(text) => visitor.visit_str(text),
             Shape::List(_) => self.deserialize_seq(visitor),
             Shape::Mapping(_) => self.deserialize_map(visitor),

@@ -4,7 +4,7 @@ use serde::{Deserialize, Deserializer, de};
 use serde_json::{Number, Value};
 
 use super::tree::{Node, Shape};
-use super::typed::Misfit;
+use super::typed::{Misfit, finite};
 use crate::data::json::Object;
 
 /// How serde names `Json` when it asks for one.
@@ -23,7 +23,7 @@ pub(super) fn of(node: &Node) -> Result<Value, Misfit> {
         Shape::Null => Value::Null,
         Shape::Flag(flag) => (*flag).into(),
         Shape::Whole(number) => (*number).into(),
-        Shape::Float(float) => as_written(&node.spelling, *float),
+        Shape::Float(float) => as_written(&node.spelling, finite(*float)?),
         Shape::Text(text) => text.as_str().into(),
         Shape::List(items) => items.iter().map(of).collect::<Result<_, _>>()?,
         Shape::Mapping(entries) => entries.iter().map(field).collect::<Result<_, Misfit>>()?,
@@ -46,8 +46,6 @@ fn as_written(text: &str, float: f64) -> Value {
         Err(_) if text.starts_with('0') && text.bytes().all(|byte| byte.is_ascii_digit()) => {
             text.into()
         }
-        // JSON has no `.inf`.
-        Err(_) if !float.is_finite() => text.into(),
         Err(_) => float.into(),
     }
 }
@@ -56,6 +54,15 @@ fn as_written(text: &str, float: f64) -> Value {
 mod tests {
     use super::*;
     use crate::config::syntax::yaml;
+
+    #[test]
+    fn a_number_that_json_lacks_is_refused_unless_text_is_wanted() {
+        for written in ["12e3456", ".inf"] {
+            assert!(yaml::parse::<Json>("a.yaml".as_ref(), written).is_err());
+            assert!(yaml::parse::<Value>("a.yaml".as_ref(), written).is_err());
+            assert_eq!(yaml::parse::<String>("a.yaml".as_ref(), written).unwrap(), written);
+        }
+    }
 
     #[test]
     fn numbers_are_read_as_they_were_written() {

@@ -290,7 +290,7 @@ impl Store for Postgres {
         .await
     }
 
-    async fn rows(&self, table: Table, after: Option<Row>) -> Result<Vec<Row>> {
+    async fn rows(&self, table: Table, after: Option<Row>) -> Result<Vec<super::Read>> {
         rows::page(&self.link, table, after.as_ref()).await
     }
 

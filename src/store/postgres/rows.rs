@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::columns::{Column, Decode as _, add_row, all_bytes, number, run_bytes};
 use super::connection::Parameters;
 use super::link::Link;
-use crate::store::{ItemKey, Original, Queued, Result, Row, Table};
+use crate::store::{ItemKey, Original, Queued, Read, Result, Row, Table};
 
 /// The keys of the last row, or ones that sort before any.
 fn keys(after: Option<&Row>) -> [Vec<u8>; 3] {
@@ -26,7 +26,7 @@ fn keys(after: Option<&Row>) -> [Vec<u8>; 3] {
     parts.map(<[u8]>::to_vec)
 }
 
-pub async fn page(link: &Link, table: Table, after: Option<&Row>) -> Result<Vec<Row>> {
+pub async fn page(link: &Link, table: Table, after: Option<&Row>) -> Result<Vec<Read>> {
     let most = table.page_rows() as i64;
     let [first, second, third] = keys(after);
     let position =
@@ -70,15 +70,22 @@ pub async fn page(link: &Link, table: Table, after: Option<&Row>) -> Result<Vec<
     link.query(sql, parameters).await?.iter().map(|row| read(table, row)).collect()
 }
 
-fn read(table: Table, row: &tokio_postgres::Row) -> Result<Row> {
-    Ok(match table {
+fn read(table: Table, row: &tokio_postgres::Row) -> Result<Read> {
+    let whole = match table {
+        Table::Hides => {
+            let id = row.text(0)?;
+            return Ok(Read::of(row.hide(1), |info| Row::Hide { id, info }));
+        }
+        Table::Items => {
+            let key = ItemKey { id: row.text(0)?, queue: row.text(1)?, variant: row.text(2)? };
+            return Ok(Read::of(row.json(3), |known| Row::Item { key, known }));
+        }
+        Table::Cache => {
+            let key = row.text(0)?;
+            return Ok(Read::of(row.json(1), |cached| Row::Cached { key, cached }));
+        }
         Table::Plans => Row::Plan { digest: row.text(0)?, plan: row.bytes(1)?.into() },
-        Table::Hides => Row::Hide { id: row.text(0)?, info: row.hide(1)? },
         Table::Runs => Row::Run(row.head(0)?),
-        Table::Items => Row::Item {
-            key: ItemKey { id: row.text(0)?, queue: row.text(1)?, variant: row.text(2)? },
-            known: row.json(3)?,
-        },
         Table::Conversations => {
             Row::Conversation { queue: row.text(0)?, id: row.text(1)?, run: row.run(2)? }
         }
@@ -87,14 +94,14 @@ fn read(table: Table, row: &tokio_postgres::Row) -> Result<Row> {
             item_id: row.text(1)?,
             original: Original { properties: row.bytes(2)?.into(), body: row.bytes(3)?.into() },
         },
-        Table::Cache => Row::Cached { key: row.text(0)?, cached: row.json(1)? },
         Table::Backlog => Row::Message {
             queue: row.text(0)?,
             position: row.number(1)?,
             message: Queued { id: row.text(2)?, body: row.bytes(3)?.into() },
         },
         Table::Marks => Row::Counter { name: row.text(0)?, counter: row.counter(1)? },
-    })
+    };
+    Ok(whole.into())
 }
 
 const REMOVE_RUNS: &str = "with gone as (

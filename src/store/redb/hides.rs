@@ -33,7 +33,7 @@ pub fn discard_all_staged(tables: &mut Tables) -> Result<()> {
 }
 
 pub fn put(tables: &mut Tables, NewHide { id, info, tail }: &NewHide) -> Result<HideInfo> {
-    let earlier: Option<HideInfo> = decode_found(tables.hides.get(&**id)?)?;
+    let earlier = sound_info(tables, id)?;
     let kept = match earlier {
         Some(earlier) => {
             discard_staged(tables, info.blob)?;
@@ -50,11 +50,15 @@ pub fn put(tables: &mut Tables, NewHide { id, info, tail }: &NewHide) -> Result<
 }
 
 pub fn note_use(tables: &mut Tables, id: &str, at: Millis) -> Result<()> {
-    let stored: Option<HideInfo> = decode_found(tables.hides.get(id)?)?;
-    if let Some(info) = stored {
+    if let Some(info) = sound_info(tables, id)? {
         tables.hides.insert(id, &*json::to_bytes(&HideInfo { stored_at: at, ..info }))?;
     }
     Ok(())
+}
+
+/// An error here would fail every write of the commit, so a row that is bad counts as none.
+fn sound_info(tables: &Tables, id: &str) -> Result<Option<HideInfo>> {
+    Ok(decode_found(tables.hides.get(id)?).unwrap_or_default())
 }
 
 pub fn remove(tables: &mut Tables, id: &str, blob: u128) -> Result<()> {

@@ -298,7 +298,7 @@ impl Store for Redb {
         .await
     }
 
-    async fn rows(&self, table: Table, after: Option<Row>) -> Result<Vec<Row>> {
+    async fn rows(&self, table: Table, after: Option<Row>) -> Result<Vec<super::Read>> {
         self.read(move |read| rows::page(read, table, after.as_ref())).await
     }
 

@@ -10,10 +10,11 @@ use crate::data::json;
 use crate::run::RunId;
 use crate::store::rules::decode;
 use crate::store::{
-    Cached, Counter, HideInfo, ItemKey, KnownItem, Original, Queued, Result, Row, RunHead, Table,
+    Cached, Counter, HideInfo, ItemKey, KnownItem, Original, Queued, Read, Result, Row, RunHead,
+    Table,
 };
 
-pub fn page(read: &ReadTransaction, table: Table, after: Option<&Row>) -> Result<Vec<Row>> {
+pub fn page(read: &ReadTransaction, table: Table, after: Option<&Row>) -> Result<Vec<Read>> {
     let pager = Pager { read, most: table.page_rows() };
     macro_rules! after {
         ($row:pat => $key:expr) => {
@@ -27,7 +28,7 @@ pub fn page(read: &ReadTransaction, table: Table, after: Option<&Row>) -> Result
             })
         }
         Table::Hides => pager.of(HIDES, after!(Row::Hide { id, .. } => &**id), |id, info| {
-            Ok(Row::Hide { id: id.into(), info: decode(info)? })
+            Ok(Read::of(decode(info), |info| Row::Hide { id: id.into(), info }))
         }),
         Table::Runs => {
             let tails = read.open_table(TAILS)?;
@@ -42,10 +43,8 @@ pub fn page(read: &ReadTransaction, table: Table, after: Option<&Row>) -> Result
             ITEMS,
             after!(Row::Item { key, .. } => runs::item_key(key)),
             |(id, queue, variant), known| {
-                Ok(Row::Item {
-                    key: ItemKey { queue: queue.into(), id: id.into(), variant: variant.into() },
-                    known: decode(known)?,
-                })
+                let key = ItemKey { queue: queue.into(), id: id.into(), variant: variant.into() };
+                Ok(Read::of(decode(known), |known| Row::Item { key, known }))
             },
         ),
         Table::Conversations => pager.of(
@@ -68,7 +67,7 @@ pub fn page(read: &ReadTransaction, table: Table, after: Option<&Row>) -> Result
         ),
         Table::Cache => {
             pager.of(CACHE, after!(Row::Cached { key, .. } => &**key), |key, cached| {
-                Ok(Row::Cached { key: key.into(), cached: decode(cached)? })
+                Ok(Read::of(decode(cached), |cached| Row::Cached { key: key.into(), cached }))
             })
         }
         Table::Backlog => pager.of(
@@ -96,17 +95,18 @@ struct Pager<'a> {
 }
 
 impl Pager<'_> {
-    fn of<K: Key + 'static, V: Value + 'static>(
+    fn of<K: Key + 'static, V: Value + 'static, R: Into<Read>>(
         &self,
         table: TableDefinition<K, V>,
         after: Bound<K::SelfType<'_>>,
-        row: impl Fn(K::SelfType<'_>, V::SelfType<'_>) -> Result<Row>,
-    ) -> Result<Vec<Row>> {
+        row: impl Fn(K::SelfType<'_>, V::SelfType<'_>) -> Result<R>,
+    ) -> Result<Vec<Read>> {
         let table = self.read.open_table(table)?;
         let found = table.range((after, Unbounded))?.take(self.most);
         found
             .map(|found| {
-                found.map_err(Into::into).and_then(|(key, value)| row(key.value(), value.value()))
+                let (key, value) = found?;
+                row(key.value(), value.value()).map(Into::into)
             })
             .collect()
     }

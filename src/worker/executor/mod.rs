@@ -63,8 +63,11 @@ pub struct ReadyRun {
 /// How a driver left its run.
 pub enum DriveOutcome {
     Until(Millis),
-    /// An attempt has failed, and the next is due then.
-    RetryAt(Millis),
+    /// An attempt has failed, and the next is due `at`.
+    Retry {
+        at: Millis,
+        is_first_failure: bool,
+    },
     Panicked,
     /// The run ended, waits for a person, or waits for the next start.
     ForGood,
@@ -77,10 +80,12 @@ impl ReadyRun {
 }
 
 impl DriveOutcome {
-    fn of(state: &State) -> Self {
+    fn of(state: &State, was_driven: bool) -> Self {
         match state.wait() {
             _ if state.status == Status::Queued => Self::Until(0),
-            Some(Wait::Retry { until }) => Self::RetryAt(until),
+            Some(Wait::Retry { until }) => {
+                Self::Retry { at: until, is_first_failure: was_driven && state.attempts == 1 }
+            }
             _ => Self::ForGood,
         }
     }
@@ -125,7 +130,7 @@ impl Executor {
             None => Box::new(self.journals.load(ready.run).await?),
         };
         if !is_due(&state) {
-            return Ok(DriveOutcome::of(&state));
+            return Ok(DriveOutcome::of(&state, false));
         }
         if self.journals.awaits_earlier_run(&state).await? {
             return Ok(DriveOutcome::Until(clock::now() + EARLIER_RUN_POLL_MILLIS));
@@ -134,7 +139,7 @@ impl Executor {
         let plan = self.plans.get(&state.plan).await?;
         let mut driver = Driver::new(self, &plan, *{ state }, slot, ready.input, interrupt);
         driver.run(ready.is_resumed).await?;
-        Ok(DriveOutcome::of(&driver.writer.state))
+        Ok(DriveOutcome::of(&driver.writer.state, true))
     }
 
     /// Each call ends within its own timeout. Cut short, its outcome would be unknown.

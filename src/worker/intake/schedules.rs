@@ -23,15 +23,19 @@ impl Intake {
         until: CancellationToken,
     ) -> Result<()> {
         let name = format!("schedule:{}:{}", schedule.agent, schedule.identity);
-        let started = clock::now();
+        let mut started = clock::now();
         while !until.is_cancelled() {
             let from = self.store.counter(&name).await?;
             let now = clock::now();
+            started = started.min(now);
             let firing = match (&schedule.calendar, from) {
                 (None, Some(_)) => return Ok(()),
                 (None, None) => Some(now),
                 // A new schedule has missed nothing.
                 (Some(_), None) => None,
+                // The clock was far ahead, and has been corrected. An item's id holds its time, so
+                // nothing runs twice.
+                (Some(_), Some(last)) if clock::until(last.value) > LATENESS => None,
                 (Some(calendar), Some(last)) => {
                     let missed_up_to = started.max(now.saturating_sub(clock::millis(LATENESS)));
                     let Some(next) = next_firing(calendar, last.value, missed_up_to) else {

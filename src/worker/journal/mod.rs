@@ -24,7 +24,7 @@ use super::request_error::RequestError;
 use crate::run::{Event, RunId, Stamped, State};
 use crate::store::{
     Advance, Append, Attachments, Fence, Fleet, ItemKey, KnownItem, NewItem, Result, RunHead,
-    RunQuery, Store, Timer,
+    RunQuery, Store, StoreError, Timer,
 };
 use crate::system::clock::{self, Millis};
 use crate::system::id;
@@ -59,7 +59,11 @@ impl Journals {
 
     /// An unknown run has a `seq` of 0.
     pub async fn load(&self, run: RunId) -> Result<State> {
-        Ok(State::fold(run, &self.store.journal(run, 0).await?))
+        let journal = self.store.journal(run, 0).await?;
+        if journal.is_empty() && self.store.run(run).await?.is_some() {
+            return Err(StoreError::BadRecord(format!("the journal of {run} is missing")));
+        }
+        Ok(State::fold(run, &journal))
     }
 
     pub async fn existing(&self, run: RunId) -> std::result::Result<State, RequestError> {

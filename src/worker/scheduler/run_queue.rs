@@ -64,8 +64,9 @@ impl RunQueue {
         let Some(presence) = self.present.get_mut(&run) else { return false };
         match outcome {
             DriveOutcome::Until(wake_at) => self.asleep.push(Reverse((wake_at, run))),
-            DriveOutcome::RetryAt(wake_at) => {
-                if !std::mem::replace(&mut presence.has_failed, true) {
+            DriveOutcome::Retry { at: wake_at, is_first_failure } => {
+                presence.has_failed = true;
+                if is_first_failure {
                     self.first_failures = self.first_failures << 1 | 1;
                 }
                 presence.is_retrying = true;
@@ -124,12 +125,16 @@ mod tests {
     fn runs_that_wait_to_retry_hold_a_place_only_while_nearly_all_fail() {
         let mut runs = RunQueue::default();
         for attempt in 0..100 {
-            drive(&mut runs, attempt % 8, DriveOutcome::RetryAt(1));
+            drive(
+                &mut runs,
+                attempt % 8,
+                DriveOutcome::Retry { at: 1, is_first_failure: attempt < 8 },
+            );
         }
         assert_eq!(runs.placeless(), 8);
 
         for run in 8..29 {
-            drive(&mut runs, run, DriveOutcome::RetryAt(1));
+            drive(&mut runs, run, DriveOutcome::Retry { at: 1, is_first_failure: true });
         }
         assert_eq!(runs.placeless(), 0);
 

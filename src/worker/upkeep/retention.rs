@@ -198,7 +198,7 @@ impl Upkeep {
         ] {
             let mut walk = Walk::new(&*self.store, table);
             let mut start = Instant::now();
-            while let Some(page) = walk.next_page().await? {
+            while let Some(page) = walk.next_sound_page().await? {
                 let mut expired = Vec::new();
                 let mut bytes = 0;
                 for row in page {
@@ -236,7 +236,7 @@ impl Upkeep {
             }
             Row::Cached { cached, .. } => {
                 cached.expires_at <= clock::now()
-                    || self.store.hide(&cached.hide_id).await?.is_none()
+                    || matches!(self.store.hide(&cached.hide_id).await, Ok(None))
             }
             Row::Conversation { run, .. } => {
                 run.made_at() < cutoffs.runs && self.store.run(*run).await?.is_none()

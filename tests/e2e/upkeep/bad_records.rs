@@ -93,6 +93,7 @@ async fn bad_journals_on_postgres() {
 async fn a_run_that_was_killed_is_cancelled_with_a_bad_journal_or_plan() {
     for spoiling in [
         "update currier.journal set lines = 'x' where seq = 1",
+        "delete from currier.journal",
         "update currier.plans set plan = 'x'",
     ] {
         let project = Project::embedded().await;
@@ -129,4 +130,52 @@ async fn a_hide_with_a_missing_chunk_sets_its_run_aside() {
     daemon.api.post(&run_path(&run, "/cancel"), "").await;
     daemon.api.wait_for_run("t-1", "cancelled").await;
     daemon.api.wait_for_metric("runs_set_aside", &[], 0).await;
+}
+
+async fn retention_goes_past_them(project: &Project) {
+    keep_for(project, "1s");
+    let mut daemon = project.serve().await;
+
+    wait_for_pass(&daemon).await;
+
+    assert_eq!(daemon.logged("retention gave up this pass; run `currier store check`").len(), 0);
+    assert_contains(&checked(&daemon).await["faults"].to_string(), "unreadable");
+    daemon.stop().await;
+}
+
+#[tokio::test]
+async fn a_bad_row_of_a_hide_or_an_item_does_not_stop_retention_on_postgres() {
+    let project = Project::embedded().await;
+    let database = project.on_postgres("10s").await;
+    let mut daemon = project.serve().await;
+    daemon.api.put("/v1/hides/a", "Help").await.expect(201);
+    project.run_until(&daemon, &item("t-1", "Help"), "completed").await;
+    daemon.stop().await;
+
+    database
+        .execute("update currier.hides set info = '{'; update currier.items set known = '{'")
+        .await;
+
+    retention_goes_past_them(&project).await;
+}
+
+#[tokio::test]
+async fn nor_on_redb_where_storing_the_hide_again_mends_it() {
+    let project = Project::embedded().await;
+    project.serve().await.stop().await;
+    let file = RedbFile::open(project.path(STORE)).unwrap();
+    let transaction = file.begin_write().unwrap();
+    let hides = TableDefinition::<&str, &[u8]>::new("hides");
+    transaction.open_table(hides).unwrap().insert("a", &b"{"[..]).unwrap();
+    transaction.commit().unwrap();
+    drop(file);
+
+    retention_goes_past_them(&project).await;
+
+    keep_for(&project, "1h");
+    let daemon = project.serve().await;
+    project.submit(&daemon, &json!({"id": "t-1", "hide_id": "a"})).await;
+    daemon.wait_for_log(SET_ASIDE).await;
+    daemon.api.put("/v1/hides/a", "Help").await.expect(201);
+    project.run_until(&daemon, &json!({"id": "t-2", "hide_id": "a"}), "completed").await;
 }
