@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use jsonschema::error::{ValidationError, ValidationErrorKind};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::config::syntax::{At, Problem};
 use crate::data::text;
@@ -95,7 +95,7 @@ impl Schema {
         let explainer = self.derived.explainer.get_or_init(explain);
         // Each `allOf` on the way can repeat the errors beneath it, and all are made at once.
         let errors: Vec<_> = match (explainer, validator) {
-            (Some(explainer), _) if self.may_recur() && depth(value) > SHALLOW => {
+            (Some(explainer), _) if depth(value) > SHALLOW && self.may_recur() => {
                 explainer.validate(value).err().into_iter().collect()
             }
             (Some(explainer), _) => explainer.iter_errors(value).take(VIOLATIONS_SHOWN).collect(),
@@ -132,10 +132,10 @@ fn with_quiet_choices(schema: &Value) -> Value {
     match schema {
         Value::Array(list) => list.iter().map(with_quiet_choices).collect(),
         Value::Object(fields) => {
-            let mut quiet = fields.clone();
-            for value in quiet.values_mut() {
-                *value = with_quiet_choices(value);
-            }
+            let mut quiet: Map<_, _> = fields
+                .iter()
+                .map(|(key, value)| (key.clone(), with_quiet_choices(value)))
+                .collect();
             for (keyword, _) in CHOICES {
                 if quiet.get(keyword).is_some_and(Value::is_array)
                     && let Some(branches) = quiet.shift_remove(keyword)

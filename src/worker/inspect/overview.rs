@@ -91,7 +91,7 @@ impl Inspector {
             queues,
             webhooks: legs.collect(),
             trouble: self.health.unready_reason(),
-            set_aside: self.journals.set_aside().into_iter().map(|(run, _)| run).collect(),
+            set_aside: self.journals.runs_aside(),
         })
     }
 }

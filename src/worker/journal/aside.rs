@@ -35,9 +35,8 @@ impl Journals {
         self.unless_bad(run, self.load(run).await).await
     }
 
-    /// Each with its cause.
-    pub fn set_aside(&self) -> Vec<(RunId, String)> {
-        lock(&self.aside).clone().into_iter().collect()
+    pub fn runs_aside(&self) -> Vec<RunId> {
+        lock(&self.aside).keys().copied().collect()
     }
 
     pub fn why_aside(&self, run: RunId) -> Option<String> {

@@ -56,9 +56,9 @@ impl Waits {
         until: Millis,
         most: usize,
     ) -> Result<Vec<(Millis, RunId)>> {
-        let aside = self.journals.set_aside().len();
-        let mut timers = self.store.timers(kind, until, most + aside).await?;
-        timers.retain(|(_, run)| self.journals.why_aside(*run).is_none());
+        let aside = self.journals.runs_aside();
+        let mut timers = self.store.timers(kind, until, most + aside.len()).await?;
+        timers.retain(|(_, run)| !aside.contains(run));
         timers.truncate(most);
         Ok(timers)
     }
