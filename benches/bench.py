@@ -26,13 +26,18 @@ from harness import BenchError, Trial, scratch
 from report import Figures, emit, medians
 from workloads import (
     backlog,
+    dead_runs,
     fill,
     fleet,
     idle,
     in_flight,
+    large_groups,
     large_hide,
+    large_inputs,
     launch,
     long_run,
+    many_curings,
+    orders,
     overhead,
     parked,
     soak,
@@ -65,6 +70,11 @@ ALONE = {
     "hide": Alone(large_hide.measure, "one large hide"),
     "launch": Alone(launch.measure, "what confinement adds to a launch of a command tool"),
     "parked": Alone(parked.measure, "the memory of runs that wait for approval"),
+    "inputs": Alone(large_inputs.measure, "the memory that awkward and large inputs take"),
+    "groups": Alone(large_groups.measure, "a member's cost in groups of 300 to 10,000"),
+    "dead": Alone(dead_runs.measure, "keeping, listing and redriving 20,000 dead runs"),
+    "curings": Alone(many_curings.measure, "the time to ready with 100 and 300 new curings"),
+    "orders": Alone(orders.measure, "what a cancel or a pause costs another daemon"),
 }
 
 

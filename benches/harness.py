@@ -110,6 +110,12 @@ def mock_stats(once_finished: int = 0) -> dict[str, int]:
     return stats
 
 
+def _high_water(process: psutil.Process) -> int:
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    found = re.search(r"VmHWM:\s*(\d+) kB", status)
+    return int(found[1]) * 1024 if found else 0
+
+
 class Process:
     """A child process, measured and ended together with its descendants."""
 
@@ -180,6 +186,10 @@ class Process:
     def limit_descriptors(self, limit: int) -> None:
         psutil.Process(self._child.pid).rlimit(psutil.RLIMIT_NOFILE, (limit, limit))
 
+    def own_peak_rss_mib(self) -> float:
+        """Without its descendants."""
+        return next(self._each(_high_water)) / MIB
+
     def rss_mib(self) -> float:
         return sum(self._each(lambda process: process.memory_info().rss)) / MIB
 
@@ -192,13 +202,7 @@ class Process:
 
     def peak_rss_mib(self) -> float:
         """The kernel's high-water mark, which misses no spike as sampling would."""
-
-        def high_water(process: psutil.Process) -> int:
-            status = Path(f"/proc/{process.pid}/status").read_text()
-            found = re.search(r"VmHWM:\s*(\d+) kB", status)
-            return int(found[1]) * 1024 if found else 0
-
-        return sum(self._each(high_water)) / MIB
+        return sum(self._each(_high_water)) / MIB
 
     def stop(self) -> None:
         self._child.terminate()

@@ -35,9 +35,14 @@ class Driver(Peer):
     w1_items = 6000
 
     def __init__(
-        self, directory: Path, workload: Workload, settings: Mapping[str, object] | None = None
+        self,
+        directory: Path,
+        workload: Workload,
+        settings: Mapping[str, object] | None = None,
+        wrapper: Sequence[str] = (),
     ) -> None:
         super().__init__(directory, workload)
+        self._wrapper = wrapper
         self._binary = program("CURRIER", "currier")
         self._settings = dict(settings or {})
         self._on_postgres = workload.store == "postgres"
@@ -64,7 +69,7 @@ class Driver(Peer):
     def start_worker(self) -> None:
         """Starts one more daemon, and waits for it."""
         port = API_PORT + len(self.with_role("worker"))
-        argv = [self._binary, "serve", "--config", self._write_settings(port)]
+        argv = [*self._wrapper, self._binary, "serve", "--config", self._write_settings(port)]
         worker = self.spawn("worker", argv, {"RUST_LOG": "warn"})
         # Ready means that currier has declared the queues too.
         worker.wait_ready(lambda: request(port, "GET", "/readyz"))
@@ -114,12 +119,15 @@ class Driver(Peer):
 
 @contextmanager
 def running(
-    directory: Path, workload: Workload, settings: Mapping[str, object] | None = None
+    directory: Path,
+    workload: Workload,
+    settings: Mapping[str, object] | None = None,
+    wrapper: Sequence[str] = (),
 ) -> Iterator[tuple[Driver, Process]]:
     """A daemon that is ready, with its broker, and the mock."""
     directory.mkdir(exist_ok=True)
     with ExitStack() as cleanup:
-        peer = Driver(directory, workload, settings)
+        peer = Driver(directory, workload, settings, wrapper)
         cleanup.callback(peer.kill_all)
         mock = start_mock(directory, workload, cleanup)
         peer.start_server()

@@ -388,3 +388,45 @@ tests:
               summary: "1 output(s) were given up on, and wait to be redelivered."
               runbook_url: file:///usr/share/doc/currier/docs/runbook.md#currierdeliveriesgivenup
       - {alertname: CurrierDeliveriesGivenUp, eval_time: 3m, exp_alerts: []}
+
+  - name: one queue's outputs stay unconfirmed, and another's outbox is full for a moment
+    interval: 1m
+    input_series:
+      - {series: 'currier_queue_stuck{job="currier", instance="a", queue="tickets", cause="unconfirmed"}', values: 1x10}
+      - {series: 'currier_queue_stuck{job="currier", instance="a", queue="chats", cause="outbox_full"}', values: 1 1 0x8}
+    alert_rule_test:
+      - {alertname: CurrierQueueStuck, eval_time: 4m, exp_alerts: []}
+      - alertname: CurrierQueueStuck
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: currier, queue: tickets, cause: unconfirmed}
+            exp_annotations:
+              summary: "The outputs of the queue tickets are stuck: unconfirmed."
+              runbook_url: file:///usr/share/doc/currier/docs/runbook.md#currierqueuestuck
+
+  - name: runs stay set aside
+    interval: 1m
+    input_series:
+      - {series: 'currier_runs_set_aside{job="currier", instance="a"}', values: 2x15}
+    alert_rule_test:
+      - {alertname: CurrierRunsSetAside, eval_time: 9m, exp_alerts: []}
+      - alertname: CurrierRunsSetAside
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: currier}
+            exp_annotations:
+              summary: "2 run(s) need a record that a daemon cannot read."
+              runbook_url: file:///usr/share/doc/currier/docs/runbook.md#currierrunssetaside
+
+  - name: runs wait for credit while the circuit is closed
+    interval: 1m
+    input_series:
+      - {series: 'currier_provider_unavailable{job="currier", instance="a", provider="main", cause="no_credit"}', values: 1x10}
+    alert_rule_test:
+      - alertname: CurrierProviderUnavailable
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: currier, provider: main}
+            exp_annotations:
+              summary: "The provider main is unavailable."
+              runbook_url: file:///usr/share/doc/currier/docs/runbook.md#currierproviderunavailable

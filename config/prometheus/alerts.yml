@@ -108,7 +108,9 @@ groups:
   - name: currier-calls
     rules:
       - alert: CurrierProviderUnavailable
-        expr: max by (job, provider) (currier_provider_circuit_open) == 1
+        expr: |
+          max by (job, provider) (currier_provider_circuit_open) == 1
+          or max by (job, provider) (currier_provider_unavailable{cause="no_credit"}) == 1
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -166,6 +168,14 @@ groups:
           summary: "A {{ $labels.status }} run of the queue {{ $labels.queue }} is over two hours old."
           runbook_url: file:///usr/share/doc/currier/docs/runbook.md#currierrunsstuck
 
+      - alert: CurrierRunsSetAside
+        expr: max by (job) (currier_runs_set_aside) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} run(s) need a record that a daemon cannot read."
+          runbook_url: file:///usr/share/doc/currier/docs/runbook.md#currierrunssetaside
+
       - alert: CurrierRunsParked
         expr: sum by (job, queue) (currier_runs{status="parked"}) > 0
         for: 30m
@@ -196,6 +206,14 @@ groups:
 
   - name: currier-outputs
     rules:
+      - alert: CurrierQueueStuck
+        expr: max by (job, queue, cause) (currier_queue_stuck) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The outputs of the queue {{ $labels.queue }} are stuck: {{ $labels.cause }}."
+          runbook_url: file:///usr/share/doc/currier/docs/runbook.md#currierqueuestuck
+
       # Tries are up to five minutes apart.
       - alert: CurrierDeliveriesFailing
         expr: sum by (job, queue, route) (increase(currier_delivery_failures_total[10m])) > 0

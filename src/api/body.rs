@@ -9,6 +9,8 @@ use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
 
 use super::{Problem, listen};
+use crate::system::in_flight::Share;
+use crate::system::spool::Spool;
 use crate::worker::Worker;
 
 const LONGEST_STALL: Duration = Duration::from_secs(120);
@@ -51,11 +53,15 @@ impl Drop for Unread {
 }
 
 /// A body of up to `limits.item_bytes`.
-pub async fn read_body(worker: &Worker, body: Body) -> Result<Vec<u8>, Problem> {
+pub async fn read_body(worker: &Worker, body: Body) -> Result<(Vec<u8>, Share), Problem> {
     read_up_to(body, worker.settings.limits.item_bytes, "limits.item_bytes").await
 }
 
-pub async fn read_up_to(body: Body, limit: usize, setting: &str) -> Result<Vec<u8>, Problem> {
+pub async fn read_up_to(
+    body: Body,
+    limit: usize,
+    setting: &str,
+) -> Result<(Vec<u8>, Share), Problem> {
     let too_large = || {
         Problem::new(
             StatusCode::PAYLOAD_TOO_LARGE,
@@ -63,19 +69,22 @@ pub async fn read_up_to(body: Body, limit: usize, setting: &str) -> Result<Vec<u
         )
     };
     let mut parts = std::pin::pin!(parts(body));
-    let mut bytes = Vec::new();
+    let mut spool = Spool::default();
     while let Some(part) = parts.next().await {
-        bytes.extend_from_slice(&part.map_err(Problem::bad_request)?);
-        if bytes.len() > limit {
+        spool.push(&part.map_err(Problem::bad_request)?).await;
+        if spool.size() > limit {
             return Err(too_large());
         }
     }
-    Ok(bytes)
+    spool
+        .load()
+        .await
+        .map_err(|error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string()))
 }
 
 /// An empty body reads as `{}`.
 pub async fn read_json<T: DeserializeOwned>(worker: &Worker, body: Body) -> Result<T, Problem> {
-    let bytes = read_body(worker, body).await?;
+    let (bytes, _share) = read_body(worker, body).await?;
     let text = crate::data::text::decode(&bytes)
         .ok_or_else(|| Problem::bad_request("the body is not UTF-8 text"))?;
     crate::data::json::parse_untrusted(if text.trim().is_empty() { b"{}" } else { text.as_bytes() })

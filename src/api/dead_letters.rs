@@ -7,36 +7,39 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::body::read_json;
+use super::runs::{self, LARGEST_PAGE};
 use super::{Problem, Shared, to_the_end};
 use crate::data::json::Object;
-use crate::worker::{DeadLetter, DeadLetterAction, Selection};
+use crate::worker::{DeadLetter, DeadLetterAction, DeadLetterPage, Selection};
 
 #[derive(JsonSchema)]
 #[expect(dead_code, reason = "it describes the query, which is read in two parts")]
 pub struct Filter {
     queue: Option<String>,
+    cursor: Option<String>,
+    limit: Option<usize>,
     #[serde(flatten)]
     selection: Selection,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub struct Listed {
-    dead_letters: Vec<DeadLetter>,
 }
 
 pub async fn list(
     worker: Shared,
     Query(mut filter): Query<Object>,
-) -> Result<Json<Listed>, Problem> {
+) -> Result<Json<DeadLetterPage>, Problem> {
     filter.retain(|_, value| value != "");
-    let queue = filter.remove("queue");
+    let mut take = |name: &str| filter.remove(name)?.as_str().map(str::to_owned);
+    let queue = take("queue");
+    let cursor = take("cursor").as_deref().map(runs::cursor).transpose()?;
+    let limit = take("limit").map_or(Ok(LARGEST_PAGE), |limit| limit.parse::<usize>());
+    let limit = limit.map_err(|_| Problem::bad_request("`limit` must be a whole number"))?;
     let selection = serde_json::from_value(filter.into()).map_err(Problem::bad_request)?;
-    Ok(Json(Listed {
-        dead_letters: worker
-            .control
-            .dead_letters(queue.as_ref().and_then(|queue| queue.as_str()), &selection)
-            .await?,
-    }))
+    let page = worker.control.dead_letters(
+        queue.as_deref(),
+        &selection,
+        cursor,
+        limit.clamp(1, LARGEST_PAGE),
+    );
+    Ok(Json(page.await?))
 }
 
 #[derive(Serialize, JsonSchema)]

@@ -1,5 +1,6 @@
 //! `/v1/runs/{run}/events`: the journal, whole or live.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::Json;
@@ -90,7 +91,7 @@ pub async fn list(
     let mut cursor = Cursor::new(run, after, start.words);
     if !value(header::ACCEPT.as_str()).is_some_and(|accept| accept.contains("text/event-stream")) {
         let events = cursor.advance(worker.inspector.events(run, cursor.read).await?.0);
-        return Ok(Json(serde_json::json!({"events": events})).into_response());
+        return Ok(Json(BTreeMap::from([("events", events)])).into_response());
     }
     // Refuses an unknown run before the stream begins.
     worker.inspector.events(run, u32::MAX).await?;

@@ -101,7 +101,7 @@ pub fn all() -> Vec<Operation> {
             .gives::<queues::Paused>(200),
 
         operation("GET /v1/dead-letters", dead_letters::list, "List dead letters, oldest first")
-            .query::<dead_letters::Filter>().gives::<dead_letters::Listed>(200),
+            .query::<dead_letters::Filter>().gives::<crate::worker::DeadLetterPage>(200),
         operation("POST /v1/queues/{queue}/redrive", dead_letters::redrive, "Redrive dead letters")
             .takes::<Selection>().gives::<dead_letters::Redriven>(200),
         operation("POST /v1/queues/{queue}/drop", dead_letters::drop, "Give dead letters up")

@@ -26,7 +26,7 @@ pub async fn enqueue(
     headers: HeaderMap,
     body: Body,
 ) -> Result<(StatusCode, Json<Accepted>), Problem> {
-    let body = read_body(&worker, body).await?;
+    let (body, _share) = read_body(&worker, body).await?;
     let parent = super::traceparent(&headers);
     let id = to_the_end(async move { worker.intake.enqueue(&queue, body, parent).await }).await?;
     Ok((StatusCode::ACCEPTED, Json(Accepted { id })))

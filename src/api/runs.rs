@@ -19,7 +19,7 @@ use crate::store::RunQuery;
 use crate::worker::{FailingDelivery, RequestError, Resolution, Tally, Verdict, Worker};
 
 const USUAL_PAGE: usize = 100;
-const LARGEST_PAGE: usize = 1000;
+pub const LARGEST_PAGE: usize = 1000;
 
 #[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -29,6 +29,10 @@ pub struct Filter {
     status: Option<String>,
     cursor: Option<String>,
     limit: Option<usize>,
+}
+
+pub fn cursor(text: &str) -> Result<RunId, Problem> {
+    text.parse().map_err(|_| Problem::bad_request("`cursor` must be a page's `next`"))
 }
 
 /// An id of another form names no run.
@@ -54,10 +58,8 @@ pub async fn list(worker: Shared, Query(filter): Query<Filter>) -> Result<Json<P
             .map(|status| serde_json::from_value(status.into()))
             .transpose()
             .map_err(Problem::bad_request)?,
-        before: given(filter.cursor)
-            .map(|cursor| cursor.parse())
-            .transpose()
-            .map_err(|_| Problem::bad_request("`cursor` must be a page's `next`"))?,
+        before: given(filter.cursor).as_deref().map(cursor).transpose()?,
+        after: None,
         limit: filter.limit.unwrap_or(USUAL_PAGE).clamp(1, LARGEST_PAGE),
     };
     let (runs, next) = worker.inspector.records(query).await?;

@@ -47,7 +47,8 @@ async fn receive(
     let header = |name: &str| {
         Some(headers.get(name)?.to_str().ok()?.trim().to_owned()).filter(|value| !value.is_empty())
     };
-    let body = read_up_to(body, webhook.max_body_bytes, "the webhook's max_body_bytes").await?;
+    let (body, _share) =
+        read_up_to(body, webhook.max_body_bytes, "the webhook's max_body_bytes").await?;
     verify(&webhook, header(&webhook.signature_header), &body)?;
     let posted = Posted {
         event_type: header(&webhook.event_header).or(parameters.event_type).unwrap_or_default(),

@@ -57,22 +57,25 @@ impl Inbound {
 pub struct ChannelConsumer {
     queue: String,
     channel: Channel,
+    prefetch: Option<u16>,
     subscription: Option<lapin::Consumer>,
     is_pausing: bool,
     newest: Option<Acker>,
 }
 
 impl ChannelConsumer {
-    pub async fn on(channel: Channel, queue: &str, prefetch: u16) -> Result<Self, BrokerError> {
-        call(channel.basic_qos(prefetch, BasicQosOptions::default())).await?;
+    pub fn on(channel: Channel, queue: &str) -> Self {
         let queue = queue.to_owned();
-        Ok(Self { queue, channel, subscription: None, is_pausing: false, newest: None })
+        Self { queue, channel, prefetch: None, subscription: None, is_pausing: false, newest: None }
     }
 }
 
 #[async_trait]
 impl Consumer for ChannelConsumer {
-    async fn resume(&mut self) -> Result<(), BrokerError> {
+    async fn resume(&mut self, prefetch: u16) -> Result<(), BrokerError> {
+        if self.prefetch.replace(prefetch) != Some(prefetch) {
+            call(self.channel.basic_qos(prefetch, BasicQosOptions::default())).await?;
+        }
         let subscribe = self.channel.basic_consume(
             short(&self.queue)?,
             "".into(),

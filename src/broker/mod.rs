@@ -1,6 +1,7 @@
 //! The message broker. lapin's types stay inside this module.
 
 mod browser;
+mod channel_pool;
 mod consumer;
 mod link;
 mod mending;
@@ -41,10 +42,10 @@ pub enum BrokerError {
 /// What the worker needs of RabbitMQ. The simulation puts its own broker in this place.
 #[async_trait]
 pub trait Broker: Send + Sync {
-    /// Declares those that are new, and waits a little for that. If it fails, their first use does.
+    /// Declares those that are new, and waits for as long as that makes progress.
     async fn set_queues(self: Arc<Self>, queues: BTreeSet<String>);
     /// Waits for a connection. The consumer starts out paused.
-    async fn consumer(&self, queue: &str, prefetch: u16) -> Result<Box<dyn Consumer>, BrokerError>;
+    async fn consumer(&self, queue: &str) -> Result<Box<dyn Consumer>, BrokerError>;
     /// Publishes in order, and gives one outcome for each.
     async fn publish(
         &self,
@@ -71,7 +72,7 @@ pub struct Counts {
 /// Dropping it returns whatever it has not acknowledged.
 #[async_trait]
 pub trait Consumer: Send {
-    async fn resume(&mut self) -> Result<(), BrokerError>;
+    async fn resume(&mut self, prefetch: u16) -> Result<(), BrokerError>;
     /// Stops new deliveries. Those already on their way still come out of `receive`.
     async fn pause(&mut self) -> Result<(), BrokerError>;
     fn is_pausing(&self) -> bool;

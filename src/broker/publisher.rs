@@ -1,18 +1,15 @@
 //! Publishing with proof: a confirm that was not a return.
 
-use std::sync::Mutex;
-
 use lapin::options::{BasicPublishOptions, ConfirmSelectOptions};
 use lapin::{Channel, Confirmation};
-use tokio::sync::Semaphore;
 
 use super::properties::Label;
 use super::topology::short;
 use super::{Broker as _, BrokerError, CALL_TIMEOUT, RabbitMq, call};
 use crate::system::crash_point;
-use crate::system::lock::lock;
 
-const CHANNELS: usize = 64;
+/// Each batch has a channel to itself.
+pub(super) const CHANNELS: usize = 64;
 
 /// RabbitMQ's direct reply-to, whose messages it returns even when it delivers them.
 const DIRECT_REPLY_PREFIX: &str = "amq.rabbitmq.reply-to";
@@ -60,18 +57,6 @@ pub enum PublishError {
     Unavailable(String),
     #[error("{0}")]
     Rejected(String),
-}
-
-/// Each batch has a channel to itself.
-pub(super) struct Channels {
-    idle: Mutex<Vec<Channel>>,
-    in_use: Semaphore,
-}
-
-impl Default for Channels {
-    fn default() -> Self {
-        Self { idle: Mutex::default(), in_use: Semaphore::new(CHANNELS) }
-    }
 }
 
 enum Confirms {
@@ -178,7 +163,7 @@ impl RabbitMq {
         };
         // On RabbitMQ 3.10, a channel that met a quorum queue between two leaders is refused for ever.
         if !confirms.iter().any(|confirm| matches!(confirm, Confirmation::Nack(_))) {
-            lock(&self.channels.idle).push(channel.clone());
+            self.channels.give_back(channel.clone());
         }
         if confirms.iter().any(|confirm| {
             matches!(confirm, Confirmation::Ack(Some(_)) | Confirmation::Nack(Some(_)))
@@ -191,9 +176,7 @@ impl RabbitMq {
     }
 
     async fn confirming_channel(&self) -> Result<Channel, BrokerError> {
-        let pop = || lock(&self.channels.idle).pop();
-        if let Some(channel) = std::iter::from_fn(pop).find(|channel| channel.status().connected())
-        {
+        if let Some(channel) = self.channels.take_idle() {
             return Ok(channel);
         }
         let channel = self.publishing.channel().await?;

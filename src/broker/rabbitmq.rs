@@ -2,15 +2,16 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio_util::sync::CancellationToken;
 
+use super::channel_pool::ChannelPool;
 use super::consumer::ChannelConsumer;
 use super::link::Link;
-use super::publisher::Channels;
+use super::publisher::CHANNELS;
+use super::topology::Topology;
 use super::{
     Address, Broker, BrokerError, Browser, Consumer, Counts, Publication, PublishError, call,
 };
@@ -18,18 +19,13 @@ use crate::config::BrokerSettings;
 
 /// For a scrape or a shutdown, which must not wait on a broker that hangs.
 const BRIEF_TIMEOUT: Duration = Duration::from_secs(2);
-const DECLARING_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct RabbitMq {
     pub(super) settings: BrokerSettings,
-    /// Inputs, outputs and dead-letter queues.
-    pub(super) queues: std::sync::Mutex<BTreeSet<String>>,
+    pub(super) topology: Topology,
     pub(super) consuming: Link,
     pub(super) publishing: Link,
-    pub(super) queues_exist: AtomicBool,
-    /// One declaration at a time: the broker handles two at once for the same queue badly.
-    pub(super) declaring: tokio::sync::Mutex<()>,
-    pub(super) channels: Channels,
+    pub(super) channels: ChannelPool,
     closed: CancellationToken,
 }
 
@@ -38,18 +34,17 @@ impl RabbitMq {
     pub fn start(settings: BrokerSettings, queues: BTreeSet<String>) -> Arc<Self> {
         let broker = Arc::new(Self {
             settings,
-            queues: queues.into(),
+            topology: Topology::new(queues),
             consuming: Link::new("consume"),
             publishing: Link::new("publish"),
-            queues_exist: AtomicBool::new(false),
-            declaring: tokio::sync::Mutex::default(),
-            channels: Channels::default(),
+            channels: ChannelPool::new(CHANNELS),
             closed: CancellationToken::new(),
         });
         let this = broker.clone();
         tokio::spawn(broker.closed.clone().run_until_cancelled_owned(async move {
             tokio::join!(
-                this.consuming.maintain(&this.settings, || this.declare_all()),
+                this.consuming.maintain(&this.settings, || this
+                    .declare_until_done(this.topology.doubt_all())),
                 this.publishing.maintain(&this.settings, || async {}),
             )
         }));
@@ -70,21 +65,20 @@ impl RabbitMq {
 #[async_trait]
 impl Broker for RabbitMq {
     async fn set_queues(self: Arc<Self>, queues: BTreeSet<String>) {
-        let earlier =
-            std::mem::replace(&mut *crate::system::lock::lock(&self.queues), queues.clone());
-        let declaring = tokio::spawn(async move {
-            for queue in queues.difference(&earlier) {
-                let _ = self.declare(queue).await;
-            }
-        });
+        let new = self.topology.replace(queues);
+        let this = self.clone();
+        let declared = new.clone();
+        tokio::spawn(self.closed.clone().run_until_cancelled_owned(async move {
+            this.declare_until_done(declared).await;
+        }));
         // The broker drops what a producer sends to a queue that is not there yet.
-        let _ = tokio::time::timeout(DECLARING_PATIENCE, declaring).await;
+        self.topology.until_declared(&new).await;
     }
 
-    async fn consumer(&self, queue: &str, prefetch: u16) -> Result<Box<dyn Consumer>, BrokerError> {
+    async fn consumer(&self, queue: &str) -> Result<Box<dyn Consumer>, BrokerError> {
         self.consuming.until_connected().await;
         self.declare(queue).await?;
-        Ok(Box::new(ChannelConsumer::on(self.consuming.channel().await?, queue, prefetch).await?))
+        Ok(Box::new(ChannelConsumer::on(self.consuming.channel().await?, queue)))
     }
 
     async fn publish(
@@ -122,7 +116,7 @@ impl Broker for RabbitMq {
             Some("the broker is not connected")
         } else if self.is_blocked() {
             Some("a broker alarm blocks publishing")
-        } else if !self.queues_exist.load(Ordering::Relaxed) {
+        } else if !self.topology.is_whole() {
             Some("the queues are not declared yet")
         } else {
             None

@@ -1,13 +1,23 @@
 //! Declaring queues. One that exists is used as it is.
 
-use std::sync::atomic::Ordering;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
+use futures_util::future::join_all;
 use lapin::options::QueueDeclareOptions;
 use lapin::types::{AMQPValue, FieldTable, ShortString};
+use tokio::sync::watch;
 
+use super::channel_pool::ChannelPool;
 use super::{BrokerError, RabbitMq, call};
 use crate::config::QueueType;
+use crate::system::lock::lock;
 use crate::system::retry;
+
+const CALLS_AT_ONCE: usize = 16;
+/// With no queue declared for this long, a reload stops waiting for the rest.
+const DECLARING_PATIENCE: Duration = Duration::from_secs(10);
 
 const NOT_FOUND: u16 = 404;
 const PRECONDITION_FAILED: u16 = 406;
@@ -25,27 +35,83 @@ impl BrokerError {
     }
 }
 
-impl RabbitMq {
-    /// Marks the queues as missing at once, and returns the work of declaring them.
-    pub(super) fn declare_all(&self) -> impl Future<Output = ()> {
-        self.queues_exist.store(false, Ordering::Relaxed);
-        async {
-            let queues = crate::system::lock::lock(&self.queues).clone();
-            for queue in &queues {
-                for failures in 1.. {
-                    let Err(error) = self.declare(queue).await else { break };
-                    if failures == 1 {
-                        tracing::warn!(queue, %error, "cannot declare the queue");
-                    }
-                    tokio::time::sleep(retry::reconnect_delay(failures)).await;
-                }
-            }
-            self.queues_exist.store(true, Ordering::Relaxed);
+/// The queues that should exist: inputs, outputs and dead-letter queues.
+pub(super) struct Topology {
+    wanted: Mutex<BTreeSet<String>>,
+    /// Those that have not been seen to exist on this connection.
+    missing: watch::Sender<BTreeSet<String>>,
+    /// The broker handles two declarations of one queue at once badly.
+    turns: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
+    channels: ChannelPool,
+}
+
+impl Topology {
+    pub fn new(wanted: BTreeSet<String>) -> Self {
+        Self {
+            missing: watch::Sender::new(wanted.clone()),
+            wanted: Mutex::new(wanted),
+            turns: Mutex::default(),
+            channels: ChannelPool::new(CALLS_AT_ONCE),
         }
     }
 
+    pub fn is_whole(&self) -> bool {
+        self.missing.borrow().is_empty()
+    }
+
+    /// Counts every queue as missing, and returns them.
+    pub fn doubt_all(&self) -> BTreeSet<String> {
+        let wanted = lock(&self.wanted);
+        self.missing.send_replace(wanted.clone());
+        wanted.clone()
+    }
+
+    /// Returns those that are new.
+    pub fn replace(&self, queues: BTreeSet<String>) -> BTreeSet<String> {
+        let mut wanted = lock(&self.wanted);
+        let new = &queues - &wanted;
+        self.missing.send_modify(|missing| *missing = &(&*missing & &queues) | &new);
+        *wanted = queues;
+        new
+    }
+
+    pub async fn until_declared(&self, queues: &BTreeSet<String>) {
+        let mut missing = self.missing.subscribe();
+        while !missing.borrow_and_update().is_disjoint(queues) {
+            if tokio::time::timeout(DECLARING_PATIENCE, missing.changed()).await.is_err() {
+                return;
+            }
+        }
+    }
+}
+
+impl RabbitMq {
+    /// A queue that cannot be declared holds up no other.
+    pub(super) async fn declare_until_done(&self, queues: BTreeSet<String>) {
+        let declare = async |queue: &String| {
+            let mut failures = 0;
+            while self.topology.missing.borrow().contains(queue) {
+                self.consuming.until_connected().await;
+                let Err(error) = self.declare(queue).await else { break };
+                failures += 1;
+                if failures == 1 {
+                    tracing::warn!(queue, %error, "cannot declare the queue");
+                }
+                tokio::time::sleep(retry::reconnect_delay(failures)).await;
+            }
+        };
+        join_all(queues.iter().map(declare)).await;
+    }
+
     pub(super) async fn declare(&self, queue: &str) -> Result<(), BrokerError> {
-        let _one_at_a_time = self.declaring.lock().await;
+        let turn = lock(&self.topology.turns).entry(queue.to_owned()).or_default().clone();
+        let _turn = turn.lock().await;
+        self.declare_if_absent(queue).await?;
+        self.topology.missing.send_if_modified(|missing| missing.remove(queue));
+        Ok(())
+    }
+
+    async fn declare_if_absent(&self, queue: &str) -> Result<(), BrokerError> {
         if self.look_at(queue).await?.is_some() {
             return Ok(());
         }
@@ -87,14 +153,20 @@ impl RabbitMq {
         }
     }
 
-    /// Uses a channel of its own, which a refusal closes.
+    /// Has a channel to itself meanwhile, which a refusal closes.
     async fn declare_with(
         &self,
         queue: &str,
         options: QueueDeclareOptions,
         arguments: FieldTable,
     ) -> Result<lapin::Queue, BrokerError> {
-        let channel = self.consuming.channel().await?;
-        call(channel.queue_declare(short(queue)?, options, arguments)).await
+        let _permit = self.topology.channels.in_use.acquire().await;
+        let channel = match self.topology.channels.take_idle() {
+            Some(channel) => channel,
+            None => self.consuming.channel().await?,
+        };
+        let found = call(channel.queue_declare(short(queue)?, options, arguments)).await?;
+        self.topology.channels.give_back(channel);
+        Ok(found)
     }
 }

@@ -93,11 +93,18 @@ fn letters(answer: &Value) -> Vec<Value> {
 }
 
 async fn find(client: &Client, filter: &Filter) -> Result<Vec<Value>> {
-    let request = client
-        .request(Method::GET, &["dead-letters"])?
-        .query(filter)
-        .query(&[("queue", &filter.queue)]);
-    Ok(letters(&Client::json(request).await?))
+    let mut found = Vec::new();
+    let mut cursor = None;
+    loop {
+        let request = client.request(Method::GET, &["dead-letters"])?.query(filter);
+        let page =
+            Client::json(request.query(&[("queue", &filter.queue), ("cursor", &cursor)])).await?;
+        found.extend(letters(&page));
+        cursor = page["next"].as_str().map(str::to_owned);
+        if cursor.is_none() {
+            return Ok(found);
+        }
+    }
 }
 
 async fn carry_out(

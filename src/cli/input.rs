@@ -28,7 +28,7 @@ pub fn of_text(text: String) -> Bytes {
     stream(std::io::Cursor::new(text))
 }
 
-fn stream(reader: impl AsyncRead + Send + Unpin + 'static) -> Bytes {
+pub fn stream(reader: impl AsyncRead + Send + Unpin + 'static) -> Bytes {
     ReaderStream::with_capacity(Box::new(reader), 256 * 1024)
 }
 

@@ -134,6 +134,7 @@ fn execute(Arguments { config, verb }: Arguments) -> Result {
         config::allow_pass();
     }
     let path = || config_path(config.as_deref());
+    crate::system::steady::watch()?;
     let runtime = tokio::runtime::Runtime::new()?;
     let outcome = runtime.block_on(async {
         match verb {

@@ -45,7 +45,11 @@ async fn list(client: &Client, json: bool) -> Result {
         row("QUEUE", "STATE", "DEPTH", STATUSES.map(str::to_uppercase));
     }
     for queue in overview["queues"].as_array().into_iter().flatten() {
-        let state = if queue["paused"] == true { "paused" } else { "open" };
+        let state = match (queue["paused"] == true, queue["stuck"][0].is_object()) {
+            (true, _) => "paused",
+            (false, true) => "stuck",
+            (false, false) => "open",
+        };
         if json {
             say(queue);
         } else {
@@ -54,6 +58,14 @@ async fn list(client: &Client, json: bool) -> Result {
                 state,
                 &cell(&queue["depth"]),
                 STATUSES.map(|status| cell(&queue["runs"][status])),
+            );
+        }
+    }
+    for queue in overview["queues"].as_array().into_iter().flatten() {
+        for stuck in queue["stuck"].as_array().into_iter().flatten() {
+            complain(
+                "note",
+                format!("{} is stuck: {}", cell(&queue["name"]), cell(&stuck["detail"])),
             );
         }
     }

@@ -14,6 +14,7 @@ use crate::api::{self, Tokens};
 use crate::harness;
 use crate::sandbox::{Kernel, Part};
 use crate::store::{OpenError, Postgres, Redb, Store};
+use crate::system::in_flight;
 use crate::telemetry::{logs, metrics, systemd};
 use crate::worker::{RequestError, Worker};
 
@@ -34,6 +35,8 @@ pub async fn main(path: &Path) -> Result {
     super::open_files::make_room(&config);
     metrics::install()?;
     report_sandbox();
+    in_flight::set_limit(settings.limits.in_flight_bytes, &settings.runs_dir);
+    tokio::spawn(in_flight::give_back_what_is_freed());
     let stop = on_signal()?;
     let hangups = on_hangup()?;
 

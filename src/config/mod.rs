@@ -27,7 +27,7 @@ pub use self::settings::provider::{
     EmptyContent, Form, Prices, Protocol, ProviderSettings, Quirks, Retry, ServerSettings, Source,
 };
 pub use self::settings::runners::RunnerSettings;
-pub use self::settings::store::PostgresSettings;
+pub use self::settings::store::{PostgresSettings, Retention};
 pub use self::settings::traces::TraceSettings;
 pub use self::settings::{LogFormat, LogLevel, LogSettings, Settings};
 pub use self::syntax::yaml::{read as read_text, read_yaml};

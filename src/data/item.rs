@@ -7,8 +7,10 @@ use serde_json::{json, value::RawValue};
 
 use crate::data::json::{self, Object, is_default};
 use crate::data::limits::Limits;
+use crate::data::payload::Payload;
 use crate::data::traceparent::{TRACEPARENT, TraceParent};
 use crate::data::{digest, hide, text};
+use crate::system::in_flight;
 
 /// An item that has passed through more curings than this is in a cycle.
 pub const MAX_HOPS: u32 = 32;
@@ -42,8 +44,8 @@ pub struct Item {
     pub hide_id: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub hide_kind: Option<String>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub payload: Object,
+    #[serde(skip_serializing_if = "Payload::is_empty")]
+    pub payload: Payload,
     pub correlation_id: String,
     #[serde(skip_serializing_if = "is_default")]
     pub conversation_id: Option<String>,
@@ -76,7 +78,8 @@ pub struct QueueItem {
     hide: Option<String>,
     hide_kind: Option<String>,
     /// Template variables.
-    payload: Option<Object>,
+    #[schemars(with = "Option<Object>")]
+    payload: Option<Payload>,
     correlation_id: Option<String>,
     conversation_id: Option<String>,
     group_key: Option<String>,
@@ -167,7 +170,7 @@ impl QueueItem {
             hide_id: if hide.is_some() { None } else { fields.id("hide_id")? },
             hide,
             hide_kind: fields.id("hide_kind")?,
-            payload: fields.get("payload", "an object")?,
+            payload: fields.payload()?,
             correlation_id: fields.id("correlation_id")?,
             conversation_id: fields.id("conversation_id")?,
             curing_name: fields.id("curing_name")?,
@@ -242,6 +245,13 @@ impl<'a> Fields<'a> {
         })
     }
 
+    fn payload(&self) -> Result<Option<Payload>, Invalid> {
+        let bytes = self.raw.get("payload").map_or(0, |raw| raw.get().len());
+        in_flight::expanding(bytes, || {
+            Ok(self.get("payload", "an object")?.map(|fields| Payload::new(fields, bytes)))
+        })
+    }
+
     fn has(&self, name: &str) -> bool {
         self.raw.get(name).is_some_and(|raw| raw.get() != "null")
     }
@@ -300,7 +310,11 @@ impl<'a> Fields<'a> {
 impl Item {
     /// Covers all that makes two items duplicates, except the hide's content.
     pub fn fingerprint(&self) -> String {
-        digest::of_json(json!([self.payload, self.correlation_id, self.conversation_id]))
+        in_flight::expanding(self.payload.text_bytes(), || {
+            let payload = self.payload.fields().into();
+            let parts = vec![payload, json!(self.correlation_id), json!(self.conversation_id)];
+            digest::of_json(parts.into())
+        })
     }
 }
 
@@ -329,31 +343,46 @@ pub struct Source<'a> {
     pub reason: Option<&'a str>,
 }
 
+/// An output's JSON. The order of its fields is part of its bytes, which every copy must share.
+#[derive(Serialize)]
+struct Wire<'a> {
+    id: &'a str,
+    hide_id: &'a str,
+    hide_kind: &'a str,
+    payload: &'a Payload,
+    correlation_id: &'a str,
+    curing_name: &'a str,
+    agent_name: &'a str,
+    enqueued_at: u64,
+    attempt_count: u32,
+    hops: u32,
+    source: &'a Source<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hide: Option<serde_json::Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    group_key: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    traceparent: Option<TraceParent>,
+}
+
 impl Output<'_> {
     pub fn to_bytes(&self) -> Vec<u8> {
-        let mut item = json!({
-            "id": self.id,
-            "hide_id": self.hide_id,
-            "hide_kind": self.curing_name,
-            "payload": self.input.payload,
-            "correlation_id": self.input.correlation_id,
-            "curing_name": self.curing_name,
-            "agent_name": self.agent_name,
-            "enqueued_at": self.unix_seconds,
-            "attempt_count": 0,
-            "hops": self.input.hops.saturating_add(1),
-            "source": self.source,
-        });
-        if self.answer.len() <= INLINE_ANSWER_BYTES {
-            item["hide"] = json!({"text": self.answer});
-        }
-        if let Some(key) = &self.group_key {
-            item["group_key"] = key.as_str().into();
-        }
-        if let Some(parent) = self.traceparent {
-            item[TRACEPARENT] = json!(parent);
-        }
-        json::to_bytes(&item)
+        json::to_bytes(&Wire {
+            id: self.id,
+            hide_id: self.hide_id,
+            hide_kind: self.curing_name,
+            payload: &self.input.payload,
+            correlation_id: &self.input.correlation_id,
+            curing_name: self.curing_name,
+            agent_name: self.agent_name,
+            enqueued_at: self.unix_seconds,
+            attempt_count: 0,
+            hops: self.input.hops.saturating_add(1),
+            source: &self.source,
+            hide: (self.answer.len() <= INLINE_ANSWER_BYTES).then(|| json!({"text": self.answer})),
+            group_key: self.group_key.as_deref(),
+            traceparent: self.traceparent,
+        })
     }
 }
 

@@ -14,6 +14,8 @@ pub struct Limits {
     pub definition_bytes: usize,
     /// Undelivered outputs of one queue; past this, the queue's intake pauses.
     pub outbox_bytes: usize,
+    /// Large items and results in memory, for the whole daemon; past this, work waits.
+    pub in_flight_bytes: usize,
 }
 
 impl Default for Limits {
@@ -27,6 +29,7 @@ impl Default for Limits {
             tool_result_bytes: 16 * MIB,
             definition_bytes: MIB,
             outbox_bytes: 64 * MIB,
+            in_flight_bytes: 128 * MIB,
         }
     }
 }

@@ -7,5 +7,6 @@ pub mod item;
 pub mod json;
 pub mod limits;
 pub mod number;
+pub mod payload;
 pub mod text;
 pub mod traceparent;

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use tokio::io::{AsyncBufReadExt as _, AsyncReadExt as _, AsyncWriteExt as _, BufReader};
 use tokio::process::ChildStdout;
-use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::log::Log;
@@ -15,6 +14,7 @@ use crate::config::{Runner, Secrets};
 use crate::process::{Child, Invocation};
 use crate::run::{Fault, Launch, LaunchOutcome, RunnerFailure};
 use crate::sandbox;
+use crate::system::steady::Deadline;
 
 /// For a harness to exit once it has closed its output.
 const EXIT_PATIENCE: Duration = Duration::from_secs(10);
@@ -31,7 +31,7 @@ pub struct Running<'a> {
     secrets: Secrets,
     reading: Reading,
     bytes_left: usize,
-    deadline: Instant,
+    deadline: Deadline,
     /// Why we are stopping it, if we are.
     stop: Option<String>,
     was_silent: bool,
@@ -98,7 +98,7 @@ impl Enabled {
             secrets,
             reading: Reading { model, ..Reading::default() },
             bytes_left: limit,
-            deadline: Instant::now() + launch.time_left,
+            deadline: Deadline::after(launch.time_left),
             stop: None,
             was_silent: false,
             has_pointed_to_sandbox: false,
@@ -136,7 +136,7 @@ impl Running<'_> {
     async fn next_line(&mut self) -> Result<Option<String>, String> {
         let settings = &self.enabled.settings;
         let mut bytes = Vec::new();
-        let until = self.deadline.min(Instant::now() + settings.idle_timeout);
+        let until = Deadline::after(self.deadline.left().min(settings.idle_timeout));
         let mut bounded = (&mut self.stdout).take(self.bytes_left as u64 + 1);
         let may_be_throttled = self.enabled.runner == Runner::Opencode && !self.reading.is_in_step;
         if !may_be_throttled {
@@ -145,7 +145,7 @@ impl Running<'_> {
         let read = tokio::select! {
             biased;
             read = bounded.read_until(b'\n', &mut bytes) => Some(read),
-            () = tokio::time::sleep_until(until) => None,
+            () = until.passed() => None,
             () = self.log.long_rate_limit(), if may_be_throttled => None,
         };
         let is_over = bytes.len() > self.bytes_left;
@@ -169,7 +169,7 @@ impl Running<'_> {
             _ if is_over => {
                 Err(format!("it printed more than {} bytes (output_bytes)", settings.output_bytes))
             }
-            _ if Instant::now() >= self.deadline => {
+            _ if self.deadline.left().is_zero() => {
                 Err("it used up the run's time (timeout)".into())
             }
             None => {

@@ -31,7 +31,7 @@ use crate::run::{Fault, RunId, RunnerFailure};
 use crate::sandbox::Sandboxes;
 use crate::system::clock::{self, Millis};
 use crate::system::lock::lock;
-use crate::system::retry;
+use crate::system::{retry, steady};
 
 /// The readers of what a harness prints, for the fuzz targets.
 #[cfg(any(test, fuzzing))]
@@ -128,14 +128,15 @@ impl Enabled {
             .map_err(|detail| RunnerFailure::new(Fault::Absent, detail))
     }
 
+    /// In steady time.
     pub fn paused_until(&self) -> Option<Millis> {
-        Some(lock(&self.pause).until).filter(|until| *until > clock::now())
+        Some(lock(&self.pause).until).filter(|until| *until > steady::now())
     }
 
     /// Launches that were in flight together count as one rate limit.
     fn pause(&self, asked: Option<Duration>) {
         let mut pause = lock(&self.pause);
-        let now = clock::now();
+        let now = steady::now();
         pause.streak += u32::from(pause.until <= now);
         let backoff = retry::delay(self.settings.retry_delay, pause.streak);
         let delay = asked.filter(|asked| !asked.is_zero()).unwrap_or(backoff).min(LONGEST_PAUSE);

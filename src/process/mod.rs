@@ -20,10 +20,15 @@ use tokio::io::{AsyncRead, AsyncReadExt as _, AsyncWriteExt as _};
 use crate::config::{self, Command, Secrets};
 use crate::data::json::Object;
 use crate::sandbox::{Environment, Own, Policy, Sandbox, Sandboxes, real_path};
+use crate::system::in_flight::Share;
+use crate::system::spool::Spool;
+use crate::system::steady;
 
 const INHERITED: [&str; 7] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR"];
 /// Far more than is shown, so that a secret which the cut has split is not.
 const STDERR_BYTES: usize = 64 * 1024;
+
+const PIPE_BYTES: usize = 64 * 1024;
 
 /// A command with its templates and secrets filled in.
 pub struct Invocation {
@@ -40,6 +45,8 @@ pub struct Output {
     pub stdout: Vec<u8>,
     /// Only its end.
     pub stderr: String,
+    /// That of `stdout`.
+    pub share: Share,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -167,9 +174,11 @@ impl Invocation {
         output_limit: usize,
     ) -> Result<Output, ProcessError> {
         let mut child = self.spawn()?;
-        let outcome = tokio::time::timeout(timeout, child.communicate(input, output_limit)).await;
+        let outcome = steady::timeout(timeout, child.communicate(input, output_limit)).await;
         child.end_within(Duration::ZERO).await;
-        outcome.unwrap_or(Err(ProcessError::Timeout(timeout)))
+        let (code, stdout, stderr) = outcome.unwrap_or(Err(ProcessError::Timeout(timeout)))?;
+        let (stdout, share) = stdout.load().await?;
+        Ok(Output { code, stdout, stderr, share })
     }
 }
 
@@ -204,21 +213,33 @@ impl Child {
         !matches!(self.0.try_wait(), Ok(None))
     }
 
-    async fn communicate(&mut self, input: &[u8], limit: usize) -> Result<Output, ProcessError> {
-        let (mut stdin, stdout, stderr) = self.take_pipes()?;
+    /// The exit code, and what it printed on each stream.
+    async fn communicate(
+        &mut self,
+        input: &[u8],
+        limit: usize,
+    ) -> Result<(Option<i32>, Spool, String), ProcessError> {
+        let (mut stdin, mut stdout, stderr) = self.take_pipes()?;
         let write = async move {
             // A program need not read its input.
             let _ = stdin.write_all(input).await;
             Ok(())
         };
         let read = async {
-            let mut bytes = Vec::new();
-            stdout.take(limit as u64 + 1).read_to_end(&mut bytes).await?;
-            if bytes.len() > limit { Err(ProcessError::TooMuchOutput(limit)) } else { Ok(bytes) }
+            let mut spool = Spool::default();
+            let mut part = Vec::with_capacity(PIPE_BYTES);
+            while stdout.read_buf(&mut part).await? > 0 {
+                if spool.size() + part.len() > limit {
+                    return Err(ProcessError::TooMuchOutput(limit));
+                }
+                spool.push(&part).await;
+                part.clear();
+            }
+            Ok(spool)
         };
         let ((), stdout, stderr) =
             tokio::try_join!(write, read, async { Ok(last_words(stderr).await) })?;
-        Ok(Output { code: self.0.wait().await?.code(), stdout, stderr })
+        Ok((self.0.wait().await?.code(), stdout, stderr))
     }
 
     /// The exit code, if the program exits by itself in time. Either way its descendants are gone.

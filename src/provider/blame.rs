@@ -8,7 +8,7 @@ use futures_util::future::Either;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::Instant;
 
-use super::fault::{Fault, Kind};
+use super::fault::{Cause, Fault, Kind};
 use super::governor::Permit;
 use super::lane::Lane;
 use super::pace::PAUSE_WITHOUT_HINT;
@@ -44,6 +44,8 @@ pub enum ModelError {
     Overflow { window: Option<u32> },
     /// The provider's fault. It costs the item nothing.
     Unavailable { refusal: Unavailability, cause: String },
+    /// The provider works, and lacks the credit for this request. The run alone waits.
+    Unpaid(String),
     /// The run's own time ran out, though the provider works.
     OutOfTime,
     /// The item's fault.
@@ -123,6 +125,7 @@ impl Slot {
         match outcome {
             Ok(reply) => {
                 lane.governor.succeeded(permit.sent_at);
+                lane.governor.note_paid(permit.sent_at);
                 let window = lane.known_window().map(|window| window.tokens);
                 lane.upstream.record(request, &reply, window).await;
                 Ok(reply)
@@ -137,6 +140,17 @@ impl Slot {
         let refusal = match fault.kind {
             Kind::Overflow(window) => return ModelError::Overflow { window },
             Kind::Item => None,
+            Kind::Outage(Cause::NoCredit) if !permit.is_trial => {
+                if !lane.works_around(permit.sent_at, probe).await {
+                    Some(Unavailability::Outage)
+                } else if refusals.unpaid_since.is_some_and(|at| lane.governor.was_paid_after(at)) {
+                    None
+                } else {
+                    // A probe passes on the last cent of credit, so it is no proof against the item.
+                    lane.governor.note_unpaid(refusals.unpaid);
+                    return ModelError::Unpaid(format!("no_credit: {}", fault.summary));
+                }
+            }
             Kind::Outage(_) => {
                 lane.open(&fault, &fault.summary, probe);
                 Some(Unavailability::Outage)

@@ -18,6 +18,7 @@ use crate::data::limits::Limits;
 use crate::run::{BYTES_PER_TOKEN, Reply};
 use crate::system::http::{self, BodyError, SendError};
 use crate::system::lock::lock;
+use crate::system::steady;
 
 const ERROR_BODY_BYTES: usize = 1024 * 1024;
 /// A gateway's list of models can take a megabyte or two.
@@ -134,7 +135,7 @@ impl Endpoint {
         let sending = http::send(client, request);
         let idle_timeout = self.settings.idle_timeout;
         let response = if is_streamed {
-            tokio::time::timeout(idle_timeout, sending)
+            steady::timeout(idle_timeout, sending)
                 .await
                 .map_err(|_| stream::silent_for(idle_timeout))?
         } else {

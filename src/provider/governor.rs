@@ -1,6 +1,7 @@
 //! One model's governor, shared by all runs: its pace, its pauses, and its circuit.
 
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use tokio::sync::{Notify, OwnedSemaphorePermit};
 use tokio::time::Instant;
@@ -8,7 +9,9 @@ use tokio::time::Instant;
 use super::allowance::Allowance;
 use super::fault::{Cause, Fault, Kind};
 use super::pace::Pace;
+use crate::system::clock::{self, Millis};
 use crate::system::lock::lock;
+use crate::system::{retry, steady};
 
 pub struct Governor {
     provider: String,
@@ -30,6 +33,11 @@ struct State {
     opened_at: Option<Instant>,
     /// When the latest request that succeeded was sent.
     success_sent_at: Option<Instant>,
+    /// The same of a run's own request, by the wall clock as in its journal, and that clock's steps by then.
+    paid: Option<(Millis, i64)>,
+    /// When a request was last refused for lack of credit, if none has succeeded since, and by when
+    /// the runs that wait will have asked again.
+    unpaid: Option<(Instant, Instant)>,
     failed_probes: u32,
     /// Probes since a run's own request last succeeded. They space the next ones out.
     probe_streak: u32,
@@ -67,6 +75,8 @@ impl Governor {
                 outage: None,
                 opened_at: None,
                 success_sent_at: None,
+                paid: None,
+                unpaid: None,
                 failed_probes: 0,
                 probe_streak: 0,
             }),
@@ -136,6 +146,33 @@ impl Governor {
         }
     }
 
+    pub fn note_paid(&self, sent_at: Instant) {
+        let mut state = self.state();
+        let paid_at = clock::now().saturating_sub(clock::millis(sent_at.elapsed()));
+        state.paid = Some((paid_at, steady::jumps().stepped_millis));
+        state.unpaid.take_if(|(refused_at, _)| *refused_at <= sent_at);
+    }
+
+    /// After a step of the clock that cannot be told, until the next success.
+    pub fn was_paid_after(&self, moment: Millis) -> bool {
+        let stepped = steady::jumps().stepped_millis;
+        self.state().paid.is_some_and(|(at, stepped_then)| at > moment && stepped_then == stepped)
+    }
+
+    /// `earlier` counts the run's refusals before this one.
+    pub fn note_unpaid(&self, earlier: u32) {
+        let mut state = self.state();
+        let now = Instant::now();
+        let back_by = now + 2 * retry::credit_delay(earlier + 1);
+        let back_by = state.unpaid.map_or(back_by, |(_, other)| back_by.max(other));
+        state.unpaid = Some((now, back_by));
+    }
+
+    /// Whether runs wait for credit, though the circuit is closed.
+    pub fn is_short_of_credit(&self) -> bool {
+        self.state().unpaid.is_some_and(|(_, back_by)| Instant::now() < back_by)
+    }
+
     /// `used_tokens` is 0 for a request that failed.
     pub fn settle(&self, permit: &Permit, used_tokens: u64) {
         self.allowance.settle(permit.estimated_tokens, used_tokens);
@@ -149,7 +186,7 @@ impl Governor {
         let mut state = self.state();
         let now = Instant::now();
         if !state.pace.is_adapted(now) && state.outage.is_none() {
-            let pause_ms = fault.retry_after.map(crate::system::clock::millis);
+            let pause_ms = fault.retry_after.map(clock::millis);
             tracing::warn!(
                 provider = self.provider,
                 model = self.model,
@@ -161,7 +198,7 @@ impl Governor {
         state.pace.throttled(now, sent_at, fault.retry_after)
     }
 
-    pub fn pause(&self, duration: std::time::Duration) {
+    pub fn pause(&self, duration: Duration) {
         self.state().pace.pause(Instant::now(), Some(duration));
     }
 
@@ -212,7 +249,7 @@ impl Governor {
     }
 
     /// Closes the circuit unproven, if no run has asked for the model in this long. Says whether it did.
-    pub fn close_if_unwanted_for(&self, duration: std::time::Duration) -> bool {
+    pub fn close_if_unwanted_for(&self, duration: Duration) -> bool {
         let mut state = self.state();
         let is_unwanted = state.wanted_at.elapsed() >= duration;
         if is_unwanted && state.outage.take().is_some() {

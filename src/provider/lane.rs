@@ -19,6 +19,7 @@ use super::wire::Outgoing;
 use crate::config::{Prices, Quirks, ServerSettings};
 use crate::run::{Finish, Reply, Request, Usage};
 use crate::system::lock::lock;
+use crate::system::steady;
 use crate::telemetry::metrics;
 
 /// How many quirks one request may teach.
@@ -106,19 +107,19 @@ impl Lane {
         listener: Listener<'_>,
     ) -> Result<Reply, Fault> {
         let timeout = self.upstream.settings.timeout;
-        let asking = async {
+        // Pinned, since the timeout would otherwise hold a copy of the whole future.
+        let asking = std::pin::pin!(async {
             match &self.upstream.backend {
                 Backend::Server(server) => {
                     self.ask_adapting(server, request, quirks, listener).await
                 }
                 Backend::Replay(recording) => Box::pin(recording.play(request)).await,
             }
-        };
-        let outcome =
-            tokio::time::timeout(timeout.min(time_left), asking).await.unwrap_or_else(|_| {
-                let kind = if time_left < timeout { Kind::OutOfTime } else { Kind::Failed };
-                Err(Fault::new(kind, format!("no whole reply within {:?}", timeout.min(time_left))))
-            });
+        });
+        let outcome = steady::timeout(timeout.min(time_left), asking).await.unwrap_or_else(|_| {
+            let kind = if time_left < timeout { Kind::OutOfTime } else { Kind::Failed };
+            Err(Fault::new(kind, format!("no whole reply within {:?}", timeout.min(time_left))))
+        });
         // The model's failures, not the server's: the loop knows what to do with each.
         outcome.or_else(|fault| match fault.kind {
             Kind::Filtered => Ok(Reply { finish: Finish::Refused, ..Reply::default() }),

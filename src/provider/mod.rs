@@ -110,7 +110,10 @@ impl Providers {
             let changed = self.changed.notified();
             // Looked up afresh, since a provider's `model` can be a file that is corrected meanwhile.
             let names = [&model.provider].into_iter().chain(&settings.fallback);
-            let chain: Vec<_> = names.filter_map(|name| self.lane(name, model).ok()).collect();
+            let mut chain: Vec<_> = names.filter_map(|name| self.lane(name, model).ok()).collect();
+            // Each lack of credit for the request gives the next provider the first try.
+            let first = refusals.unpaid as usize % chain.len();
+            chain.rotate_left(first);
             let tries = refusals.all / chain.len() as u32
                 + (primary.governor.failed_probes() - probes_before);
             if settings.retry == Retry::Standard && tries >= STANDARD_TRIES {
@@ -211,8 +214,11 @@ impl Providers {
     /// A provider counts as unavailable while any of its models is.
     pub fn update_gauges(&self) {
         for (name, provider) in &self.all {
-            let causes = provider.outage_causes();
+            let mut causes = provider.outage_causes();
             metrics::PROVIDER_CIRCUIT_OPEN.set([name], (!causes.is_empty()).into());
+            if lock(&provider.lanes).values().any(|lane| lane.governor.is_short_of_credit()) {
+                causes.push(Cause::NoCredit);
+            }
             for cause in Cause::VARIANTS {
                 metrics::PROVIDER_UNAVAILABLE
                     .set([name, cause.as_str()], causes.contains(cause).into());

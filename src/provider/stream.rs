@@ -13,6 +13,7 @@ use super::protocol::Protocol;
 use super::sse::{Decoder, Event};
 use super::wire;
 use crate::data::limits::Limits;
+use crate::system::steady;
 
 /// Each token comes wrapped in an event many times its size.
 const FRAMING_ALLOWANCE: usize = 8;
@@ -93,7 +94,7 @@ async fn next_part(
     bytes: &mut (impl Stream<Item = Result<Bytes, String>> + Unpin),
     idle_timeout: Duration,
 ) -> Result<Option<Bytes>, Fault> {
-    let next = tokio::time::timeout(idle_timeout, bytes.next()).await;
+    let next = steady::timeout(idle_timeout, bytes.next()).await;
     next.map_err(|_| silent_for(idle_timeout))?
         .transpose()
         .map_err(|cause| Fault::new(Kind::Failed, format!("a stream that broke off ({cause})")))

@@ -9,6 +9,7 @@ use crate::config::{Format, Post, Secrets};
 use crate::data::digest;
 use crate::data::json::Object;
 use crate::data::traceparent::{TRACEPARENT, TraceParent};
+use crate::system::steady::Deadline;
 use crate::system::{crash_point, http};
 
 const USUAL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -61,18 +62,21 @@ impl Senders {
         mut request: Request,
         secrets: &Secrets,
     ) -> Result<Answer, String> {
-        request.timeout_mut().get_or_insert(USUAL_TIMEOUT);
+        // reqwest's own timeout would run on through a freeze.
+        let timeout = request.timeout_mut().take().unwrap_or(USUAL_TIMEOUT);
+        let deadline = Deadline::after(timeout);
         let client = self.client()?;
         let response = crash_point::around(|| format!("route:{kind}"), async {
-            client.execute(request).await
+            deadline.bound(client.execute(request)).await
         })
         .await;
+        let response = response.map_err(|_| format!("the request timed out after {timeout:?}"))?;
         let response = response.map_err(|error| secrets.scrub(http::describe(error)))?;
         let status = response.status();
         let retry_after = http::retry_after(response.headers());
-        let json = match http::read_body(response, ANSWER_BYTES).await {
-            Err(http::BodyError::Broken(_)) => None,
-            body => Some(
+        let json = match deadline.bound(http::read_body(response, ANSWER_BYTES)).await {
+            Err(_) | Ok(Err(http::BodyError::Broken(_))) => None,
+            Ok(body) => Some(
                 crate::data::json::parse_untrusted(&body.unwrap_or_default()).unwrap_or_default(),
             ),
         };

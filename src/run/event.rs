@@ -13,13 +13,12 @@ use super::fork::Fork;
 use super::message::Reply;
 use super::names::{Checkpoint, Reason, RunId, ToolOutcome};
 use super::paging::Passage;
+use super::version;
 use crate::config::{Effect, Form, Hook, Runner, Schema};
 use crate::data::item::Item;
 use crate::data::json::{Object, is_default};
 use crate::data::text;
 use crate::system::clock::Millis;
-
-const EVENT_VERSION: u32 = 1;
 
 /// In a failure's detail, another program's own words follow this.
 pub const SAID: &str = "; it said: ";
@@ -37,6 +36,8 @@ pub struct Stamped {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
+#[derive(strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Event {
     /// Comes again when an item that died before any model call is sent again.
     Admitted {
@@ -76,7 +77,8 @@ pub enum Event {
     },
     /// The worker stopped in good order; without this, the next `Started` follows a crash.
     Released,
-    /// The store was away, so the time before this was not the run's.
+    /// The store was away, the clock stepped or the daemon was frozen, so the time before this was
+    /// not the run's.
     Stalled,
     HookFinished {
         hook: Hook,
@@ -116,6 +118,9 @@ pub enum Event {
     ModelUnavailable {
         refusal: Unavailability,
         cause: String,
+        /// The provider works, and lacks the credit for this request.
+        #[serde(default, skip_serializing_if = "is_default")]
+        is_unpaid: bool,
     },
     /// The run waits for its provider to return, or for its turn under the provider's limits.
     ProviderAwaited {
@@ -250,7 +255,12 @@ pub enum Event {
 
 impl Event {
     pub fn at(self, at: Millis) -> Stamped {
-        Stamped { v: EVENT_VERSION, at, event: self }
+        let v = match self {
+            // The run's driver may be an older daemon, which must be able to go on.
+            Self::MessageReceived(_) | Self::CancelRequested => version::FIRST,
+            _ => version::current(),
+        };
+        Stamped { v, at, event: self }
     }
 
     pub fn failed(reason: Reason, detail: impl AsRef<str>) -> Self {
@@ -263,7 +273,15 @@ impl Event {
 
     /// The event's `type` in the journal.
     pub fn name(&self) -> String {
-        serde_json::json!(self)["type"].as_str().unwrap_or_default().to_owned()
+        <&str>::from(self).to_owned()
+    }
+
+    pub fn item_mut(&mut self) -> Option<&mut Item> {
+        match self {
+            Self::Admitted { item, .. } | Self::MemberJoined { item, .. } => Some(item),
+            Self::MessageReceived(message) => message.item.as_mut(),
+            _ => None,
+        }
     }
 }
 

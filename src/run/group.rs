@@ -1,11 +1,14 @@
 //! The members of a fan-in group.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
 use super::event::OutboxRef;
 use super::names::{RunId, Status};
 use super::state::State;
 use crate::data::item::Item;
+use crate::data::payload::Payload;
 use crate::data::text;
 use crate::system::clock::Millis;
 
@@ -22,6 +25,15 @@ pub struct Group {
     /// How many of those are further endings of a leg, which fill no place.
     #[serde(skip)]
     repeated_legs: usize,
+    /// Of their payloads, even those that are forgotten.
+    #[serde(skip)]
+    pub payload_bytes: usize,
+    /// How many of them have had their payloads forgotten.
+    #[serde(skip)]
+    forgotten: usize,
+    /// `source_of` each that joined.
+    #[serde(skip)]
+    sources: BTreeSet<(RunId, u32)>,
     /// The hide that holds every member's input.
     #[serde(skip)]
     assembled: Option<String>,
@@ -42,7 +54,30 @@ impl State {
     /// arrived, and the leg was then redriven.
     pub fn has_other_ending_of(&self, item: &Item) -> bool {
         let Some((run, ending)) = source_of(item) else { return false };
-        self.members().filter_map(source_of).any(|other| other.0 == run && other.1 != ending)
+        let joined =
+            self.group.iter().flat_map(|group| group.sources.range((run, 0)..=(run, u32::MAX)));
+        joined
+            .copied()
+            .chain(source_of(&self.item))
+            .any(|other| other.0 == run && other.1 != ending)
+    }
+
+    /// Whether the group would go on waiting even with one more leg.
+    pub fn lacks_several_members(&self) -> bool {
+        self.group.as_ref().is_some_and(|group| group.legs() + 1 < group.size as usize)
+    }
+
+    /// For a state from which no step is taken.
+    pub fn forget_payloads(&mut self) {
+        self.item.payload = Payload::default();
+        for item in self.messages.iter_mut().filter_map(|message| message.item.as_mut()) {
+            item.payload = Payload::default();
+        }
+        let Some(group) = &mut self.group else { return };
+        for member in &mut group.joined[group.forgotten..] {
+            member.payload = Payload::default();
+        }
+        group.forgotten = group.joined.len();
     }
 
     pub fn is_gathering(&self) -> bool {
@@ -99,6 +134,8 @@ impl State {
     pub(super) fn add_member(&mut self, item: &Item, repeats_leg: bool, deliveries: &[OutboxRef]) {
         let group = self.group.get_or_insert_default();
         group.joined.push(item.clone());
+        group.sources.extend(source_of(item));
+        group.payload_bytes += item.payload.text_bytes();
         group.repeated_legs += usize::from(repeats_leg);
         self.deliveries.extend_from_slice(deliveries);
         self.wait_unless_full();

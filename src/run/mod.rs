@@ -32,6 +32,7 @@ mod tests;
 mod timeline;
 mod traits;
 mod turn;
+pub mod version;
 mod wait;
 mod wording;
 

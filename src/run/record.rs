@@ -12,6 +12,7 @@ use super::names::{Checkpoint, Reason, RunId, Status, ToolOutcome};
 use super::state::{Cache, Phase, State, ToolEvent, TranscriptEntry};
 use crate::config::Runner;
 use crate::data::json::Object;
+use crate::data::payload::Payload;
 use crate::system::clock;
 
 #[derive(Serialize, schemars::JsonSchema)]
@@ -24,7 +25,9 @@ pub struct Record {
     conversation_id: Option<String>,
     group: Option<super::group::Group>,
     hide_id: Option<String>,
-    payload: Object,
+    /// A list leaves a large one out.
+    #[schemars(with = "Option<Object>")]
+    pub payload: Option<Payload>,
     pub status: Status,
     checkpoint: Checkpoint,
     stop_reason: Option<Reason>,
@@ -133,7 +136,7 @@ impl Record {
             conversation_id: state.item.conversation_id.clone(),
             group: state.group.clone(),
             hide_id: state.item.hide_id.clone(),
-            payload: state.item.payload.clone(),
+            payload: Some(state.item.payload.clone()),
             status: state.status,
             checkpoint: state.checkpoint,
             set_aside: None,

@@ -37,6 +37,8 @@ pub struct State {
     pub item: Item,
     /// The digest of the definitions in use.
     pub plan: String,
+    /// Those that it had before a redrive or a fork.
+    pub earlier_plans: Vec<String>,
     pub continues: Option<Earlier>,
     pub status: Status,
     pub checkpoint: Checkpoint,
@@ -211,6 +213,9 @@ pub struct Refusals {
     pub all: u32,
     pub throttled: u32,
     pub doubtful: u32,
+    /// For lack of credit, and when that first was.
+    pub unpaid: u32,
+    pub unpaid_since: Option<Millis>,
 }
 
 /// Crashes since the run last made progress.
@@ -284,6 +289,11 @@ impl State {
     /// The run's own item, and those that joined it.
     pub fn items(&self) -> impl Iterator<Item = &Item> {
         self.members().chain(self.messages.iter().filter_map(|message| message.item.as_ref()))
+    }
+
+    /// Of those payloads that are large enough to count.
+    pub fn payload_bytes(&self) -> usize {
+        self.items().map(|item| item.payload.text_bytes()).sum()
     }
 
     /// Every stored hide that the run, or one of its outputs, may read.

@@ -10,7 +10,7 @@ use super::state::{State, Turn};
 use super::wording;
 use crate::config::{self, OnMaxRounds, PAGING_TOOLS, Plan, Prompt, Scope};
 use crate::data::json::Object;
-use crate::system::clock;
+use crate::system::{clock, in_flight};
 
 /// After this many blank replies the model is asked for its answer, without tools.
 pub const BLANKS_BEFORE_FINALIZING: u32 = 2;
@@ -154,6 +154,10 @@ impl<'a> Spec<'a> {
 
     /// The system prompt and the turn's own.
     pub fn prompts(&self) -> Result<(String, String), String> {
+        in_flight::expanding(self.state.payload_bytes(), || self.render_prompts())
+    }
+
+    fn render_prompts(&self) -> Result<(String, String), String> {
         let agent = &self.plan.agent;
         let variables = variables(self.plan, self.state);
         let render = |prompt: &Prompt, part: &str| {
@@ -199,9 +203,18 @@ pub fn variables(plan: &Plan, state: &State) -> Object {
     let now = clock::timestamp(state.started_at.unwrap_or(state.admitted_at))
         .strftime("%Y-%m-%d %H:%M:%S");
     let mut variables = Object::from_iter([("now".to_owned(), now.to_string().into())]);
-    let payloads = state.members().rev().map(|member| &member.payload);
-    for source in [&plan.agent.variables].into_iter().chain(payloads).chain([&state.variables]) {
-        variables.extend(source.clone());
+    let may_be_used = |name: &str| all_prompts(plan).any(|prompt| prompt.may_use(name));
+    variables.extend(plan.agent.variables.clone());
+    for member in state.members().rev() {
+        variables.extend(member.payload.fields_among(may_be_used));
     }
+    variables.extend(state.variables.clone());
     variables
+}
+
+pub fn all_prompts(plan: &Plan) -> impl Iterator<Item = &Prompt> {
+    let agent = &plan.agent;
+    let scopes = agent.turns.iter().filter_map(|turn| turn.scope.as_ref()).chain([&agent.scope]);
+    let turns = agent.turns.iter().map(|turn| &turn.prompt);
+    scopes.flat_map(|scope| &scope.prompts).chain(turns).chain([&agent.system])
 }

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, access};
 
-use super::{Mentions, Protected};
+use super::repository::{Opening, Repository};
+use super::{Mentions, Own, Protected};
 
 /// Each path, and its users.
 const LOGINS: [(&str, &[&str]); 23] = [
@@ -36,9 +37,6 @@ const LOGINS: [(&str, &[&str]); 23] = [
     ("~/.zsh_history", &[]),
 ];
 
-/// The project's own history holds its settings, and its hooks run as the user.
-const REPOSITORY_USERS: [&str; 3] = ["git", "gh", "mcp-server-git"];
-
 /// Under the home folder.
 const START_FILES: [&str; 15] = [
     ".bash_login",
@@ -64,11 +62,10 @@ pub struct Closed {
     pub paths: Vec<PathBuf>,
     /// `.env`, which stands for `.env.local` too, whether or not it exists.
     pub env_file: Option<PathBuf>,
-    /// git has to read the definitions to compare them, and has their history anyway.
-    pub leaves_definitions: bool,
+    pub repository: Opening,
 }
 
-pub fn closed_to(mentions: &Mentions, protected: &Protected) -> Closed {
+pub fn closed_to(mentions: &Mentions, own: &Own, protected: &Protected) -> Closed {
     let mut closed = Closed::default();
     for (login, users) in LOGINS {
         if let Some(path) = locate(login, protected)
@@ -88,13 +85,27 @@ pub fn closed_to(mentions: &Mentions, protected: &Protected) -> Closed {
         }
         closed.env_file = Some(file);
     }
-    let repository = repository_of(project);
-    if mentions.has_any(&REPOSITORY_USERS) {
-        closed.leaves_definitions = !repository.is_empty();
-    } else {
-        closed.paths.extend(repository);
+    for repository in Repository::all_holding(project) {
+        let is_aim = repository.is_aim_of(mentions, own);
+        match if is_aim { repository.opening(protected) } else { Opening::Nothing } {
+            Opening::Nothing => {
+                if is_aim {
+                    repository.report_closed(protected);
+                }
+                closed.paths.extend(repository.parts);
+            }
+            opening => closed.repository = closed.repository.max(opening),
+        }
     }
     closed
+}
+
+/// For a command that has every login, and so the repository whatever that holds.
+pub fn closed_with_logins(protected: &Protected) -> Closed {
+    let repositories =
+        protected.project.iter().flat_map(|project| Repository::all_holding(project));
+    let openings = repositories.map(|repository| repository.opening(protected));
+    Closed { repository: openings.fold(Opening::Definitions, Opening::max), ..Closed::default() }
 }
 
 /// Those that exist, and that the user could change.
@@ -130,19 +141,4 @@ fn links_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 
 fn is_writable(path: &Path) -> bool {
     access(path, Access::WRITE_OK).is_ok()
-}
-
-/// The nearest `.git`. In a worktree or a submodule that is a file, which says where the rest is.
-fn repository_of(project: &Path) -> Vec<PathBuf> {
-    let Some(root) = project.ancestors().find(|folder| folder.join(".git").exists()) else {
-        return Vec::new();
-    };
-    let mut parts = vec![root.join(".git")];
-    let pointer = std::fs::read_to_string(&parts[0]).unwrap_or_default();
-    if let Some(named) = pointer.trim_end().strip_prefix("gitdir: ") {
-        let own = root.join(named);
-        let is_shared = |folder: &&Path| folder.to_string_lossy().ends_with(".git");
-        parts.push(own.ancestors().find(is_shared).unwrap_or(&own).to_owned());
-    }
-    parts
 }

@@ -42,6 +42,10 @@ impl Mentions {
         names.iter().any(|name| self.0.contains(&format!(" {name} ")))
     }
 
+    pub(super) fn absolute_paths(&self) -> impl Iterator<Item = &Path> {
+        self.0.split(' ').filter(|word| word.starts_with('/')).map(Path::new)
+    }
+
     /// In whatever folder.
     pub(super) fn has_file(&self, name: &str) -> bool {
         self.0.split(' ').any(|word| Path::new(word).ends_with(name))

@@ -7,17 +7,21 @@
 mod enforce;
 mod filter;
 mod hint;
+mod history;
 mod kernel;
 mod logins;
 mod mark;
 mod mentions;
+mod mounts;
 mod prepare;
 mod reach;
+mod repository;
 mod rules;
 mod rulesets;
 mod sighting;
 #[cfg(test)]
 mod tests;
+mod written_secrets;
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt as _;
@@ -33,6 +37,7 @@ pub use self::mark::is_confined;
 pub use self::mentions::Mentions;
 pub use self::prepare::Environment;
 pub use self::reach::{links_on_the_way, real_path};
+use self::repository::Repository;
 use crate::system::lock::lock;
 
 /// Files that the system replaces while a server runs, and without which it finds no host.
@@ -104,6 +109,8 @@ pub struct Protected {
     /// The two folders in which logins are looked for.
     pub home: Option<PathBuf>,
     pub project: Option<PathBuf>,
+    /// Its real path.
+    pub settings: PathBuf,
 }
 
 /// What a program needs for itself, whatever its `sandbox` lists.
@@ -141,6 +148,8 @@ pub struct Sandboxes(Mutex<Arc<Protected>>);
 pub struct Snapshot {
     closed: [BTreeSet<PathBuf>; 2],
     name_service_inodes: [Option<u64>; 2],
+    /// A server that has the project's repository may have had the settings too.
+    may_commit_secret: bool,
 }
 
 impl Sandboxes {
@@ -187,6 +196,8 @@ impl Sandboxes {
         Snapshot {
             closed: [protected.hidden.clone(), protected.read_only.clone()],
             name_service_inodes: NAME_SERVICE_FILES.map(inode),
+            may_commit_secret: Repository::all_holding(&protected.settings).next().is_some()
+                && written_secrets::secret_line(&protected.settings).is_some(),
         }
     }
 }

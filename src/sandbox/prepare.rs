@@ -63,7 +63,8 @@ impl Policy {
         };
         if self.kernel.enforces(Part::Files) {
             let search_path = environment.get(OsStr::new("PATH")).cloned().unwrap_or_default();
-            let reach = Reach::of(self, &search_path);
+            let mut reach = Reach::of(self, &search_path);
+            reach.mirror(rulesets.look_at_mounts());
             restrictions.variables = spare_folders(&reach, &self.own.scratch, environment);
             restrictions.ruleset = Some(rulesets.get(reach, self.kernel.landlock)?);
         }

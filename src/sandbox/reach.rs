@@ -9,6 +9,8 @@ use std::sync::Arc;
 
 use rustix::fs::{Access, access};
 
+use super::mounts::Twins;
+use super::repository::Opening;
 use super::{Mentions, Own, Paths, Policy, Protected, logins};
 
 /// What programs need to start, find libraries and certificates, and look up users and hosts.
@@ -34,6 +36,9 @@ const USER_DATABASE: &str = "/run/systemd/userdb";
 const CONTROL_GROUPS: &str = "/sys/fs/cgroup";
 
 const HIDDEN_ENDINGS: [&str; 5] = [".redb", ".redb-wal", ".swp", ".swo", "#"];
+
+/// Such a file is meant to be committed, and git fails on one that it cannot read.
+const SAMPLE_ENDINGS: [&str; 3] = [".example", ".sample", ".template"];
 
 /// As many as Linux follows.
 const MOST_LINKS: usize = 40;
@@ -71,8 +76,11 @@ impl Reach {
             reach.hide(login);
         }
         reach.hidden_with_copies.extend(closed.env_file);
-        if closed.leaves_definitions {
+        if closed.repository != Opening::Nothing {
             reach.definitions = Arc::default();
+        }
+        if closed.repository == Opening::DefinitionsAndSettings {
+            reach.cap(&protected.settings, Level::Read);
         }
         match sandbox.paths() {
             Some(paths) => reach.grant_only(paths, policy, search_path),
@@ -89,6 +97,36 @@ impl Reach {
             }
         }
         reach
+    }
+
+    /// Closes under each twin what is closed under the other.
+    pub fn mirror(&mut self, twins: &[Twins]) {
+        for (from, to) in twins {
+            let mirrored = |path: &PathBuf| {
+                let rest = path.strip_prefix(from).ok()?;
+                Some(to.components().chain(rest.components()).collect::<PathBuf>())
+            };
+            let mut caps: Vec<_> = self
+                .caps
+                .iter()
+                .filter_map(|(path, level)| Some((mirrored(path)?, *level)))
+                .collect();
+            if self.cap_on(from) < self.cap_on(to) {
+                caps.push((to.clone(), self.cap_on(from)));
+            }
+            // A folder that is mounted inside itself: no rule may cover the way to the mount point.
+            caps.extend(mirrored(to).map(|inner| (inner, Level::None)));
+            for (path, level) in caps {
+                self.caps.entry(path).or_insert(level);
+            }
+            let mut hidden: Vec<_> = self.hidden_with_copies.iter().filter_map(mirrored).collect();
+            hidden.retain(|path| !self.hidden_with_copies.contains(path));
+            self.hidden_with_copies.extend(hidden);
+            let definitions: Vec<_> = self.definitions.iter().filter_map(mirrored).collect();
+            if !definitions.is_empty() {
+                Arc::make_mut(&mut self.definitions).extend(definitions);
+            }
+        }
     }
 
     /// The lower caps come later, and so win where two name one path.
@@ -110,9 +148,7 @@ impl Reach {
     fn closed_logins(&self, policy: &Policy) -> logins::Closed {
         let Policy { protected, sandbox, own, .. } = policy;
         let mentions = match (sandbox.logins(), &own.mentions) {
-            (Some(true), _) => {
-                return logins::Closed { leaves_definitions: true, ..Default::default() };
-            }
+            (Some(true), _) => return logins::closed_with_logins(protected),
             (Some(false), _) | (None, None) => Mentions::default(),
             (None, Some(in_definition)) => {
                 let mut mentions = in_definition.clone();
@@ -124,7 +160,7 @@ impl Reach {
                 mentions
             }
         };
-        logins::closed_to(&mentions, protected)
+        logins::closed_to(&mentions, own, protected)
     }
 
     /// Whether no program can change `file`, nor put another in its place.
@@ -228,12 +264,7 @@ impl Reach {
     /// an editor keeps of a file.
     pub fn is_hidden_file(&self, file: &Path) -> bool {
         let bytes = file.as_os_str().as_bytes();
-        let is_copy_of = |original: &PathBuf| {
-            let ending = bytes.strip_prefix(original.as_os_str().as_bytes());
-            ending.is_some_and(|ending| {
-                !ending.first().is_some_and(u8::is_ascii_alphanumeric) && !ending.contains(&b'/')
-            })
-        };
+        let is_copy_of = |original: &PathBuf| is_copy_of(file, original);
         let mut earlier =
             self.definitions.range::<Path, _>((Bound::Unbounded, Bound::Included(file)));
         HIDDEN_ENDINGS.iter().any(|ending| bytes.ends_with(ending.as_bytes()))
@@ -246,6 +277,16 @@ impl Reach {
         let existing = path.ancestors().find_map(|folder| folder.canonicalize().ok());
         existing.is_some_and(|folder| self.floor(&folder) == Level::Write)
     }
+}
+
+/// Or the original itself.
+pub fn is_copy_of(file: &Path, original: &Path) -> bool {
+    let ending = file.as_os_str().as_bytes().strip_prefix(original.as_os_str().as_bytes());
+    ending.is_some_and(|ending| {
+        !ending.first().is_some_and(u8::is_ascii_alphanumeric)
+            && !ending.contains(&b'/')
+            && !SAMPLE_ENDINGS.iter().any(|sample| ending == sample.as_bytes())
+    })
 }
 
 fn with_levels(paths: &Paths) -> impl Iterator<Item = (&PathBuf, Level)> {

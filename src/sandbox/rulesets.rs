@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use super::mounts::{self, Twins};
 use super::reach::Reach;
 use super::rules::{self, Rules};
 
@@ -20,6 +21,7 @@ pub struct Rulesets {
     /// The one that was used last comes last.
     kept: Vec<Kept>,
     mounts: Option<File>,
+    twins: Vec<Twins>,
 }
 
 struct Kept {
@@ -29,12 +31,18 @@ struct Kept {
 }
 
 impl Rulesets {
-    /// `version` is Landlock's, and the same in every call.
-    pub fn get(&mut self, reach: Reach, version: u8) -> io::Result<OwnedFd> {
+    /// Must come before each `get`.
+    pub fn look_at_mounts(&mut self) -> &[Twins] {
         // A new mount covers the rule of its mount point, and leaves no trace in any folder.
         if self.mounts_have_changed() {
             self.kept.clear();
+            self.twins = mounts::twins();
         }
+        &self.twins
+    }
+
+    /// `version` is Landlock's, and the same in every call.
+    pub fn get(&mut self, reach: Reach, version: u8) -> io::Result<OwnedFd> {
         self.drop_old();
         let position = self.kept.iter().position(|kept| kept.reach == reach);
         let kept = match position.map(|position| self.kept.remove(position)) {

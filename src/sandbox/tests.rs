@@ -68,6 +68,7 @@ impl Machine {
             ),
             home: Some(path("home")),
             project: Some(path("project")),
+            settings: path("project/currier.yaml"),
         };
         let own = Own {
             scratch: path("project/state/work"),
@@ -227,7 +228,8 @@ fn a_login_is_open_only_to_a_command_that_names_it_or_its_user() {
     let logins = ["home/.ssh/id", "home/.aws/credentials", "project/.env", "project/.git/config"];
     for (said, setting, open) in [
         ("grep -r /srv/git process.env digit", None, [false; 4]),
-        ("cd repo&&git push", None, [true, false, false, true]),
+        // This `.git` is no repository that git can vouch for.
+        ("cd repo&&git push", None, [true, false, false, false]),
         ("/usr/bin/ssh host", None, [true, false, false, false]),
         ("import boto3, dotenv", None, [false, true, true, false]),
         (
@@ -242,6 +244,7 @@ fn a_login_is_open_only_to_a_command_that_names_it_or_its_user() {
     ] {
         let mut machine = Machine::new();
         machine.policy.own.mentions.get_or_insert_default().add(said);
+        machine.policy.own.cwd = machine.path("project");
         machine.policy.sandbox =
             Sandbox::Explicit(Terms { only: None, network: true, logins: setting });
 
@@ -267,18 +270,15 @@ fn a_login_is_closed_where_its_links_lead_and_a_secret_in_it_even_to_a_list() {
 }
 
 #[test]
-fn only_git_gets_the_repository_of_a_worktree_and_with_it_the_definitions() {
+fn the_repository_of_a_worktree_is_closed_and_stays_so_if_git_cannot_read_it() {
     let mut machine = Machine::new();
     fs::rename(machine.path("project/.git"), machine.path("data/.git")).unwrap();
     fs::write(machine.path("project/.git"), "gitdir: ../data/.git/worktrees/one\n").unwrap();
     machine.assert_rights(&[("data/.git/config", ""), ("project/a.agent.md", "")]);
 
     machine.policy.own.mentions.get_or_insert_default().add("git diff");
-    machine.assert_rights(&[
-        ("data/.git/config", "rw"),
-        ("project/a.agent.md", "r"),
-        ("project/currier.yaml", ""),
-    ]);
+    machine.policy.own.cwd = machine.path("project");
+    machine.assert_rights(&[("data/.git/config", ""), ("project/a.agent.md", "")]);
 }
 
 #[test]

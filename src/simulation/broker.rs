@@ -11,7 +11,7 @@ use crate::broker::{
     Address, Broker, BrokerError, Browser, Consumer, Counts, Inbound, Label, Publication,
     PublishError,
 };
-use crate::system::clock::{self, Millis};
+use crate::system::clock::Millis;
 
 pub const INPUTS: [&str; 3] = ["orders", "chats", "notes"];
 
@@ -110,11 +110,10 @@ pub struct SimulatedBroker;
 impl Broker for SimulatedBroker {
     async fn set_queues(self: Arc<Self>, _: BTreeSet<String>) {}
 
-    async fn consumer(&self, queue: &str, prefetch: u16) -> Result<Box<dyn Consumer>, BrokerError> {
+    async fn consumer(&self, queue: &str) -> Result<Box<dyn Consumer>, BrokerError> {
         self.until_publishable().await;
         let queue = queue.to_owned();
-        let prefetch = prefetch.into();
-        Ok(Box::new(SimulatedConsumer { queue, prefetch, is_pausing: false, on_the_way: 0 }))
+        Ok(Box::new(SimulatedConsumer { queue, prefetch: 0, is_pausing: false, on_the_way: 0 }))
     }
 
     async fn publish(
@@ -130,7 +129,8 @@ impl Broker for SimulatedBroker {
     }
 
     async fn until_publishable(&self) {
-        clock::sleep_until(Some(world(|world| world.queues.down_until))).await;
+        let millis = world(|world| world.queues.down_until.saturating_sub(world.now()));
+        tokio::time::sleep(std::time::Duration::from_millis(millis)).await;
     }
 
     async fn browse(&self, _: &str) -> Result<Browser, BrokerError> {
@@ -170,7 +170,8 @@ fn lost() -> BrokerError {
 
 #[async_trait]
 impl Consumer for SimulatedConsumer {
-    async fn resume(&mut self) -> Result<(), BrokerError> {
+    async fn resume(&mut self, prefetch: u16) -> Result<(), BrokerError> {
+        self.prefetch = prefetch.into();
         self.is_pausing = false;
         Ok(())
     }

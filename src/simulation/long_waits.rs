@@ -14,9 +14,10 @@ use super::services::{Exchange, response};
 use super::story::{item, live, load, open, read_runs, start};
 use super::world::{World, world};
 use crate::run::{Event, Status, ToolOutcome};
-use crate::store::Scrutiny;
+use crate::store::{Scrutiny, Store, Table};
 use crate::system::http::SendError;
 use crate::system::simulated::{MACHINE, Machine};
+use crate::worker::DeadLetterAction;
 
 /// Longer than the usual drain, and shorter than a tool's timeout.
 const SLOW_CALL: Duration = Duration::from_secs(45);
@@ -53,9 +54,6 @@ async fn serve(request: Request) -> Result<Response, SendError> {
     let is_tool = exchange.tool.is_some();
     world(|world| world.exchanges.push(exchange));
     if is_tool {
-        if request.timeout().is_some_and(|timeout| *timeout < SLOW_CALL) {
-            return Err(SendError::TimedOut("timed out".into()));
-        }
         sleep(SLOW_CALL).await;
         return Ok(response(200, "Charged.".into()));
     }
@@ -148,4 +146,61 @@ fn a_thousand_items_with_one_attempt_outlast_thirty_seconds_of_outage() {
 
     assert_eq!(world(|world| world.queues.depth("done")), ITEMS);
     assert_eq!(world(|world| world.queues.depth("orders-dlq")), 0);
+}
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
+
+async fn count(store: &dyn Store, table: Table) -> usize {
+    store.rows(table, None).await.unwrap().len()
+}
+
+#[test]
+fn an_old_plan_goes_only_after_the_last_run_that_names_it() {
+    let old = load("defaults");
+    let mut new = old.clone();
+    new.curings.get_mut("orders").unwrap().max_attempts += 1;
+    begin(1, Model::Answers);
+    world(|world| world.queues.push(item("orders", "lost", json!({"hide_id": "missing"}))));
+    let first = async {
+        let worker = start(&old, open(Scrutiny::Format).unwrap()).await;
+        until_published(2).await;
+        worker.drain().await;
+        worker.close().await.unwrap();
+    };
+    live(first, None).unwrap();
+
+    let second = async {
+        let store = open(Scrutiny::Format).unwrap();
+        let worker = start(&new, store.clone()).await;
+        sleep(9 * DAY).await;
+        assert_eq!((count(&*store, Table::Runs).await, count(&*store, Table::Plans).await), (1, 2));
+
+        let all = serde_json::from_value(json!({"all": true})).unwrap();
+        worker.control.act_on_dead_letters("orders", all, DeadLetterAction::Drop).await.unwrap();
+        sleep(DAY).await;
+        assert_eq!(count(&*store, Table::Plans).await, 2);
+
+        sleep(7 * DAY).await;
+        assert_eq!((count(&*store, Table::Runs).await, count(&*store, Table::Plans).await), (0, 1));
+    };
+    live(second, None).unwrap();
+}
+
+#[test]
+fn a_clock_that_leaps_a_year_expires_nothing_early() {
+    let config = load("defaults");
+    begin(1, Model::Answers);
+
+    let life = async {
+        let store = open(Scrutiny::Format).unwrap();
+        let _worker = start(&config, store.clone()).await;
+        until_published(1).await;
+        world(|world| world.step_clock(365 * DAY.as_millis() as i64));
+
+        sleep(DAY).await;
+        assert_eq!(count(&*store, Table::Runs).await, 1);
+        sleep(7 * DAY).await;
+        assert_eq!((count(&*store, Table::Runs).await, count(&*store, Table::Items).await), (0, 1));
+    };
+    live(life, None).unwrap();
 }

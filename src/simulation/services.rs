@@ -1,7 +1,5 @@
 //! The model and the tools. No two of their answers are alike, so a step that is taken twice shows.
 
-use std::time::Duration;
-
 use reqwest::{Request, Response};
 use serde_json::{Value, json};
 
@@ -59,6 +57,12 @@ pub async fn serve(request: Request) -> Result<Response, SendError> {
     }
     delay(0..10).await;
     let exchange = Exchange::of(&request);
+    world(|world| {
+        if world.strikes(Fault::ClockStep, 6) {
+            let hours = world.rng.choice([-1, 1]).unwrap();
+            world.step_clock(hours * 3_600_000);
+        }
+    });
     let answer = world(|world| match exchange.tool {
         Some(_) => world.call_tool(exchange),
         None => world.call_model(exchange),
@@ -68,10 +72,7 @@ pub async fn serve(request: Request) -> Result<Response, SendError> {
         Answer::Status(status, body) => Ok(response(status, body.to_string())),
         Answer::Refused => Err(SendError::NotSent("connection refused".into())),
         Answer::Broken => Err(SendError::Broken("connection reset".into())),
-        Answer::Silence => {
-            tokio::time::sleep(request.timeout().copied().unwrap_or(Duration::MAX)).await;
-            Err(SendError::TimedOut("timed out".into()))
-        }
+        Answer::Silence => std::future::pending().await,
     }
 }
 

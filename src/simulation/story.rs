@@ -117,6 +117,8 @@ impl Story {
 
     /// `charge` needs approval, and a person gives orders throughout.
     pub fn with_operator(self) -> Self {
+        // An approval's deadline is a time of day, and orders are judged by the journal's times.
+        world(|world| world.faults.retain(|fault| *fault != Fault::ClockStep));
         Self { has_operator: true, ..self }
     }
 

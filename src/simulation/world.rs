@@ -14,6 +14,7 @@ use super::operator::Order;
 use super::services::Exchange;
 use crate::system::clock::{self, Millis};
 use crate::system::simulated::{MACHINE, Machine};
+use crate::system::steady::Jumps;
 
 const EPOCH: Millis = 1_800_000_000_000;
 
@@ -33,10 +34,11 @@ pub enum Fault {
     ModelFailure,
     ToolFailure,
     BadItem,
+    ClockStep,
 }
 
 impl Fault {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::DuplicateDelivery,
         Self::LostAcknowledgement,
         Self::LostConfirm,
@@ -46,6 +48,7 @@ impl Fault {
         Self::ModelFailure,
         Self::ToolFailure,
         Self::BadItem,
+        Self::ClockStep,
     ];
 }
 
@@ -58,6 +61,9 @@ pub struct World {
     pub exchanges: Vec<Exchange>,
     pub orders: Vec<Order>,
     pub provider_down_until: Millis,
+    /// Those that this life of the daemon has seen.
+    jumps: Jumps,
+    clock_error_millis: i64,
     /// Each life of the daemon has a runtime, and so a clock, of its own.
     life_began: Option<Instant>,
     before_this_life: Millis,
@@ -67,7 +73,8 @@ pub struct World {
 impl World {
     pub fn begin(seed: u64) {
         MACHINE.set(Some(Machine {
-            now: || world(|world| world.now()),
+            now: || world(|world| world.wall_clock()),
+            jumps: || world(|world| world.jumps),
             fresh_id: || world(fresh_id),
             serve: |request| Box::pin(super::services::serve(request)),
         }));
@@ -81,6 +88,8 @@ impl World {
             exchanges: Vec::new(),
             orders: Vec::new(),
             provider_down_until: 0,
+            jumps: Jumps::default(),
+            clock_error_millis: 0,
             life_began: None,
             before_this_life: EPOCH,
             ids: 0,
@@ -92,11 +101,23 @@ impl World {
         WORLD.take().unwrap()
     }
 
+    /// The true time, which no step moves.
     pub fn now(&self) -> Millis {
         self.before_this_life + self.life_began.map_or(0, |start| clock::millis(start.elapsed()))
     }
 
+    fn wall_clock(&self) -> Millis {
+        self.now().saturating_add_signed(self.clock_error_millis)
+    }
+
+    pub fn step_clock(&mut self, millis: i64) {
+        self.clock_error_millis += millis;
+        self.jumps.count += 1;
+        self.jumps.stepped_millis += millis;
+    }
+
     pub fn start_clock(&mut self) {
+        self.jumps = Jumps::default();
         self.life_began = Some(Instant::now());
     }
 

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::transfer::content_digest;
-use super::{HideInfo, Result, Row, RunHead, Store, Table, Walk};
+use super::{HideInfo, OutboxEntry, Result, Row, RunHead, Store, Table, Walk};
 use crate::data::{digest, text};
 use crate::run::State;
 
@@ -25,8 +25,14 @@ pub async fn check(store: &dyn Store) -> Checked {
             checked.faults.push(format!("{table:?}: {}", error.into_cause()));
         }
     }
-    if let Err(error) = store.outbox(None).await {
-        checked.faults.push(format!("Outbox: {}", error.into_cause()));
+    match store.outbox(None).await {
+        Ok(entries) => {
+            let describe = |entry: OutboxEntry| {
+                Some(format!("delivery {}: {}", entry.id, entry.fault?.into_cause()))
+            };
+            checked.faults.extend(entries.into_iter().filter_map(describe).take(FAULTS_KEPT));
+        }
+        Err(error) => checked.faults.push(format!("Outbox: {}", error.into_cause())),
     }
     checked
 }

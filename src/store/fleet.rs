@@ -22,7 +22,18 @@ pub trait Fleet: Send + Sync {
     fn publish(&self, presence: Presence);
     async fn survey(&self) -> Result<Survey>;
     /// Takes over up to `most` of a queue's runs.
-    async fn take_runs(&self, queue: &str, offer: Offer, most: usize) -> Result<Vec<RunId>>;
+    async fn take_runs(
+        &self,
+        queue: &str,
+        offer: Offer,
+        most: usize,
+        except: &[RunId],
+    ) -> Result<Vec<RunId>>;
+    /// Makes a run that this daemon holds anyone's.
+    async fn hand_back_run(&self, run: RunId) -> Result<()>;
+    /// The same for the messages of an embedded queue that it has peeked at.
+    async fn hand_back_messages(&self, queue: &str) -> Result<()>;
+    /// Leaves those of a newer version.
     async fn take_entries(&self) -> Result<Vec<OutboxEntry>>;
     /// All that this daemon holds, for when the answer to a takeover may have been lost.
     async fn holdings(&self) -> Result<(Vec<(RunId, String)>, Vec<OutboxEntry>)>;
@@ -56,10 +67,14 @@ pub struct Survey {
     pub backlogs: Vec<String>,
     pub has_timers: bool,
     pub is_anyone_impeded: bool,
+    /// Some daemon writes records of a newer version.
+    pub has_newer_daemon: bool,
 }
 
 pub struct Duties {
     pub is_leader: bool,
+    /// A newer daemon has changed the tables since this one started.
+    pub is_outdated: bool,
     /// The queues that no older daemon knows.
     pub queues: Vec<String>,
 }

@@ -9,6 +9,7 @@ mod conformance;
 mod fleet;
 mod model;
 mod postgres;
+mod records;
 mod redb;
 mod rows;
 mod rules;
@@ -36,15 +37,18 @@ pub enum StoreError {
     /// A failed write may still have become durable.
     #[error("the store failed: {0}")]
     Failed(String),
-    /// One record is damaged, or of a newer version. The store works.
+    /// One record is damaged. The store works.
     #[error("{0}; run `currier store check`")]
     BadRecord(String),
+    /// A newer daemon of the fleet wrote the record, and it is left to such daemons.
+    #[error("{0}; it takes an upgraded daemon")]
+    Newer(String),
 }
 
 impl StoreError {
     pub fn into_cause(self) -> String {
         match self {
-            Self::Failed(cause) | Self::BadRecord(cause) => cause,
+            Self::Failed(cause) | Self::BadRecord(cause) | Self::Newer(cause) => cause,
         }
     }
 }
@@ -74,7 +78,6 @@ pub trait Store: Send + Sync {
     /// The message that brought an item. Kept until its run completes.
     async fn original(&self, run: RunId, item_id: &str) -> Result<Option<Original>>;
 
-    async fn put_plans(&self, by_digest: Vec<(String, Vec<u8>)>) -> Result<()>;
     async fn plan(&self, digest: &str) -> Result<Option<Vec<u8>>>;
 
     /// Writes whole chunks of a hide that is still arriving. They vanish unless `put_hide` follows.
@@ -104,6 +107,7 @@ pub trait Store: Send + Sync {
     /// The next page of a table.
     async fn rows(&self, table: Table, after: Option<Row>) -> Result<Vec<Read>>;
     /// Removes those of these runs, hides, items, conversations, cached answers and counters that have not changed.
+    /// A plan goes with its mark.
     async fn remove(&self, rows: Vec<Row>) -> Result<()>;
 
     /// Writes a copy to an empty file. A failure here is not the store's.

@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::{Row, StoreError};
 use crate::config::{Command, Hook, Post};
 use crate::data::json::{Object, is_default};
 use crate::data::traceparent::TraceParent;
 use crate::data::{digest, hide};
-use crate::run::{Failure, Reason, RunId, Stamped, State, Status, Wait};
+use crate::run::{Failure, Reason, RunId, Stamped, State, Status, Wait, version};
 use crate::system::clock::{self, Millis};
 
 /// Just under a power of two, which is how redb sizes its pages.
@@ -178,18 +179,20 @@ pub struct Original {
     pub properties: Vec<u8>,
 }
 
-/// Newest first.
+/// Newest first, unless it has `after`.
 #[derive(Debug, Clone, Default)]
 pub struct RunQuery {
     pub queue: Option<String>,
     pub item_id: Option<String>,
     pub status: Option<Status>,
     pub before: Option<RunId>,
+    /// In place of `before`, for oldest first.
+    pub after: Option<RunId>,
     pub limit: usize,
 }
 
 impl RunQuery {
-    pub(super) fn matches(&self, head: &RunHead) -> bool {
+    pub fn matches(&self, head: &RunHead) -> bool {
         self.queue.as_ref().is_none_or(|queue| *queue == head.queue)
             && self.status.is_none_or(|status| status == head.status)
     }
@@ -255,6 +258,8 @@ pub struct Cached {
 /// Something to deliver. Its bytes are stored beside it, and never change.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct OutboxEntry {
+    #[serde(default, skip_serializing_if = "is_of_first_version")]
+    pub v: u32,
     pub id: String,
     pub run: RunId,
     /// The run's queue and item.
@@ -278,6 +283,13 @@ pub struct OutboxEntry {
     /// How often the store has rewritten it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub revision: u32,
+    /// Why the stored entry cannot be read. Only its `id`, `run` and `revision` are then real.
+    #[serde(skip)]
+    pub fault: Option<StoreError>,
+}
+
+fn is_of_first_version(v: &u32) -> bool {
+    *v <= version::FIRST
 }
 
 /// What has become of some entries. Each has the revision that it was read with.
@@ -302,6 +314,7 @@ impl OutboxEntry {
 
     pub fn new(id: String, run: &State, target: Target, body: &[u8]) -> Self {
         Self {
+            v: version::current(),
             id,
             run: run.id,
             queue: run.queue.clone(),
@@ -318,6 +331,7 @@ impl OutboxEntry {
             give_up_after: None,
             traceparent: None,
             revision: 0,
+            fault: None,
         }
     }
 
@@ -391,8 +405,8 @@ pub struct WriteBatch {
     pub hides: Vec<NewHide>,
     pub outbox: Vec<(OutboxEntry, Vec<u8>)>,
     pub counter: Option<CounterSwap>,
-    /// Items, conversations, originals, cached answers and counters, as they are.
-    pub rows: Vec<super::Row>,
+    /// Plans, items, conversations, originals, cached answers and counters, as they are.
+    pub rows: Vec<Row>,
 }
 
 impl WriteBatch {
@@ -401,10 +415,14 @@ impl WriteBatch {
         match (self.messages.is_empty(), self.outbox.is_empty()) {
             (false, _) => "enqueue",
             (_, false) => "outbox",
+            _ if matches!(self.rows.first(), Some(Row::Plan { .. })) => "plans",
             _ => "mark",
         }
     }
 }
+
+/// With a plan's digest after it, names the counter that says when a daemon last had the plan in use.
+pub const PLAN_MARK: &str = "plan:";
 
 /// A named number, and when it was set.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]

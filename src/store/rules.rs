@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use super::{
-    Advance, Attachments, CHUNK_BYTES, Fence, OutboxEntry, Result, Settlement, StoreError,
+    Advance, Attachments, CHUNK_BYTES, Fence, OutboxEntry, Result, Settlement, StoreError, records,
 };
 use crate::data::json;
-use crate::run::{RunId, Stamped};
+use crate::run::{RunId, Stamped, version};
 
 const USUAL_APPEND_BYTES: usize = 1024;
 const CHUNK: u64 = CHUNK_BYTES as u64;
@@ -52,14 +52,8 @@ pub struct FoundEntry {
 }
 
 impl FoundEntry {
-    pub fn read(stored: &[u8], is_held: bool) -> Result<Self> {
-        #[derive(serde::Deserialize)]
-        struct Revised {
-            #[serde(default)]
-            revision: u32,
-        }
-
-        Ok(Self { revision: decode::<Revised>(stored)?.revision, is_held })
+    pub fn read(stored: &[u8], is_held: bool) -> Self {
+        Self { revision: records::revision_of_entry(stored), is_held }
     }
 
     pub fn admits(self, settlement: &Settlement, entry: &OutboxEntry) -> bool {
@@ -69,7 +63,7 @@ impl FoundEntry {
 
 /// An entry as a settlement stores it.
 pub fn revised(entry: &OutboxEntry) -> OutboxEntry {
-    OutboxEntry { revision: entry.revision.wrapping_add(1), ..entry.clone() }
+    OutboxEntry { v: version::current(), revision: entry.revision.wrapping_add(1), ..entry.clone() }
 }
 
 /// The events of one append, as JSON Lines.
@@ -92,16 +86,6 @@ impl Lines {
     pub fn split(bytes: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
         bytes.split(|byte| *byte == b'\n').filter(|line| !line.is_empty())
     }
-}
-
-pub fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    json::parse_trusted(bytes).map_err(|error| {
-        StoreError::BadRecord(format!(
-            "a record is unreadable as {} at byte {}",
-            std::any::type_name::<T>(),
-            error.column()
-        ))
-    })
 }
 
 /// Bytes that start at `offset` in their hide, as numbered chunks.

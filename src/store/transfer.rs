@@ -24,7 +24,7 @@ pub async fn copy(from: &dyn Store, to: &dyn Store, step: &(impl Fn() + Sync)) -
                 step();
                 match row {
                     Row::Message { queue, message, .. } => batch.messages.push((queue, message)),
-                    Row::Plan { .. } | Row::Hide { .. } | Row::Run(_) => whole.push(row),
+                    Row::Hide { .. } | Row::Run(_) => whole.push(row),
                     row => batch.rows.push(row),
                 }
             }
@@ -38,7 +38,8 @@ pub async fn copy(from: &dyn Store, to: &dyn Store, step: &(impl Fn() + Sync)) -
     for entries in from.outbox(None).await?.chunks(ROWS_AT_ONCE) {
         let outbox =
             from.outbox_entries(entries.iter().map(|entry| entry.id.clone()).collect()).await?;
-        for _ in &outbox {
+        for (entry, _) in &outbox {
+            entry.fault.clone().map_or(Ok(()), Err)?;
             step();
         }
         to.put(WriteBatch { outbox, ..WriteBatch::default() }).await?;
@@ -48,7 +49,6 @@ pub async fn copy(from: &dyn Store, to: &dyn Store, step: &(impl Fn() + Sync)) -
 
 async fn copy_whole(from: &dyn Store, to: &dyn Store, row: Row) -> Result<()> {
     match row {
-        Row::Plan { digest, plan } => to.put_plans(vec![(digest, plan)]).await,
         Row::Run(head) => {
             let run = head.id;
             let events = from.journal(head.id, 0).await?;

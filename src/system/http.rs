@@ -6,6 +6,8 @@ use reqwest::Url;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 
 use super::errors;
+use super::in_flight::Share;
+use super::spool::Spool;
 
 pub const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
@@ -63,21 +65,26 @@ pub enum BodyError {
     Broken(String),
 }
 
-pub async fn read_body(
-    mut response: reqwest::Response,
-    limit: usize,
-) -> Result<Vec<u8>, BodyError> {
+pub async fn read_body(response: reqwest::Response, limit: usize) -> Result<Vec<u8>, BodyError> {
+    Ok(load_body(spool_body(response, limit).await?).await?.0)
+}
+
+pub async fn spool_body(mut response: reqwest::Response, limit: usize) -> Result<Spool, BodyError> {
     if response.content_length().is_some_and(|length| length > limit as u64) {
         return Err(BodyError::TooLarge);
     }
-    let mut body = Vec::new();
+    let mut body = Spool::default();
     while let Some(chunk) = response.chunk().await.map_err(|e| BodyError::Broken(describe(e)))? {
-        if body.len() + chunk.len() > limit {
+        if body.size() + chunk.len() > limit {
             return Err(BodyError::TooLarge);
         }
-        body.extend_from_slice(&chunk);
+        body.push(&chunk).await;
     }
     Ok(body)
+}
+
+pub async fn load_body(spool: Spool) -> Result<(Vec<u8>, Share), BodyError> {
+    spool.load().await.map_err(|error| BodyError::Broken(error.to_string()))
 }
 
 /// The cause of a failed request, without its URL, which may hold a secret.

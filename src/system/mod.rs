@@ -7,12 +7,15 @@ pub mod errors;
 pub mod file;
 pub mod http;
 pub mod id;
+pub mod in_flight;
 pub mod lock;
 pub mod retry;
 #[cfg(test)]
 mod seeded;
 #[cfg(test)]
 pub mod simulated;
+pub mod spool;
+pub mod steady;
 
 #[cfg(test)]
 pub use self::seeded::seeded;

@@ -11,6 +11,11 @@ pub fn delay(first: Duration, failures: u32) -> Duration {
     delay_up_to(first, LONGEST.max(first), failures)
 }
 
+/// The delay after the given number of refusals for lack of credit.
+pub fn credit_delay(refusals: u32) -> Duration {
+    delay(Duration::from_secs(1), refusals)
+}
+
 /// The delay before reconnecting to a service: short, so that its return is noticed soon.
 pub fn reconnect_delay(failures: u32) -> Duration {
     delay_up_to(Duration::from_millis(100), Duration::from_secs(3), failures)

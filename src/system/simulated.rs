@@ -7,10 +7,12 @@ use uuid::Uuid;
 
 use super::clock::Millis;
 use super::http::SendError;
+use super::steady::Jumps;
 
 #[derive(Clone, Copy)]
 pub struct Machine {
     pub now: fn() -> Millis,
+    pub jumps: fn() -> Jumps,
     pub fresh_id: fn() -> Uuid,
     pub serve: fn(reqwest::Request) -> BoxFuture<'static, Result<reqwest::Response, SendError>>,
 }

@@ -32,7 +32,7 @@ catalogue! {
     RUNS: Gauge "runs" ["queue", "status"] "Runs in the store.",
     RUNS_FINISHED: Counter "runs_finished_total" ["queue", "stop_reason"] "Runs that ended.",
     RUNS_RESUMED: Counter "runs_resumed_total" ["checkpoint"] "Runs taken up after a restart, by their last checkpoint.",
-    RUNS_SET_ASIDE: Gauge "runs_set_aside" [] "Runs that this daemon cannot go on with, since a record that they need is unreadable.",
+    RUNS_SET_ASIDE: Gauge "runs_set_aside" [] "Runs that this daemon cannot go on with, since a record that they need is unreadable or newer.",
     CHECKPOINTS: Counter "checkpoints_total" ["checkpoint"] "Checkpoints committed.",
     DEAD_LETTERS: Counter "dead_letters_total" ["queue", "reason"] "Items dead-lettered.",
     QUEUE_DEPTH: Gauge "queue_depth" ["queue"] "Messages ready in the broker or on an embedded queue.",
@@ -40,7 +40,7 @@ catalogue! {
     QUEUE_WAIT_SECONDS: Histogram "queue_wait_seconds" ["queue"] "Time from admission to the first start.",
     RUN_DURATION_SECONDS: Histogram "run_duration_seconds" ["queue"] "Time from the first start to the ending.",
     PROVIDER_CIRCUIT_OPEN: Gauge "provider_circuit_open" ["provider"] "1 while runs are waiting for one of the provider's models to return.",
-    PROVIDER_UNAVAILABLE: Gauge "provider_unavailable" ["provider", "cause"] "1 for each cause that keeps a circuit open.",
+    PROVIDER_UNAVAILABLE: Gauge "provider_unavailable" ["provider", "cause"] "1 for each cause that keeps runs waiting for the provider.",
     PROVIDER_FALLBACKS: Counter "provider_fallbacks_total" ["provider", "fallback"] "Model calls that went to a fallback.",
     MODEL_REQUESTS: Counter "model_requests_total" ["provider", "outcome"] "Requests to a model server, probes included.",
     MODEL_REQUEST_SECONDS: Histogram "model_request_seconds" ["provider"] "Duration of requests to a model server.",
@@ -66,6 +66,7 @@ catalogue! {
     DISK_LOW: Gauge "disk_low" [] "1 while a lack of disk space pauses intake.",
     EXPIRED: Counter "expired_total" ["kind"] "What retention has removed.",
     QUEUE_PAUSED: Gauge "queue_paused" ["queue"] "1 while an operator has the queue paused.",
+    QUEUE_STUCK: Gauge "queue_stuck" ["queue", "cause"] "1 while the queue's outputs go unconfirmed, or fill the outbox.",
     RELOADS: Counter "reloads_total" ["outcome"] "Reloads of the definitions.",
     RELOAD_FAILED: Gauge "reload_failed" [] "1 while the last reload is one that failed.",
     TRACES: Counter "traces_total" ["outcome"] "Endings of runs whose spans were sent to the collector, or lost.",
@@ -188,7 +189,7 @@ pub fn install() -> Result<(), metrics_exporter_prometheus::BuildError> {
     for outcome in ["ok", "failed"] {
         RELOADS.add([outcome], 0);
     }
-    for kind in ["run", "hide", "dedup", "cache", "conversation", "file_claim"] {
+    for kind in ["run", "hide", "dedup", "cache", "conversation", "file_claim", "plan"] {
         EXPIRED.add([kind], 0);
     }
     RUNS_SET_ASIDE.set([], 0.0);

@@ -10,6 +10,7 @@ use crate::process::{Invocation, Output, ProcessError};
 use crate::run::{Outcome, RunId};
 use crate::sandbox;
 use crate::system::crash_point;
+use crate::system::in_flight::Share;
 
 const HOOK_TIMEOUT: Duration = Duration::from_secs(10);
 const FAILED_OUTPUT_BYTES: usize = 4096;
@@ -32,6 +33,7 @@ impl Tools {
         command: &Command,
         call: &Call<'_>,
         secrets: &mut Secrets,
+        share: &mut Share,
     ) -> Outcome {
         if command.optional && config::find_program(&command.program).is_none() {
             let program = command.program.display();
@@ -46,8 +48,9 @@ impl Tools {
                 .run(&json::to_bytes(call.arguments), call.tool.timeout, self.result_limit)
                 .await
         };
-        let ended = run.await;
-        if let Ok(output) = &ended {
+        let mut ended = run.await;
+        if let Ok(output) = &mut ended {
+            *share = std::mem::take(&mut output.share);
             point_out_denial(command, output);
         }
         match ended {

@@ -1,5 +1,6 @@
 //! HTTP tools.
 
+use std::pin::pin;
 use std::sync::OnceLock;
 
 use reqwest::header::{CONTENT_TYPE, HeaderValue};
@@ -12,6 +13,8 @@ use crate::data::json::{self, Object};
 use crate::data::text;
 use crate::run::Outcome;
 use crate::system::http::{self, BodyError, SendError, path_segments, set_header};
+use crate::system::in_flight::Share;
+use crate::system::steady::Deadline;
 
 const REDIRECTS: usize = 5;
 const ERROR_BODY_BYTES: usize = 4096;
@@ -44,6 +47,7 @@ impl Clients {
         call: &Call<'_>,
         limit: usize,
         secrets: &mut Secrets,
+        share: &mut Share,
     ) -> Outcome {
         let (client, request) = match self
             .for_effect(call.effect)
@@ -52,8 +56,12 @@ impl Clients {
             Ok(ready) => ready,
             Err(cause) => return Outcome::Failed(format!("the request was not sent: {cause}")),
         };
-        match http::send(client, request).await {
-            Ok(response) => outcome(response, call.effect, limit, secrets).await,
+        let deadline = Deadline::after(call.tool.timeout);
+        let sent = deadline.bound(pin!(http::send(client, request))).await;
+        match sent.unwrap_or_else(|_| Err(SendError::TimedOut(String::new()))) {
+            Ok(response) => {
+                Box::pin(outcome(response, call.effect, limit, deadline, secrets, share)).await
+            }
             Err(SendError::NotSent(cause)) => {
                 Outcome::Failed(format!("the request was not sent: {cause}"))
             }
@@ -84,7 +92,6 @@ fn within_origin() -> redirect::Policy {
 fn request(http: &Http, call: &Call, secrets: &mut Secrets) -> Result<Request, String> {
     let method = http.method.parse().map_err(|_| "the method is not valid")?;
     let mut request = Request::new(method, url(http, call, secrets)?);
-    *request.timeout_mut() = Some(call.tool.timeout);
     let body = body(&http.body, call.arguments, secrets)?;
     if body.is_some() {
         request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
@@ -151,7 +158,14 @@ fn url(
     Ok(url)
 }
 
-async fn outcome(response: Response, effect: Effect, limit: usize, secrets: &Secrets) -> Outcome {
+async fn outcome(
+    response: Response,
+    effect: Effect,
+    limit: usize,
+    deadline: Deadline,
+    secrets: &Secrets,
+    share: &mut Share,
+) -> Outcome {
     let status = response.status();
     match (effect, status.as_u16()) {
         (Effect::Once, 303) => {
@@ -175,9 +189,10 @@ async fn outcome(response: Response, effect: Effect, limit: usize, secrets: &Sec
     let declared = charset.and_then(|(_, label)| {
         encoding_rs::Encoding::for_label(label.trim_matches('"').as_bytes())
     });
-    let body = http::read_body(response, limit)
-        .await
-        .map(|body| result_text(&body, declared.unwrap_or(encoding_rs::UTF_8)));
+    let body = read_body(response, limit, deadline).await.map(|(body, its_share)| {
+        *share = its_share;
+        result_text(&body, declared.unwrap_or(encoding_rs::UTF_8))
+    });
     let lost = match (body, status.is_success()) {
         (Ok(text), true) => return Outcome::Done(text),
         (Ok(text), false) => {
@@ -202,6 +217,16 @@ async fn outcome(response: Response, effect: Effect, limit: usize, secrets: &Sec
         }
         _ => Outcome::Failed(format!("the tool answered HTTP {status}, but {lost}")),
     }
+}
+
+/// The wait for memory is ours, so the deadline leaves it out.
+async fn read_body(
+    response: Response,
+    limit: usize,
+    deadline: Deadline,
+) -> Result<(Vec<u8>, Share), BodyError> {
+    let spooled = deadline.bound(http::spool_body(response, limit)).await;
+    http::load_body(spooled.map_err(|_| BodyError::Broken("operation timed out".into()))??).await
 }
 
 #[cfg(test)]

@@ -16,6 +16,7 @@ use crate::config::{Action, Effect, McpServer, McpTool, Secrets, Settings, Tool}
 use crate::data::json::Object;
 use crate::run::{Described, Outcome, RunId};
 use crate::sandbox::Sandboxes;
+use crate::system::in_flight::{self, Share};
 
 pub struct Tools {
     http: http::Clients,
@@ -69,15 +70,17 @@ impl Tools {
         Turn(Box::new(Box::pin(self.mcp.wait_for_turn(tool, effect, timeout)).await))
     }
 
-    /// Dispatches the call exactly once. `turn` is what `request_turn` gave.
-    pub async fn call(&self, call: Call<'_>, turn: Option<Turn>) -> Outcome {
+    /// Dispatches the call exactly once. `turn` is what `request_turn` gave. The share is the
+    /// result's, until that is stored.
+    pub async fn call(&self, call: Call<'_>, turn: Option<Turn>) -> (Outcome, Share) {
         let mut secrets = Secrets::default();
+        let mut share = Share::default();
         let outcome = match &call.tool.action {
             Action::Http(http) => {
-                self.http.call(http, &call, self.result_limit, &mut secrets).await
+                self.http.call(http, &call, self.result_limit, &mut secrets, &mut share).await
             }
             Action::Command(command) => {
-                Box::pin(self.run_command(command, &call, &mut secrets)).await
+                Box::pin(self.run_command(command, &call, &mut secrets, &mut share)).await
             }
             Action::Mcp(tool) => {
                 let turn = match turn {
@@ -90,11 +93,17 @@ impl Tools {
                 }
             }
         };
-        match outcome {
+        if let Outcome::Done(text) = &outcome
+            && !share.is_counted()
+        {
+            share = in_flight::pass(text.len()).await;
+        }
+        let outcome = match outcome {
             Outcome::Done(text) => Outcome::Done(secrets.scrub(text)),
             Outcome::Failed(text) => Outcome::Failed(secrets.scrub(text)),
             Outcome::Unknown(text) => Outcome::Unknown(secrets.scrub(text)),
-        }
+        };
+        (outcome, share)
     }
 
     pub async fn describe(&self, tool: &McpTool) -> Result<Described, String> {

@@ -8,7 +8,7 @@ use super::health::Health;
 use super::journal::Journals;
 use super::lifecycle::Lifecycle;
 use super::outbox::Outbox;
-use super::queues::Queues;
+use super::queues::{Order, Queues};
 use super::scheduler::Scheduler;
 use crate::config::Settings;
 use crate::store::{Fleet, Offer, Presence, Result, Store, Survey};
@@ -74,10 +74,15 @@ impl FleetWatcher {
 
     async fn act_on(&self, fleet: &dyn Fleet, survey: Survey) -> Result<()> {
         self.health.set_fleet_impeded(survey.is_anyone_impeded);
+        if survey.has_newer_daemon {
+            self.journals.note_newer_daemon();
+        }
+        let newer = self.journals.runs_left_to_newer_daemons();
         for (queue, offer) in &survey.runs {
             let room = self.room_for(queue, *offer);
-            if room > 0 {
-                for run in fleet.take_runs(queue, *offer, room).await? {
+            // A run that has a live holder may be one that this daemon would only hand back.
+            if room > 0 && !(survey.has_newer_daemon && *offer == Offer::Unstarted) {
+                for run in fleet.take_runs(queue, *offer, room, &newer).await? {
                     self.scheduler.take_up(queue, run, *offer);
                 }
             }
@@ -124,17 +129,37 @@ impl FleetWatcher {
     /// Pauses and cancels that were made through another daemon.
     async fn watch_orders(self: Arc<Self>) -> Result<()> {
         let heed = async {
-            let mut seen = None;
+            let mut seen = self.look_for_any_order().await?;
             loop {
-                let orders = self.queues.orders_so_far().await?;
-                if orders != seen {
-                    seen = orders;
-                    self.queues.read_pauses().await?;
-                    self.scheduler.interrupt_cancelled().await?;
-                }
                 tokio::time::sleep(2 * SURVEY_INTERVAL).await;
+                while seen != self.queues.orders_so_far().await? {
+                    seen = self.heed_orders_after(seen).await?;
+                }
             }
         };
         self.lifecycle.draining().run_until_cancelled(heed).await.unwrap_or(Ok(()))
+    }
+
+    /// Returns how many orders have then been heeded.
+    async fn heed_orders_after(&self, seen: u64) -> Result<u64> {
+        let orders = self.queues.orders_after(seen).await?;
+        if orders.is_empty() {
+            return self.look_for_any_order().await;
+        }
+        for order in &orders {
+            match order {
+                Order::Cancel(run) => self.scheduler.heed_cancel(*run).await?,
+                Order::Pause(queue) => self.queues.read_pause(queue).await?,
+            }
+        }
+        Ok(seen + orders.len() as u64)
+    }
+
+    /// The same, by reading every queue's pause and every run that this daemon drives.
+    async fn look_for_any_order(&self) -> Result<u64> {
+        let orders = self.queues.orders_so_far().await?;
+        self.queues.read_pauses().await?;
+        self.scheduler.look_for_cancels().await?;
+        Ok(orders)
     }
 }

@@ -75,7 +75,7 @@ impl Health {
             return Some(trouble.to_owned());
         }
         let is_idle =
-            |queue: &String| self.queues.limit(queue).is_some_and(|limit| !limit.is_consuming());
+            |queue: &String| self.queues.limit(queue).is_none_or(|limit| !limit.is_consuming());
         let idle = self.plans.queues().into_iter().find(is_idle)?;
         Some(format!("the queue {idle} has no consumer"))
     }

@@ -38,7 +38,9 @@ use std::time::Duration;
 
 use self::base::Base;
 use self::control::Control;
-pub use self::control::{DeadLetter, DeadLetterAction, ForkOrder, Resolution, Selection, Verdict};
+pub use self::control::{
+    DeadLetter, DeadLetterAction, DeadLetterPage, ForkOrder, Resolution, Selection, Verdict,
+};
 use self::executor::{Effects, Executor};
 use self::fleet::FleetWatcher;
 pub use self::fleet::SURVEY_INTERVAL;

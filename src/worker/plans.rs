@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex};
 use super::request_error::RequestError;
 use crate::config::Plan;
 use crate::data::{digest, json, text};
-use crate::store::{Result, Store, StoreError};
+use crate::store::{Counter, PLAN_MARK, Result, Row, Store, StoreError, WriteBatch};
+use crate::system::clock;
 use crate::system::lock::lock;
 
 pub struct Plans {
@@ -36,6 +37,11 @@ impl NamedPlan {
     }
 }
 
+fn mark_of_use(digest: &str) -> Row {
+    let counter = Counter { value: 0, at: clock::now() };
+    Row::Counter { name: format!("{PLAN_MARK}{digest}"), counter }
+}
+
 fn name_all(curings: BTreeMap<String, Plan>) -> BTreeMap<String, NamedPlan> {
     curings.into_iter().map(|(queue, plan)| (queue, NamedPlan::new(plan))).collect()
 }
@@ -57,14 +63,34 @@ impl Plans {
     }
 
     async fn save(&self, plans: Vec<NamedPlan>) -> Result<()> {
-        let rows = plans.into_iter().map(|named| (named.digest, json::to_bytes(&named.plan)));
-        self.store.put_plans(rows.collect()).await
+        let mut rows = Vec::new();
+        for NamedPlan { digest, plan } in plans {
+            let mark = mark_of_use(&digest);
+            rows.extend([Row::Plan { digest, plan: json::to_bytes(&plan) }, mark]);
+        }
+        self.store.put(WriteBatch { rows, ..WriteBatch::default() }).await.map(drop)
     }
 
-    /// Must come before any run is given today's definitions.
+    /// Has retention keep stored plans as if they were current just now.
+    pub async fn note_use(&self, digests: &[String]) -> Result<()> {
+        if !digests.is_empty() {
+            let rows = digests.iter().map(|digest| mark_of_use(digest)).collect();
+            self.store.put(WriteBatch { rows, ..WriteBatch::default() }).await?;
+        }
+        Ok(())
+    }
+
+    /// Must come before any run is given today's definitions, and again now and then for retention.
     pub async fn store_current(&self) -> Result<()> {
         let current = lock(&self.known).latest.values().cloned().collect();
         self.save(current).await
+    }
+
+    /// Those that are still wanted are read again.
+    pub fn forget_old(&self) {
+        let Known { latest, by_digest, .. } = &mut *lock(&self.known);
+        let current = latest.values().cloned();
+        *by_digest = current.map(|named| (named.digest, named.plan)).collect();
     }
 
     /// The new plans are stored before any run can name them.

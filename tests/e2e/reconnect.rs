@@ -99,3 +99,21 @@ async fn an_interrupted_run_resumes_while_the_broker_is_down() {
     assert_eq!(project.model.rounds_about("Help"), [0, 1, 1]);
     assert_eq!(project.tools.count(), 1);
 }
+
+#[tokio::test]
+async fn an_output_that_goes_unconfirmed_marks_its_queue_as_stuck() {
+    /// The frame that confirms a channel's first message, from its size to its end.
+    const FIRST_CONFIRM: &[u8] = b"\0\0\0\x0d\0\x3c\0\x50\0\0\0\0\0\0\0\x01\0\xce";
+    let project = Project::on_rabbitmq().await;
+    let proxy = project.proxy_broker().await;
+    let daemon = project.serve().await;
+    proxy.lose_frame(FIRST_CONFIRM);
+
+    project.tickets().send(&item("t-1", "Help")).await;
+
+    let stuck = daemon.wait_for_log("queue stuck").await;
+    assert_eq!(stuck["cause"], "unconfirmed");
+    assert_contains(text(&stuck["detail"]), &project.queue_name("replies"));
+    daemon.wait_for_log("queue moves again").await;
+    daemon.api.wait_for_metric("queue_stuck", &[], 0).await;
+}

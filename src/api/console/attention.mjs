@@ -22,6 +22,7 @@ export async function attention() {
   ]);
   const concerns = [
     ...survey.set_aside.slice(0, SAMPLE).map(runSetAside),
+    ...survey.queues.filter((queue) => queue.stuck.length > 0).map(stuckQueue),
     ...(await Promise.all(dead.map(deadLetters))),
     ...failingDeliveries(failing.deliveries),
     ...(await Promise.all(waiting.filter(({ runs }) => !runs.every(isGathering)).map(waitingRuns))),
@@ -72,8 +73,15 @@ function parkedRuns({ queue, size, runs }) {
 
 /** @param {string} id @returns {Concern} */
 function runSetAside(id) {
-  const causes = ["a record that it needs is unreadable"];
+  const causes = ["a record that it needs is unreadable, or a newer version's"];
   return { key: `aside ${id}`, tone: "bad", title: `${id} is set aside`, causes, link: href("run", { id }), verb: "Inspect" };
+}
+
+/** @param {Queue} queue @returns {Concern} */
+function stuckQueue({ name, stuck }) {
+  const causes = stuck.map(({ detail }) => detail);
+  const link = href("runs", { queue: name });
+  return { key: `stuck ${name}`, tone: "bad", title: `${name} is stuck`, causes, link, verb: "Inspect" };
 }
 
 /** @param {Queue} queue @returns {Concern} */

@@ -39,7 +39,7 @@ export function overview(root, _, signal) {
 
 /** Changes when the list of concerns would. */
 function stuckness() {
-  return String([survey.trouble, survey.set_aside, survey.queues.map(({ paused, runs }) => [paused, runs.dead, runs.parked, runs.waiting])]);
+  return String([survey.trouble, survey.set_aside, survey.queues.map(({ paused, stuck, runs }) => [paused, stuck.length, runs.dead, runs.parked, runs.waiting])]);
 }
 
 /** @param {Queue} queue */
@@ -56,6 +56,7 @@ function queueRow(queue) {
     [
       h("a", { href: href("runs", { queue: name }), class: "id", "data-row": true }, name),
       paused && badge("paused", "warn"),
+      queue.stuck.length > 0 && badge("stuck", "bad"),
       h("small", {}, `agent ${agent}`),
     ],
     depthChart(queue),

@@ -6,6 +6,7 @@
  * @property {string} agent
  * @property {number} concurrency
  * @property {boolean} paused
+ * @property {{cause: string, detail: string}[]} stuck
  * @property {number | null} depth
  * @property {Record<string, number | undefined>} runs
  * @property {number | null} collect_size
@@ -38,7 +39,7 @@
  * @property {string} item_id
  * @property {string} correlation_id
  * @property {string | null} hide_id
- * @property {Record<string, unknown>} payload
+ * @property {Record<string, unknown> | null} payload
  * @property {string} status
  * @property {string} checkpoint
  * @property {string | null} reason

@@ -1,16 +1,18 @@
 //! `currier submit`.
 
+mod lines;
+mod records;
 mod sources;
 mod wait;
 
 use std::io::IsTerminal as _;
 use std::path::{Path, PathBuf};
 
-use futures_util::stream::{self, StreamExt as _};
+use futures_util::TryStreamExt as _;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use self::sources::Source;
+use self::sources::{Source, Sources};
 use super::client::{Client, with_client_creating_store, with_daemon};
 use super::input::{self, Variables};
 use super::{Failure, Result, hide, progress, say};
@@ -77,24 +79,27 @@ pub async fn main(config: &Path, arguments: Arguments) -> Result {
     }
     let submit = async |client: &Client| {
         let sources = match text {
-            Some(text) => vec![Source::Text(text)],
-            None if files.is_empty() => vec![Source::Stored(hide_id)],
-            None if jsonl => sources::records(&files, &client.limits).await?,
-            None => sources::files(&files)?,
+            Some(text) => vec![Source::Text(text)].into(),
+            None if files.is_empty() => vec![Source::Stored(hide_id)].into(),
+            None if jsonl => {
+                records::records(&files, client.limits, conversation_id.is_some()).await?
+            }
+            None => sources::files(&files)?.into(),
         };
-        if id.is_some() && sources.len() > 1 {
+        if id.is_some() && sources.count > 1 {
             return Err(Failure::Usage("--id names one item, but there are several files".into()));
         }
         let again = again.then(crate::data::item::mint_id);
         let submission = Submission { client, queue: &queue, id, conversation_id, again, payload };
         let began = clock::now();
-        let sent = submission.send_all(sources, |id| match (wait, json) {
-            (true, _) => {}
-            (false, true) => say(json!({"id": id})),
-            (false, false) => say(id),
+        let mut awaited = Vec::new();
+        let sending = submission.send_all(sources, |sent| match (wait, json) {
+            (true, _) => awaited.push(sent),
+            (false, true) => say(json!({"id": sent.id})),
+            (false, false) => say(sent.id),
         });
-        let sent = sent.await?;
-        if wait { wait::print_answers(client, &queue, &sent, began, json).await } else { Ok(()) }
+        sending.await?;
+        if wait { wait::print_answers(client, &queue, &awaited, began, json).await } else { Ok(()) }
     };
     if wait {
         with_daemon(config, "nothing was submitted: --wait", submit).await
@@ -123,20 +128,16 @@ pub struct Sent {
 }
 
 impl Submission<'_> {
-    async fn send_all(&self, sources: Vec<Source>, accepted: impl Fn(&str)) -> Result<Vec<Sent>> {
-        let keeps_order =
-            self.conversation_id.is_some() || sources.iter().any(Source::is_in_conversation);
-        let bar = progress(sources.len() as u64, "submitting");
-        let mut sending = stream::iter(sources)
-            .map(|source| self.send(source))
-            .buffered(if keeps_order { 1 } else { ITEMS_AT_ONCE });
-        let mut all = Vec::new();
-        while let Some(sent) = sending.next().await.transpose()? {
-            bar.suspend(|| accepted(&sent.id));
+    async fn send_all(&self, sources: Sources, mut accepted: impl FnMut(Sent)) -> Result {
+        let keeps_order = self.conversation_id.is_some() || sources.has_conversation;
+        let bar = progress(sources.count, "submitting");
+        let sends = sources.all.map_ok(|source| self.send(source));
+        let mut sending = sends.try_buffered(if keeps_order { 1 } else { ITEMS_AT_ONCE });
+        while let Some(sent) = sending.try_next().await? {
+            bar.suspend(|| accepted(sent));
             bar.inc(1);
-            all.push(sent);
         }
-        Ok(all)
+        Ok(())
     }
 
     async fn send(&self, source: Source) -> Result<Sent> {
@@ -198,7 +199,6 @@ impl Submission<'_> {
             item["conversation_id"] = json!(self.conversation_id);
         }
         if item["id"].is_null() || item["id"] == "" {
-            let repeat = if item["conversation_id"].is_null() { 0 } else { repeat };
             item["id"] = derived_id(json!([item, repeat])).into();
         }
         item

@@ -25,6 +25,7 @@ pub fn add_state_and_secrets(protected: &mut Protected, settings: &Settings, fin
     protected.hidden.extend(database_sockets(settings));
     protected.home = std::env::home_dir().filter(|home| home.is_absolute());
     protected.project = settings.file.parent().map(real_path);
+    protected.settings = real_path(&settings.file);
     protected.hidden_with_copies.extend([
         store.clone(),
         store.with_extension("before-restore"),

@@ -197,6 +197,11 @@ impl Prompt {
         variables(&self.0, false)
     }
 
+    /// Errs towards yes.
+    pub fn may_use(&self, variable: &str) -> bool {
+        self.0.contains(variable) && !is_plain(&self.0)
+    }
+
     pub fn render(&self, values: &Object) -> Result<String, String> {
         render_strictly(&FOR_PROMPTS, &self.0, values)
     }

@@ -4,15 +4,19 @@
 //! the digits that it came with, each render keeps a table from its floats back to those digits.
 
 use std::collections::HashMap;
-use std::sync::LazyLock;
+use std::ops::Range;
+use std::sync::{Arc, LazyLock, Mutex};
 
-use minijinja::value::{Kwargs, StringInput, Value, ValueKind};
+use minijinja::value::{Enumerator, Kwargs, ObjectRepr, StringInput, Value, ValueKind};
 use minijinja::{Environment, Error, ErrorKind, State};
 use regex::{Captures, Regex};
 use serde_json::Number;
+use serde_json::value::RawValue;
 
 use crate::data::json::Object;
 use crate::data::number;
+use crate::data::payload::{self, Bulk, Parts};
+use crate::system::lock::lock;
 
 /// The variable that holds the table.
 const DIGITS: &str = "__digits";
@@ -23,8 +27,8 @@ const NUMBERS_PER_FLOAT: usize = 1024;
 const JSON_BYTES_PER_FUEL: usize = 64;
 
 /// The number that each float stands for, by the float's bits.
-#[derive(Debug, Default)]
-struct Digits(HashMap<u64, Written>);
+#[derive(Debug, Default, Clone)]
+struct Digits(Arc<Mutex<HashMap<u64, Written>>>);
 
 #[derive(Debug)]
 struct Written {
@@ -36,7 +40,7 @@ impl minijinja::value::Object for Digits {}
 
 /// The variables of one render. `ours` outrank `values`.
 pub fn context(values: &Object, ours: impl IntoIterator<Item = (&'static str, Value)>) -> Value {
-    let mut digits = Digits::default();
+    let digits = Digits::default();
     let mut variables: HashMap<&str, Value> =
         values.iter().map(|(name, value)| (name.as_str(), digits.convert(value))).collect();
     for (name, value) in ours {
@@ -47,20 +51,35 @@ pub fn context(values: &Object, ours: impl IntoIterator<Item = (&'static str, Va
 }
 
 impl Digits {
-    fn convert(&mut self, json: &serde_json::Value) -> Value {
+    fn convert(&self, json: &serde_json::Value) -> Value {
         match json {
             serde_json::Value::Null => Value::from(()),
             serde_json::Value::Bool(flag) => Value::from(*flag),
             serde_json::Value::Number(number) => self.convert_number(number),
             serde_json::Value::String(text) => Value::from(text.as_str()),
             serde_json::Value::Array(list) => list.iter().map(|item| self.convert(item)).collect(),
-            serde_json::Value::Object(fields) => Value::from_pairs(
-                fields.iter().map(|(name, field)| (name.as_str(), self.convert(field))),
-            ),
+            serde_json::Value::Object(fields) => match Bulk::in_object(fields) {
+                Some(bulk) => self.convert_bulk(&bulk),
+                None => Value::from_pairs(
+                    fields.iter().map(|(name, field)| (name.as_str(), self.convert(field))),
+                ),
+            },
         }
     }
 
-    fn convert_number(&mut self, number: &Number) -> Value {
+    fn convert_bulk(&self, bulk: &Bulk) -> Value {
+        let fields = match bulk.parts() {
+            Parts::Items(items) => return Value::from_object(LargeList::of(&items, self)),
+            Parts::Fields(fields) => fields,
+        };
+        let convert = |field: &RawValue| match Bulk::of_text(field) {
+            Some(bulk) => self.convert_bulk(&bulk),
+            None => self.convert(&payload::parse(field.get())),
+        };
+        Value::from_pairs(fields.into_iter().map(|(name, field)| (name, convert(field))))
+    }
+
+    fn convert_number(&self, number: &Number) -> Value {
         let integer = (number.as_i64().map(Value::from))
             .or_else(|| number.as_i128().map(Value::from))
             .or_else(|| number.as_u128().map(Value::from));
@@ -71,13 +90,14 @@ impl Digits {
     }
 
     /// Numbers that round to one float get neighbouring floats, so that each keeps its own digits.
-    fn float_for(&mut self, number: &Number) -> Option<f64> {
+    fn float_for(&self, number: &Number) -> Option<f64> {
         let largest = if number.as_str().starts_with('-') { f64::MIN } else { f64::MAX };
         let canonical = number::canonical(number);
         let mut float = number.as_f64().unwrap_or(largest);
         let step = if float > 0.0 { f64::next_down } else { f64::next_up };
+        let mut table = lock(&self.0);
         for _ in 0..NUMBERS_PER_FLOAT {
-            let written = self.0.entry(float.to_bits()).or_insert_with(|| Written {
+            let written = table.entry(float.to_bits()).or_insert_with(|| Written {
                 number: number.clone(),
                 canonical: canonical.clone(),
             });
@@ -87,6 +107,56 @@ impl Digits {
             float = step(float);
         }
         None
+    }
+}
+
+/// A list whose items stay text until they are asked for, so that no tree of it is ever whole.
+#[derive(Debug)]
+struct LargeList {
+    text: String,
+    items: Vec<ListItem>,
+    digits: Digits,
+}
+
+#[derive(Debug)]
+enum ListItem {
+    InText(Range<usize>),
+    /// Too large to read again for each use.
+    Converted(Value),
+}
+
+impl LargeList {
+    fn of(raw_items: &[&RawValue], digits: &Digits) -> Self {
+        let mut text = String::new();
+        let item = |raw: &&RawValue| match Bulk::of_text(raw) {
+            Some(bulk) => ListItem::Converted(digits.convert_bulk(&bulk)),
+            None => {
+                let start = text.len();
+                text.push_str(raw.get());
+                ListItem::InText(start..text.len())
+            }
+        };
+        let items = raw_items.iter().map(item).collect();
+        Self { text, items, digits: digits.clone() }
+    }
+}
+
+impl minijinja::value::Object for LargeList {
+    fn repr(self: &Arc<Self>) -> ObjectRepr {
+        ObjectRepr::Seq
+    }
+
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        Some(match self.items.get(key.as_usize()?)? {
+            ListItem::InText(range) => {
+                self.digits.convert(&payload::parse(&self.text[range.clone()]))
+            }
+            ListItem::Converted(value) => value.clone(),
+        })
+    }
+
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        Enumerator::Seq(self.items.len())
     }
 }
 
@@ -150,11 +220,38 @@ fn with_written_digits(state: &State, json: &str) -> String {
             .expect("the pattern is valid")
     });
     let table = state.lookup(DIGITS).and_then(|table| table.downcast_object::<Digits>());
-    let Some(digits) = table.filter(|digits| !digits.0.is_empty()) else { return json.to_owned() };
+    let digits = table.as_ref().map(|table| lock(&table.0));
+    let Some(digits) = digits.filter(|digits| !digits.is_empty()) else { return json.to_owned() };
     let as_written = |found: &Captures| {
         let float = found.name("float").and_then(|float| float.as_str().parse::<f64>().ok());
-        let written = float.and_then(|float| digits.0.get(&float.to_bits()));
+        let written = float.and_then(|float| digits.get(&float.to_bits()));
         written.map_or(&found[0], |written| written.number.as_str()).to_owned()
     };
     FLOAT.replace_all(json, as_written).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::config::plan::template::Prompt;
+    use crate::data::json::{Object, parse_trusted};
+    use crate::data::payload::Payload;
+
+    #[test]
+    fn a_large_payload_renders_as_it_would_if_it_were_parsed() {
+        let rows = vec![format!(r#"{{"price": 19.90, "note": "{}"}}"#, "x".repeat(1000)); 300];
+        let rows = rows.join(",");
+        let text = format!(r#"{{"rows": [{rows}], "deep": {{"lists": [1.50, [{rows}]]}}}}"#);
+        let parsed: Object = parse_trusted(text.as_bytes()).unwrap();
+        let bulk = Payload::new(parsed.clone(), text.len()).fields_among(|_| true);
+        assert_ne!(bulk, parsed);
+
+        for source in [
+            "{{ rows }} {{ deep | tojson }}",
+            "{{ rows | length }} {{ rows[-1].price }} {{ rows[1:3] | list }} {{ rows is sequence }}",
+            "{% for row in deep.lists[1] %}{{ row.price }}{% endfor %} {{ rows == deep.lists[1] }}",
+        ] {
+            let prompt: Prompt = serde_json::from_value(source.into()).unwrap();
+            assert_eq!(prompt.render(&bulk).unwrap(), prompt.render(&parsed).unwrap());
+        }
+    }
 }

@@ -18,6 +18,7 @@ pub struct LimitKeys {
     tool_result_bytes: Option<Bytes>,
     definition_bytes: Option<Bytes>,
     outbox_bytes: Option<Bytes>,
+    in_flight_bytes: Option<Bytes>,
 }
 
 impl LimitKeys {
@@ -33,6 +34,7 @@ impl LimitKeys {
             tool_result_bytes: or(self.tool_result_bytes, usual.tool_result_bytes),
             definition_bytes: or(self.definition_bytes, usual.definition_bytes),
             outbox_bytes: or(self.outbox_bytes, usual.outbox_bytes),
+            in_flight_bytes: or(self.in_flight_bytes, usual.in_flight_bytes),
         }
     }
 }

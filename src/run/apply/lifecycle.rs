@@ -147,7 +147,9 @@ impl State {
 
     /// Forgets what was learned or rendered under the old definitions.
     fn change_plan(&mut self, plan: &str) {
-        plan.clone_into(&mut self.plan);
+        if self.plan != plan {
+            self.earlier_plans.push(std::mem::replace(&mut self.plan, plan.to_owned()));
+        }
         self.described = None;
         self.room = None;
         self.window = None;
@@ -159,6 +161,12 @@ impl State {
 }
 
 impl Refusals {
+    pub(super) fn count_unpaid(&mut self, at: Millis) {
+        self.all += 1;
+        self.unpaid += 1;
+        self.unpaid_since.get_or_insert(at);
+    }
+
     pub(super) fn count(&mut self, refusal: Unavailability) {
         self.all += 1;
         self.throttled += u32::from(refusal == Unavailability::Throttled);

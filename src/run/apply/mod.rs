@@ -69,6 +69,7 @@ impl State {
                 self.form = form.clone().or(self.form.take());
             }
             Event::RequestAdapted { form } => self.form = Some(form.clone()),
+            Event::ModelUnavailable { is_unpaid: true, .. } => self.refusals.count_unpaid(at),
             Event::ModelUnavailable { refusal, .. } => self.refusals.count(*refusal),
             Event::ProviderAwaited { cause } => self.await_provider(cause),
             Event::FellBack(fallback) => self.fallbacks.push(fallback.clone()),

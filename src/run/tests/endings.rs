@@ -1,6 +1,7 @@
 //! What ends a run: rounds, goals, the output schema, budgets and time.
 
 use super::player::*;
+use crate::data::payload::Payload;
 use crate::run::*;
 
 #[test]
@@ -117,7 +118,8 @@ fn only_working_time_counts_toward_the_timeout() {
 fn the_cache_key_changes_with_all_that_shapes_the_answer_and_nothing_else() {
     let key = |keys: &str, body: &str, hide: &str, customer: &str| {
         let mut state = Run::with("").state();
-        state.item.payload["customer"] = customer.into();
+        let fields = [("customer".to_owned(), customer.into())].into_iter().collect();
+        state.item.payload = Payload::Parsed(fields);
         cache_key(&plan(keys, body), &state, Some(hide), "provider")
     };
     let usual = key("", "Hi.", "h", "Ada");

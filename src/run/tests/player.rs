@@ -117,7 +117,7 @@ impl Run {
             journal: Vec::new(),
             hides: [("input".to_owned(), input.to_owned())].into(),
         };
-        let payload = json!({"customer": "{{tags}}"}).as_object().unwrap().clone();
+        let payload = serde_json::from_value(json!({"customer": "{{tags}}"})).unwrap();
         let item =
             Item { id: "i".into(), hide_id: Some("input".into()), payload, ..Item::default() };
         run.record(Event::Admitted { queue: "q".into(), item, plan: "p".into(), continues: None });
@@ -271,6 +271,7 @@ impl Run {
                 Move::Overflow(window) => break overflowed(&self.plan, state, &request, window),
                 Move::Unavailable => {
                     break Event::ModelUnavailable {
+                        is_unpaid: false,
                         refusal: Unavailability::Outage,
                         cause: "down".into(),
                     };

@@ -15,7 +15,7 @@ async fn fleet_of<const N: usize>() -> [Postgres; N] {
 }
 
 async fn take(store: &Postgres, offer: Offer) -> Vec<u128> {
-    let runs = store.take_runs(QUEUE, offer, 100).await.unwrap();
+    let runs = store.take_runs(QUEUE, offer, 100, &[]).await.unwrap();
     let mut runs: Vec<_> = runs.iter().map(|run| run.0).collect();
     runs.sort();
     runs

@@ -76,10 +76,19 @@ async fn discarding_takes_only_what_no_hide_holds(store: &dyn Store) {
 }
 
 async fn plans_are_kept_by_digest(store: &dyn Store) {
-    let plan = |digest: &str| (digest.to_owned(), format!("{digest}\0").into_bytes());
-    for plans in [vec![], vec![plan("a"), plan("a")], vec![plan("b"), plan("a")]] {
-        store.put_plans(plans).await.unwrap();
+    let plan =
+        |digest: &str| Row::Plan { digest: digest.into(), plan: format!("{digest}\0").into() };
+    let mark = |digest: &str, at| Row::Counter {
+        name: format!("{PLAN_MARK}{digest}"),
+        counter: Counter { value: 0, at },
+    };
+    for rows in [
+        vec![plan("a"), plan("a"), mark("a", 2), mark("a", 2)],
+        vec![plan("b"), plan("a"), plan("c"), mark("c", 1)],
+    ] {
+        store.put(WriteBatch { rows, ..WriteBatch::default() }).await.unwrap();
     }
+    store.remove(vec![mark("a", 1), mark("c", 1)]).await.unwrap();
     for (digest, expected) in [("a", Some(b"a\0".into())), ("b", Some(b"b\0".into())), ("c", None)]
     {
         assert_eq!(store.plan(digest).await.unwrap(), expected);

@@ -35,7 +35,8 @@ async fn fill(store: &dyn Store, rows: u128) {
             .await;
     };
     join_all((1..=rows).map(add)).await;
-    store.put_plans((1..=rows).map(|run| (run.to_string(), vec![0])).collect()).await.unwrap();
+    let plans = (1..=rows).map(|run| Row::Plan { digest: run.to_string(), plan: vec![0] });
+    store.put(WriteBatch { rows: plans.collect(), ..WriteBatch::default() }).await.unwrap();
 }
 
 async fn walk(store: &dyn Store, tables: &[Table]) -> Vec<Row> {

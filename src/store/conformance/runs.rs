@@ -169,7 +169,15 @@ async fn runs_are_found_newest_first_in_pages(store: &dyn Store) {
         for limit in [1, 2, 3, 100] {
             let queue = queue.map(String::from);
             let item_id = item_id.map(String::from);
-            let mut query = RunQuery { queue, status, item_id, before: None, limit };
+            let mut query = RunQuery { queue, status, item_id, limit, ..RunQuery::default() };
+            let mut upward = RunQuery { after: Some(RunId(0)), ..query.clone() };
+            let mut oldest_first = Vec::new();
+            while upward.after.is_some() {
+                let page = store.find_runs(upward.clone()).await.unwrap();
+                oldest_first.extend(page.runs.iter().map(|head| head.id.0));
+                upward.after = page.next;
+            }
+            assert!(oldest_first.iter().rev().eq(expected), "{upward:?}");
             let mut found = Vec::new();
             loop {
                 let page = store.find_runs(query.clone()).await.unwrap();

@@ -37,6 +37,8 @@ enum Change {
     DeliveredEntry,
     Message,
     Counter,
+    /// After its mark, whose lock keeps retention from removing the plan meanwhile.
+    Plan,
     Completed,
 }
 
@@ -95,8 +97,12 @@ impl Change {
             Self::DeliveredEntry => "delete from outbox where id = any($1::bytea[])",
             Self::Message => "insert into backlog (queue, id, body) select * from unnest($1::bytea[], $2::bytea[], $3::bytea[])",
             Self::Counter => {
-                "insert into marks select * from unnest($1::bytea[], $2::bigint[], $3::bigint[])
+                "insert into marks select distinct on (1) * from unnest($1::bytea[], $2::bigint[], $3::bigint[]) order by 1
                 on conflict (name) do update set value = excluded.value, at = excluded.at"
+            }
+            Self::Plan => {
+                "insert into plans select distinct on (1) * from unnest($1::bytea[], $2::bytea[]) order by 1
+                on conflict (digest) do update set plan = excluded.plan where plans.plan <> excluded.plan"
             }
             Self::Completed => {
                 "insert into completed select shard, queue, count(*) from unnest($1::bigint[], $2::bytea[]) new (shard, queue) group by 1, 2 order by 1, 2
@@ -223,7 +229,10 @@ impl<'a> Changes<'a> {
                 Row::Original { run, item_id, original } => self.original(*run, item_id, original),
                 Row::Cached { key, cached } => self.cached(key, cached),
                 Row::Counter { name, counter } => self.counter(name, *counter),
-                Row::Plan { .. } | Row::Hide { .. } | Row::Run(_) | Row::Message { .. } => {}
+                Row::Plan { digest, plan } => {
+                    self.push(Change::Plan, [digest.into(), plan.as_slice().into()])
+                }
+                Row::Hide { .. } | Row::Run(_) | Row::Message { .. } => {}
             }
         }
         self.hides_and_entries(&batch.hides, &batch.outbox);

@@ -7,8 +7,8 @@ use tokio_postgres::Row;
 use tokio_postgres::types::ToSql;
 
 use crate::run::RunId;
-use crate::store::rules::decode;
-use crate::store::{Counter, HideInfo, Result, RunHead, StoreError};
+use crate::store::records::{self, decode};
+use crate::store::{Counter, HideInfo, OutboxEntry, Result, StoreError};
 
 pub fn run_bytes(run: RunId) -> [u8; 16] {
     run.0.to_be_bytes()
@@ -45,9 +45,9 @@ pub trait Decode {
         Ok(RunId(u128::from_be_bytes(bytes)))
     }
 
-    /// From `head, seq`.
-    fn head(&self, first: usize) -> Result<RunHead> {
-        Ok(RunHead { seq: self.count(first + 1)?, ..self.json(first)? })
+    /// From `id, entry`.
+    fn entry(&self, first: usize) -> Result<OutboxEntry> {
+        Ok(records::entry(&self.text(first)?, self.bytes(first + 1)?))
     }
 
     /// From `info, stored_at`.

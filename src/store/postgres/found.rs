@@ -196,7 +196,7 @@ pub async fn lock_and_read(
     }
     for row in entries {
         let is_held = row.try_get::<_, Option<bool>>(2)? == Some(true);
-        locked.entries.insert(row.text(0)?, FoundEntry::read(row.bytes(1)?, is_held)?);
+        locked.entries.insert(row.text(0)?, FoundEntry::read(row.bytes(1)?, is_held));
     }
     Ok(locked)
 }

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 
-use super::columns::{Decode as _, all_bytes};
+use super::columns::{Decode as _, all_bytes, run_bytes};
 use super::connection::{Connection, Trouble};
 use super::link::Link;
-use super::{Postgres, entries};
+use super::{Postgres, entries, schema};
 use crate::run::RunId;
 use crate::store::{Duties, Fleet, Offer, OutboxEntry, Presence, Result, StoreError, Survey};
 use crate::system::lock::lock;
@@ -61,7 +61,7 @@ macro_rules! take_runs {
             "update runs set holder = $1, offered_at = ",
             $offered_at,
             " where id = any(array(
-                select id from runs where queue = $2 and holder is not null and holder <> $1 and ",
+                select id from runs where queue = $2 and holder is not null and holder <> $1 and id <> all($4) and ",
             $condition,
             " order by id limit $3 for no key update skip locked)) returning id"
         )
@@ -82,14 +82,16 @@ const SURVEY: &str = concat!(
     " union all select 'backlog', name from owners me, unnest(me.reads) name where me.id = $1 and exists (
         select from backlog where queue = name and not exists (select from owners where id = holder))
     union all select 'timers', '' where exists (select from runs where timer_kind is not null)
+    union all select 'newer', '' where exists (
+        select from owners where nullif(split_part(id, '.', 2), '')::int > split_part($1, '.', 2)::int)
     union all select 'impeded', '' where exists (select from owners where is_impeded or expires_at < now())"
 );
 
 const TAKE_ENTRIES: &str = concat!(
     "update outbox set holder = $1 where id = any(array(
-        select id from outbox where id > '' and holder is not null and (select id from owners where id = holder) is null and ",
+        select id from outbox where id > '' and id <> all($2) and holder is not null and (select id from owners where id = holder) is null and ",
     is_ours!(),
-    " limit 1000 for no key update skip locked)) returning entry"
+    " limit 1000 for no key update skip locked)) returning id, entry"
 );
 
 /// What this daemon says of itself with each renewal.
@@ -225,6 +227,7 @@ impl Fleet for Postgres {
                 "entries" => survey.has_orphaned_entries = true,
                 "backlog" => survey.backlogs.push(row.text(1)?),
                 "timers" => survey.has_timers = true,
+                "newer" => survey.has_newer_daemon = true,
                 "impeded" => survey.is_anyone_impeded = true,
                 _ => {}
             }
@@ -232,24 +235,55 @@ impl Fleet for Postgres {
         Ok(survey)
     }
 
-    async fn take_runs(&self, queue: &str, offer: Offer, most: usize) -> Result<Vec<RunId>> {
+    async fn take_runs(
+        &self,
+        queue: &str,
+        offer: Offer,
+        most: usize,
+        except: &[RunId],
+    ) -> Result<Vec<RunId>> {
         let sql = match offer {
             Offer::Orphaned => take_runs!(is_orphaned!(), "now()"),
             // A run is offered once, or one that is slow to start would go round idle daemons for ever.
             Offer::Unstarted => take_runs!(is_unstarted!(), "null"),
         };
-        let rows =
-            self.link.query(sql, &[&self.link.owner, &queue.as_bytes(), &(most as i64)]).await?;
+        let except: Vec<_> = except.iter().copied().map(run_bytes).collect();
+        let rows = self
+            .link
+            .query(sql, &[&self.link.owner, &queue.as_bytes(), &(most as i64), &except])
+            .await?;
         rows.iter().map(|row| row.run(0)).collect()
     }
 
+    /// No owner has an empty id, so the run is then an orphan.
+    async fn hand_back_run(&self, run: RunId) -> Result<()> {
+        let sql = "update runs set holder = '' where id = $1 and holder = $2";
+        self.link.query(sql, &[&run_bytes(run), &self.link.owner]).await.map(drop)
+    }
+
+    async fn hand_back_messages(&self, queue: &str) -> Result<()> {
+        let sql = "update backlog set holder = null where queue = $1 and holder = $2";
+        self.link.query(sql, &[&queue.as_bytes(), &self.link.owner]).await.map(drop)
+    }
+
     async fn take_entries(&self) -> Result<Vec<OutboxEntry>> {
-        self.link
-            .query(TAKE_ENTRIES, &[&self.link.owner])
-            .await?
-            .iter()
-            .map(|row| row.json(0))
-            .collect()
+        let except = lock(&self.newer_entries).clone();
+        let mut entries = Vec::new();
+        let mut newer = Vec::new();
+        for row in self.link.query(TAKE_ENTRIES, &[&self.link.owner, &all_bytes(&except)]).await? {
+            match row.entry(0)? {
+                OutboxEntry { id, fault: Some(StoreError::Newer(_)), .. } => newer.push(id),
+                entry => entries.push(entry),
+            }
+        }
+        self.give_up_bad(entries.iter().collect()).await?;
+        if !newer.is_empty() {
+            tracing::warn!(deliveries = newer.len(), "deliveries left to newer daemons");
+            let sql = "update outbox set holder = '' where id = any($1) and holder = $2";
+            self.link.query(sql, &[&all_bytes(&newer), &self.link.owner]).await?;
+            lock(&self.newer_entries).extend(newer);
+        }
+        Ok(entries)
     }
 
     async fn holdings(&self) -> Result<(Vec<(RunId, String)>, Vec<OutboxEntry>)> {
@@ -259,18 +293,20 @@ impl Fleet for Postgres {
             .await?;
         let entries = self
             .link
-            .query("select entry from outbox where holder = $1", &[&self.link.owner])
+            .query("select id, entry from outbox where holder = $1", &[&self.link.owner])
             .await?;
         Ok((
             runs.iter().map(|row| Ok((row.run(0)?, row.text(1)?))).collect::<Result<_>>()?,
-            entries.iter().map(|row| row.json(0)).collect::<Result<_>>()?,
+            entries.iter().map(|row| row.entry(0)).collect::<Result<_>>()?,
         ))
     }
 
     async fn held_entries(&self, ids: Vec<String>) -> Result<Vec<(OutboxEntry, Vec<u8>)>> {
-        let sql = "select entry, body from unnest($1::bytea[]) with ordinality wanted (id, position) join outbox using (id)
+        let sql = "select id, entry, body from unnest($1::bytea[]) with ordinality wanted (id, position) join outbox using (id)
             where holder = $2 order by position";
-        entries(self.link.query(sql, &[&all_bytes(&ids), &self.link.owner]).await?)
+        let held = entries(self.link.query(sql, &[&all_bytes(&ids), &self.link.owner]).await?)?;
+        self.give_up_bad(held.iter().map(|(entry, _)| entry).collect()).await?;
+        Ok(held)
     }
 
     /// An owner's id starts with the time at which it was made.
@@ -287,11 +323,24 @@ impl Fleet for Postgres {
             let known: Vec<&[u8]> = elder.try_get(0)?;
             queues.retain(|queue| !known.contains(&queue.as_bytes()));
         }
-        Ok(Duties { is_leader: elders.is_empty(), queues })
+        let format = self.find("select format from meta", &[], |row| row.count(0)).await?;
+        let is_outdated = format.is_some_and(|format| format as usize > schema::FORMAT);
+        Ok(Duties { is_leader: elders.is_empty(), is_outdated, queues })
     }
 }
 
 impl Postgres {
+    /// Those that do not decode then count as failed, and nobody takes them up again.
+    async fn give_up_bad(&self, mut entries: Vec<&OutboxEntry>) -> Result<()> {
+        entries.retain(|entry| matches!(entry.fault, Some(StoreError::BadRecord(_))));
+        if !entries.is_empty() {
+            let ids: Vec<_> = entries.iter().map(|entry| entry.id.as_bytes()).collect();
+            let sql = "update outbox set holder = null where id = any($1) and holder = $2";
+            self.link.query(sql, &[&ids, &self.link.owner]).await?;
+        }
+        Ok(())
+    }
+
     /// A daemon that can no longer renew its lease must stop.
     async fn check_keeper(&self) -> Result<()> {
         let Some(ended) = lock(&self.keeper).take_if(|keeper| keeper.is_finished()) else {

@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::connection::{Connection, Parameters, Trouble};
 use super::{schema, tls};
 use crate::config::{PostgresSettings, PostgresUrl, Secrets};
+use crate::run::version;
 use crate::store::{Result, StoreError};
 use crate::system::lock::lock;
 use crate::system::retry;
@@ -23,6 +24,7 @@ const END_EARLIER_SESSIONS: &str = r#"select pg_terminate_backend(pid) from pg_s
     and split_part(application_name, ' ', 2) = $1 and application_name < current_setting('application_name') collate "C""#;
 
 pub struct Link {
+    /// Starts with the time at which it was made, and ends with a dot and the version of its records.
     pub owner: String,
     pub settings: PostgresSettings,
     /// A daemon waits out an outage. A command says what is wrong.
@@ -59,7 +61,7 @@ pub struct Tries<'a> {
 impl Link {
     pub fn new(settings: PostgresSettings, is_patient: bool) -> Self {
         Self {
-            owner: uuid::Uuid::now_v7().simple().to_string(),
+            owner: format!("{}.{}", uuid::Uuid::now_v7().simple(), version::current()),
             in_use: Semaphore::new(settings.connections),
             settings,
             is_patient,

@@ -37,6 +37,8 @@ pub struct Postgres {
     card: watch::Sender<leases::Card>,
     /// Renews the lease, once this daemon has joined.
     keeper: Mutex<Option<AbortOnDropHandle<Result<()>>>>,
+    /// The outbox entries of a newer version that this daemon has met, and will not take again.
+    newer_entries: Mutex<Vec<String>>,
 }
 
 impl Postgres {
@@ -48,6 +50,7 @@ impl Postgres {
             link,
             card: watch::Sender::default(),
             keeper: Mutex::default(),
+            newer_entries: Mutex::default(),
         }
     }
 
@@ -82,7 +85,7 @@ impl Postgres {
 }
 
 fn entries(rows: Vec<tokio_postgres::Row>) -> Result<Vec<(OutboxEntry, Vec<u8>)>> {
-    rows.iter().map(|row| Ok((row.json(0)?, row.bytes(1)?.to_vec()))).collect()
+    rows.iter().map(|row| Ok((row.entry(0)?, row.bytes(2)?.to_vec()))).collect()
 }
 
 #[async_trait]
@@ -97,8 +100,10 @@ impl Store for Postgres {
     }
 
     async fn run(&self, run: RunId) -> Result<Option<RunHead>> {
-        self.find("select head, seq from runs where id = $1", &[&run_bytes(run)], |row| row.head(0))
-            .await
+        let sql = "select head, seq, id from runs where id = $1";
+        let rows = self.link.query(sql, &[&run_bytes(run)]).await?;
+        let Some(row) = rows.first() else { return Ok(None) };
+        runs::head(&self.link, row).await
     }
 
     async fn journal(&self, run: RunId, skip: u32) -> Result<Vec<Stamped>> {
@@ -145,10 +150,6 @@ impl Store for Postgres {
             Ok(Original { properties: row.bytes(0)?.into(), body: row.bytes(1)?.into() })
         })
         .await
-    }
-
-    async fn put_plans(&self, by_digest: Vec<(String, Vec<u8>)>) -> Result<()> {
-        crash_point::around(|| "commit:plans".into(), rows::put_plans(&self.link, by_digest)).await
     }
 
     async fn plan(&self, digest: &str) -> Result<Option<Vec<u8>>> {
@@ -224,15 +225,15 @@ impl Store for Postgres {
     async fn outbox(&self, run: Option<RunId>) -> Result<Vec<OutboxEntry>> {
         let start = run.map(|run| run.to_string()).unwrap_or_default();
         let sql =
-            r"select entry from outbox where id >= $1 and id < $1 || '\xff'::bytea order by id";
-        self.link.query(sql, &[&start.as_bytes()]).await?.iter().map(|row| row.json(0)).collect()
+            r"select id, entry from outbox where id >= $1 and id < $1 || '\xff'::bytea order by id";
+        self.link.query(sql, &[&start.as_bytes()]).await?.iter().map(|row| row.entry(0)).collect()
     }
 
     async fn outbox_entries(&self, ids: Vec<String>) -> Result<Vec<(OutboxEntry, Vec<u8>)>> {
         entries(
             self.link
                 .query(
-                    "select entry, body from outbox where id = any($1) order by id",
+                    "select id, entry, body from outbox where id = any($1) order by id",
                     &[&all_bytes(&ids)],
                 )
                 .await?,

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::columns::{Column, Decode as _, add_row, all_bytes, number, run_bytes};
+use super::columns::{Column, Decode as _, add_row, number, run_bytes};
 use super::connection::Parameters;
 use super::link::Link;
+use super::runs;
 use crate::store::{ItemKey, Original, Queued, Read, Result, Row, Table};
 
 /// The keys of the last row, or ones that sort before any.
@@ -41,7 +42,7 @@ pub async fn page(link: &Link, table: Table, after: Option<&Row>) -> Result<Vec<
             &[&most, &first],
         ),
         Table::Runs => {
-            ("select head, seq from runs where id > $2 order by id limit $1", &[&most, &first])
+            ("select head, seq, id from runs where id > $2 order by id limit $1", &[&most, &first])
         }
         Table::Items => (
             "select id, queue, variant, known from items where (id, queue, variant) > ($2, $3, $4) order by 1, 2, 3 limit $1",
@@ -67,25 +68,30 @@ pub async fn page(link: &Link, table: Table, after: Option<&Row>) -> Result<Vec<
             &[&most, &first],
         ),
     };
-    link.query(sql, parameters).await?.iter().map(|row| read(table, row)).collect()
+    let mut page = Vec::new();
+    for row in link.query(sql, parameters).await? {
+        page.extend(read(link, table, &row).await?);
+    }
+    Ok(page)
 }
 
-fn read(table: Table, row: &tokio_postgres::Row) -> Result<Read> {
+/// `None` for a run that has gone meanwhile.
+async fn read(link: &Link, table: Table, row: &tokio_postgres::Row) -> Result<Option<Read>> {
     let whole = match table {
         Table::Hides => {
             let id = row.text(0)?;
-            return Ok(Read::of(row.hide(1), |info| Row::Hide { id, info }));
+            return Ok(Some(Read::of(row.hide(1), |info| Row::Hide { id, info })));
         }
         Table::Items => {
             let key = ItemKey { id: row.text(0)?, queue: row.text(1)?, variant: row.text(2)? };
-            return Ok(Read::of(row.json(3), |known| Row::Item { key, known }));
+            return Ok(Some(Read::of(row.json(3), |known| Row::Item { key, known })));
         }
         Table::Cache => {
             let key = row.text(0)?;
-            return Ok(Read::of(row.json(1), |cached| Row::Cached { key, cached }));
+            return Ok(Some(Read::of(row.json(1), |cached| Row::Cached { key, cached })));
         }
         Table::Plans => Row::Plan { digest: row.text(0)?, plan: row.bytes(1)?.into() },
-        Table::Runs => Row::Run(row.head(0)?),
+        Table::Runs => return Ok(runs::head(link, row).await?.map(|head| Row::Run(head).into())),
         Table::Conversations => {
             Row::Conversation { queue: row.text(0)?, id: row.text(1)?, run: row.run(2)? }
         }
@@ -101,7 +107,7 @@ fn read(table: Table, row: &tokio_postgres::Row) -> Result<Read> {
         },
         Table::Marks => Row::Counter { name: row.text(0)?, counter: row.counter(1)? },
     };
-    Ok(whole.into())
+    Ok(Some(whole.into()))
 }
 
 const REMOVE_RUNS: &str = "with gone as (
@@ -119,9 +125,10 @@ const REMOVE_ITEMS: &str = "delete from items using unnest($1::bytea[], $2::byte
     where (items.id, items.queue, items.variant, items.run) = (old.id, old.queue, old.variant, old.run)";
 const REMOVE_CONVERSATIONS: &str = "delete from conversations using unnest($1::bytea[], $2::bytea[], $3::bytea[]) old (queue, id, run)
     where (conversations.queue, conversations.id, conversations.run) = (old.queue, old.id, old.run)";
-const REMOVE_MARKS: &str =
-    "delete from marks using unnest($1::bytea[], $2::bigint[], $3::bigint[]) old (name, value, at)
-    where (marks.name, marks.value, marks.at) = (old.name, old.value, old.at)";
+const REMOVE_MARKS: &str = "with gone as (
+        delete from marks using unnest($1::bytea[], $2::bigint[], $3::bigint[]) old (name, value, at)
+        where (marks.name, marks.value, marks.at) = (old.name, old.value, old.at) returning marks.name)
+    delete from plans where digest in (select substr(name, 6) from gone where name like 'plan:%')";
 
 /// What daemons that are long gone have left: uploads that they did not finish, and their last commit's number.
 const REMOVE_LITTER: &str = "with gone as (delete from staged where staged_at < now() - interval '1 day' returning blob),
@@ -161,10 +168,4 @@ pub async fn remove_if_unchanged(link: &Link, rows: &[Row]) -> Result<()> {
             .await?;
     }
     link.query(REMOVE_LITTER, &[]).await.map(drop)
-}
-
-pub async fn put_plans(link: &Link, by_digest: Vec<(String, Vec<u8>)>) -> Result<()> {
-    let (digests, plans): (Vec<_>, Vec<_>) = by_digest.into_iter().unzip();
-    let sql = "insert into plans select * from unnest($1::bytea[], $2::bytea[]) order by 1 on conflict do nothing";
-    link.query(sql, &[&all_bytes(&digests), &plans]).await.map(drop)
 }

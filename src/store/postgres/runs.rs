@@ -4,8 +4,11 @@ use super::columns::{Decode as _, run_bytes};
 use super::connection::Parameters;
 use super::link::Link;
 use crate::run::{RunId, Stamped, Status};
-use crate::store::rules::{Lines, decode};
-use crate::store::{RUNS_SCANNED_PER_PAGE, Result, RunCount, RunPage, RunQuery, StoreStats};
+use crate::store::records::{self, Indexed};
+use crate::store::rules::Lines;
+use crate::store::{
+    Fence, RUNS_SCANNED_PER_PAGE, Result, RunCount, RunHead, RunPage, RunQuery, StoreStats,
+};
 
 pub async fn journal(link: &Link, run: RunId, skip: u32) -> Result<Vec<Stamped>> {
     let sql = "select seq, lines from journal where run = $1 and seq > $2::bigint order by seq";
@@ -14,36 +17,63 @@ pub async fn journal(link: &Link, run: RunId, skip: u32) -> Result<Vec<Stamped>>
         let lines: Vec<_> = Lines::split(row.bytes(1)?).collect();
         let wanted = (row.count(0)? - skip) as usize;
         for line in &lines[lines.len().saturating_sub(wanted)..] {
-            events.push(decode(line)?);
+            events.push(records::event(line)?);
         }
     }
     Ok(events)
 }
 
+/// From `head, seq, id`. `None` if the head is bad, and the run has gone since.
+pub async fn head(link: &Link, row: &tokio_postgres::Row) -> Result<Option<RunHead>> {
+    if let Ok(head) = row.json(0) {
+        return Ok(Some(RunHead { seq: row.count(1)?, ..head }));
+    }
+    let run = row.run(2)?;
+    let sql = "select claim, seq, queue, status, admitted_at from runs where id = $1";
+    let Some(row) = link.query(sql, &[&run_bytes(run)]).await?.pop() else { return Ok(None) };
+    let indexed = Indexed {
+        run,
+        fence: Fence { claim: row.count(0)?, seq: row.count(1)? },
+        queue: row.text(2)?,
+        // A newer version may have further ways to wait.
+        status: Status::named(row.try_get(3)?).unwrap_or(Status::Waiting),
+        admitted_at: row.number(4)?,
+    };
+    indexed.into_head(journal(link, run, 0).await).map(Some)
+}
+
 /// Of the candidates, those that match, and the last one that the bound lets in.
 macro_rules! page_of {
-    ($candidates:literal) => {
+    ($query:ident, $candidates:literal) => {
+        match $query.after {
+            Some(_) => page_of!($candidates, " and id > $1 order by id"),
+            None => page_of!($candidates, " and id < $1 order by id desc"),
+        }
+    };
+    ($candidates:literal, $order:literal) => {
         concat!(
-            "select head, seq, is_last from (select *, row_number() over () = $2 as is_last from (",
+            "select head, seq, id, is_last from (select *, row_number() over () = $2 as is_last from (",
             $candidates,
-            " and id < $1 order by id desc limit $2) candidates) numbered
+            $order,
+            " limit $2) candidates) numbered
             where is_last or (queue = coalesce($4, queue) and status = coalesce($5, status)) limit $3"
         )
     };
 }
 
 pub async fn find(link: &Link, query: &RunQuery) -> Result<RunPage> {
-    let before = run_bytes(query.before.unwrap_or(RunId(u128::MAX)));
+    let cursor = run_bytes(query.after.or(query.before).unwrap_or(RunId(u128::MAX)));
     let bound = RUNS_SCANNED_PER_PAGE as i64;
     let most = query.limit as i64 + 1;
     let queue = query.queue.as_ref().map(String::as_bytes);
     let status = query.status.map(Status::as_str);
     let item_id = query.item_id.as_ref().map(String::as_bytes);
-    let parameters: Parameters = &[&before, &bound, &most, &queue, &status, &item_id];
+    let parameters: Parameters = &[&cursor, &bound, &most, &queue, &status, &item_id];
     let rows = match (item_id, query.status) {
         (Some(_), _) => {
             link.query(
                 page_of!(
+                    query,
                     "select * from runs where id = any(array(select run from items where id = $6))"
                 ),
                 parameters,
@@ -52,13 +82,13 @@ pub async fn find(link: &Link, query: &RunQuery) -> Result<RunPage> {
         }
         (None, Some(status)) if status != Status::Completed => {
             link.query(
-                page_of!("select * from runs where status = $5 and status <> 'completed'"),
+                page_of!(query, "select * from runs where status = $5 and status <> 'completed'"),
                 &parameters[..5],
             )
             .await?
         }
         (None, _) => {
-            link.query(page_of!("select * from runs where true"), &parameters[..5]).await?
+            link.query(page_of!(query, "select * from runs where true"), &parameters[..5]).await?
         }
     };
     let mut page = RunPage::default();
@@ -67,9 +97,8 @@ pub async fn find(link: &Link, query: &RunQuery) -> Result<RunPage> {
             page.next = page.runs.last().map(|head| head.id);
             break;
         }
-        let head = row.head(0)?;
-        page.next = row.try_get::<_, bool>(2)?.then_some(head.id);
-        page.runs.extend(Some(head).filter(|head| query.matches(head)));
+        page.next = row.try_get::<_, bool>(3)?.then_some(row.run(2)?);
+        page.runs.extend(head(link, &row).await?.filter(|head| query.matches(head)));
     }
     Ok(page)
 }

@@ -5,11 +5,14 @@ use tokio_postgres::Client;
 use super::connection::Trouble;
 
 /// Each is applied once, in order. The number applied is the store's format.
+/// Older daemons go on working meanwhile, so a migration only adds.
 const MIGRATIONS: [&str; 2] = [
     include_str!("schema.sql"),
     // Format 2 has the same tables, and records that a daemon of format 1 cannot read.
     "select",
 ];
+
+pub const FORMAT: usize = MIGRATIONS.len();
 
 /// "currier" in ASCII. The two-part form cannot meet the writers' locks.
 const TAKE_TURN: &str =
@@ -48,8 +51,7 @@ async fn bring_up_to_date(client: &Client) -> Result<usize, Trouble> {
             as usize;
     let Some(due) = MIGRATIONS.get(format..) else {
         return Err(Trouble::Lasting(format!(
-            "it has format {format}, and this version of currier reads up to format {}",
-            MIGRATIONS.len()
+            "it has format {format}, and this version of currier reads up to format {FORMAT}"
         )));
     };
     for migration in due {

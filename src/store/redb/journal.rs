@@ -6,8 +6,8 @@ use redb::{ReadTransaction, ReadableTable};
 
 use super::tables::{JOURNAL, TAILS, Tables};
 use crate::run::{RunId, Stamped};
-use crate::store::rules::{Lines, decode};
-use crate::store::{Fence, Result, StoreError};
+use crate::store::rules::Lines;
+use crate::store::{Fence, Result, StoreError, records};
 
 /// Where a run's journal ends. All zero for a run that does not exist.
 #[derive(Default)]
@@ -44,8 +44,16 @@ pub fn remove(tables: &mut Tables, run: RunId) -> Result<()> {
 
 /// The events after the first `skip`.
 pub fn read(transaction: &ReadTransaction, run: RunId, skip: u32) -> Result<Vec<Stamped>> {
-    let journal = transaction.open_table(JOURNAL)?;
     let tail = tail(&transaction.open_table(TAILS)?, run)?;
+    read_back(&transaction.open_table(JOURNAL)?, run, &tail, skip)
+}
+
+pub fn read_back(
+    journal: &impl ReadableTable<u64, (u64, u32, &'static [u8])>,
+    run: RunId,
+    tail: &Tail,
+    skip: u32,
+) -> Result<Vec<Stamped>> {
     let mut position = tail.position;
     let mut unread = tail.fence.seq;
     let mut newest_first = Vec::new();
@@ -57,7 +65,9 @@ pub fn read(transaction: &ReadTransaction, run: RunId, skip: u32) -> Result<Vec<
         for line in
             Lines::split(lines).rev().take(unread.saturating_sub(events_before.max(skip)) as usize)
         {
-            newest_first.push(decode(line)?);
+            // No newer daemon shares the file, so its records are as good as damaged.
+            let event = records::event(line);
+            newest_first.push(event.map_err(|fault| StoreError::BadRecord(fault.into_cause()))?);
         }
         position = previous;
         unread = events_before;

@@ -173,16 +173,6 @@ impl Store for Redb {
         .await
     }
 
-    async fn put_plans(&self, by_digest: Vec<(String, Vec<u8>)>) -> Result<()> {
-        self.write("plans", move |tables| {
-            for (digest, plan) in &by_digest {
-                tables.plans.insert(&**digest, &**plan)?;
-            }
-            Ok(())
-        })
-        .await
-    }
-
     async fn plan(&self, digest: &str) -> Result<Option<Vec<u8>>> {
         let digest = digest.to_owned();
         self.read(move |read| {

@@ -6,7 +6,8 @@ use serde::Deserialize;
 use super::tables::{OUTBOX, Tables};
 use crate::data::json;
 use crate::run::RunId;
-use crate::store::rules::{FoundEntry, decode, revised};
+use crate::store::records::{self, decode};
+use crate::store::rules::{FoundEntry, revised};
 use crate::store::{OutboxEntry, Result, Settlement};
 
 pub fn put(tables: &mut Tables, entries: &[(OutboxEntry, Vec<u8>)]) -> Result<()> {
@@ -19,7 +20,7 @@ pub fn put(tables: &mut Tables, entries: &[(OutboxEntry, Vec<u8>)]) -> Result<()
 pub fn settle(tables: &mut Tables, settlement: &Settlement) -> Result<bool> {
     for entry in settlement.entries() {
         let Some(stored) = tables.outbox.get(&*entry.id)? else { return Ok(false) };
-        if !FoundEntry::read(stored.value().0, true)?.admits(settlement, entry) {
+        if !FoundEntry::read(stored.value().0, true).admits(settlement, entry) {
             return Ok(false);
         }
     }
@@ -36,7 +37,10 @@ pub fn settle(tables: &mut Tables, settlement: &Settlement) -> Result<bool> {
 pub fn list(read: &ReadTransaction, run: Option<RunId>) -> Result<Vec<OutboxEntry>> {
     let start = run.map(|run| run.to_string()).unwrap_or_default();
     let end = format!("{start}{}", char::MAX);
-    read.open_table(OUTBOX)?.range(&*start..&*end)?.map(|row| decode(row?.1.value().0)).collect()
+    let outbox = read.open_table(OUTBOX)?;
+    let rows = outbox.range(&*start..&*end)?;
+    rows.map(|row| Ok(row.map(|(id, found)| records::entry(id.value(), found.value().0))?))
+        .collect()
 }
 
 pub fn get(read: &ReadTransaction, ids: &[String]) -> Result<Vec<(OutboxEntry, Vec<u8>)>> {
@@ -44,7 +48,7 @@ pub fn get(read: &ReadTransaction, ids: &[String]) -> Result<Vec<(OutboxEntry, V
     let mut entries = Vec::new();
     for id in ids {
         if let Some(found) = outbox.get(&**id)? {
-            entries.push((decode(found.value().0)?, found.value().1.to_vec()));
+            entries.push((records::entry(id, found.value().0), found.value().1.to_vec()));
         }
     }
     Ok(entries)
@@ -60,11 +64,10 @@ pub fn counts(read: &ReadTransaction) -> Result<(u64, u64)> {
     let mut pending = 0;
     let mut failed = 0;
     for row in read.open_table(OUTBOX)?.iter()? {
-        *(if decode::<Standing>(row?.1.value().0)?.due_at.is_some() {
-            &mut pending
-        } else {
-            &mut failed
-        }) += 1;
+        match decode(row?.1.value().0) {
+            Ok(Standing { due_at: Some(_) }) => pending += 1,
+            _ => failed += 1,
+        }
     }
     Ok((pending, failed))
 }

@@ -8,9 +8,9 @@ use super::tables::*;
 use super::{hides, journal, read_counter, runs};
 use crate::data::json;
 use crate::run::RunId;
-use crate::store::rules::decode;
+use crate::store::records::decode;
 use crate::store::{
-    Cached, Counter, HideInfo, ItemKey, KnownItem, Original, Queued, Read, Result, Row, RunHead,
+    Cached, Counter, HideInfo, ItemKey, KnownItem, Original, PLAN_MARK, Queued, Read, Result, Row,
     Table,
 };
 
@@ -33,10 +33,7 @@ pub fn page(read: &ReadTransaction, table: Table, after: Option<&Row>) -> Result
         Table::Runs => {
             let tails = read.open_table(TAILS)?;
             pager.of(RUNS, after!(Row::Run(head) => head.id.0), |run, head| {
-                Ok(Row::Run(RunHead {
-                    seq: journal::tail(&tails, RunId(run))?.fence.seq,
-                    ..decode(head)?
-                }))
+                Ok(Row::Run(runs::decode_head(read, &tails, RunId(run), head)?))
             })
         }
         Table::Items => pager.of(
@@ -130,7 +127,10 @@ pub fn put(tables: &mut Tables, row: &Row) -> Result<()> {
         Row::Counter { name, counter } => {
             tables.marks.insert(&**name, (counter.value, counter.at))?;
         }
-        Row::Plan { .. } | Row::Hide { .. } | Row::Run(_) | Row::Message { .. } => {}
+        Row::Plan { digest, plan } => {
+            tables.plans.insert(&**digest, &**plan)?;
+        }
+        Row::Hide { .. } | Row::Run(_) | Row::Message { .. } => {}
     }
     Ok(())
 }
@@ -168,6 +168,9 @@ pub fn remove_if_unchanged(tables: &mut Tables, row: &Row) -> Result<()> {
         }
         Row::Counter { name, counter } if read_counter(&*tables.marks, name)? == Some(*counter) => {
             tables.marks.remove(&**name)?;
+            if let Some(digest) = name.strip_prefix(PLAN_MARK) {
+                tables.plans.remove(digest)?;
+            }
         }
         _ => {}
     }

@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use redb::{ReadTransaction, ReadableTable};
 
-use super::journal;
-use super::tables::{BY_STATUS, COUNTS, ITEMS, RUNS, TAILS, Tables, decode_found};
+use super::journal::{self, Tail};
+use super::tables::{BY_STATUS, COUNTS, ITEMS, JOURNAL, RUNS, TAILS, Tables};
 use super::{hides, outbox};
 use crate::data::json;
 use crate::run::{RunId, Stamped, Status};
-use crate::store::rules::{Found, Lines, decode};
+use crate::store::records::{Indexed, decode};
+use crate::store::rules::{Found, Lines};
 use crate::store::{
-    Advance, Attachments, Fence, ItemKey, KnownItem, RUNS_SCANNED_PER_PAGE, Result, RunCount,
-    RunHead, RunPage, RunQuery,
+    Advance, Attachments, ItemKey, KnownItem, RUNS_SCANNED_PER_PAGE, Result, RunCount, RunHead,
+    RunPage, RunQuery,
 };
 
 pub fn item_key(key: &ItemKey) -> (&str, &str, &str) {
@@ -45,13 +46,13 @@ pub fn append(
     Encoded { run, advance, head: encoded_head, lines, with }: Encoded,
 ) -> Result<bool> {
     let tail = journal::tail(&*tables.tails, run)?;
-    let Some(claim) = found(tables, run, tail.fence, &advance, &with)?.admits(&advance, &with)
-    else {
+    let Some(claim) = found(tables, run, &tail, &advance, &with)?.admits(&advance, &with) else {
         return Ok(false);
     };
     journal::append(tables, run, &tail, claim, &lines)?;
     if let Advance::From { head: Some(head), .. } = advance {
-        let before: Option<RunHead> = decode_found(tables.runs.insert(run.0, &*encoded_head)?)?;
+        let replaced = tables.runs.insert(run.0, &*encoded_head)?.map(|old| decode(old.value()));
+        let before = replaced.map(|old| or_rebuilt(old, tables, run, &tail)).transpose()?;
         if let Some((kind, at)) = before.as_ref().and_then(|before| before.timer) {
             tables.timers.remove((kind as u8, at, run.0))?;
         }
@@ -67,22 +68,62 @@ pub fn append(
 }
 
 pub fn head(transaction: &ReadTransaction, run: RunId) -> Result<Option<RunHead>> {
-    let seq = journal::tail(&transaction.open_table(TAILS)?, run)?.fence.seq;
-    Ok(decode_found(transaction.open_table(RUNS)?.get(run.0)?)?.map(|head| RunHead { seq, ..head }))
+    let runs = transaction.open_table(RUNS)?;
+    let Some(stored) = runs.get(run.0)? else { return Ok(None) };
+    decode_head(transaction, &transaction.open_table(TAILS)?, run, stored.value()).map(Some)
+}
+
+pub fn decode_head(
+    transaction: &ReadTransaction,
+    tails: &impl ReadableTable<u128, (u64, u32, u32)>,
+    run: RunId,
+    stored: &[u8],
+) -> Result<RunHead> {
+    let tail = journal::tail(tails, run)?;
+    let Ok(head) = decode(stored) else {
+        let events = journal::read_back(&transaction.open_table(JOURNAL)?, run, &tail, 0);
+        return indexed(&transaction.open_table(BY_STATUS)?, run, &tail)?.into_head(events);
+    };
+    Ok(RunHead { seq: tail.fence.seq, ..head })
+}
+
+fn or_rebuilt(head: Result<RunHead>, tables: &Tables, run: RunId, tail: &Tail) -> Result<RunHead> {
+    head.or_else(|_| {
+        let events = journal::read_back(&*tables.journal, run, tail, 0);
+        indexed(&*tables.by_status, run, tail)?.into_head(events)
+    })
+}
+
+fn indexed(
+    by_status: &impl ReadableTable<(&'static str, u128), (&'static str, u64)>,
+    run: RunId,
+    tail: &Tail,
+) -> Result<Indexed> {
+    let fence = tail.fence;
+    for &status in Status::ALL {
+        if let Some(row) = by_status.get((status.as_str(), run.0))? {
+            let (queue, admitted_at) = row.value();
+            return Ok(Indexed { run, fence, queue: queue.to_owned(), status, admitted_at });
+        }
+    }
+    let status = Status::Completed;
+    Ok(Indexed { run, fence, queue: String::new(), status, admitted_at: run.made_at() })
 }
 
 /// Looks up only what this append depends on.
 fn found(
     tables: &Tables,
     run: RunId,
-    fence: Fence,
+    tail: &Tail,
     advance: &Advance,
     with: &Attachments,
 ) -> Result<Found> {
-    let mut found = Found { fence, is_held: true, ..Found::default() };
-    if matches!(advance, Advance::WhileUnfinished) {
-        found.is_unfinished = decode_found::<RunHead>(tables.runs.get(run.0)?)?
-            .is_some_and(|head| !head.status.has_ended());
+    let mut found = Found { fence: tail.fence, is_held: true, ..Found::default() };
+    if matches!(advance, Advance::WhileUnfinished)
+        && let Some(head) = tables.runs.get(run.0)?
+    {
+        found.is_unfinished =
+            !or_rebuilt(decode(head.value()), tables, run, tail)?.status.has_ended();
     }
     if let Some(item) = &with.item {
         found.is_item_known = tables.items.get(item_key(&item.key))?.is_some();
@@ -160,21 +201,23 @@ fn attach(tables: &mut Tables, run: RunId, with: &Attachments) -> Result<()> {
 pub fn find(transaction: &ReadTransaction, query: &RunQuery) -> Result<RunPage> {
     let runs = transaction.open_table(RUNS)?;
     let by_status = transaction.open_table(BY_STATUS)?;
-    let before = query.before.map_or(u128::MAX, |run| run.0);
-    let candidates: Box<dyn Iterator<Item = Result<u128>>> = match (&query.item_id, query.status) {
-        (Some(item_id), _) => Box::new(
-            runs_of_item(transaction, item_id)?
-                .into_iter()
-                .rev()
-                .filter(|run| *run < before)
-                .map(Ok),
-        ),
-        (None, Some(status)) if status != Status::Completed => {
-            let range = by_status.range((status.as_str(), 0)..(status.as_str(), before))?;
-            Box::new(range.rev().map(|row| Ok(row?.0.value().1)))
-        }
-        (None, _) => Box::new(runs.range(..before)?.rev().map(|row| Ok(row?.0.value()))),
-    };
+    let first = query.after.map_or(0, |run| run.0.saturating_add(1));
+    let end = query.before.map_or(u128::MAX, |run| run.0);
+    let mut candidates: Box<dyn DoubleEndedIterator<Item = Result<u128>>> =
+        match (&query.item_id, query.status) {
+            (Some(item_id), _) => {
+                let runs = runs_of_item(transaction, item_id)?.into_iter();
+                Box::new(runs.filter(|run| (first..end).contains(run)).map(Ok))
+            }
+            (None, Some(status)) if status != Status::Completed => {
+                let range = by_status.range((status.as_str(), first)..(status.as_str(), end))?;
+                Box::new(range.map(|row| Ok(row?.0.value().1)))
+            }
+            (None, _) => Box::new(runs.range(first..end)?.map(|row| Ok(row?.0.value()))),
+        };
+    if query.after.is_none() {
+        candidates = Box::new(candidates.rev());
+    }
     let mut page = RunPage::default();
     let mut last = None;
     for (scanned, run) in candidates.enumerate() {
@@ -193,7 +236,12 @@ fn runs_of_item(transaction: &ReadTransaction, item_id: &str) -> Result<BTreeSet
     let items = transaction.open_table(ITEMS)?;
     let next_id = format!("{item_id}\0");
     let rows = items.range((item_id, "", "")..(&*next_id, "", ""))?;
-    rows.map(|row| Ok(decode::<KnownItem>(row?.1.value())?.run.0)).collect()
+    let mut runs = BTreeSet::new();
+    for row in rows {
+        // A bad row names no run.
+        runs.extend(decode::<KnownItem>(row?.1.value()).map(|known| known.run.0));
+    }
+    Ok(runs)
 }
 
 pub fn counts(transaction: &ReadTransaction) -> Result<Vec<RunCount>> {

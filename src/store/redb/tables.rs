@@ -6,7 +6,7 @@ use redb::{ReadTransaction, ReadableTable as _, TableDefinition, WriteTransactio
 use serde::de::DeserializeOwned;
 
 use super::changes::{Change, Changes, Noted};
-use crate::store::rules::decode;
+use crate::store::records::decode;
 use crate::store::{Result, StoreError};
 
 /// Raised when an older version could misread the file. Format 3 is never marked as migrated.

@@ -14,11 +14,11 @@ use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig
 use rmcp::{RoleClient, ServiceError};
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, oneshot, watch};
-use tokio::time::timeout;
 
 use super::fault::Refusal;
 use super::http::Client;
 use super::limit::MessageLimit;
+use super::quiet::Quiet;
 use super::usage::Usage;
 use super::{Surroundings, result};
 use crate::config::{Effect, McpServer, McpTool, McpTransport, Schema, Secrets};
@@ -28,6 +28,7 @@ use crate::process::{self, Child};
 use crate::run::{Described, Outcome, SAID};
 use crate::sandbox::{Sandbox, Snapshot};
 use crate::system::http::set_header;
+use crate::system::steady::timeout;
 use crate::tool::Call;
 
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
@@ -102,7 +103,7 @@ impl Connection {
                 let stderr = tokio::spawn(process::last_words(stderr));
                 let transport = AsyncRwTransport::new_client(limit.bound(stdout), stdin)
                     .with_max_line_length(result_limit);
-                match serve_client_with_lifecycle((), transport, handshake).await {
+                match serve_client_with_lifecycle((), Quiet(transport), handshake).await {
                     Ok(service) => (service, Some(Mutex::new(child))),
                     Err(error) => {
                         drop(child);
@@ -129,7 +130,7 @@ impl Connection {
                 let client = Client::new(limit.clone(), secrets.clone())?;
                 let transport = StreamableHttpClientTransport::with_client(client, config);
                 (
-                    serve_client_with_lifecycle((), transport, handshake)
+                    serve_client_with_lifecycle((), Quiet(transport), handshake)
                         .await
                         .map_err(|error| limit.explain(&error))?,
                     None,

@@ -8,6 +8,7 @@ mod fault;
 mod http;
 mod limit;
 mod pool;
+mod quiet;
 mod result;
 mod usage;
 

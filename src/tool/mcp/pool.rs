@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use super::Surroundings;
 use super::connection::{Connection, Request, Ticket};
@@ -13,6 +13,7 @@ use crate::config::{Effect, McpServer, McpTool, McpTransport, Secrets};
 use crate::run::{Described, Outcome};
 use crate::sandbox;
 use crate::system::lock::lock;
+use crate::system::steady::timeout;
 use crate::tool::Call;
 
 const START_TIMEOUT: Duration = Duration::from_secs(30);

@@ -38,10 +38,9 @@ impl Control {
                 Next::Nothing => break,
             }
         }
-        self.scheduler.interrupt(run);
-        self.scheduler.end_cancelled_aside().await?;
+        self.scheduler.heed_cancel(run).await?;
         self.journals.forget_aside(run);
-        self.queues.notify_fleet().await?;
+        self.queues.announce_cancel(run).await?;
         Ok(tokio::time::timeout(PATIENCE, self.until_ended(run)).await.unwrap_or(Ok(()))?)
     }
 

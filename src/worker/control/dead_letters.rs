@@ -2,17 +2,21 @@
 
 use std::collections::BTreeSet;
 
+use futures_util::future::join_all;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Control, Result};
-use crate::broker::{BrokerError, DeathMark};
+use crate::broker::Inbound;
 use crate::config::Span;
-use crate::run::{Event, Reason, RunId, Status};
-use crate::store::{self, RunHead, RunQuery};
+use crate::run::{Event, Reason, RunId, State, Status};
+use crate::store::{self, RunHead, RunPage, RunQuery, StoreError};
 use crate::system::clock;
-use crate::worker::queues::dead_letter_queue;
+use crate::worker::intake::PORTION_BYTES;
 use crate::worker::request_error::RequestError;
+
+/// As many as one commit of PostgreSQL takes.
+const BATCH_LETTERS: usize = 128;
 
 /// A misspelt filter must not pick everything.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -68,6 +72,12 @@ impl Selection {
         !(names_some || self.older_than.or(self.newer_than).is_some() || self.all || self.dry_run)
     }
 
+    /// `None` if the selection names no run by its id.
+    fn named_runs(&self) -> Option<BTreeSet<RunId>> {
+        let listed = || Some(self.letters.as_ref()?.iter().map(|death| death.run_id).collect());
+        self.run_id.map(|run| BTreeSet::from([run])).or_else(listed)
+    }
+
     fn picks(&self, run: &RunHead) -> bool {
         let age = clock::since(run.ended_at.unwrap_or_default());
         let death = Death { run_id: run.id, deaths: run.deaths };
@@ -79,20 +89,40 @@ impl Selection {
     }
 }
 
+/// May be short, or empty, and still have a `next`.
+#[derive(Serialize, JsonSchema)]
+pub struct DeadLetterPage {
+    dead_letters: Vec<DeadLetter>,
+    /// The next page's `cursor`.
+    next: Option<RunId>,
+}
+
+/// What an order does to some letters, in one commit.
+#[derive(Default)]
+struct Batch {
+    /// `None` for a letter whose item is among `messages`.
+    letters: Vec<(DeadLetter, Option<State>)>,
+    messages: Vec<Inbound>,
+    bytes: usize,
+}
+
 impl Control {
-    /// Oldest first.
+    /// Oldest first, from the one after `cursor`.
     pub async fn dead_letters(
         &self,
         queue: Option<&str>,
         selection: &Selection,
-    ) -> Result<Vec<DeadLetter>> {
-        let query = RunQuery {
-            queue: queue.map(str::to_owned),
-            item_id: selection.item_id.clone(),
-            status: Some(Status::Dead),
-            before: None,
-            limit: 1000,
-        };
+        cursor: Option<RunId>,
+        limit: usize,
+    ) -> Result<DeadLetterPage> {
+        let page = self.dead_runs(queue, selection, cursor, limit).await?;
+        // A queue whose curing is gone may still have letters.
+        if page.runs.is_empty()
+            && cursor.or(page.next).is_none()
+            && let Some(queue) = queue
+        {
+            self.plans.check_queue(queue)?;
+        }
         let letter = |run: RunHead| DeadLetter {
             run_id: run.id,
             died_at: clock::timestamp(run.ended_at.unwrap_or_default()),
@@ -101,16 +131,42 @@ impl Control {
             reason: run.reason,
             deaths: run.deaths,
         };
-        let pick = |run: RunHead| selection.picks(&run).then(|| letter(run));
-        let mut letters = self.journals.pick_runs(query, pick).await?;
-        letters.reverse();
-        // A queue whose curing is gone may still have letters.
-        if letters.is_empty()
-            && let Some(queue) = queue
-        {
-            self.plans.check_queue(queue)?;
+        Ok(DeadLetterPage {
+            dead_letters: page.runs.into_iter().map(letter).collect(),
+            next: page.next,
+        })
+    }
+
+    async fn dead_runs(
+        &self,
+        queue: Option<&str>,
+        selection: &Selection,
+        cursor: Option<RunId>,
+        limit: usize,
+    ) -> store::Result<RunPage> {
+        let after = cursor.unwrap_or_default();
+        let query = RunQuery {
+            queue: queue.map(str::to_owned),
+            item_id: selection.item_id.clone(),
+            status: Some(Status::Dead),
+            before: None,
+            after: Some(after),
+            limit,
+        };
+        let mut page = RunPage::default();
+        if let Some(named) = selection.named_runs() {
+            let mut named = named.into_iter().filter(|run| *run > after);
+            let runs: Vec<_> = named.by_ref().take(limit).collect();
+            page.next = named.next().and(runs.last().copied());
+            for run in runs {
+                page.runs.extend(self.store.run(run).await?.filter(|head| query.matches(head)));
+            }
+            page.runs.retain(|head| query.item_id.as_ref().is_none_or(|id| *id == head.item_id));
+        } else {
+            page = self.store.find_runs(query).await?;
         }
-        Ok(letters)
+        page.runs.retain(|head| selection.picks(head));
+        Ok(page)
     }
 
     /// Returns the letters that the action was applied to.
@@ -129,77 +185,106 @@ impl Control {
             self.plans.store_current().await?;
         }
         let mut done = Vec::new();
-        for letter in self.dead_letters(Some(queue), &selection).await? {
-            if selection.dry_run || self.apply(action, &letter).await? {
-                done.push(letter);
+        let mut cursor = None;
+        loop {
+            let page = self.dead_letters(Some(queue), &selection, cursor, BATCH_LETTERS).await?;
+            if selection.dry_run {
+                done.extend(page.dead_letters);
+            } else {
+                self.apply(queue, action, page.dead_letters, &mut done).await?;
             }
-        }
-        Ok(done)
-    }
-
-    async fn apply(&self, action: DeadLetterAction, letter: &DeadLetter) -> store::Result<bool> {
-        let Some(state) = self.journals.load_if_sound(letter.run_id).await? else {
-            return match (action, self.store.run(letter.run_id).await?) {
-                (DeadLetterAction::Drop, Some(head)) if head.status == Status::Dead => {
-                    self.journals.cancel_unread(head).await
-                }
-                _ => Ok(false),
-            };
-        };
-        if state.status != Status::Dead || state.deaths != letter.deaths {
-            return Ok(false);
-        }
-        match action {
-            DeadLetterAction::Redrive if state.was_refused() => {
-                Ok(self.plans.current(&state.queue).is_some()
-                    && self.intake.admit_again(&state).await?)
-            }
-            DeadLetterAction::Redrive => self.intake.redrive(state).await,
-            DeadLetterAction::Drop => {
-                let mut writer = self.journals.writer(state);
-                writer.record(Event::Cancelled { was_dead: true });
-                self.scheduler.commit(writer).await
+            cursor = page.next;
+            if cursor.is_none() {
+                return Ok(done);
             }
         }
     }
 
-    /// Removes the broker's letters for deaths that the store knows to be over, and says how many.
-    pub async fn purge(&self, queue: Option<&str>, dry_run: bool) -> Result<usize> {
-        if let Some(queue) = queue {
-            self.plans.check_queue(queue)?;
-        }
-        let broker = match self.queues.broker() {
-            Some(broker) => broker,
-            None if self.settings.broker.is_none() => return Ok(0),
-            None => return Err(RequestError::Unavailable("purging needs a running daemon".into())),
-        };
-        let unavailable = |error: BrokerError| RequestError::Unavailable(error.to_string());
-        let mut queues = self.plans.queues();
-        queues.retain(|own| queue.is_none_or(|queue| queue == own));
-        let mut purged = 0;
-        for queue in queues {
-            let mut browser =
-                broker.browse(&dead_letter_queue(&queue)).await.map_err(unavailable)?;
-            while let Some(mark) = browser.next().await.map_err(unavailable)? {
-                if self.is_stale(mark).await? {
-                    purged += 1;
-                    if !dry_run {
-                        browser.remove_last().await.map_err(unavailable)?;
+    async fn apply(
+        &self,
+        queue: &str,
+        action: DeadLetterAction,
+        letters: Vec<DeadLetter>,
+        done: &mut Vec<DeadLetter>,
+    ) -> store::Result<()> {
+        let mut batch = Batch::default();
+        for letter in letters {
+            match self.journals.load(letter.run_id).await {
+                Ok(state) => self.add_to(&mut batch, action, letter, state).await?,
+                Err(bad @ StoreError::BadRecord(_)) => {
+                    if self.apply_unread(action, letter.run_id, bad).await? {
+                        done.push(letter);
                     }
                 }
+                Err(error) => return Err(error),
             }
-            browser.close().await;
+            if batch.bytes >= PORTION_BYTES {
+                done.extend(self.commit_batch(queue, action, std::mem::take(&mut batch)).await?);
+            }
         }
-        Ok(purged)
+        done.extend(self.commit_batch(queue, action, batch).await?);
+        Ok(())
     }
 
-    /// A letter of a run that this store does not know may be the last copy of its item.
-    async fn is_stale(&self, mark: Option<DeathMark>) -> store::Result<bool> {
-        let Some(DeathMark { run, death }) = mark else { return Ok(false) };
-        Ok(self
-            .store
-            .run(run)
-            .await?
-            .is_some_and(|head| head.status != Status::Dead || head.deaths > death))
+    /// A run whose journal is bad can only be dropped.
+    async fn apply_unread(
+        &self,
+        action: DeadLetterAction,
+        run: RunId,
+        bad: StoreError,
+    ) -> store::Result<bool> {
+        self.journals.unless_bad::<()>(run, Err(bad)).await?;
+        match (action, self.store.run(run).await?) {
+            (DeadLetterAction::Drop, Some(head)) if head.status == Status::Dead => {
+                self.journals.cancel_unread(head).await
+            }
+            _ => Ok(false),
+        }
+    }
+
+    async fn add_to(
+        &self,
+        batch: &mut Batch,
+        action: DeadLetterAction,
+        letter: DeadLetter,
+        state: State,
+    ) -> store::Result<()> {
+        if state.status != Status::Dead || state.deaths != letter.deaths {
+            return Ok(());
+        }
+        if matches!(action, DeadLetterAction::Drop) || !state.was_refused() {
+            batch.bytes += state.payload_bytes();
+            batch.letters.push((letter, Some(state)));
+        } else if self.plans.current(&state.queue).is_some()
+            && let Some(message) = self.intake.dead_letter_of(&state).await?
+        {
+            batch.bytes += message.body.len();
+            batch.messages.push(message);
+            batch.letters.push((letter, None));
+        }
+        Ok(())
+    }
+
+    async fn commit_batch(
+        &self,
+        queue: &str,
+        action: DeadLetterAction,
+        Batch { letters, messages, .. }: Batch,
+    ) -> store::Result<Vec<DeadLetter>> {
+        self.intake.admit_in_portions(queue, messages).await?;
+        let commit = async |(letter, state): (DeadLetter, Option<State>)| {
+            let is_done = match (state, action) {
+                (None, _) => true,
+                (Some(state), DeadLetterAction::Redrive) => self.intake.redrive(state).await?,
+                (Some(state), DeadLetterAction::Drop) => {
+                    let mut writer = self.journals.writer(state);
+                    writer.record(Event::Cancelled { was_dead: true });
+                    self.scheduler.commit(writer).await?
+                }
+            };
+            Ok(is_done.then_some(letter))
+        };
+        let outcomes = join_all(letters.into_iter().map(commit)).await;
+        outcomes.into_iter().filter_map(store::Result::transpose).collect()
     }
 }

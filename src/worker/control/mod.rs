@@ -5,12 +5,13 @@ mod cancel;
 mod dead_letters;
 mod forks;
 mod messages;
+mod purge;
 mod redeliver;
 
 use std::sync::Arc;
 
 pub use self::answers::{Resolution, Verdict};
-pub use self::dead_letters::{DeadLetter, DeadLetterAction, Selection};
+pub use self::dead_letters::{DeadLetter, DeadLetterAction, DeadLetterPage, Selection};
 pub use self::forks::ForkOrder;
 use super::base::Base;
 use super::intake::Intake;

@@ -3,7 +3,7 @@
 use super::Control;
 use crate::config::{Destination, Ending, Plan, Route};
 use crate::run::{Event, RunId, State};
-use crate::store::{OutboxEntry, Result, Settlement, Target};
+use crate::store::{OutboxEntry, Result, Settlement, StoreError, Target};
 use crate::worker::journal::Outputs;
 
 impl Control {
@@ -32,6 +32,17 @@ impl Control {
         let entries = self.store.outbox(Some(state.id)).await?;
         let mut repair = Settlement::default();
         for mut entry in entries.into_iter().filter(|entry| entry.last_error.is_some()) {
+            if let Some(newer @ StoreError::Newer(_)) = entry.fault {
+                return Err(newer);
+            }
+            // What no route made, such as a hook, cannot be made again.
+            if entry.fault.is_some() {
+                let Some(made) = made_again(&then, state, &entry) else {
+                    repair.removed.push(entry);
+                    continue;
+                };
+                entry = made;
+            }
             match self.todays_target(state, &then, &entry).transpose() {
                 None => repair.removed.push(entry),
                 Some(target) => {
@@ -76,6 +87,8 @@ impl Control {
         let Some(old) = named(then) else { return unchanged() };
         let Some(new) = today else { return unchanged() };
         let Some(outputs) = Outputs::of_ended(then, state) else { return unchanged() };
+        let todays = [new.clone()];
+        let outputs = outputs.also_for(&todays);
         let item = outputs.item_of(&entry.id);
         match (&entry.target, &new.to) {
             _ if !is_of_this_ending || old.to.sends_item() != new.to.sends_item() => unchanged(),
@@ -95,4 +108,11 @@ impl Control {
                 .map_or_else(unchanged, |target| Ok(Some(target))),
         }
     }
+}
+
+/// In place of an entry that is bad. Its bytes are stored apart from it.
+fn made_again(plan: &Plan, state: &State, bad: &OutboxEntry) -> Option<OutboxEntry> {
+    let entries = Outputs::of_ended(plan, state)?.entries();
+    let (entry, _) = entries.into_iter().find(|(entry, _)| entry.id == bad.id)?;
+    Some(OutboxEntry { revision: bad.revision, ..entry })
 }

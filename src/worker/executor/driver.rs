@@ -2,6 +2,8 @@
 //!
 //! Everything decided so far is committed before each outside effect.
 
+use std::time::Duration;
+
 use tokio::sync::{OwnedSemaphorePermit, RwLockReadGuard, RwLockWriteGuard};
 use tokio_util::sync::CancellationToken;
 
@@ -10,6 +12,7 @@ use crate::config::Plan;
 use crate::provider::Slot;
 use crate::run::{self, Event, Failure, Reason, State, Status, Step, Suspicion, Wait};
 use crate::system::clock::{self, Millis};
+use crate::system::in_flight::{self, Share};
 use crate::system::retry;
 use crate::telemetry::logs::run_log;
 use crate::telemetry::metrics;
@@ -23,12 +26,16 @@ pub struct Driver<'a> {
     pub writer: RunWriter<'a>,
     /// What the wait for a provider ended in, for the next model call to use.
     pub reserved: Option<std::result::Result<Slot, String>>,
-    /// The same for a harness, and when its wait may end.
+    /// The same for a harness, and when its wait may end, in steady time.
     pub runner_slot: Option<OwnedSemaphorePermit>,
     pub runner_due: Option<Millis>,
     alone: Option<RwLockWriteGuard<'a, ()>>,
     /// One of the queue's `concurrency`.
     slot: Option<OwnedSemaphorePermit>,
+    /// For its payloads.
+    pub share: Share,
+    /// It gave its share up to wait, and could not have it back at once.
+    pub lacks_memory: bool,
     pub input: Option<Vec<u8>>,
     pub interrupt: &'a CancellationToken,
 }
@@ -51,6 +58,8 @@ impl<'a> Driver<'a> {
             runner_due: None,
             alone: None,
             slot: Some(slot),
+            share: Share::default(),
+            lacks_memory: false,
             input,
             interrupt,
         }
@@ -61,7 +70,9 @@ impl<'a> Driver<'a> {
         loop {
             while self.step().await? {}
             self.alone = None;
-            if !self.goes_on_after_waiting().await {
+            let bytes_let_go = self.let_go_of_payloads();
+            if !self.goes_on_after_waiting().await || !self.take_back_payloads(bytes_let_go).await?
+            {
                 return Ok(());
             }
             self.claim(false).await?;
@@ -71,8 +82,8 @@ impl<'a> Driver<'a> {
     /// Takes one step, and says whether there are more.
     async fn step(&mut self) -> Result<bool> {
         let shared_isolation = self.wait_for_suspects().await?;
-        self.writer.note_outage();
-        match run::next(self.plan, &self.writer.state, clock::now()) {
+        let now = self.writer.now();
+        match run::next(self.plan, &self.writer.state, now) {
             Step::Record(asked @ Event::ApprovalAsked { .. }) => {
                 self.writer.ask_for_approval(self.plan, asked)
             }
@@ -147,6 +158,37 @@ impl<'a> Driver<'a> {
         Ok(())
     }
 
+    /// An outage can be long, and other queues need the memory. Returns how many bytes went.
+    fn let_go_of_payloads(&mut self) -> usize {
+        if !self.share.is_counted() || self.writer.state.wait() != Some(Wait::Provider) {
+            return 0;
+        }
+        let bytes = self.writer.state.payload_bytes();
+        self.writer.state.forget_payloads();
+        self.share = Share::default();
+        bytes
+    }
+
+    /// It does not wait, since it holds a slot and a provider's turn that others may need first.
+    async fn take_back_payloads(&mut self, bytes: usize) -> Result<bool> {
+        if bytes == 0 {
+            return Ok(true);
+        }
+        let Some(share) = in_flight::hold_at_once(bytes) else {
+            self.lacks_memory = true;
+            return Ok(false);
+        };
+        self.share = share;
+        let journals = &self.executor.journals;
+        let mut state = journals.load(self.writer.state.id).await?;
+        if state.claim != self.writer.state.claim || state.status.has_ended() {
+            return Err(Stop::ClaimLost);
+        }
+        journals.recall_conversation(&mut state).await?;
+        self.writer = journals.writer(state);
+        Ok(true)
+    }
+
     /// An interrupted wait goes on to a claim, which finds out what has become of the run.
     async fn goes_on_after_waiting(&mut self) -> bool {
         match self.interrupt.run_until_cancelled(self.outwait_provider()).await {
@@ -164,7 +206,12 @@ impl<'a> Driver<'a> {
 
     fn schedule_retry(&mut self) {
         let delay = retry::delay(self.plan.retry_delay, self.writer.state.failures_in_a_row);
-        self.writer.record(Event::RetryScheduled { until: clock::now() + clock::millis(delay) });
+        self.retry_after(delay);
+    }
+
+    pub fn retry_after(&mut self, delay: Duration) {
+        let until = self.writer.now() + clock::millis(delay);
+        self.writer.record(Event::RetryScheduled { until });
     }
 
     pub fn draining(&self) -> &'a CancellationToken {

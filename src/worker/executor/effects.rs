@@ -10,6 +10,7 @@ use crate::harness::{Enabled, Folder, Harnesses, Running};
 use crate::provider::{Providers, Slot};
 use crate::run::{Described, Launch, Outcome, Refusals, Request, RunId, RunnerFailure};
 use crate::system::crash_point;
+use crate::system::in_flight::Share;
 use crate::tool::{Call, Script, Tools, Turn};
 
 pub struct Effects {
@@ -69,7 +70,12 @@ impl Effects {
         self.tools.request_turn(tool, effect)
     }
 
-    pub async fn call_tool(&self, name: &str, call: Call<'_>, turn: Option<Turn>) -> Outcome {
+    pub async fn call_tool(
+        &self,
+        name: &str,
+        call: Call<'_>,
+        turn: Option<Turn>,
+    ) -> (Outcome, Share) {
         // Pinned, since the wrapper would otherwise hold a copy of the whole future.
         let dispatched = pin!(self.tools.call(call, turn));
         crash_point::around(|| format!("tool:{name}"), dispatched).await

@@ -30,9 +30,7 @@ impl Executor {
             let heading = stream::iter([Ok(run::member_heading(position, &member))]);
             heading.chain(match member.hide_id {
                 Some(id) => self.hides.text_of(id).left_stream(),
-                None => {
-                    stream::iter([Ok(serde_json::json!(member.payload).to_string())]).right_stream()
-                }
+                None => stream::iter([Ok(member.payload.to_json())]).right_stream(),
             })
         };
         // `put` would pass it on only as text.

@@ -27,7 +27,8 @@ use super::queues::Queues;
 use crate::run::{RunId, State, Status, Wait};
 use crate::store::Store;
 use crate::system::clock::{self, Millis};
-use crate::system::id;
+use crate::system::in_flight::{self, Share};
+use crate::system::{id, steady};
 
 /// How often a run looks whether the one before it in its conversation has been cancelled yet.
 const EARLIER_RUN_POLL_MILLIS: Millis = 200;
@@ -54,19 +55,28 @@ pub struct ReadyRun {
     /// The run's last worker stopped, or crashed, before it was done.
     pub is_resumed: bool,
     pub goes_first: bool,
+    /// The `until` of a retry whose delay has been slept, whatever the wall clock now says.
+    pub slept_for: Option<Millis>,
     /// Spares a run that has just been admitted the reading of its journal.
     pub state: Option<Box<State>>,
     /// And of its hide, if that is small.
     pub input: Option<Vec<u8>>,
 }
 
-/// How a driver left its run.
+/// How a driver left its run. `Until` and `at` are in steady time.
 pub enum DriveOutcome {
     Until(Millis),
     /// An attempt has failed, and the next is due `at`.
     Retry {
         at: Millis,
+        /// The same moment, as the journal has it.
+        until: Millis,
         is_first_failure: bool,
+    },
+    /// The same for a run that has not failed, and waits for credit.
+    Credit {
+        at: Millis,
+        until: Millis,
     },
     Panicked,
     /// The run ended, waits for a person, or waits for the next start.
@@ -75,7 +85,7 @@ pub enum DriveOutcome {
 
 impl ReadyRun {
     pub fn new(run: RunId, is_resumed: bool) -> Self {
-        Self { run, is_resumed, goes_first: false, state: None, input: None }
+        Self { run, is_resumed, goes_first: false, slept_for: None, state: None, input: None }
     }
 }
 
@@ -84,7 +94,13 @@ impl DriveOutcome {
         match state.wait() {
             _ if state.status == Status::Queued => Self::Until(0),
             Some(Wait::Retry { until }) => {
-                Self::Retry { at: until, is_first_failure: was_driven && state.attempts == 1 }
+                // No longer than the whole delay, even if the clock has been set back since.
+                let delay = until.saturating_sub(clock::now().max(state.updated_at));
+                let at = steady::now() + delay;
+                if state.awaited.is_some() {
+                    return Self::Credit { at, until };
+                }
+                Self::Retry { at, until, is_first_failure: was_driven && state.attempts == 1 }
             }
             _ => Self::ForGood,
         }
@@ -121,7 +137,7 @@ impl Executor {
     pub async fn drive(
         &self,
         ready: ReadyRun,
-        slot: OwnedSemaphorePermit,
+        mut slot: OwnedSemaphorePermit,
         interrupt: &CancellationToken,
     ) -> Result<DriveOutcome, Stop> {
         // Boxed, or this future would keep room for the state beside the writer's.
@@ -129,17 +145,53 @@ impl Executor {
             Some(state) => state,
             None => Box::new(self.journals.load(ready.run).await?),
         };
-        if !is_due(&state) {
+        if !is_due(&state, ready.slept_for) {
             return Ok(DriveOutcome::of(&state, false));
         }
         if self.journals.awaits_earlier_run(&state).await? {
-            return Ok(DriveOutcome::Until(clock::now() + EARLIER_RUN_POLL_MILLIS));
+            return Ok(DriveOutcome::Until(steady::now() + EARLIER_RUN_POLL_MILLIS));
         }
+        let bytes = state.payload_bytes();
+        let share = match in_flight::hold_at_once(bytes) {
+            Some(share) => share,
+            None => {
+                *state = State::default();
+                let Some(granted) = self.wait_for_memory(bytes, slot, interrupt).await else {
+                    return Ok(DriveOutcome::Until(0));
+                };
+                let share;
+                (share, slot) = granted;
+                *state = self.journals.load(ready.run).await?;
+                if !is_due(&state, ready.slept_for) {
+                    return Ok(DriveOutcome::of(&state, false));
+                }
+                share
+            }
+        };
         self.journals.recall_conversation(&mut state).await?;
         let plan = self.plans.get(&state.plan).await?;
         let mut driver = Driver::new(self, &plan, *{ state }, slot, ready.input, interrupt);
+        driver.share = share;
         driver.run(ready.is_resumed).await?;
+        if driver.lacks_memory {
+            return Ok(DriveOutcome::Until(0));
+        }
         Ok(DriveOutcome::of(&driver.writer.state, true))
+    }
+
+    /// Smaller runs have the slot meanwhile. `None` after a cancel or a drain.
+    async fn wait_for_memory(
+        &self,
+        bytes: usize,
+        slot: OwnedSemaphorePermit,
+        interrupt: &CancellationToken,
+    ) -> Option<(Share, OwnedSemaphorePermit)> {
+        let slots = slot.semaphore().clone();
+        drop(slot);
+        let both =
+            async { Some((in_flight::hold(bytes).await, slots.acquire_owned().await.ok()?)) };
+        let wait = self.lifecycle.draining().run_until_cancelled(both);
+        interrupt.run_until_cancelled(wait).await??
     }
 
     /// Each call ends within its own timeout. Cut short, its outcome would be unknown.
@@ -152,11 +204,11 @@ impl Executor {
     }
 }
 
-fn is_due(state: &State) -> bool {
+fn is_due(state: &State, slept_for: Option<Millis>) -> bool {
     match state.wait() {
         _ if !Status::ACTIVE.contains(&state.status) => false,
         None | Some(Wait::Provider) => true,
-        Some(Wait::Retry { until }) => until <= clock::now(),
+        Some(Wait::Retry { until }) => slept_for == Some(until) || until <= clock::now(),
         Some(
             Wait::Group { .. } | Wait::Approval { .. } | Wait::Resolution { .. } | Wait::Fallback,
         ) => false,

@@ -6,8 +6,8 @@ use futures_util::FutureExt as _;
 
 use super::driver::{Driver, Result};
 use crate::provider::{Completion, ModelError, Slot};
-use crate::run::{self, Event, Fallback, Reason, Request, State, Wait};
-use crate::system::clock;
+use crate::run::{self, Event, Fallback, Reason, Request, State, Unavailability, Wait};
+use crate::system::retry;
 use crate::telemetry::logs::run_log;
 use crate::worker::observe::RunUpdate;
 
@@ -90,7 +90,7 @@ impl Driver<'_> {
         let run = state.id;
         let call = state.model_calls + 1;
         let refusals = state.refusals;
-        let time_left = state.time_left(self.plan, clock::now());
+        let time_left = self.writer.time_left(self.plan);
         self.record_call(call, &slot, request);
         self.writer.commit().await?;
         if self.writer.state.model_calls < call {
@@ -115,7 +115,10 @@ impl Driver<'_> {
                 call,
                 from: request.model.provider.clone(),
                 to: provider.clone(),
-                cause: self.executor.effects.model_trouble(&request.model),
+                cause: match self.writer.state.refusals.unpaid {
+                    0 => self.executor.effects.model_trouble(&request.model),
+                    _ => "no_credit: for this request".into(),
+                },
             }));
         }
         let form = slot.form();
@@ -137,16 +140,30 @@ impl Driver<'_> {
             self.writer.record(Event::RequestAdapted { form: Arc::new(form) });
         }
         let state = &self.writer.state;
-        self.writer.record(match outcome {
+        let event = match outcome {
             Ok(reply) => run::model_replied(state, request, reply),
             Err(ModelError::Overflow { window }) => {
                 run::overflowed(self.plan, state, request, window)
             }
             Err(ModelError::Unavailable { refusal, cause }) => {
-                Event::ModelUnavailable { refusal, cause }
+                Event::ModelUnavailable { refusal, cause, is_unpaid: false }
             }
+            Err(ModelError::Unpaid(cause)) => return self.wait_for_credit(cause),
             Err(ModelError::OutOfTime) => State::timed_out(self.plan),
             Err(ModelError::Failed(cause)) => Event::failed(Reason::Error, cause),
+        };
+        self.writer.record(event);
+    }
+
+    /// The run sleeps as it would for a retry, with no slot, and is charged no attempt.
+    fn wait_for_credit(&mut self, cause: String) {
+        let refusal = Unavailability::Outage;
+        self.writer.record(Event::ModelUnavailable {
+            refusal,
+            cause: cause.clone(),
+            is_unpaid: true,
         });
+        self.writer.record(Event::ProviderAwaited { cause });
+        self.retry_after(retry::credit_delay(self.writer.state.refusals.unpaid));
     }
 }

@@ -14,6 +14,7 @@ use crate::provider::Delta;
 use crate::run::{Event, Fault, Launch, RunnerFailure};
 use crate::store::{self, Counter, CounterSwap, WriteBatch};
 use crate::system::clock::{self, Millis};
+use crate::system::steady;
 use crate::worker::observe::RunUpdate;
 use crate::worker::request_error::RequestError;
 
@@ -73,7 +74,7 @@ impl Driver<'_> {
             None if delegation.counted.contains(&runner) => return Ok(slot),
             None => match self.executor.spend_quota(runner, harness).await? {
                 None => return Ok(slot),
-                until => ("has spent its quota", until),
+                until => ("has spent its quota", until.map(steady::of)),
             },
         };
         self.runner_due = until;
@@ -89,7 +90,7 @@ impl Driver<'_> {
             return true;
         };
         let turn = async {
-            tokio::time::sleep(clock::until(self.runner_due.unwrap_or_default())).await;
+            steady::sleep_until(Some(self.runner_due.unwrap_or_default())).await;
             harness.slots.clone().acquire_owned().await.ok()
         };
         self.runner_slot = self.draining().run_until_cancelled(turn).await.flatten();
@@ -208,7 +209,8 @@ impl Executor {
         loop {
             let from = self.store.counter(&name).await?;
             let now = clock::now();
-            let to = match from.filter(|used| now < used.at + window) {
+            // A window that lies wholly ahead was opened by a clock that has since been corrected.
+            let to = match from.filter(|used| now.abs_diff(used.at) < window) {
                 Some(used) if used.value >= quota.runs.0.into() => {
                     return Ok(Some(used.at + window));
                 }

@@ -11,7 +11,8 @@ use super::driver::{Driver, Result};
 use crate::config::Effect;
 use crate::run::{Dispatch, Event, Outcome, Reason, RunId, SideEffect, Work};
 use crate::store;
-use crate::system::clock;
+use crate::system::in_flight::Share;
+use crate::system::steady;
 use crate::telemetry::logs::run_log;
 use crate::tool::{Call, Turn};
 
@@ -30,7 +31,7 @@ impl Driver<'_> {
                 return Ok(());
             }
         }
-        let time_left = self.writer.state.time_left(self.plan, clock::now());
+        let time_left = self.writer.time_left(self.plan);
         let mut in_flight = FuturesUnordered::new();
         for call in &calls {
             self.writer.record(Event::ToolStarted { index: call.index, effect: call.effect });
@@ -54,9 +55,12 @@ impl Driver<'_> {
             else {
                 break;
             };
-            let outcome = outcome?;
+            let (outcome, share) = outcome?;
             self.write_output_file(call, &outcome).await;
             self.writer.record_outcome(self.plan, call.index, outcome);
+            if share.is_counted() {
+                self.writer.commit().await?;
+            }
         }
         Ok(())
     }
@@ -80,8 +84,8 @@ impl Driver<'_> {
 
     /// `None` after a cancel, a stop, a pause or the end of the run's time. The next step sees which.
     async fn wait_for_turn(&mut self, wait: impl Future<Output = Turn>) -> Result<Option<Turn>> {
-        let time_left = self.writer.state.time_left(self.plan, clock::now());
-        let wait = self.draining().run_until_cancelled(tokio::time::timeout(time_left, wait));
+        let time_left = self.writer.time_left(self.plan);
+        let wait = self.draining().run_until_cancelled(steady::timeout(time_left, wait));
         match self.perform(wait).await? {
             Some(Some(Ok(turn))) if !self.is_paused() => Ok(Some(turn)),
             _ => Ok(None),
@@ -105,10 +109,10 @@ impl Executor {
         dispatch: &Dispatch<'_>,
         turn: Option<Turn>,
         time_left: Duration,
-    ) -> store::Result<Outcome> {
+    ) -> store::Result<(Outcome, Share)> {
         let Dispatch { name, effect, idempotency_key, work, .. } = dispatch;
         let call = match work {
-            Work::Paging(paging) => return self.hides.page(paging).await,
+            Work::Paging(paging) => return Ok((self.hides.page(paging).await?, Share::default())),
             Work::Tool { tool, arguments } => {
                 Call { tool, effect: *effect, arguments, run, idempotency_key }
             }
@@ -117,9 +121,11 @@ impl Executor {
         Ok(match effect {
             // Cutting a `once` call short would turn a known outcome into an unknown one.
             Effect::Once => self.once_calls.track_future(dispatched).await,
-            Effect::Idempotent | Effect::ReadOnly => tokio::time::timeout(time_left, dispatched)
-                .await
-                .unwrap_or_else(|_| Outcome::Unknown("the run's time ran out".into())),
+            Effect::Idempotent | Effect::ReadOnly => {
+                steady::timeout(time_left, dispatched).await.unwrap_or_else(|_| {
+                    (Outcome::Unknown("the run's time ran out".into()), Share::default())
+                })
+            }
         })
     }
 }

@@ -8,6 +8,7 @@ use crate::store::{Result, StoreStats};
 use crate::system::clock;
 use crate::system::lock::lock;
 use crate::telemetry::metrics::{self, *};
+use crate::worker::queues::Blockage;
 
 /// A scrape must not wait out an outage of the store, which is when it is wanted most.
 const STORE_PATIENCE: Duration = Duration::from_secs(3);
@@ -70,6 +71,11 @@ impl Inspector {
         }
         for (queue, limit) in self.queues.all_limits() {
             QUEUE_PAUSED.set([&queue], limit.is_paused().into());
+            let stuck = limit.blockages().list();
+            for cause in Blockage::ALL {
+                let holds = stuck.iter().any(|stuck| stuck.cause == cause);
+                QUEUE_STUCK.set([&queue, cause.into()], holds.into());
+            }
         }
         if let Some(free) = self.queues.free_bytes() {
             STORE_FREE_BYTES.set([], free as f64);

@@ -10,6 +10,7 @@ use crate::config::{Destination, Ending, Route};
 use crate::run::{RunId, Status};
 use crate::store::StoreStats;
 use crate::worker::observe::Throughput;
+use crate::worker::queues::Stuck;
 use crate::worker::request_error::RequestError;
 
 #[derive(Serialize, JsonSchema)]
@@ -18,7 +19,7 @@ pub struct Overview {
     webhooks: Vec<WebhookLeg>,
     /// Why the daemon is not ready.
     trouble: Option<String>,
-    /// Runs that this daemon cannot go on with, since a record that they need is unreadable.
+    /// Runs that this daemon cannot go on with, since a record that they need is unreadable or newer.
     set_aside: Vec<RunId>,
 }
 
@@ -29,6 +30,8 @@ struct QueueOverview {
     agent: String,
     concurrency: usize,
     paused: bool,
+    /// What holds up its outputs on this daemon.
+    stuck: Vec<Stuck>,
     /// Items not yet admitted. `None` when the broker cannot be asked.
     depth: Option<u64>,
     runs: BTreeMap<&'static str, u64>,
@@ -71,6 +74,11 @@ impl Inspector {
                 agent: plan.agent.name.clone(),
                 concurrency: self.settings.concurrency(&name),
                 paused: self.queues.has_stored_pause(&name).await?,
+                stuck: self
+                    .queues
+                    .limit(&name)
+                    .map(|limit| limit.blockages().list())
+                    .unwrap_or_default(),
                 depth: depth.map(|depth| depth.total()),
                 runs: runs_by_status(&stats, &name),
                 collect_size: plan.collect.map(|collect| collect.size),

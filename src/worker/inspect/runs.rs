@@ -3,12 +3,17 @@
 use serde_json::Value;
 
 use super::Inspector;
+use crate::data::payload::Payload;
 use crate::provider;
 use crate::run::{self, DeliveryState, Event, Record, RunId, Stamped, State};
 use crate::store::{self, ItemKey, OutboxEntry, RunQuery, StoreError};
+use crate::system::in_flight::LARGE_BYTES;
 use crate::worker::request_error::RequestError;
 
 type Result<T> = std::result::Result<T, RequestError>;
+
+/// A page ends once its payloads and answers come to this.
+const PAGE_BYTES: usize = 8 * 1024 * 1024;
 
 #[derive(serde::Serialize, schemars::JsonSchema)]
 pub struct FailingDelivery {
@@ -36,9 +41,7 @@ impl Inspector {
 
     pub async fn record(&self, run: RunId) -> Result<Record> {
         let mut record = match self.journals.existing(run).await {
-            Err(RequestError::Store(StoreError::BadRecord(cause))) => {
-                return self.record_from_head(run, cause).await;
-            }
+            Err(RequestError::Store(error)) => return self.record_from_head(run, error).await,
             state => Record::of(&state?),
         };
         record.set_aside = self.journals.why_aside(run);
@@ -51,9 +54,9 @@ impl Inspector {
         Ok(record)
     }
 
-    /// The little that is known of a run whose journal is bad.
-    async fn record_from_head(&self, run: RunId, cause: String) -> Result<Record> {
-        self.journals.unless_bad::<()>(run, Err(StoreError::BadRecord(cause.clone()))).await?;
+    /// The little that is known of a run whose journal is bad, or newer.
+    async fn record_from_head(&self, run: RunId, error: StoreError) -> Result<Record> {
+        self.journals.unless_bad::<()>(run, Err(error.clone())).await?;
         let head = self.store.run(run).await?.ok_or_else(|| RequestError::no_run(run))?;
         let mut state = State::new(run);
         state.queue = head.queue;
@@ -63,22 +66,31 @@ impl Inspector {
         state.updated_at = head.ended_at.unwrap_or(head.admitted_at);
         let mut record = Record::of(&state);
         record.reason = head.reason;
-        record.set_aside = Some(cause);
+        record.set_aside = Some(error.into_cause());
         Ok(record)
     }
 
     /// One page of records, and the cursor of the next.
     pub async fn records(&self, query: RunQuery) -> Result<(Vec<Record>, Option<RunId>)> {
         let wanted = query.status;
+        let is_lookup = query.item_id.is_some();
         let page = self.store.find_runs(query).await?;
-        let mut records = Vec::new();
+        let mut records: Vec<Record> = Vec::new();
+        let mut bytes = 0;
         for head in page.runs {
+            if bytes >= PAGE_BYTES && !is_lookup {
+                let next = records.last().map(|record| record.run_id);
+                return Ok((records, next));
+            }
             // The run may have moved on, or expired, since it was listed.
-            let record = match self.record(head.id).await {
+            let mut record = match self.record(head.id).await {
                 Err(RequestError::NotFound(_)) => continue,
                 record => record?,
             };
             if wanted.is_none_or(|status| status == record.status) {
+                record.payload.take_if(|payload| !is_lookup && payload.text_bytes() >= LARGE_BYTES);
+                bytes += record.payload.as_ref().map_or(0, Payload::text_bytes);
+                bytes += record.output.as_ref().map_or(0, |output| output.len());
                 records.push(record);
             }
         }

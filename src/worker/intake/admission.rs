@@ -5,20 +5,51 @@
 
 use std::collections::HashMap;
 
-use futures_util::future::try_join_all;
+use futures_util::future::join_all;
 
 use super::Intake;
 use super::arrival::Arrival;
 use crate::broker::{DeathMark, Inbound};
 use crate::run::{Event, Incoming, State};
 use crate::store::{ConversationTurn, NewHide, Original, Result, StoreError};
+use crate::system::in_flight;
 use crate::telemetry::metrics;
 use crate::worker::journal::{Latest, new_run_id};
 
+/// Deliveries are read and committed together until they come to this.
+pub const PORTION_BYTES: usize = 4 * 1024 * 1024;
+
 impl Intake {
-    /// Admissions share a commit, except that those of one conversation or group go in order.
     pub(super) async fn admit_all(&self, queue: &str, deliveries: Vec<Inbound>) -> Result<()> {
         metrics::ITEMS_RECEIVED.add([queue], deliveries.len() as u64);
+        self.admit_in_portions(queue, deliveries).await?;
+        // At full speed a disk can fill between two of the watcher's looks.
+        self.queues.check_disk().ok();
+        Ok(())
+    }
+
+    pub async fn admit_in_portions(&self, queue: &str, deliveries: Vec<Inbound>) -> Result<()> {
+        let mut deliveries = deliveries.into_iter().peekable();
+        while deliveries.peek().is_some() {
+            let mut portion = Vec::new();
+            let mut bytes = 0;
+            while bytes < PORTION_BYTES
+                && let Some(inbound) = deliveries.next()
+            {
+                bytes += inbound.body.len();
+                portion.push(inbound);
+            }
+            // Many small items wait for nothing.
+            let is_large = |inbound: &Inbound| inbound.body.len() >= in_flight::LARGE_BYTES;
+            let _share =
+                in_flight::pass(if portion.iter().any(is_large) { bytes } else { 0 }).await;
+            self.admit_together(queue, portion).await?;
+        }
+        Ok(())
+    }
+
+    /// Admissions share a commit, except that those of one conversation or group go in order.
+    async fn admit_together(&self, queue: &str, deliveries: Vec<Inbound>) -> Result<()> {
         let mut sequences: Vec<Vec<Arrival>> = Vec::new();
         let mut sequence_of = HashMap::new();
         for inbound in deliveries {
@@ -38,30 +69,23 @@ impl Intake {
             }
             Result::Ok(())
         };
-        try_join_all(sequences.into_iter().map(in_order)).await?;
-        // At full speed a disk can fill between two of the watcher's looks.
-        self.queues.check_disk().ok();
-        Ok(())
+        // None is dropped midway, since its run could then be stored and never scheduled.
+        join_all(sequences.into_iter().map(in_order)).await.into_iter().collect()
     }
 
-    /// Does for a run that was dead on arrival what moving its dead letter back would do.
-    pub async fn admit_again(&self, dead: &State) -> Result<bool> {
-        let Some(Original { body, properties }) =
-            self.store.original(dead.id, &dead.item.id).await?
-        else {
-            return Ok(false);
-        };
-        let inbound = Inbound {
+    /// For a run that was dead on arrival, what moving its dead letter back would deliver.
+    pub async fn dead_letter_of(&self, dead: &State) -> Result<Option<Inbound>> {
+        let original = self.store.original(dead.id, &dead.item.id).await?;
+        Ok(original.map(|Original { body, properties }| Inbound {
             death: Some(DeathMark { run: dead.id, death: dead.deaths }),
             ..Inbound::stored(body, properties)
-        };
-        self.admit(self.read_arrival(&dead.queue, inbound).await?).await?;
-        Ok(true)
+        }))
     }
 
     async fn admit(&self, mut arrival: Arrival) -> Result<()> {
         match self.decide(&mut arrival).await {
-            Err(StoreError::BadRecord(cause)) => {
+            Err(newer @ StoreError::Newer(_)) if self.journals.expects_newer_daemon() => Err(newer),
+            Err(StoreError::BadRecord(cause) | StoreError::Newer(cause)) => {
                 arrival.refuse_for_bad_record(&cause);
                 Box::pin(self.decide(&mut arrival)).await
             }
@@ -115,7 +139,7 @@ impl Intake {
         };
         let hide = match (&arrival.inline_hide, &item.hide_id) {
             (Some(hide), _) => hide.clone(),
-            (None, None) => NewHide::of_text(serde_json::json!(item.payload).to_string(), None),
+            (None, None) => NewHide::of_text(item.payload.to_json(), None),
             (None, Some(id)) => {
                 let is_readable = self.hides.check_text(id).await?.is_none();
                 return Ok(is_readable.then(|| (message(id), None)));
@@ -144,7 +168,7 @@ impl Intake {
             plan: today.digest.clone(),
             continues,
         });
-        arrival.attach(&mut writer, replaces);
+        arrival.attach(&mut writer.attachments, writer.state.id, replaces);
         if let Some(id) = arrival.conversation()
             && !matches!(latest, Some(Latest::Open(_)))
         {

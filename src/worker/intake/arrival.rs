@@ -7,12 +7,12 @@ use crate::data::item::{self, Fallbacks, Invalid, Item, MAX_HOPS, Parsed};
 use crate::data::traceparent::TraceParent;
 use crate::data::{digest, text};
 use crate::run::{Failure, Reason, RunId};
-use crate::store::{ItemKey, KnownItem, NewHide, NewItem, Original, Result};
+use crate::store::{Attachments, ItemKey, KnownItem, NewHide, NewItem, Original, Result};
 use crate::system::clock;
-use crate::worker::journal::RunWriter;
 use crate::worker::plans::NamedPlan;
 
 /// A delivery, parsed.
+#[derive(Clone)]
 pub struct Arrival {
     pub key: ItemKey,
     pub item: Item,
@@ -148,12 +148,12 @@ impl Arrival {
     }
 
     /// Adds the item's key, its message and its hide to the run's next commit.
-    pub fn attach(&self, writer: &mut RunWriter, replaces: bool) {
-        writer.attachments.item = Some(self.new_item(writer.state.id, replaces));
+    pub fn attach(&self, attachments: &mut Attachments, run: RunId, replaces: bool) {
+        attachments.item = Some(self.new_item(run, replaces));
         if let Some(hide) = &self.inline_hide {
-            writer.attachments.hides.push(hide.clone());
+            attachments.hides.push(hide.clone());
         } else if let Some(id) = &self.item.hide_id {
-            writer.attachments.used_hides.push((id.clone(), clock::now()));
+            attachments.used_hides.push((id.clone(), clock::now()));
         }
     }
 

@@ -1,12 +1,17 @@
 //! Takes deliveries while there is room, admits them, and only then acknowledges.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Intake;
+use super::window::Window;
 use crate::broker::{Broker, BrokerError, Consumer, Inbound};
 use crate::store::{Queued, Result, StoreError};
 use crate::system::retry;
 use crate::worker::queues::IntakeLimit;
+
+/// After a message that only a newer daemon can admit, this one keeps out of the way for so long.
+const PAUSE_FOR_NEWER_DAEMONS: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 enum Interruption {
@@ -43,7 +48,7 @@ impl Intake {
                 if failures > 0 {
                     tokio::time::sleep(retry::reconnect_delay(failures)).await;
                 }
-                broker.consumer(&queue, limit.prefetch() as u16).await
+                broker.consumer(&queue).await
             };
             let ending = match self.lifecycle.draining().run_until_cancelled(open).await {
                 None => Ok(()),
@@ -52,6 +57,10 @@ impl Intake {
             };
             let error = match ending {
                 Ok(()) => return Ok(()),
+                Err(Interruption::Store(StoreError::Newer(cause))) => {
+                    self.give_way_to_newer_daemons(&queue, &cause).await;
+                    continue;
+                }
                 Err(Interruption::Store(error)) => return Err(error),
                 Err(Interruption::Broker(error)) => error,
             };
@@ -63,6 +72,12 @@ impl Intake {
         }
     }
 
+    async fn give_way_to_newer_daemons(&self, queue: &str, cause: &str) {
+        tracing::warn!(queue, cause, "a message is left to newer daemons");
+        let pause = tokio::time::sleep(PAUSE_FOR_NEWER_DAEMONS);
+        self.lifecycle.draining().run_until_cancelled(pause).await;
+    }
+
     /// Returns `Ok` only to drain.
     async fn consume(
         &self,
@@ -71,11 +86,13 @@ impl Intake {
         limit: &IntakeLimit,
     ) -> std::result::Result<(), Interruption> {
         let draining = self.lifecycle.draining();
+        let mut window = Window::new(limit.prefetch(), &self.settings.limits);
         // A consumer that must start out paused is doing all that it should.
         limit.set_consuming(limit.is_full());
         while draining.run_until_cancelled(limit.until_room()).await.is_some() {
             limit.set_subscribed(true);
-            consumer.resume().await?;
+            let prefetch = window.size();
+            consumer.resume(prefetch as u16).await?;
             let was_consuming = limit.set_consuming(true);
             if !was_consuming {
                 tracing::info!(queue, "consuming");
@@ -98,9 +115,11 @@ impl Intake {
                     limit.set_subscribed(false);
                     break;
                 }
+                window.note(&deliveries);
                 self.admit_all(queue, deliveries).await?;
                 // Pausing comes first, since each acknowledgement invites another delivery.
-                let paused = if limit.is_full() { consumer.pause().await } else { Ok(()) };
+                let must_pause = limit.is_full() || window.size() != prefetch;
+                let paused = if must_pause { consumer.pause().await } else { Ok(()) };
                 consumer.acknowledge().await?;
                 paused?;
             }
@@ -114,8 +133,9 @@ impl Intake {
         limit: Arc<IntakeLimit>,
     ) -> Result<()> {
         let draining = self.lifecycle.draining();
+        let mut window = Window::new(limit.prefetch(), &self.settings.limits);
         while draining.run_until_cancelled(limit.until_room()).await.is_some() {
-            let messages = self.store.peek(&queue, limit.prefetch()).await?;
+            let messages = self.store.peek(&queue, window.size()).await?;
             if messages.is_empty() {
                 draining.run_until_cancelled(limit.until_enqueued()).await;
                 continue;
@@ -125,8 +145,16 @@ impl Intake {
                 message_id: Some(id),
                 ..Inbound::stored(body, Vec::new())
             };
-            self.admit_all(&queue, messages.into_iter().map(inbound).collect()).await?;
-            self.store.dequeue(&queue, positions).await?;
+            let deliveries: Vec<_> = messages.into_iter().map(inbound).collect();
+            window.note(&deliveries);
+            match (self.admit_all(&queue, deliveries).await, self.store.fleet()) {
+                (Ok(()), _) => self.store.dequeue(&queue, positions).await?,
+                (Err(StoreError::Newer(cause)), Some(fleet)) => {
+                    fleet.hand_back_messages(&queue).await?;
+                    self.give_way_to_newer_daemons(&queue, &cause).await;
+                }
+                (Err(error), _) => return Err(error),
+            }
         }
         Ok(())
     }

@@ -8,11 +8,13 @@ mod groups;
 mod repeats;
 mod schedules;
 mod webhooks;
+mod window;
 
 use std::sync::{Arc, Mutex};
 
 use tokio_util::sync::CancellationToken;
 
+pub(super) use self::admission::PORTION_BYTES;
 pub(super) use self::arrival::decode;
 pub use self::webhooks::{Accepted, Posted};
 use super::base::Base;

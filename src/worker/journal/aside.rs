@@ -1,8 +1,12 @@
-//! Runs that are set aside, because a record that they need does not decode. All else goes on.
+//! Runs that are set aside, because a record that they need is bad or newer. All else goes on.
 //!
 //! Nothing of this is stored, so each start tries them again.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use super::Journals;
 use crate::run::{Event, RunId, State, Status};
@@ -11,42 +15,96 @@ use crate::system::clock;
 use crate::system::lock::lock;
 use crate::telemetry::metrics;
 
+/// After this, a run that was left to newer daemons is looked at again, if it still wants a daemon.
+const LEFT_FOR: Duration = Duration::from_secs(60);
+
+/// With no newer daemon in the fleet for this long, none is about to restart either.
+const NEWER_DAEMON_RETURNS_WITHIN: Duration = Duration::from_secs(15);
+
+pub struct Aside {
+    cause: String,
+    /// When it was left to newer daemons, if it was.
+    left_at: Option<Instant>,
+}
+
 impl Journals {
-    /// `None`, with the run set aside, if `outcome` is that a record is bad.
+    /// `None` if `outcome` is that a record is newer, or is bad. The second sets the run aside.
     pub async fn unless_bad<T>(&self, run: RunId, outcome: Result<T>) -> Result<Option<T>> {
-        let Err(StoreError::BadRecord(cause)) = outcome else { return outcome.map(Some) };
-        let head = self.store.run(run).await.unwrap_or_default();
+        let cause = match outcome {
+            Err(StoreError::BadRecord(cause)) => cause,
+            Err(StoreError::Newer(_)) => return Ok(None),
+            outcome => return outcome.map(Some),
+        };
+        let head = self.store.run(run).await?;
         // A run that is over for good holds up nothing.
         if head.as_ref().is_some_and(|head| head.status.is_final()) {
             return Ok(None);
         }
-        let mut aside = lock(&self.aside);
-        if aside.insert(run, cause.clone()).is_none() {
+        if self.add_aside(run, Aside { cause: cause.clone(), left_at: None }) {
             let queue = head.as_ref().map(|head| &head.queue);
             let item = head.as_ref().map(|head| &head.item_id);
             tracing::error!(queue, item, %run, cause, "run set aside");
         }
-        metrics::RUNS_SET_ASIDE.set([], aside.len() as f64);
         Ok(None)
     }
 
-    /// `None` for a run whose journal is bad.
+    /// `None` for a run whose journal is bad, or newer.
     pub async fn load_if_sound(&self, run: RunId) -> Result<Option<State>> {
         self.unless_bad(run, self.load(run).await).await
+    }
+
+    /// The same as `unless_bad`, for a run that is due for work.
+    pub async fn unless_unworkable<T>(&self, run: RunId, outcome: Result<T>) -> Result<Option<T>> {
+        let Err(StoreError::Newer(cause)) = outcome else {
+            return self.unless_bad(run, outcome).await;
+        };
+        if self.add_aside(run, Aside { cause: cause.clone(), left_at: Some(Instant::now()) }) {
+            tracing::warn!(%run, cause, "run left to newer daemons");
+        }
+        if let Some(fleet) = self.store.fleet() {
+            fleet.hand_back_run(run).await?;
+        }
+        Ok(None)
+    }
+
+    /// Says whether that is news.
+    fn add_aside(&self, run: RunId, aside: Aside) -> bool {
+        self.with_aside(|all| all.insert(run, aside).is_none())
+    }
+
+    fn with_aside<T>(&self, work: impl FnOnce(&mut BTreeMap<RunId, Aside>) -> T) -> T {
+        let mut all = lock(&self.aside);
+        let outcome = work(&mut all);
+        metrics::RUNS_SET_ASIDE.set([], all.len() as f64);
+        outcome
     }
 
     pub fn runs_aside(&self) -> Vec<RunId> {
         lock(&self.aside).keys().copied().collect()
     }
 
+    /// Also forgets those whose time is up.
+    pub fn runs_left_to_newer_daemons(&self) -> Vec<RunId> {
+        self.with_aside(|all| {
+            all.retain(|_, aside| aside.left_at.is_none_or(|at| at.elapsed() < LEFT_FOR));
+            all.iter().filter(|(_, aside)| aside.left_at.is_some()).map(|(run, _)| *run).collect()
+        })
+    }
+
+    pub fn note_newer_daemon(&self) {
+        *lock(&self.newer_daemon_seen_at) = Instant::now();
+    }
+
+    pub fn expects_newer_daemon(&self) -> bool {
+        lock(&self.newer_daemon_seen_at).elapsed() < NEWER_DAEMON_RETURNS_WITHIN
+    }
+
     pub fn why_aside(&self, run: RunId) -> Option<String> {
-        lock(&self.aside).get(&run).cloned()
+        lock(&self.aside).get(&run).map(|aside| aside.cause.clone())
     }
 
     pub fn forget_aside(&self, run: RunId) {
-        let mut aside = lock(&self.aside);
-        aside.remove(&run);
-        metrics::RUNS_SET_ASIDE.set([], aside.len() as f64);
+        self.with_aside(|all| all.remove(&run));
     }
 
     /// Cancels a run without reading its journal. `false` means that it has changed since `head`.
@@ -79,9 +137,7 @@ impl Journals {
     /// For the daemon that holds the run, and so knows that no call of it is in flight. Says whether
     /// the run is over.
     pub async fn cancel_unread_if_asked(&self, run: RunId) -> Result<bool> {
-        let Some(Some(head)) = self.unless_bad(run, self.store.run(run).await).await? else {
-            return Ok(false);
-        };
+        let Some(head) = self.store.run(run).await? else { return Ok(false) };
         if head.status.is_final() {
             self.forget_aside(run);
             return Ok(true);

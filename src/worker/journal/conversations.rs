@@ -68,6 +68,7 @@ impl Journals {
         let window = state.context_window(&plan).max(plan.agent.model.context_window) as usize;
         let mut link = state.continues;
         let mut tokens = 0;
+        let mut has_later_run_given_up = false;
         state.forget_history();
         for _ in 0..EARLIER_RUNS {
             let Some(earlier) = link else { break };
@@ -75,12 +76,24 @@ impl Journals {
                 break;
             }
             let journal = match self.store.journal(earlier.run, 0).await {
-                // Whoever cancelled it has given up its history, as if it had expired.
+                // Whoever cancelled it, or the run that it held up, has given up its history.
+                Err(StoreError::BadRecord(_)) if has_later_run_given_up => break,
+                Err(StoreError::Newer(_))
+                    if has_later_run_given_up && !self.expects_newer_daemon() =>
+                {
+                    break;
+                }
                 Err(StoreError::BadRecord(_)) if self.is_cancelled(earlier.run).await? => break,
+                Err(StoreError::BadRecord(cause)) => {
+                    let cause = format!("in {}, earlier in its conversation, {cause}", earlier.run);
+                    return Err(StoreError::BadRecord(cause));
+                }
                 journal => journal?,
             };
             let earlier = State::fold(earlier.run, journal.iter().take(earlier.seq as usize));
             link = earlier.earlier_in_view();
+            has_later_run_given_up =
+                earlier.status == Status::Cancelled && earlier.started_at.is_none();
             tokens += state.remember(earlier);
         }
         Ok(())

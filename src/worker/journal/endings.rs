@@ -13,7 +13,7 @@ use crate::system::clock;
 impl RunWriter<'_> {
     pub fn complete(&mut self, plan: &Plan, answer: Arc<str>, stop_reason: Reason) {
         let hide = NewHide::of_text(answer.to_string(), Some(plan.curing.clone()));
-        let at = clock::now();
+        let at = self.now();
         let entries = Outputs::of_answer(plan, &self.state, &answer, stop_reason, at).entries();
         let deliveries = self.send(entries);
         if let Some(key) = self.state.cacheable_as()
@@ -30,7 +30,6 @@ impl RunWriter<'_> {
 
     /// Each item of the run gets a letter of its own.
     pub async fn dead_letter(&mut self, plan: &Plan, failure: Failure) -> Result<()> {
-        let at = clock::now();
         let mut entries = Vec::new();
         if self.state.may(SideEffect::DeadLetter) {
             let item_ids: Vec<_> = self.state.items().map(|item| item.id.clone()).collect();
@@ -39,6 +38,7 @@ impl RunWriter<'_> {
                     .push(self.letter(&failure, self.state.deaths + 1, position, item_id).await?);
             }
         }
+        let at = self.now();
         let outputs = Outputs::of_failure(plan, &self.state, &failure, at);
         let routed = outputs.entries();
         if !routed.is_empty() {

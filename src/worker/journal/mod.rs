@@ -12,8 +12,11 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
+use tokio::time::Instant;
 
+use self::aside::Aside;
 pub use self::conversations::{EARLIER_RUNS, Latest};
+use self::groups::Gatherings;
 pub use self::outputs::Outputs;
 pub use self::writer::{RunWriter, Stop};
 use super::base::Base;
@@ -27,7 +30,7 @@ use crate::store::{
     RunQuery, Store, StoreError, Timer,
 };
 use crate::system::clock::{self, Millis};
-use crate::system::id;
+use crate::system::{id, steady};
 
 pub struct Journals {
     store: Arc<dyn Store>,
@@ -36,8 +39,10 @@ pub struct Journals {
     observer: Arc<Observer>,
     group_timer_set: Notify,
     approval_timer_set: Notify,
-    /// Why each run is set aside.
-    aside: Mutex<BTreeMap<RunId, String>>,
+    aside: Mutex<BTreeMap<RunId, Aside>>,
+    /// Or else when this one started.
+    newer_daemon_seen_at: Mutex<Instant>,
+    gatherings: Mutex<Gatherings>,
 }
 
 pub fn new_run_id() -> RunId {
@@ -54,6 +59,8 @@ impl Journals {
             group_timer_set: Notify::new(),
             approval_timer_set: Notify::new(),
             aside: Mutex::default(),
+            newer_daemon_seen_at: Mutex::new(Instant::now()),
+            gatherings: Mutex::default(),
         }
     }
 
@@ -110,6 +117,7 @@ impl Journals {
         now: Millis,
     ) -> Result<State> {
         let state = State::fold(run, events);
+        self.plans.note_use(&state.earlier_plans).await?;
         let key = ItemKey::of_owner(state.queue.clone(), item_id);
         let known = KnownItem { run, fingerprint: String::new(), hide_id: None, at: now };
         let with = Attachments {
@@ -136,8 +144,8 @@ impl Journals {
         }
     }
 
-    /// How often the store has come back after an outage.
-    fn recoveries(&self) -> u64 {
-        self.store.fleet().map_or(0, Fleet::recoveries)
+    /// How often the store has come back after an outage, or time has jumped.
+    fn stalls(&self) -> u64 {
+        self.store.fleet().map_or(0, Fleet::recoveries) + steady::jumps().count
     }
 }

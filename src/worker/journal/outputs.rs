@@ -15,9 +15,12 @@ use crate::route;
 use crate::run::{self, Failure, Reason, SideEffect, State};
 use crate::store::{OutboxEntry, Target};
 use crate::system::clock::{self, Millis};
+use crate::system::in_flight;
 use crate::telemetry::traces;
 
 const ROUTING_KEY_BYTES: usize = 255;
+
+const MOST_IDS_IN_A_REPLY: usize = 100;
 
 const NOT_JSON: &str =
     "`when` reads a field of the answer, but the answer is not JSON, and no other route takes it";
@@ -32,6 +35,8 @@ pub struct Outputs<'a> {
     pub text: Cow<'a, str>,
     stop_reason: Reason,
     failure: Option<&'a Failure>,
+    /// Beside the plan's, those whose templates and conditions `variables` must serve.
+    routes: &'a [Route],
     variables: OnceCell<Object>,
     /// The same, with the answer's fenced block as `answer`, if other text surrounds one.
     variables_of_block: OnceCell<Option<Object>>,
@@ -54,6 +59,7 @@ impl<'a> Outputs<'a> {
             text: answer.into(),
             stop_reason,
             failure: None,
+            routes: &[],
             variables: OnceCell::new(),
             variables_of_block: OnceCell::new(),
             hide_id: OnceCell::new(),
@@ -89,8 +95,28 @@ impl<'a> Outputs<'a> {
         }
     }
 
+    /// For asking the `target` of routes that the run's own plan lacks.
+    pub fn also_for(self, routes: &'a [Route]) -> Self {
+        Self { routes, ..self }
+    }
+
     /// One entry for each route that takes this ending, and for each item that waits for a reply.
     pub fn entries(&self) -> Vec<(OutboxEntry, Vec<u8>)> {
+        let alone = || {
+            // The variables go with this copy, before another large payload is parsed.
+            let fresh = Outputs {
+                text: self.text.as_ref().into(),
+                variables: OnceCell::new(),
+                variables_of_block: OnceCell::new(),
+                hide_id: OnceCell::new(),
+                ..*self
+            };
+            fresh.make_entries()
+        };
+        in_flight::expanding(self.state.item.payload.text_bytes(), alone)
+    }
+
+    fn make_entries(&self) -> Vec<(OutboxEntry, Vec<u8>)> {
         let mut entries = Vec::new();
         for (position, route) in self.plan.routes.iter().enumerate() {
             let items = if matches!(route.to, Destination::Reply) { usize::MAX } else { 1 };
@@ -264,7 +290,7 @@ impl<'a> Outputs<'a> {
             source: Source {
                 run_id: self.state.id.to_string(),
                 item_id: &self.state.item.id,
-                item_ids: self.state.items().map(|item| item.id.as_str()).collect(),
+                item_ids: self.item_ids_for(route, input),
                 stop_reason: self.stop_reason.as_str(),
                 reason: self.failure.map(|failure| failure.reason.as_str()),
             },
@@ -272,6 +298,15 @@ impl<'a> Outputs<'a> {
             unix_seconds: self.at / 1000,
         };
         output.to_bytes()
+    }
+
+    /// Each member of a large group has a reply, so all the ids in each would be their square.
+    fn item_ids_for<'b>(&'b self, route: &Route, input: &'b Item) -> Vec<&'b str> {
+        let is_reply = matches!(route.to, Destination::Reply);
+        if is_reply && self.state.items().nth(MOST_IDS_IN_A_REPLY).is_some() {
+            return vec![&input.id];
+        }
+        self.state.items().map(|item| item.id.as_str()).collect()
     }
 
     /// The answer's JSON object or array, wherever in the text it is.
@@ -300,6 +335,19 @@ impl<'a> Outputs<'a> {
             .or_else(|cause| self.variables_of_block().map_or(Err(cause), &render))
     }
 
+    /// The fields that the routes may name by themselves, and those that they may name under `payload`.
+    fn used_payload(&self) -> (Object, Object) {
+        let payload = &self.state.item.payload;
+        if payload.text_bytes() == 0 {
+            return (payload.fields(), payload.fields());
+        }
+        let written = json!([self.routes, self.plan.routes]).to_string();
+        let named = payload.fields_among(|name| written.contains(name));
+        let mut after_its_name = written.split("payload").skip(1);
+        let is_used_whole = after_its_name.any(|rest| !rest.starts_with('.'));
+        (named.clone(), if is_used_whole { payload.fields_among(|_| true) } else { named })
+    }
+
     /// The payload's own names, and over them those of `ROUTE_VARIABLES`.
     fn variables(&self) -> &Object {
         self.variables.get_or_init(|| {
@@ -312,10 +360,11 @@ impl<'a> Outputs<'a> {
                 None if is_all_json => self.json().unwrap_or_else(|| text.into()),
                 None => text.into(),
             };
+            let (mut variables, payload) = self.used_payload();
             let values: [Value; ROUTE_VARIABLES.len()] = [
                 answer,
                 text.into(),
-                state.item.payload.clone().into(),
+                payload.into(),
                 self.stop_reason.as_str().into(),
                 json!(self.failure.map(|failure| failure.reason)),
                 json!(self.failure.map(|failure| &failure.detail)),
@@ -328,7 +377,6 @@ impl<'a> Outputs<'a> {
                 json!(self.plan.agent.name),
                 clock::timestamp(self.at).strftime("%Y-%m-%d").to_string().into(),
             ];
-            let mut variables = state.item.payload.clone();
             variables.extend(ROUTE_VARIABLES.map(str::to_owned).into_iter().zip(values));
             variables
         })

@@ -1,6 +1,7 @@
 //! Writing to a run. Events are folded at once, and wait to share the next commit.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Journals;
 use crate::config::Plan;
@@ -21,8 +22,8 @@ pub struct RunWriter<'a> {
     /// Where the stored run stands.
     fence: Fence,
     head: HeadKey,
-    /// As last seen. See `note_outage`.
-    recoveries: u64,
+    /// As last seen. See `now`.
+    stalls: u64,
 }
 
 /// While none of this changes, neither does the run's head.
@@ -75,7 +76,7 @@ impl<'a> RunWriter<'a> {
             state,
             attachments: Attachments::default(),
             pending: Vec::new(),
-            recoveries: journals.recoveries(),
+            stalls: journals.stalls(),
         }
     }
 
@@ -84,23 +85,34 @@ impl<'a> RunWriter<'a> {
     }
 
     pub fn record(&mut self, event: Event) {
-        self.record_at(event, clock::now());
+        let at = self.now();
+        self.record_at(event, at);
     }
 
     pub(super) fn record_at(&mut self, event: Event, at: Millis) {
-        self.note_outage();
         let stamped = event.at(at);
         self.state.apply(&stamped);
         self.pending.push(stamped);
     }
 
-    /// Keeps a wait for the store from counting as working time.
-    pub fn note_outage(&mut self) {
-        let recoveries = self.journals.recoveries();
-        let was_away = std::mem::replace(&mut self.recoveries, recoveries) != recoveries;
-        if was_away && self.state.status == Status::Running {
-            self.record(Event::Stalled);
+    /// The time. Working time is what lies between a journal's times, so this first records any wait
+    /// for the store, step of the clock or freeze, none of which is work.
+    pub fn now(&mut self) -> Millis {
+        loop {
+            let now = clock::now();
+            let stalls = self.journals.stalls();
+            if std::mem::replace(&mut self.stalls, stalls) == stalls {
+                return now;
+            }
+            if self.state.status == Status::Running {
+                self.record_at(Event::Stalled, clock::now());
+            }
         }
+    }
+
+    pub fn time_left(&mut self, plan: &Plan) -> Duration {
+        let now = self.now();
+        self.state.time_left(plan, now)
     }
 
     pub fn record_outcome(&mut self, plan: &Plan, call: usize, outcome: Outcome) {

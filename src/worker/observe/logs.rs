@@ -37,6 +37,9 @@ pub fn log(state: &State, Stamped { at, event, .. }: &Stamped) {
             parked = is_held,
             "runner fell back"
         ),
+        Event::ModelUnavailable { is_unpaid: true, cause, .. } => {
+            run_log!(warn, state, cause, "the provider lacks the credit for a request")
+        }
         Event::Parked { .. } => run_log!(warn, state, "parked"),
         Event::HookFinished { hook, error: Some(cause) } => {
             run_log!(warn, state, hook = hook.as_str(), cause, "hook failed")

@@ -1,8 +1,9 @@
 //! One destination's entries, tried in the order in which they fall due.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, HashMap};
 use std::hash::{DefaultHasher, Hash as _, Hasher as _};
+use std::time::Duration;
 
 use tokio::sync::mpsc::UnboundedReceiver;
 
@@ -11,7 +12,7 @@ use super::send::{self, SendOutcome};
 use crate::broker::Address;
 use crate::store::{OutboxEntry, Result, Target};
 use crate::system::clock::{self, Millis};
-use crate::system::retry;
+use crate::system::{retry, steady};
 
 const BATCH_BYTES: usize = 4 * 1024 * 1024;
 
@@ -36,9 +37,14 @@ pub enum Lane {
 /// Sorts by when to try, and then by age.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Due {
+    /// In steady time.
     pub at: Millis,
     created_at: Millis,
     pub id: String,
+    /// The entry's own `due_at`. Once that differs, this place in the lane is out of date.
+    due_at: Millis,
+    /// The entry's `first_failed_at`, in steady time.
+    pub failing_since: Option<Millis>,
     bytes: usize,
     /// The same for entries that go to one URL.
     pub receiver: u64,
@@ -67,12 +73,18 @@ impl Due {
     pub fn of(entry: &OutboxEntry) -> Option<Self> {
         Some(Self {
             // A new entry is due at 0, and a stream of those must not starve the retries.
-            at: entry.due_at?.max(entry.created_at.min(clock::now())),
+            at: steady::of(entry.due_at?.max(entry.created_at.min(clock::now()))),
+            due_at: entry.due_at?,
+            failing_since: entry.first_failed_at.map(steady::of),
             created_at: entry.created_at,
             id: entry.id.clone(),
             bytes: entry.bytes,
             receiver: receiver_of(entry),
         })
+    }
+
+    pub fn within(self, longest: Duration) -> Self {
+        Self { at: self.at.min(steady::now() + clock::millis(longest)), ..self }
     }
 }
 
@@ -111,19 +123,25 @@ impl Outbox {
                     biased;
                     Some(due) = inbox.recv() => waiting.push(Reverse(due)),
                     () = self.flushing.cancelled() => return Ok(()),
-                    () = clock::sleep_until(waiting.peek().map(|Reverse(due)| due.at)) => {}
+                    () = steady::sleep_until(waiting.peek().map(|Reverse(due)| due.at)) => {}
                 }
                 continue;
             }
             if !self.wait_for_turn(lane).await {
                 return Ok(());
             }
-            let entries = self.still_due(lane, batch).await?;
+            let entries = self.still_due(lane, &batch).await?;
             let outcomes = self.send(&entries).await?;
             let is_broker_away =
-                outcomes.iter().any(|outcome| matches!(outcome, SendOutcome::Untried));
-            let undelivered = self.settle(entries, outcomes).await?;
-            waiting.extend(undelivered.iter().filter_map(Due::of).map(Reverse));
+                outcomes.iter().any(|outcome| matches!(outcome, SendOutcome::Untried(_)));
+            let undelivered = self.settle(entries, outcomes, &batch).await?;
+            // An untried entry is still due, even if the clock has been set back since.
+            let again = undelivered.iter().filter_map(Due::of);
+            waiting.extend(
+                again
+                    .map(|due| if is_broker_away { due.within(Duration::ZERO) } else { due })
+                    .map(Reverse),
+            );
             outages = if is_broker_away { outages + 1 } else { 0 };
             if is_broker_away
                 && self.flushing.run_until_cancelled(self.outlast_outage(outages)).await.is_none()
@@ -148,12 +166,19 @@ impl Outbox {
     pub(super) async fn still_due(
         &self,
         lane: &Lane,
-        ids: Vec<String>,
+        batch: &[Due],
     ) -> Result<Vec<(OutboxEntry, Vec<u8>)>> {
+        let mut places = HashMap::<_, Vec<_>>::new();
+        let mut ids = Vec::new();
+        for due in batch {
+            let times = places.entry(&due.id).or_default();
+            ids.extend(times.is_empty().then(|| due.id.clone()));
+            times.push(Some(due.due_at));
+        }
         let mut entries = self.still_held(ids).await?;
-        let now = clock::now();
         entries.retain(|(entry, _)| {
-            entry.due_at.is_some_and(|due| due <= now) && Lane::of(entry) == *lane
+            places.get(&entry.id).is_some_and(|times| times.contains(&entry.due_at))
+                && Lane::of(entry) == *lane
         });
         Ok(entries)
     }
@@ -166,19 +191,17 @@ impl Outbox {
     }
 }
 
-fn take_due(waiting: &mut BinaryHeap<Reverse<Due>>, most: usize) -> Vec<String> {
-    let now = clock::now();
-    let mut ids = Vec::new();
+fn take_due(waiting: &mut BinaryHeap<Reverse<Due>>, most: usize) -> Vec<Due> {
+    let now = steady::now();
+    let mut batch = Vec::new();
     let mut bytes = 0;
-    while ids.len() < most
+    while batch.len() < most
         && bytes < BATCH_BYTES
         && waiting.peek().is_some_and(|Reverse(due)| due.at <= now)
         && let Some(Reverse(due)) = waiting.pop()
     {
         bytes += due.bytes;
-        if !ids.contains(&due.id) {
-            ids.push(due.id);
-        }
+        batch.push(due);
     }
-    ids
+    batch
 }

@@ -9,6 +9,7 @@ mod singly;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio_util::sync::CancellationToken;
@@ -18,13 +19,16 @@ use self::lane::{Due, Lane};
 pub use self::send::address;
 use super::base::Base;
 use super::lifecycle::Lifecycle;
-use super::queues::Queues;
+use super::queues::{Blockage, Queues};
 use crate::route::Senders;
 use crate::sandbox::Sandboxes;
 use crate::store::{OutboxEntry, Result, Store};
 use crate::system::lock::lock;
 use crate::telemetry::metrics;
 use crate::tool::Tools;
+
+/// An entry that was stored by a clock far ahead waits no longer than this.
+const LONGEST_INHERITED_WAIT: Duration = Duration::from_secs(600);
 
 pub struct Outbox {
     store: Arc<dyn Store>,
@@ -38,6 +42,8 @@ pub struct Outbox {
     lanes: Mutex<HashMap<Lane, UnboundedSender<Due>>>,
     /// The queue and size of each entry that a lane has in its charge.
     pending: Mutex<HashMap<String, (String, usize)>>,
+    /// The queue and route of each entry that the broker has left unconfirmed.
+    unconfirmed: Mutex<HashMap<String, (String, String)>>,
     tasks: TaskTracker,
     flushing: CancellationToken,
 }
@@ -53,6 +59,7 @@ impl Outbox {
             sandboxes,
             lanes: Mutex::default(),
             pending: Mutex::default(),
+            unconfirmed: Mutex::default(),
             tasks: TaskTracker::new(),
             flushing: CancellationToken::new(),
         }
@@ -61,7 +68,7 @@ impl Outbox {
     /// Takes up what an earlier start left undelivered.
     pub async fn resume(self: &Arc<Self>) -> Result<()> {
         for entry in self.store.outbox(None).await? {
-            if entry.due_at.is_some() {
+            if entry.due_at.is_some() || entry.fault.is_some() {
                 self.deliver(&entry);
             }
         }
@@ -87,7 +94,7 @@ impl Outbox {
         let lane =
             lanes.entry(Lane::of(entry)).or_insert_with_key(|lane| self.open_lane(lane.clone()));
         // A lane that a drain has closed leaves the entry in the store for the next start.
-        lane.send(due).ok();
+        lane.send(due.within(LONGEST_INHERITED_WAIT)).ok();
     }
 
     fn open_lane(self: &Arc<Self>, lane: Lane) -> UnboundedSender<Due> {
@@ -107,7 +114,18 @@ impl Outbox {
         self.tasks.wait().await;
     }
 
+    fn forget_unconfirmed(&self, id: &str) {
+        let mut unconfirmed = lock(&self.unconfirmed);
+        if let Some(place) = unconfirmed.remove(id)
+            && !unconfirmed.values().any(|other| *other == place)
+            && let Some(limit) = self.queues.limit(&place.0)
+        {
+            limit.blockages().end(Blockage::Unconfirmed, &place.1);
+        }
+    }
+
     fn discharge(&self, id: &str) {
+        self.forget_unconfirmed(id);
         if let Some((queue, bytes)) = lock(&self.pending).remove(id)
             && let Some(limit) = self.queues.limit(&queue)
         {
@@ -115,12 +133,15 @@ impl Outbox {
         }
     }
 
-    /// Reads the entries, and lets go of those that are gone or that another daemon has taken.
+    /// Reads the entries, and lets go of those that are gone, bad, or that another daemon has taken.
     async fn still_held(&self, ids: Vec<String>) -> Result<Vec<(OutboxEntry, Vec<u8>)>> {
-        let entries = match self.store.fleet() {
+        let mut entries = match self.store.fleet() {
             Some(fleet) => fleet.held_entries(ids.clone()).await?,
             None => self.store.outbox_entries(ids.clone()).await?,
         };
+        for (bad, _) in entries.extract_if(.., |(entry, _)| entry.fault.is_some()) {
+            report_failure(&bad);
+        }
         if entries.len() < ids.len() {
             let is_lost = |id: &&String| entries.iter().all(|(entry, _)| entry.id != **id);
             for id in ids.iter().filter(is_lost) {

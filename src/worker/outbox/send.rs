@@ -9,7 +9,8 @@ use super::Outbox;
 use crate::broker::{Address, DeathMark, Label, Publication, PublishError};
 use crate::route::{self, FileError, Notification, Undelivered, Written};
 use crate::store::{OutboxEntry, Queued, Result, Target, WriteBatch};
-use crate::worker::queues::dead_letter_queue;
+use crate::system::lock::lock;
+use crate::worker::queues::{Blockage, dead_letter_queue};
 
 #[derive(Clone)]
 pub enum SendOutcome {
@@ -17,8 +18,8 @@ pub enum SendOutcome {
     /// One more part of a notification has gone.
     Advanced,
     Rejected(Undelivered),
-    /// The broker is away, which is not the route's fault.
-    Untried,
+    /// The broker is away or silent, which is not the route's fault.
+    Untried(String),
 }
 
 impl From<std::result::Result<(), Undelivered>> for SendOutcome {
@@ -48,7 +49,7 @@ impl Outbox {
             };
             Result::Ok(positions.into_iter().zip(outcomes))
         });
-        let mut outcomes = vec![SendOutcome::Untried; entries.len()];
+        let mut outcomes = vec![SendOutcome::Untried(String::new()); entries.len()];
         for batch in join_all(batches).await {
             for (position, outcome) in batch? {
                 outcomes[position] = outcome;
@@ -70,9 +71,35 @@ impl Outbox {
         let outcome = |published| match published {
             Ok(()) => SendOutcome::Delivered,
             Err(PublishError::Rejected(cause)) => SendOutcome::Rejected(cause.into()),
-            Err(PublishError::Unavailable(_)) => SendOutcome::Untried,
+            Err(PublishError::Unavailable(cause)) => SendOutcome::Untried(cause),
         };
-        Ok(broker.publish(address, &publications).await.into_iter().map(outcome).collect())
+        let outcomes: Vec<_> =
+            broker.publish(address, &publications).await.into_iter().map(outcome).collect();
+        if broker.trouble().is_none() {
+            for ((entry, _), outcome) in batch.iter().zip(&outcomes) {
+                self.note_confirmation(entry, address, outcome);
+            }
+        }
+        Ok(outcomes)
+    }
+
+    /// An entry that goes unconfirmed has no failed try to show for it, so its queue says so.
+    fn note_confirmation(&self, entry: &OutboxEntry, address: &Address, outcome: &SendOutcome) {
+        let SendOutcome::Untried(cause) = outcome else {
+            return self.forget_unconfirmed(&entry.id);
+        };
+        let Some(limit) = self.queues.limit(&entry.queue) else { return };
+        let destination = match address {
+            Address::Queue(queue) => format!("the queue {queue}"),
+            Address::Reply(_) => "a queue named in `reply_to`".to_owned(),
+            Address::Exchange { exchange, .. } => format!("the exchange {exchange}"),
+        };
+        let detail = format!(
+            "the broker does not confirm what is sent to {destination} ({cause}); has a queue lost its leader?"
+        );
+        limit.blockages().begin(Blockage::Unconfirmed, &entry.route, detail);
+        lock(&self.unconfirmed)
+            .insert(entry.id.clone(), (entry.queue.clone(), entry.route.clone()));
     }
 
     async fn publish_embedded(

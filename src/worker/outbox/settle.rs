@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use super::lane::Due;
 use super::send::SendOutcome;
 use super::{Outbox, report_failure};
 use crate::route::Undelivered;
 use crate::store::{OutboxEntry, Result, Settlement, Target};
 use crate::system::clock::{self, Millis};
-use crate::system::retry;
+use crate::system::{retry, steady};
 
 const FIRST_DELAY: Duration = Duration::from_secs(1);
 const GIVE_UP_AFTER: Duration = Duration::from_secs(24 * 3600);
@@ -18,13 +19,14 @@ impl Outbox {
         &self,
         entries: Vec<(OutboxEntry, Vec<u8>)>,
         outcomes: Vec<SendOutcome>,
+        batch: &[Due],
     ) -> Result<Vec<OutboxEntry>> {
         let mut settlement = Settlement { is_holder: true, ..Settlement::default() };
         let mut untried = Vec::new();
         for ((mut entry, _), outcome) in entries.into_iter().zip(outcomes) {
             match outcome {
                 SendOutcome::Delivered => settlement.removed.push(entry),
-                SendOutcome::Untried => untried.push(entry),
+                SendOutcome::Untried(_) => untried.push(entry),
                 SendOutcome::Advanced => {
                     if let Target::Notify { parts_sent, .. } = &mut entry.target {
                         *parts_sent += 1;
@@ -33,7 +35,17 @@ impl Outbox {
                     settlement.rewritten.push(entry);
                 }
                 SendOutcome::Rejected(why) => {
-                    settlement.rewritten.push(after_rejection(entry, why, clock::now()));
+                    let now = clock::now();
+                    // A step of the clock since the first failure does not count toward giving up.
+                    if let Some(first) = &mut entry.first_failed_at
+                        && let Some(since) = batch
+                            .iter()
+                            .filter(|due| due.id == entry.id)
+                            .find_map(|due| due.failing_since)
+                    {
+                        *first = now.saturating_sub(steady::of(now).saturating_sub(since));
+                    }
+                    settlement.rewritten.push(after_rejection(entry, why, now));
                 }
             }
         }

@@ -10,7 +10,8 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use super::Outbox;
 use super::lane::{Due, Lane};
 use crate::store::Result;
-use crate::system::clock;
+use crate::system::clock::Millis;
+use crate::system::steady;
 
 /// How many receivers can hang before a lane has no room for the others.
 const RECEIVERS_AT_ONCE: usize = 8;
@@ -30,12 +31,12 @@ impl Turns {
         self.in_flight.len() < RECEIVERS_AT_ONCE * self.per_receiver
     }
 
-    fn next_due_at(&self) -> Option<clock::Millis> {
+    fn next_due_at(&self) -> Option<Millis> {
         self.waiting.peek().map(|Reverse(due)| due.at).filter(|_| self.has_room())
     }
 
-    fn begin(&mut self) -> Option<String> {
-        while self.next_due_at()? <= clock::now() {
+    fn begin(&mut self) -> Option<Due> {
+        while self.next_due_at()? <= steady::now() {
             let Reverse(due) = self.waiting.pop()?;
             let busy = self.in_flight.values().filter(|other| **other == due.receiver).count();
             // `redeliver` can add an entry again while it is being tried.
@@ -44,7 +45,7 @@ impl Turns {
                 None if busy >= self.per_receiver => due.receiver,
                 None => {
                     self.in_flight.insert(due.id.clone(), due.receiver);
-                    return Some(due.id);
+                    return Some(due);
                 }
             };
             self.held_back.entry(blocker).or_default().push_back(due);
@@ -80,8 +81,8 @@ impl Outbox {
         };
         let mut tries = FuturesUnordered::new();
         loop {
-            while let Some(id) = turns.begin() {
-                tries.push(self.try_one(lane, id));
+            while let Some(due) = turns.begin() {
+                tries.push(self.try_one(lane, due));
             }
             tokio::select! {
                 biased;
@@ -92,16 +93,17 @@ impl Outbox {
                 }
                 Some(due) = inbox.recv() => turns.waiting.push(Reverse(due)),
                 () = self.flushing.cancelled(), if tries.is_empty() => return Ok(()),
-                () = clock::sleep_until(turns.next_due_at()) => {}
+                () = steady::sleep_until(turns.next_due_at()) => {}
             }
         }
     }
 
     /// Also says when the entry is due again, if it is.
-    async fn try_one(&self, lane: &Lane, id: String) -> Result<(String, Option<Due>)> {
-        let entries = self.still_due(lane, vec![id.clone()]).await?;
+    async fn try_one(&self, lane: &Lane, due: Due) -> Result<(String, Option<Due>)> {
+        let batch = std::slice::from_ref(&due);
+        let entries = self.still_due(lane, batch).await?;
         let outcomes = self.send(&entries).await?;
-        let undelivered = self.settle(entries, outcomes).await?;
-        Ok((id, undelivered.first().and_then(Due::of)))
+        let undelivered = self.settle(entries, outcomes, batch).await?;
+        Ok((due.id, undelivered.first().and_then(Due::of)))
     }
 }

@@ -1,11 +1,12 @@
 //! Back-pressure: whether a queue's intake may take more, so that the backlog stays in the queue.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
 
+use super::stuck::{Blockage, Blockages};
 use crate::config::Settings;
 use crate::system::clock::{self, Millis};
 use crate::system::lock::lock;
@@ -18,6 +19,7 @@ pub struct IntakeLimit {
     outbox_limit: usize,
     load: Mutex<Load>,
     blocks: Mutex<Blocks>,
+    blockages: Mutex<Blockages>,
     room_made: Notify,
     blocks_changed: Notify,
     has_intake: AtomicBool,
@@ -76,6 +78,7 @@ impl IntakeLimit {
             outbox_limit: settings.limits.outbox_bytes,
             load: Mutex::default(),
             blocks: Mutex::new(Blocks { is_retired: true, ..Blocks::default() }),
+            blockages: Mutex::new(Blockages::new(queue)),
             room_made: Notify::new(),
             blocks_changed: Notify::new(),
             has_intake: AtomicBool::new(false),
@@ -190,6 +193,21 @@ impl IntakeLimit {
 
     pub fn count_outbox_bytes(&self, change: isize) {
         self.count(|load| &mut load.outbox_bytes, change);
+        let load = lock(&self.load);
+        let limit = self.outbox_limit;
+        if load.outbox_bytes >= limit {
+            let detail = format!(
+                "undelivered outputs have reached {limit} bytes (limits.outbox_bytes), so intake waits for them"
+            );
+            self.blockages().begin(Blockage::OutboxFull, "", detail);
+        } else if load.outbox_bytes <= limit / 2 {
+            // Not sooner, or a slow receiver would begin and end this with each delivery.
+            self.blockages().end(Blockage::OutboxFull, "");
+        }
+    }
+
+    pub fn blockages(&self) -> MutexGuard<'_, Blockages> {
+        lock(&self.blockages)
     }
 
     fn count(&self, counter: fn(&mut Load) -> &mut usize, change: isize) {

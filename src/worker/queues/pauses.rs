@@ -1,12 +1,9 @@
 //! An operator's pause of a queue, which the store remembers for every daemon.
 
-use super::Queues;
-use crate::store::{Counter, CounterSwap, Result, Row, WriteBatch};
+use super::{Order, Queues};
+use crate::store::{Counter, Result, Row};
 use crate::system::clock;
 use crate::worker::request_error::RequestError;
-
-/// Counts the pauses and cancels, so that other daemons need watch only this.
-const ATTENTION: &str = "attention";
 
 fn pause_counter(queue: &str) -> String {
     format!("paused:{queue}")
@@ -24,8 +21,9 @@ impl Queues {
             self.plans.check_queue(queue)?;
         }
         let counter = Counter { value: is_paused.into(), at: clock::now() };
-        self.count_order(vec![Row::Counter { name: pause_counter(queue), counter }]).await?;
-        Ok(self.read_pauses().await?)
+        let pause = Row::Counter { name: pause_counter(queue), counter };
+        self.announce(Order::Pause(queue.to_owned()), vec![pause]).await?;
+        Ok(self.read_pause(queue).await?)
     }
 
     /// As this daemon last read it.
@@ -42,42 +40,19 @@ impl Queues {
     }
 
     pub async fn read_pauses(&self) -> Result<()> {
-        for (queue, limit) in self.all_limits() {
-            let is_paused = self.has_stored_pause(&queue).await?;
-            if limit.set_paused(is_paused) {
-                let change = if is_paused { "queue paused" } else { "queue resumed" };
-                tracing::info!(queue, "{change}");
-            }
+        for (queue, _) in self.all_limits() {
+            self.read_pause(&queue).await?;
         }
         Ok(())
     }
 
-    /// Has the other daemons look for pauses and cancels.
-    pub async fn notify_fleet(&self) -> Result<()> {
-        if self.store.fleet().is_some() {
-            self.count_order(Vec::new()).await?;
+    pub async fn read_pause(&self, queue: &str) -> Result<()> {
+        let Some(limit) = self.limit(queue) else { return Ok(()) };
+        let is_paused = self.has_stored_pause(queue).await?;
+        if limit.set_paused(is_paused) {
+            let change = if is_paused { "queue paused" } else { "queue resumed" };
+            tracing::info!(queue, "{change}");
         }
         Ok(())
-    }
-
-    /// Changes whenever any daemon has taken a pause or a cancel.
-    pub async fn orders_so_far(&self) -> Result<Option<Counter>> {
-        self.store.counter(ATTENTION).await
-    }
-
-    /// `rows` go into the same commit.
-    async fn count_order(&self, rows: Vec<Row>) -> Result<()> {
-        loop {
-            let from = self.orders_so_far().await?;
-            let to = Counter { value: from.unwrap_or_default().value + 1, at: clock::now() };
-            let counter = Some(CounterSwap { name: ATTENTION.into(), from, to });
-            if self
-                .store
-                .put(WriteBatch { counter, rows: rows.clone(), ..WriteBatch::default() })
-                .await?
-            {
-                return Ok(());
-            }
-        }
     }
 }

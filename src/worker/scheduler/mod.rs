@@ -19,6 +19,7 @@ use super::request_error::RequestError;
 use crate::config::Settings;
 use crate::run::{RunId, State, Status};
 use crate::store::{Offer, Result, RunHead, RunQuery, StoreError};
+use crate::system::in_flight;
 use crate::system::lock::lock;
 
 /// An inline hide up to this size waits for its slot in memory.
@@ -82,7 +83,7 @@ impl Scheduler {
         let queue = state.queue.clone();
         let mut ready = ReadyRun { input, ..ReadyRun::new(state.id, false) };
         // Intake bounds how many new runs wait. Redriven ones have no such bound, so they hold no memory.
-        if state.seq == 1 {
+        if state.seq == 1 && state.payload_bytes() < in_flight::LARGE_BYTES {
             ready.state = Some(Box::new(state));
         }
         self.submit(&queue, ready);
@@ -114,34 +115,39 @@ impl Scheduler {
         Ok(())
     }
 
-    pub fn interrupt(&self, run: RunId) {
+    /// For a run that has been cancelled, through any daemon.
+    pub async fn heed_cancel(&self, run: RunId) -> Result<()> {
         self.interrupts.interrupt(run);
+        if lock(&self.held_aside).contains(&run) {
+            self.end_if_cancelled(run).await?;
+        }
+        Ok(())
     }
 
-    /// For cancels that were made through another daemon.
-    pub async fn interrupt_cancelled(&self) -> Result<()> {
+    /// For when it is not known which runs have been cancelled.
+    pub async fn look_for_cancels(&self) -> Result<()> {
         for run in self.interrupts.driven() {
             let Some(state) = self.journals.load_if_sound(run).await? else { continue };
             if state.is_cancelling || state.status == Status::Cancelled {
-                self.interrupt(run);
+                self.interrupts.interrupt(run);
             }
         }
-        self.end_cancelled_aside().await
-    }
-
-    /// Fails with `error` itself, unless that is a bad record.
-    async fn hold_aside(&self, run: RunId, error: StoreError) -> Result<()> {
-        self.journals.unless_bad::<()>(run, Err(error)).await?;
-        lock(&self.held_aside).insert(run);
-        self.end_if_cancelled(run).await
-    }
-
-    pub async fn end_cancelled_aside(&self) -> Result<()> {
         let held = lock(&self.held_aside).clone();
         for run in held {
             self.end_if_cancelled(run).await?;
         }
         Ok(())
+    }
+
+    /// Fails with `error` itself, unless that is about one record.
+    async fn hold_aside(&self, run: RunId, error: StoreError) -> Result<()> {
+        let is_handed_back = matches!(error, StoreError::Newer(_));
+        self.journals.unless_unworkable::<()>(run, Err(error)).await?;
+        if is_handed_back {
+            return Ok(());
+        }
+        lock(&self.held_aside).insert(run);
+        self.end_if_cancelled(run).await
     }
 
     async fn end_if_cancelled(&self, run: RunId) -> Result<()> {

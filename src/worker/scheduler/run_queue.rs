@@ -10,10 +10,13 @@ use crate::worker::executor::{DriveOutcome, ReadyRun};
 #[derive(Default)]
 pub struct RunQueue {
     ready: VecDeque<ReadyRun>,
+    /// By steady time.
     asleep: BinaryHeap<Reverse<(Millis, RunId)>>,
     present: HashMap<RunId, Presence>,
     /// How many of the sleepers wait to retry.
     retrying: usize,
+    /// And how many for credit.
+    unpaid: usize,
     /// One bit for each of the latest runs, which is set if its first attempt failed.
     first_failures: u32,
 }
@@ -22,12 +25,17 @@ pub struct RunQueue {
 struct Presence {
     /// When its driver leaves.
     look_again: bool,
-    is_retrying: bool,
+    /// The journal's time for the retry that it sleeps for.
+    retry: Option<Millis>,
+    is_unpaid: bool,
     has_failed: bool,
 }
 
 /// Of the 32 runs in `first_failures`.
 const NEARLY_ALL: u32 = 29;
+
+/// Past this many that wait for credit, the rest of the backlog is better left in its queue.
+const MOST_UNPAID: usize = 10_000;
 
 impl RunQueue {
     pub fn has_ready(&self) -> bool {
@@ -44,7 +52,8 @@ impl RunQueue {
             let sleepers = self.asleep.len();
             self.asleep.retain(|Reverse((_, run))| *run != ready.run);
             if self.asleep.len() < sleepers {
-                self.wake(ready.run);
+                self.end_sleep(ready.run);
+                self.ready.push_back(ReadyRun::new(ready.run, false));
             } else {
                 presence.look_again = true;
             }
@@ -64,13 +73,19 @@ impl RunQueue {
         let Some(presence) = self.present.get_mut(&run) else { return false };
         match outcome {
             DriveOutcome::Until(wake_at) => self.asleep.push(Reverse((wake_at, run))),
-            DriveOutcome::Retry { at: wake_at, is_first_failure } => {
+            DriveOutcome::Retry { at: wake_at, until, is_first_failure } => {
                 presence.has_failed = true;
                 if is_first_failure {
                     self.first_failures = self.first_failures << 1 | 1;
                 }
-                presence.is_retrying = true;
+                presence.retry = Some(until);
                 self.retrying += 1;
+                self.asleep.push(Reverse((wake_at, run)));
+            }
+            DriveOutcome::Credit { at: wake_at, until } => {
+                presence.retry = Some(until);
+                presence.is_unpaid = true;
+                self.unpaid += 1;
                 self.asleep.push(Reverse((wake_at, run)));
             }
             DriveOutcome::Panicked => self.ready.push_back(ReadyRun::new(run, true)),
@@ -87,10 +102,12 @@ impl RunQueue {
         self.present.contains_key(&run)
     }
 
-    /// How many runs hold no place in intake's limit. While nearly every run fails they all do, or
-    /// a broken deploy would kill the backlog as fast as it could be read.
+    /// How many runs hold no place in intake's limit. While nearly every run fails, those that retry
+    /// do, or a broken deploy would kill the backlog as fast as it could be read.
     pub fn placeless(&self) -> usize {
-        if self.first_failures.count_ones() >= NEARLY_ALL { 0 } else { self.retrying }
+        let retrying =
+            if self.first_failures.count_ones() >= NEARLY_ALL { 0 } else { self.retrying };
+        retrying + self.unpaid.min(MOST_UNPAID)
     }
 
     pub fn next_waking(&self) -> Option<Millis> {
@@ -99,15 +116,20 @@ impl RunQueue {
 
     pub fn wake_next(&mut self) {
         if let Some(Reverse((_, run))) = self.asleep.pop() {
-            self.wake(run);
+            let slept_for = self.end_sleep(run);
+            self.ready.push_back(ReadyRun { slept_for, ..ReadyRun::new(run, false) });
         }
     }
 
-    fn wake(&mut self, run: RunId) {
-        if self.present.get_mut(&run).is_some_and(|it| std::mem::take(&mut it.is_retrying)) {
+    fn end_sleep(&mut self, run: RunId) -> Option<Millis> {
+        let presence = self.present.get_mut(&run)?;
+        let retry = presence.retry.take()?;
+        if std::mem::take(&mut presence.is_unpaid) {
+            self.unpaid -= 1;
+        } else {
             self.retrying -= 1;
         }
-        self.ready.push_back(ReadyRun::new(run, false));
+        Some(retry)
     }
 }
 
@@ -128,13 +150,13 @@ mod tests {
             drive(
                 &mut runs,
                 attempt % 8,
-                DriveOutcome::Retry { at: 1, is_first_failure: attempt < 8 },
+                DriveOutcome::Retry { at: 1, until: 1, is_first_failure: attempt < 8 },
             );
         }
         assert_eq!(runs.placeless(), 8);
 
         for run in 8..29 {
-            drive(&mut runs, run, DriveOutcome::Retry { at: 1, is_first_failure: true });
+            drive(&mut runs, run, DriveOutcome::Retry { at: 1, until: 1, is_first_failure: true });
         }
         assert_eq!(runs.placeless(), 0);
 

@@ -13,7 +13,7 @@ use super::Scheduler;
 use super::run_queue::RunQueue;
 use crate::run::RunId;
 use crate::store;
-use crate::system::clock;
+use crate::system::steady;
 use crate::worker::executor::{DriveOutcome, ReadyRun};
 use crate::worker::journal::Stop;
 use crate::worker::queues::IntakeLimit;
@@ -30,7 +30,7 @@ impl Scheduler {
         if self.queues.limit(&queue).is_none() {
             // The queue's curing is gone, and its pause holds all the same.
             self.queues.limit_or_new(&queue);
-            self.queues.read_pauses().await?;
+            self.queues.read_pause(&queue).await?;
         }
         let limit = self.queues.limit_or_new(&queue);
         let draining = self.lifecycle.draining();
@@ -56,7 +56,7 @@ impl Scheduler {
                         limit.count_runs(-1);
                     }
                 }
-                () = clock::sleep_until(runs.next_waking()) => runs.wake_next(),
+                () = steady::sleep_until(runs.next_waking()) => runs.wake_next(),
                 () = draining.cancelled() => {}
             }
         }

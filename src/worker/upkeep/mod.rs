@@ -1,5 +1,7 @@
 //! Looking after the store while it is in use: expiring what is old, backing up and checking.
 
+mod cutoffs;
+mod needed;
 mod retention;
 
 use std::sync::Arc;
@@ -45,6 +47,7 @@ impl Upkeep {
     /// Only for the daemon's own store: a pass removes the folders of the runs that the store lacks.
     pub fn start_retention(self: &Arc<Self>) {
         self.lifecycle.spawn(self.clone().keep_retention());
+        self.lifecycle.spawn(self.clone().keep_plans_marked());
     }
 
     /// The copy's size, and the copy, which has no name and goes when it is closed.

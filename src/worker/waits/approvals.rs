@@ -32,7 +32,7 @@ impl Waits {
     }
 
     async fn deny_if_overdue(&self, run: RunId) -> Result<()> {
-        let Some(state) = self.journals.load_if_sound(run).await? else { return Ok(()) };
+        let Some(state) = self.load(run).await? else { return Ok(()) };
         if let Some(Wait::Approval { index, deadline: Some(deadline) }) = state.wait()
             && deadline <= clock::now()
         {

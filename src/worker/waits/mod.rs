@@ -11,7 +11,7 @@ use super::journal::Journals;
 use super::lifecycle::Lifecycle;
 use super::plans::Plans;
 use super::scheduler::Scheduler;
-use crate::run::RunId;
+use crate::run::{RunId, State};
 use crate::store::{Result, Store, Timer};
 use crate::system::clock::Millis;
 
@@ -47,6 +47,11 @@ impl Waits {
     pub fn start(self: &Arc<Self>) {
         self.lifecycle.spawn(self.clone().watch_groups());
         self.lifecycle.spawn(self.clone().watch_approvals());
+    }
+
+    /// `None` sets the run aside.
+    async fn load(&self, run: RunId) -> Result<Option<State>> {
+        self.journals.unless_unworkable(run, self.journals.load(run).await).await
     }
 
     /// The earliest deadlines, less those of runs that are set aside, which would be due for ever.

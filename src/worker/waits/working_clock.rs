@@ -64,7 +64,7 @@ impl Waits {
 
     /// Dead-letters a group whose time has run out, unless it has changed meanwhile.
     async fn time_out_group(&self, run: RunId, now: Millis) -> Result<()> {
-        let Some(state) = self.journals.load_if_sound(run).await? else { return Ok(()) };
+        let Some(state) = self.load(run).await? else { return Ok(()) };
         let Some(detail) = state.overdue_group(now) else { return Ok(()) };
         let plan = self.plans.get(&state.plan).await;
         let Some(plan) = self.journals.unless_bad(run, plan).await? else { return Ok(()) };

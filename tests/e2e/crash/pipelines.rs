@@ -13,26 +13,32 @@ fn steady(mut trace: Vec<String>) -> Vec<String> {
     trace
 }
 
-async fn joining_pairs() -> Project {
+async fn joining(size: usize) -> Project {
     let project = Project::embedded().await;
     // With no deadline the working clock, whose ticks are not repeatable, stands still.
-    project.curing("triage", "tickets", "replies", "collect_size: 2\ncollect_timeout_seconds: 0");
+    project.curing(
+        "triage",
+        "tickets",
+        "replies",
+        &format!("collect_size: {size}\ncollect_timeout_seconds: 0"),
+    );
     project
 }
 
 #[tokio::test]
 async fn a_join_runs_once_with_each_leg_once() {
     sweep(async |crash_at| {
-        let project = joining_pairs().await;
+        let project = joining(3).await;
         let leg = |id| json!({"id": id, "correlation_id": "g", "hide": {"text": id}});
         let mut supervisor = Supervisor::start(&project, crash_at).await;
 
         supervisor.run_until(&project, &leg("a"), "waiting").await;
-        let run = supervisor.run_until(&project, &leg("b"), "completed").await;
+        supervisor.run_until(&project, &leg("b"), "waiting").await;
+        let run = supervisor.run_until(&project, &leg("c"), "completed").await;
 
         let trace = supervisor.trace().await;
-        let both = "Re: --- ANALYSIS 1 (from: a) ---\na\n\n--- ANALYSIS 2 (from: b) ---\nb";
-        assert_eq!((&run["output"], &run["attempts"]), (&json!(both), &json!(0)));
+        let all = "Re: --- ANALYSIS 1 (from: a) ---\na\n\n--- ANALYSIS 2 (from: b) ---\nb\n\n--- ANALYSIS 3 (from: c) ---\nc";
+        assert_eq!((&run["output"], &run["attempts"]), (&json!(all), &json!(0)));
         assert_eq!(supervisor.daemon.api.runs("").await.len(), 1);
         assert_model_calls(&project, &trace, 1);
         steady(trace)
@@ -43,7 +49,7 @@ async fn a_join_runs_once_with_each_leg_once() {
 #[tokio::test]
 async fn a_webhook_makes_all_of_its_items_or_none() {
     sweep(async |crash_at| {
-        let project = joining_pairs().await;
+        let project = joining(2).await;
         project.webhook(json!(
             ["a", "b"].map(|name| json!({"name": name, "queue": "$PROJECT-tickets"}))
         ));

@@ -58,3 +58,26 @@ async fn a_finished_run_expires_from_the_database_and_a_dead_one_stays() {
     eventually("the run to expire", expired).await;
     assert_eq!(daemon.api.runs("status=dead").await.len(), 1);
 }
+
+#[tokio::test]
+async fn an_order_has_no_other_run_read_again() {
+    let project = Project::embedded().await;
+    let database = project.on_postgres(ENDLESS_LEASE).await;
+    let _stuck = project.model.hold(|_| true);
+    let driver = project.serve().await;
+    let run = project.run_until(&driver, &item("t-1", "Help"), "running").await;
+    project.run_until(&driver, &item("bystander", "Help"), "running").await;
+    project.model.wait_for_calls(2).await;
+    // A daemon that read this journal would set its run aside.
+    database
+        .execute("update currier.journal set lines = 'x' where position('bystander' in lines) > 0")
+        .await;
+    let other = project.serve().await;
+
+    other.api.post(&run_path(&run, "/cancel"), "").await.expect(200);
+    other.api.post(&format!("/v1/queues/{}/pause", project.queue_name("tickets")), "").await;
+
+    driver.wait_for_log("cancelled").await;
+    driver.wait_for_log("queue paused").await;
+    assert_eq!(driver.logged("run set aside").len(), 0);
+}

@@ -10,6 +10,7 @@ mod outages;
 mod sharing;
 mod takeover;
 mod under_load;
+mod upgrade;
 
 use futures_util::future::join_all;
 use rustix::process::Signal;

@@ -40,10 +40,13 @@ fn ill_shaped_items() -> [(String, &'static str); 2] {
 #[tokio::test]
 async fn the_cap_kills_a_daemon_whose_limit_is_above_it() {
     let project = Project::embedded().await;
-    project.set("limits.item_bytes", 2 * MEMORY_CAP);
+    project.set("limits.tool_result_bytes", 2 * MEMORY_CAP);
+    let arguments = format!("[-c, '{MEMORY_CAP}', /dev/zero]");
+    project.only_tool("dump", &format!("command: {{program: /usr/bin/head, args: {arguments}}}"));
+    project.model.script([call("dump", json!({}))]);
     let mut daemon = serve_capped(&project).await;
 
-    post_without_end(&daemon, &items_path(&project)).await;
+    project.submit(&daemon, &item("t-1", "Help")).await;
 
     assert!(!daemon.wait_for_exit().await.success());
     assert_contains(&daemon.log(), "memory allocation of");
@@ -144,8 +147,15 @@ async fn outputs_that_pile_up_leave_the_backlog_in_the_broker() {
         (is_paused && completed + tickets.depth().await? as usize == BACKLOG).then_some(completed)
     });
     assert!((1..=3).contains(&admitted.await));
+    assert_eq!(daemon.wait_for_log("queue stuck").await["cause"], "outbox_full");
+    daemon.api.wait_for_metric("queue_stuck", &[("cause", "outbox_full")], 1).await;
+    project.point_cli_at(&daemon);
+    let listed = project.cli(&["queues", "list"]).await;
+    assert_contains(&listed.stdout, " stuck ");
+    assert_contains(&listed.stderr, "limits.outbox_bytes");
     receiver.release();
     project.tools.wait_for_requests(BACKLOG).await;
+    daemon.api.wait_for_metric("queue_stuck", &[], 0).await;
     expect_it_to_go_on(&project, daemon).await;
 }
 

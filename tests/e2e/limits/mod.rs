@@ -2,6 +2,7 @@
 //! kept the input would die, and one that waited for its end would miss the tests' deadline.
 
 mod definitions;
+mod in_flight;
 mod items;
 mod programs;
 mod replies;

@@ -4,6 +4,7 @@ mod blame;
 mod circuit;
 mod connection;
 mod cost;
+mod credit;
 mod cut;
 mod documented;
 mod echo;

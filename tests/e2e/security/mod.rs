@@ -4,6 +4,7 @@ mod api;
 mod closed;
 mod kernels;
 mod ordinary;
+mod repository;
 mod terms;
 mod values;
 

@@ -179,3 +179,83 @@ async fn nor_on_redb_where_storing_the_hide_again_mends_it() {
     daemon.api.put("/v1/hides/a", "Help").await.expect(201);
     project.run_until(&daemon, &json!({"id": "t-2", "hide_id": "a"}), "completed").await;
 }
+
+/// Makes the head of every run, and every entry of the outbox, undecodable.
+async fn spoil_heads_and_entries(project: &Project, database: Option<&Database>) {
+    if let Some(database) = database {
+        let sql = "update currier.runs set head = '{'; update currier.outbox set entry = '{'";
+        return database.execute(sql).await;
+    }
+    let file = RedbFile::open(project.path(STORE)).unwrap();
+    let transaction = file.begin_write().unwrap();
+    let mut runs = transaction.open_table(TableDefinition::<u128, &[u8]>::new("runs")).unwrap();
+    let ids: Vec<_> = runs.iter().unwrap().map(|row| row.unwrap().0.value()).collect();
+    for id in ids {
+        runs.insert(id, &b"{"[..]).unwrap();
+    }
+    let outbox = TableDefinition::<&str, (&[u8], &[u8])>::new("outbox");
+    let mut outbox = transaction.open_table(outbox).unwrap();
+    let first = outbox.first().unwrap();
+    let (id, body) =
+        first.map(|(id, row)| (id.value().to_owned(), row.value().1.to_vec())).unwrap();
+    outbox.insert(&*id, (&b"{"[..], &*body)).unwrap();
+    drop((runs, outbox));
+    transaction.commit().unwrap();
+}
+
+async fn heads_are_rebuilt_and_entries_redelivered(project: Project, database: Option<Database>) {
+    crate::routes::set_routes(&project, &["{url: $TOOLS/in}"]);
+    project.set("drain_timeout", "10ms");
+    let model = project.model.hold(|chat| chat.input() == "Slow");
+    let receiver = project.tools.hold(|_| true);
+    let mut daemon = project.serve().await;
+    let owed = project.run_until(&daemon, &item("owed", "Help"), "completed").await;
+    project.run_until(&daemon, &item("slow", "Slow"), "running").await;
+    project.tools.wait_for_requests(1).await;
+    daemon.stop().await;
+    spoil_heads_and_entries(&project, database.as_ref()).await;
+    drop((model, receiver));
+
+    let daemon = project.serve().await;
+
+    assert_contains(text(&daemon.wait_for_log("delivery failed").await["cause"]), "unreadable");
+    daemon.api.wait_for_run("slow", "completed").await;
+    project.tools.wait_for_requests(2).await;
+    assert_eq!(daemon.api.runs("item_id=owed").await[0]["deliveries"][0]["state"], "failed");
+    daemon.api.wait_for_metric("outbox_failed", &[], 1).await;
+    assert_contains(&checked(&daemon).await["faults"].to_string(), "delivery run_");
+
+    daemon.api.post(&run_path(&owed, "/redeliver"), "").await.expect(200);
+    project.tools.wait_for_requests(3).await;
+    let requests = project.tools.requests();
+    assert_eq!(requests[2].body, requests[0].body);
+    assert_eq!(checked(&daemon).await["faults"], json!([]));
+}
+
+#[tokio::test]
+async fn bad_heads_and_entries_on_redb() {
+    heads_are_rebuilt_and_entries_redelivered(Project::embedded().await, None).await;
+}
+
+#[tokio::test]
+async fn bad_heads_and_entries_on_postgres() {
+    let project = Project::embedded().await;
+    let database = project.on_postgres("10s").await;
+    heads_are_rebuilt_and_entries_redelivered(project, Some(database)).await;
+}
+
+#[tokio::test]
+async fn a_conversation_gets_past_a_completed_run_whose_journal_is_bad() {
+    let project = Project::embedded().await;
+    let mut daemon = project.serve().await;
+    let bad = project.run_until(&daemon, &follow_up("c", "bad-first", "Hi"), "completed").await;
+    daemon.stop().await;
+    spoil_journals(&project, None).await;
+    let daemon = project.serve().await;
+
+    let held = project.run_until(&daemon, &follow_up("c", "t-2", "More"), "queued").await;
+    assert_contains(text(&daemon.wait_for_log(SET_ASIDE).await["cause"]), text(&bad["run_id"]));
+    daemon.api.post(&run_path(&held, "/cancel"), "").await.expect(200);
+
+    project.run_until(&daemon, &follow_up("c", "t-3", "Again"), "completed").await;
+}

@@ -1,0 +1,50 @@
+//! Removing the broker's copies of dead letters, once the store knows them to be over.
+
+use super::{Control, Result};
+use crate::broker::{BrokerError, DeathMark};
+use crate::run::Status;
+use crate::store;
+use crate::worker::queues::dead_letter_queue;
+use crate::worker::request_error::RequestError;
+
+impl Control {
+    /// Removes the broker's letters for deaths that the store knows to be over, and says how many.
+    pub async fn purge(&self, queue: Option<&str>, dry_run: bool) -> Result<usize> {
+        if let Some(queue) = queue {
+            self.plans.check_queue(queue)?;
+        }
+        let broker = match self.queues.broker() {
+            Some(broker) => broker,
+            None if self.settings.broker.is_none() => return Ok(0),
+            None => return Err(RequestError::Unavailable("purging needs a running daemon".into())),
+        };
+        let unavailable = |error: BrokerError| RequestError::Unavailable(error.to_string());
+        let mut queues = self.plans.queues();
+        queues.retain(|own| queue.is_none_or(|queue| queue == own));
+        let mut purged = 0;
+        for queue in queues {
+            let mut browser =
+                broker.browse(&dead_letter_queue(&queue)).await.map_err(unavailable)?;
+            while let Some(mark) = browser.next().await.map_err(unavailable)? {
+                if self.is_stale(mark).await? {
+                    purged += 1;
+                    if !dry_run {
+                        browser.remove_last().await.map_err(unavailable)?;
+                    }
+                }
+            }
+            browser.close().await;
+        }
+        Ok(purged)
+    }
+
+    /// A letter of a run that this store does not know may be the last copy of its item.
+    async fn is_stale(&self, mark: Option<DeathMark>) -> store::Result<bool> {
+        let Some(DeathMark { run, death }) = mark else { return Ok(false) };
+        Ok(self
+            .store
+            .run(run)
+            .await?
+            .is_some_and(|head| head.status != Status::Dead || head.deaths > death))
+    }
+}
