@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, access};
 
-use super::repository::{Opening, Repository};
+use super::repository::Repository;
 use super::{Mentions, Own, Protected};
 
 /// Each path, and its users.
@@ -62,7 +62,15 @@ pub struct Closed {
     pub paths: Vec<PathBuf>,
     /// `.env`, which stands for `.env.local` too, whether or not it exists.
     pub env_file: Option<PathBuf>,
-    pub repository: Opening,
+    /// git has to read the definitions to compare them, and has their history anyway.
+    pub has_definitions: bool,
+}
+
+impl Closed {
+    /// For a command that has every login, and so the repository whatever that holds.
+    pub fn nothing() -> Self {
+        Self { has_definitions: true, ..Self::default() }
+    }
 }
 
 pub fn closed_to(mentions: &Mentions, own: &Own, protected: &Protected) -> Closed {
@@ -86,26 +94,13 @@ pub fn closed_to(mentions: &Mentions, own: &Own, protected: &Protected) -> Close
         closed.env_file = Some(file);
     }
     for repository in Repository::all_holding(project) {
-        let is_aim = repository.is_aim_of(mentions, own);
-        match if is_aim { repository.opening(protected) } else { Opening::Nothing } {
-            Opening::Nothing => {
-                if is_aim {
-                    repository.report_closed(protected);
-                }
-                closed.paths.extend(repository.parts);
-            }
-            opening => closed.repository = closed.repository.max(opening),
+        if repository.is_aim_of(mentions, own) && repository.is_open(protected) {
+            closed.has_definitions = true;
+        } else {
+            closed.paths.extend(repository.parts);
         }
     }
     closed
-}
-
-/// For a command that has every login, and so the repository whatever that holds.
-pub fn closed_with_logins(protected: &Protected) -> Closed {
-    let repositories =
-        protected.project.iter().flat_map(|project| Repository::all_holding(project));
-    let openings = repositories.map(|repository| repository.opening(protected));
-    Closed { repository: openings.fold(Opening::Definitions, Opening::max), ..Closed::default() }
 }
 
 /// Those that exist, and that the user could change.

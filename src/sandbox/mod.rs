@@ -21,7 +21,6 @@ mod rulesets;
 mod sighting;
 #[cfg(test)]
 mod tests;
-mod written_secrets;
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt as _;
@@ -148,8 +147,7 @@ pub struct Sandboxes(Mutex<Arc<Protected>>);
 pub struct Snapshot {
     closed: [BTreeSet<PathBuf>; 2],
     name_service_inodes: [Option<u64>; 2],
-    /// A server that has the project's repository may have had the settings too.
-    may_commit_secret: bool,
+    repository_closings: usize,
 }
 
 impl Sandboxes {
@@ -184,8 +182,16 @@ impl Sandboxes {
         links_on_the_way(path).iter().any(is_listed)
     }
 
-    pub fn snapshot(&self) -> Snapshot {
+    /// `None` if it could not be taken.
+    pub async fn snapshot(&self) -> Option<Snapshot> {
         let protected = lock(&self.0).clone();
+        tokio::task::spawn_blocking(move || Snapshot::of(&protected)).await.ok()
+    }
+}
+
+impl Snapshot {
+    /// May have to ask git.
+    fn of(protected: &Protected) -> Self {
         // A file has a rule of its own only where its folder holds something hidden.
         let mut hidden = protected.hidden.iter().chain(protected.definitions.iter());
         let has_own_rules = hidden.any(|path| path.starts_with("/etc"));
@@ -193,11 +199,11 @@ impl Sandboxes {
             let metadata = Path::new(file).symlink_metadata().ok()?;
             has_own_rules.then(|| metadata.ino())
         };
-        Snapshot {
+        let repositories = protected.project.iter().flat_map(|path| Repository::all_holding(path));
+        Self {
             closed: [protected.hidden.clone(), protected.read_only.clone()],
             name_service_inodes: NAME_SERVICE_FILES.map(inode),
-            may_commit_secret: Repository::all_holding(&protected.settings).next().is_some()
-                && written_secrets::secret_line(&protected.settings).is_some(),
+            repository_closings: repositories.map(|each| each.closings(protected)).sum(),
         }
     }
 }

@@ -10,7 +10,6 @@ use std::sync::Arc;
 use rustix::fs::{Access, access};
 
 use super::mounts::Twins;
-use super::repository::Opening;
 use super::{Mentions, Own, Paths, Policy, Protected, logins};
 
 /// What programs need to start, find libraries and certificates, and look up users and hosts.
@@ -76,11 +75,8 @@ impl Reach {
             reach.hide(login);
         }
         reach.hidden_with_copies.extend(closed.env_file);
-        if closed.repository != Opening::Nothing {
+        if closed.has_definitions {
             reach.definitions = Arc::default();
-        }
-        if closed.repository == Opening::DefinitionsAndSettings {
-            reach.cap(&protected.settings, Level::Read);
         }
         match sandbox.paths() {
             Some(paths) => reach.grant_only(paths, policy, search_path),
@@ -148,7 +144,7 @@ impl Reach {
     fn closed_logins(&self, policy: &Policy) -> logins::Closed {
         let Policy { protected, sandbox, own, .. } = policy;
         let mentions = match (sandbox.logins(), &own.mentions) {
-            (Some(true), _) => return logins::closed_with_logins(protected),
+            (Some(true), _) => return logins::Closed::nothing(),
             (Some(false), _) | (None, None) => Mentions::default(),
             (None, Some(in_definition)) => {
                 let mut mentions = in_definition.clone();

@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::SystemTime;
 
-use super::history::{Holdings, Search};
-use super::written_secrets::secret_line;
+use super::history::{Search, Verdict};
 use super::{Mentions, Own, Protected, real_path};
 use crate::system::lock::lock;
 
@@ -18,8 +17,9 @@ static SEARCHED: Mutex<BTreeMap<PathBuf, Searched>> = Mutex::new(BTreeMap::new()
 struct Searched {
     search: Search,
     changed: Option<Vec<SystemTime>>,
-    holdings: Holdings,
-    is_reported: bool,
+    verdict: Verdict,
+    /// How often it was closed after it had been open.
+    closings: usize,
 }
 
 pub struct Repository {
@@ -27,17 +27,6 @@ pub struct Repository {
     /// `.git`, and where it leads if it is a file, as in a worktree or a submodule.
     pub parts: Vec<PathBuf>,
     git_dir: PathBuf,
-}
-
-/// What one command gets of the repository.
-#[derive(Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Opening {
-    #[default]
-    Nothing,
-    /// git has to read the definitions to compare them, and has their history anyway.
-    Definitions,
-    /// The same goes for settings that are committed.
-    DefinitionsAndSettings,
 }
 
 impl Repository {
@@ -64,9 +53,8 @@ impl Repository {
         // `work_dir` lies in the repository only because that is its default place.
         let work_dir = real_path(&own.scratch);
         let is_inside = |place: PathBuf| {
-            let checkout = place.ancestors().find(|folder| folder.join(".git").exists());
-            let is_worktree = checkout.is_some_and(|root| {
-                root != self.root && Self::at(root).shared_part() == self.shared_part()
+            let is_worktree = Self::all_holding(&place).next().is_some_and(|checkout| {
+                checkout.root != self.root && checkout.shared_part() == self.shared_part()
             });
             is_worktree || place.starts_with(&self.root) && !place.starts_with(&work_dir)
         };
@@ -80,25 +68,50 @@ impl Repository {
     }
 
     /// For a command that is aimed at it.
-    pub fn opening(&self, protected: &Protected) -> Opening {
-        match self.holdings(protected) {
-            Holdings::Secret(_) => Opening::Nothing,
-            Holdings::Settings if secret_line(&protected.settings).is_none() => {
-                Opening::DefinitionsAndSettings
-            }
-            Holdings::Settings | Holdings::Nothing => Opening::Definitions,
+    pub fn is_open(&self, protected: &Protected) -> bool {
+        let search = self.search(protected);
+        let changed = self.last_changes(&search);
+        let mut searched = lock(&SEARCHED);
+        let last = searched.get(&self.git_dir);
+        let verdict = match last.filter(|last| last.search == search) {
+            Some(last) if changed.is_some() && last.changed == changed => last.verdict.clone(),
+            Some(Searched { verdict: Verdict::Clean { tips }, .. }) => search.run(tips),
+            _ => search.run(&[]),
+        };
+        let mut closings = last.map_or(0, |last| last.closings);
+        // git only says that there is no repository, so the log says why, once.
+        if let Verdict::Closed { cause } = &verdict
+            && last.is_none_or(|last| last.verdict != verdict)
+        {
+            closings += usize::from(last.is_some_and(Searched::is_open));
+            let repository = self.root.display();
+            tracing::warn!(%repository, cause, "the project's repository is closed to git; if a command should have it, set `sandbox` (see docs/security.md)");
         }
+        let now = Searched { search, changed, verdict, closings };
+        let is_open = now.is_open();
+        searched.insert(self.git_dir.clone(), now);
+        is_open
     }
 
-    /// git only says that there is no repository, so the log says why, once.
-    pub fn report_closed(&self, protected: &Protected) {
-        if let Some(searched) = lock(&SEARCHED).get_mut(&self.git_dir)
-            && let Holdings::Secret(cause) = &searched.holdings
-            && !std::mem::replace(&mut searched.is_reported, true)
-        {
-            let repository = self.root.display();
-            let line = secret_line(&protected.settings);
-            tracing::warn!(%repository, cause, line, "the project's repository is closed to git; if a command should have it, set `sandbox` (see docs/security.md)");
+    /// Rises when a program that was given the repository should no longer have it.
+    pub fn closings(&self, protected: &Protected) -> usize {
+        let was_open = lock(&SEARCHED).get(&self.git_dir).is_some_and(Searched::is_open);
+        if was_open {
+            self.is_open(protected);
+        }
+        lock(&SEARCHED).get(&self.git_dir).map_or(0, |searched| searched.closings)
+    }
+
+    fn search(&self, protected: &Protected) -> Search {
+        let mut secrets: Vec<_> = protected.hidden.iter().map(|path| real_path(path)).collect();
+        // A folder of that name is a virtual environment.
+        let env_file = protected.project.iter().map(|project| project.join(".env"));
+        secrets.extend(env_file.filter(|file| !file.is_dir()));
+        Search {
+            root: self.root.clone(),
+            git_dir: self.git_dir.clone(),
+            settings: protected.settings.clone(),
+            secrets,
         }
     }
 
@@ -108,30 +121,10 @@ impl Repository {
         let paths = folders.flatten().map(|folder| folder.path()).chain([search.settings.clone()]);
         Some(paths.filter_map(|path| path.metadata().ok()?.modified().ok()).collect())
     }
+}
 
-    fn holdings(&self, protected: &Protected) -> Holdings {
-        let secrets = protected.hidden.iter().map(|path| real_path(path));
-        let search = Search {
-            root: self.root.clone(),
-            git_dir: self.git_dir.clone(),
-            settings: protected.settings.clone(),
-            env_file: protected.project.clone().unwrap_or_default().join(".env"),
-            secrets: secrets.filter(|path| *path != protected.settings).collect(),
-        };
-        let changed = self.last_changes(&search);
-        let mut searched = lock(&SEARCHED);
-        let last = searched.remove(&self.git_dir);
-        let holdings = match &last {
-            Some(last) if last.search == search && changed.is_some() && last.changed == changed => {
-                last.holdings.clone()
-            }
-            _ => search.run(),
-        };
-        let is_reported = last.is_some_and(|last| last.is_reported && last.holdings == holdings);
-        searched.insert(
-            self.git_dir.clone(),
-            Searched { search, changed, holdings: holdings.clone(), is_reported },
-        );
-        holdings
+impl Searched {
+    fn is_open(&self) -> bool {
+        matches!(self.verdict, Verdict::Clean { .. })
     }
 }

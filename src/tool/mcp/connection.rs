@@ -88,7 +88,7 @@ impl Connection {
         let limit = MessageLimit::new(result_limit);
         let confined_to = match &server.transport {
             McpTransport::Stdio(command) if command.sandbox != Sandbox::Off => {
-                Some(workshop.sandboxes.snapshot())
+                Some(workshop.sandboxes.snapshot().await.ok_or("its sandbox could not be made")?)
             }
             _ => None,
         };
@@ -157,9 +157,11 @@ impl Connection {
         if process.lock().await.has_exited() {
             return false;
         }
-        if let Some(then) = &self.confined_to
-            && *then != surroundings.workshop.sandboxes.snapshot()
+        if self.confined_to.is_some()
+            && self.confined_to != surroundings.workshop.sandboxes.snapshot().await
         {
+            // It takes no more calls, or a busy server would keep its old rules for ever.
+            self.usage.subscribe().wait_for(|usage| usage.in_flight == 0).await.ok();
             self.usage.send_modify(|usage| usage.is_retired |= usage.in_flight == 0);
         }
         self.review().await;

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 /// The program of the server with this name, which is installed if need be.
-fn server_script(name: &str) -> String {
+pub fn server_script(name: &str) -> String {
     static FOLDER: LazyLock<String> = LazyLock::new(|| {
         output_of(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/mcp-servers"), &[])
     });
@@ -22,7 +22,7 @@ fn server_script(name: &str) -> String {
 }
 
 /// An absolute path, since the daemon under test has no `PATH`.
-fn node() -> String {
+pub fn node() -> String {
     need("node");
     output_of("node", &["--print", "process.execPath"])
 }
@@ -35,7 +35,7 @@ fn output_of(program: &str, arguments: &[&str]) -> String {
 }
 
 /// Gives `triage` these tools of one server, which is named `real`.
-fn define(project: &Project, mut server: Value, tools: &[&str]) {
+pub fn define(project: &Project, mut server: Value, tools: &[&str]) {
     server["name"] = "real".into();
     project.write("mcp-servers.yaml", &json!({"servers": [server]}).to_string());
     let tool = |name| json!({"name": name, "type": "mcp", "mcp": {"server": "real", "tool": name}});
@@ -44,11 +44,11 @@ fn define(project: &Project, mut server: Value, tools: &[&str]) {
 }
 
 /// The input is `[tool, arguments]`. The model makes that call, and answers with its result.
-fn obey_the_input(chat: &Chat) -> Reply {
+pub fn obey_the_input(chat: &Chat) -> Reply {
     let (tool, arguments): (String, Value) = serde_json::from_str(chat.input()).unwrap();
     if chat.round() == 0 { call(&tool, arguments) } else { answer(chat.newest()) }
 }
 
-fn order(id: &str, tool: &str, arguments: Value) -> Value {
+pub fn order(id: &str, tool: &str, arguments: Value) -> Value {
     item(id, &json!([tool, arguments]).to_string())
 }

@@ -1,6 +1,7 @@
 //! A project that lies in a git repository, or in a folder that is mounted twice.
 
 use super::*;
+use crate::mcp::{define, node, obey_the_input, order, server_script};
 
 const KEY: &str = "sk-0123456789";
 const COMMIT: &str = "git add -A && git -c user.name=A -c user.email=a@example.com commit -m A";
@@ -11,64 +12,55 @@ async fn as_the_user(project: &Project, script: &str) {
     finish(sh.args(["-c", script]).current_dir(project.path("")), b"").await.success();
 }
 
+const PRIVATE: &str = "key\ncurrier.yaml";
+
 /// The tool names git, and `keys` are further keys of its command.
-async fn committed(api_key: &str, ignored: &str, mut keys: Value) -> Project {
+async fn committed(ignored: &str, mut keys: Value) -> Project {
     keys["env"] = json!({"TOOL": "git"});
     let project = with_shell(keys).await;
-    project.set("providers.default.api_key", api_key);
+    project.set("providers.default.api_key", "{{file:key}}");
     project.write("key", KEY);
     project.write(".env.example", "KEY=");
     project.write(".gitignore", &format!("state\n{ignored}\n"));
-    as_the_user(&project, &format!("git init && {COMMIT} && touch currier.yaml .env.example"))
-        .await;
+    as_the_user(&project, &format!("git init && {COMMIT} && touch .env.example")).await;
     project
 }
 
 #[tokio::test]
-async fn git_has_it_unless_a_secret_is_committed() {
-    let commands =
-        ["git log", "git diff", "git add -A", "git show HEAD:currier.yaml", "echo >> currier.yaml"];
-    for (api_key, ignored, allowed) in [
-        ("{{file:key}}", "key", 4),
-        ("{{file:key}}", "", 0),
-        (KEY, "key\ncurrier.yaml", 3),
-        (KEY, "key", 0),
-    ] {
-        let project = committed(api_key, ignored, json!({"cwd": "."})).await;
+async fn git_has_it_unless_the_settings_or_a_secret_is_committed() {
+    let commands = ["git log", "git diff", "git add -A", "cat currier.yaml"];
+    for (ignored, allowed) in [(PRIVATE, 3), ("key", 0), ("currier.yaml", 0)] {
+        let project = committed(ignored, json!({"cwd": "."})).await;
         let daemon = project.serve().await;
 
         assert_eq!(succeeding(&project, &daemon, &commands).await, commands[..allowed]);
-        assert_eq!(daemon.log().contains(CLOSED), allowed == 0);
+        assert_eq!(daemon.log().matches(CLOSED).count(), usize::from(allowed == 0));
         assert_lacks(&daemon.log(), KEY);
     }
 }
 
 #[tokio::test]
-async fn a_secret_closes_the_file_once_written_and_the_repository_once_committed() {
-    let commands = ["git log", "cat currier.yaml"];
-    let project = committed("{{file:key}}", "key", json!({"cwd": "."})).await;
+async fn logins_opens_it_whatever_it_holds_but_not_the_files_themselves() {
+    let project = committed("", json!({"cwd": ".", "sandbox": {"logins": true}})).await;
     let daemon = project.serve().await;
-    assert_eq!(succeeding(&project, &daemon, &commands).await, commands);
 
-    project.set("providers.default.api_key", KEY);
-    assert_eq!(succeeding(&project, &daemon, &commands).await, ["git log"]);
-
-    let untrack = "git rm --cached currier.yaml && echo currier.yaml >> .gitignore";
-    as_the_user(&project, &format!("{COMMIT} && {untrack} && {COMMIT}")).await;
-    assert_eq!(succeeding(&project, &daemon, &commands).await, [""; 0]);
+    let commands = ["git show HEAD:currier.yaml", "cat currier.yaml", "cat key"];
+    assert_eq!(succeeding(&project, &daemon, &commands).await, commands[..1]);
 }
 
 #[tokio::test]
-async fn a_secret_counts_under_another_name_or_if_it_was_only_staged() {
+async fn a_secret_closes_it_under_another_name_or_if_it_was_only_staged() {
     for deed in [
         format!("cp key a-copy && {COMMIT}"),
+        format!("cp currier.yaml a-copy && {COMMIT}"),
+        format!("echo A=b > .env && {COMMIT} && rm .env && {COMMIT} && git reset --hard @~2"),
         "git add -f key && git reset".to_owned(),
-        format!(
-            "mkdir .old && echo 'api_key: {KEY}' > .old/currier.yaml.bak && {COMMIT} && rm -r .old && {COMMIT}"
-        ),
+        format!("mkdir .old && date > .old/currier.yaml.bak && {COMMIT} && rm -r .old && {COMMIT}"),
     ] {
-        let project = committed("{{file:key}}", "key", json!({"cwd": "."})).await;
+        let project = committed(PRIVATE, json!({"cwd": "."})).await;
         let daemon = project.serve().await;
+        assert_eq!(succeeding(&project, &daemon, &["git log"]).await, ["git log"]);
+        as_the_user(&project, &format!("date > notes && {COMMIT}")).await;
         assert_eq!(succeeding(&project, &daemon, &["git log"]).await, ["git log"]);
 
         as_the_user(&project, &deed).await;
@@ -79,7 +71,7 @@ async fn a_secret_counts_under_another_name_or_if_it_was_only_staged() {
 
 #[tokio::test]
 async fn git_in_work_dir_has_its_own_repositories_and_not_the_projects() {
-    let project = committed("{{file:key}}", "key", json!({})).await;
+    let project = committed(PRIVATE, json!({})).await;
     let daemon = project.serve().await;
 
     let commands = ["git init own && git -C own status", "git log", "cat ../../currier.yaml"];
@@ -120,4 +112,27 @@ async fn try_a_mount_at(folder: &std::path::Path) {
     finish(&mut run, b"Go.").await.success();
 
     assert_eq!(project.model.last_chat().newest().trim_end(), "0 end");
+}
+
+#[tokio::test]
+async fn a_server_that_has_it_is_replaced_once_it_holds_a_secret() {
+    let project = committed(PRIVATE, json!({})).await;
+    let server = json!({
+        "command": node(),
+        "args": [server_script("filesystem"), project.path("")],
+        "cwd": ".",
+        "env": [{"name": "TOOL", "value": "git"}],
+    });
+    define(&project, server, &["read_text_file"]);
+    project.model.reply_with(obey_the_input);
+    let daemon = project.serve().await;
+    let read = async |id: &str| {
+        let order = order(id, "read_text_file", json!({"path": project.path(".git/HEAD")}));
+        text(&project.run_until(&daemon, &order, "completed").await["output"]).to_owned()
+    };
+    assert_contains(&read("before").await, "refs/heads");
+
+    as_the_user(&project, "git add -f key").await;
+
+    assert_contains(&read("after").await, "EACCES");
 }
