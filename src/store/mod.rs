@@ -115,6 +115,8 @@ pub trait Store: Send + Sync {
         Err("this store is backed up with its database's own tools".into())
     }
 
+    /// A number that changes with each write, by any daemon, of a run, a hide, an output or a counter.
+    async fn commits(&self) -> Result<u64>;
     async fn stats(&self) -> Result<StoreStats>;
     /// Returns once the store has shown that it still takes writes.
     async fn ping(&self) -> Result<()>;

@@ -424,6 +424,10 @@ impl WriteBatch {
 /// With a plan's digest after it, names the counter that says when a daemon last had the plan in use.
 pub const PLAN_MARK: &str = "plan:";
 
+pub fn plan_mark(digest: &str) -> String {
+    format!("{PLAN_MARK}{digest}")
+}
+
 /// A named number, and when it was set.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Counter {

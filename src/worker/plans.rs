@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use super::request_error::RequestError;
 use crate::config::Plan;
 use crate::data::{digest, json, text};
-use crate::store::{Counter, PLAN_MARK, Result, Row, Store, StoreError, WriteBatch};
+use crate::store::{Counter, Result, Row, Store, StoreError, WriteBatch, plan_mark};
 use crate::system::clock;
 use crate::system::lock::lock;
 
@@ -39,7 +39,7 @@ impl NamedPlan {
 
 fn mark_of_use(digest: &str) -> Row {
     let counter = Counter { value: 0, at: clock::now() };
-    Row::Counter { name: format!("{PLAN_MARK}{digest}"), counter }
+    Row::Counter { name: plan_mark(digest), counter }
 }
 
 fn name_all(curings: BTreeMap<String, Plan>) -> BTreeMap<String, NamedPlan> {

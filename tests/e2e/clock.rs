@@ -13,8 +13,12 @@ fn set_clock(project: &Project, offset: &str) {
 }
 
 async fn serve_on_own_clock(project: &Project) -> Daemon {
+    serve_at(project, "+0").await
+}
+
+pub async fn serve_at(project: &Project, offset: &str) -> Daemon {
     need("faketime");
-    set_clock(project, "+0");
+    set_clock(project, offset);
     let clock = project.path("clock");
     let environment = [
         ("LD_PRELOAD", "/usr/$LIB/faketime/libfaketimeMT.so.1"),

@@ -32,10 +32,14 @@ pub async fn redb() -> (Redb, TempDir) {
 pub async fn database() -> String {
     static COUNT: AtomicUsize = AtomicUsize::new(0);
     let number = COUNT.fetch_add(1, Ordering::Relaxed);
-    let (client, socket) = tokio_postgres::connect(&SERVER.0, tokio_postgres::NoTls).await.unwrap();
-    tokio::spawn(socket);
-    client.batch_execute(&format!("create database postgres{number}")).await.unwrap();
+    execute(&SERVER.0, &format!("create database postgres{number}")).await;
     format!("{}{number}", SERVER.0)
+}
+
+pub async fn execute(url: &str, sql: &str) {
+    let (client, socket) = tokio_postgres::connect(url, tokio_postgres::NoTls).await.unwrap();
+    tokio::spawn(socket);
+    client.batch_execute(sql).await.unwrap();
 }
 
 #[expect(deprecated, reason = "ring is the only TLS provider that is built")]

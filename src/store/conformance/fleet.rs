@@ -117,3 +117,16 @@ async fn only_its_holder_records_a_try_at_an_entry_and_anyone_repairs_it() {
     assert!(settle(&other, &[], &[&taken], false).await);
     assert_eq!(other.holdings().await.unwrap().1.len(), 1);
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; scripts/test runs it"]
+async fn a_daemon_is_outdated_once_a_newer_one_has_migrated() {
+    let url = back_ends::database().await;
+    let store = back_ends::postgres(&url);
+    store.join(vec![], vec![]).await.unwrap();
+    assert!(!store.duties().await.unwrap().is_outdated);
+
+    back_ends::execute(&url, "update currier.meta set format = format + 1").await;
+
+    assert!(store.duties().await.unwrap().is_outdated);
+}

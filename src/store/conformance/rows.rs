@@ -9,6 +9,7 @@ const MANY: u128 = 260;
 
 on_each_back_end!(
     a_walk_meets_every_row_once,
+    a_write_counts_as_a_commit_and_a_ping_does_not,
     a_row_is_removed_with_all_that_it_owns,
     a_row_that_has_changed_since_it_was_read_stays,
     a_copy_has_the_same_sums_and_any_change_shows,
@@ -117,4 +118,16 @@ async fn a_copy_has_the_same_sums_and_any_change_shows(store: &dyn Store) {
     assert_eq!(count(store, Status::Completed).await, 20);
     assert!(append(store, 2, from(0, 1, None), Attachments::default()).await);
     assert_ne!(sums(store, &|| ()).await.unwrap()["runs"], expected["runs"]);
+}
+
+async fn a_write_counts_as_a_commit_and_a_ping_does_not(store: &dyn Store) {
+    let empty = store.commits().await.unwrap();
+    store.put_hide(hide("a", b"a", 1)).await.unwrap();
+    let with_hide = store.commits().await.unwrap();
+    add_run(store, head(1, Status::Queued)).await;
+    let with_run = store.commits().await.unwrap();
+    store.ping().await.unwrap();
+
+    assert!(empty != with_hide && with_hide != with_run);
+    assert_eq!(store.commits().await.unwrap(), with_run);
 }

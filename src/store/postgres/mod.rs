@@ -300,6 +300,11 @@ impl Store for Postgres {
             .await
     }
 
+    async fn commits(&self) -> Result<u64> {
+        let sql = "select coalesce(sum(batch), 0)::bigint from writers";
+        Ok(self.find(sql, &[], |row| row.number(0)).await?.unwrap_or_default())
+    }
+
     async fn stats(&self) -> Result<StoreStats> {
         runs::stats(&self.link).await
     }

@@ -310,6 +310,10 @@ impl Store for Redb {
             .map_err(|error| error.to_string())
     }
 
+    async fn commits(&self) -> Result<u64> {
+        Ok(self.writer.commits())
+    }
+
     async fn stats(&self) -> Result<StoreStats> {
         let path = self.path.clone();
         self.read(move |read| {

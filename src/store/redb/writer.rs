@@ -2,6 +2,7 @@
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use futures_util::FutureExt as _;
@@ -32,6 +33,7 @@ pub struct Writer {
     orders: UnboundedSender<Order>,
     /// Why the thread ended. After one failed write there are no more.
     failure: Arc<SetOnce<StoreError>>,
+    commits: Arc<AtomicU64>,
 }
 
 impl Writer {
@@ -39,9 +41,10 @@ impl Writer {
         let (orders, inbox) = unbounded_channel();
         let failure = Arc::new(SetOnce::new());
         let noted = failure.clone();
+        let commits = Arc::new(AtomicU64::new(0));
+        let work = AssertUnwindSafe(commit_until_stopped(database, wal, inbox, commits.clone()));
         let serve = async move {
-            let commits = AssertUnwindSafe(commit_until_stopped(database, wal, inbox));
-            let _ = noted.set(match commits.catch_unwind().await {
+            let _ = noted.set(match work.catch_unwind().await {
                 Ok(Ok(stopped)) => {
                     let _ = stopped.map(|reply| reply.send(()));
                     StoreError::Failed("it is closed".into())
@@ -51,7 +54,12 @@ impl Writer {
             });
         };
         disk.spawn("store-writer", serve.boxed())?;
-        Ok(Self { orders, failure })
+        Ok(Self { orders, failure, commits })
+    }
+
+    /// Since the store was opened.
+    pub fn commits(&self) -> u64 {
+        self.commits.load(Ordering::Acquire)
     }
 
     pub async fn write<T: Send + 'static>(
@@ -92,6 +100,7 @@ async fn commit_until_stopped(
     database: Arc<Database>,
     mut wal: Wal,
     mut inbox: UnboundedReceiver<Order>,
+    commits: Arc<AtomicU64>,
 ) -> Result<Option<oneshot::Sender<()>>> {
     let mut orders = Vec::new();
     let mut stop = None;
@@ -111,6 +120,7 @@ async fn commit_until_stopped(
             let acknowledgements: Vec<_> = wal.commit(&database, |tables| {
                 writes.into_iter().map(|write| write(tables)).collect()
             })?;
+            commits.fetch_add(1, Ordering::Release);
             metrics::STORE_COMMIT_SECONDS.record([], start.elapsed());
             for acknowledge in acknowledgements {
                 acknowledge();

@@ -4,6 +4,7 @@ mod driver;
 mod effects;
 mod groups;
 mod model_call;
+mod quota;
 mod reads;
 mod runner_call;
 mod scripts;

@@ -8,12 +8,9 @@ use tokio_util::io::ReaderStream;
 
 use super::Executor;
 use super::driver::{Driver, Result};
-use crate::config::Runner;
 use crate::harness::{Enabled, Ended, Folder, Progress, Running};
 use crate::provider::Delta;
 use crate::run::{Event, Fault, Launch, RunnerFailure};
-use crate::store::{self, Counter, CounterSwap, WriteBatch};
-use crate::system::clock::{self, Millis};
 use crate::system::steady;
 use crate::worker::observe::RunUpdate;
 use crate::worker::request_error::RequestError;
@@ -193,34 +190,5 @@ impl Driver<'_> {
             tokio::fs::remove_file(spool).await.ok();
         }
         Ok(())
-    }
-}
-
-impl Executor {
-    /// Counts one run against the quota, or says when its next window opens.
-    async fn spend_quota(
-        &self,
-        runner: Runner,
-        harness: &Enabled,
-    ) -> store::Result<Option<Millis>> {
-        let Some(quota) = harness.settings.quota else { return Ok(None) };
-        let name = format!("quota:{}", runner.as_str());
-        let window = clock::millis(quota.window.0);
-        loop {
-            let from = self.store.counter(&name).await?;
-            let now = clock::now();
-            // A window that lies wholly ahead was opened by a clock that has since been corrected.
-            let to = match from.filter(|used| now.abs_diff(used.at) < window) {
-                Some(used) if used.value >= quota.runs.0.into() => {
-                    return Ok(Some(used.at + window));
-                }
-                Some(used) => Counter { value: used.value + 1, ..used },
-                None => Counter { value: 1, at: now },
-            };
-            let counter = Some(CounterSwap { name: name.clone(), from, to });
-            if self.store.put(WriteBatch { counter, ..WriteBatch::default() }).await? {
-                return Ok(None);
-            }
-        }
     }
 }

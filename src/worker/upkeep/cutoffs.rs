@@ -9,6 +9,7 @@ use crate::system::clock::{self, Millis};
 use crate::system::steady;
 
 /// What ended, or was last used, before these has expired.
+#[derive(Clone, Copy)]
 pub struct Cutoffs {
     pub runs: Millis,
     pub hides: Millis,

@@ -170,7 +170,7 @@ impl Upkeep {
     }
 }
 
-pub fn ended_before(head: &RunHead, cutoff: Millis) -> bool {
+fn ended_before(head: &RunHead, cutoff: Millis) -> bool {
     head.status.is_final() && head.ended_at.is_some_and(|at| at < cutoff)
 }
 

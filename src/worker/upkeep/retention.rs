@@ -11,16 +11,16 @@ use tokio::time::Instant;
 
 use super::Upkeep;
 use super::cutoffs::{Cutoffs, Steps};
-use super::needed::{Named, Needed, ended_before, give_way, key_of};
+use super::needed::{Named, Needed, give_way, key_of};
 use crate::route::FILE_CLAIM;
 use crate::run::RunId;
-use crate::store::{Counter, PLAN_MARK, Result, Row, Table, Walk};
+use crate::store::{Counter, PLAN_MARK, Result, Row, Table, Walk, plan_mark};
 use crate::system::clock::{self, Millis};
 use crate::telemetry::metrics;
 use crate::worker::queues::{ORDER_MARK, ORDERS_KEPT};
 
 const FIRST_PASS_WITHIN: Duration = Duration::from_secs(60);
-const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(3600);
 
 /// Some fifty times what a look at a row takes, so that rows which stay cost next to nothing.
 const PAUSE_FOR_EACH_KEPT_ROW: Duration = Duration::from_micros(500);
@@ -40,6 +40,17 @@ struct Memory {
     steps: Steps,
     named: HashMap<RunId, Named>,
     has_marked_plans: bool,
+    last: Option<LastPass>,
+}
+
+/// Tells whether another pass could find anything, and is worth its cost.
+struct LastPass {
+    /// The store's count when the pass began.
+    commits: u64,
+    began: Instant,
+    /// From then until the first row that stayed was old enough.
+    next_expiry: Duration,
+    rest_until: Instant,
 }
 
 struct Pass {
@@ -48,25 +59,29 @@ struct Pass {
     /// Of the runs that stay and whose journals were not read, when the oldest began.
     oldest_other_run: Millis,
     kept_rows: u32,
+    next_expiry: Duration,
 }
 
 impl Upkeep {
     pub(super) async fn keep_retention(self: Arc<Self>) -> Result<()> {
         let kept = self.settings.retention;
-        let interval = (kept.runs.min(kept.hides).min(kept.dedup) / 10).max(Duration::from_secs(1));
-        let mut memory =
-            Memory { steps: Steps::new(), named: HashMap::new(), has_marked_plans: false };
+        let tenth = kept.runs.min(kept.hides).min(kept.dedup) / 10;
+        let interval = tenth.clamp(Duration::from_secs(1), LONGEST_INTERVAL);
+        let mut memory = Memory {
+            steps: Steps::new(),
+            named: HashMap::new(),
+            has_marked_plans: false,
+            last: None,
+        };
         let passes = async {
             tokio::time::sleep(interval.min(FIRST_PASS_WITHIN)).await;
             loop {
-                let outcome = self.expire(&mut memory).await;
-                if let Err(error) = &outcome {
+                if let Err(error) = self.expire(&mut memory, tenth.max(LONGEST_INTERVAL)).await {
                     // One unreadable record must not stop a store that still works.
                     self.store.ping().await?;
                     tracing::error!(%error, "retention gave up this pass; run `currier store check`");
                 }
-                let pause = PAUSE_FOR_EACH_KEPT_ROW * outcome.unwrap_or_default();
-                tokio::time::sleep(pause.max(interval).min(LONGEST_PAUSE)).await;
+                tokio::time::sleep(interval).await;
             }
         };
         self.lifecycle.draining().run_until_cancelled(passes).await.unwrap_or(Ok(()))
@@ -83,34 +98,47 @@ impl Upkeep {
         self.lifecycle.draining().run_until_cancelled(marking).await.unwrap_or(Ok(()))
     }
 
-    /// Returns how many rows stay.
-    async fn expire(&self, memory: &mut Memory) -> Result<u32> {
-        let mut pass = Pass {
-            cutoffs: memory.steps.cutoffs(self.settings.retention),
-            needed: Needed { named: std::mem::take(&mut memory.named), ..Needed::default() },
-            oldest_other_run: Millis::MAX,
-            kept_rows: 0,
-        };
+    async fn expire(&self, memory: &mut Memory, longest_rest: Duration) -> Result<()> {
+        let cutoffs = memory.steps.cutoffs(self.settings.retention);
         let duties = match self.store.fleet() {
             Some(fleet) => Some(fleet.duties().await?),
             None => None,
         };
         // An outdated daemon does not know all that a run may need.
         if duties.is_none_or(|duties| duties.is_leader && !duties.is_outdated) {
-            if !memory.has_marked_plans {
-                self.mark_unmarked_plans().await?;
-                memory.has_marked_plans = true;
+            let commits = self.store.commits().await?;
+            if memory.last.as_ref().is_none_or(|last| last.calls_for_another(commits)) {
+                let began = Instant::now();
+                let Pass { kept_rows, next_expiry, .. } = self.make_pass(cutoffs, memory).await?;
+                let rest = (PAUSE_FOR_EACH_KEPT_ROW * kept_rows).min(longest_rest);
+                let rest_until = Instant::now() + rest;
+                memory.last = Some(LastPass { commits, began, next_expiry, rest_until });
             }
-            self.note_needs(&pass.cutoffs, &mut pass.needed).await?;
-            self.remove_expired(&mut pass).await?;
-            memory.named = pass.needed.named;
         }
-        for run in self.harnesses.runs_with_folders(pass.cutoffs.runs).await {
+        for run in self.harnesses.runs_with_folders(cutoffs.runs).await {
             if self.store.run(run).await?.is_none() {
                 self.harnesses.folder(run).remove().await;
             }
         }
-        Ok(pass.kept_rows)
+        Ok(())
+    }
+
+    async fn make_pass(&self, cutoffs: Cutoffs, memory: &mut Memory) -> Result<Pass> {
+        if !memory.has_marked_plans {
+            self.mark_unmarked_plans().await?;
+            memory.has_marked_plans = true;
+        }
+        let mut pass = Pass {
+            cutoffs,
+            needed: Needed { named: std::mem::take(&mut memory.named), ..Needed::default() },
+            oldest_other_run: Millis::MAX,
+            kept_rows: 0,
+            next_expiry: Duration::MAX,
+        };
+        self.note_needs(&cutoffs, &mut pass.needed).await?;
+        self.remove_expired(&mut pass).await?;
+        memory.named = std::mem::take(&mut pass.needed.named);
+        Ok(pass)
     }
 
     /// A plan expires by its mark, and those in a store of the first formats have none.
@@ -120,7 +148,7 @@ impl Upkeep {
             let mut unmarked = Vec::new();
             for row in page {
                 let Row::Plan { digest, .. } = row else { continue };
-                if self.store.counter(&format!("{PLAN_MARK}{digest}")).await?.is_none() {
+                if self.store.counter(&plan_mark(&digest)).await?.is_none() {
                     unmarked.push(digest);
                 }
             }
@@ -158,28 +186,33 @@ impl Upkeep {
         Ok(())
     }
 
-    async fn has_expired(&self, row: &Row, pass: &Pass) -> Result<bool> {
-        let Pass { cutoffs, needed, .. } = pass;
+    async fn has_expired(&self, row: &Row, pass: &mut Pass) -> Result<bool> {
+        let cutoffs = pass.cutoffs;
         Ok(match row {
             Row::Run(head) => {
-                ended_before(head, cutoffs.runs) && !needed.runs.contains_key(&head.id)
+                let Some(ended) = head.ended_at.filter(|_| head.status.is_final()) else {
+                    return Ok(false);
+                };
+                // Its items are kept until then.
+                pass.is_old(ended, cutoffs.dedup);
+                pass.is_old(ended, cutoffs.runs) && !pass.needed.runs.contains_key(&head.id)
             }
             Row::Hide { id, info } => {
                 let is_before = |run: RunId| info.stored_at + ADMISSION_MILLIS < run.made_at();
-                info.stored_at < cutoffs.hides
-                    && !needed.hides_and_plans.contains(&key_of(id))
-                    && needed.oldest_unread.is_none_or(is_before)
+                !pass.needed.hides_and_plans.contains(&key_of(id))
+                    && pass.needed.oldest_unread.is_none_or(is_before)
+                    && pass.is_old(info.stored_at, cutoffs.hides)
             }
             Row::Item { known, .. } => {
-                known.at.max(known.run.made_at()) < cutoffs.dedup
-                    && !needed.dedup.contains(&known.run)
+                !pass.needed.dedup.contains(&known.run)
+                    && pass.is_old(known.at.max(known.run.made_at()), cutoffs.dedup)
             }
             Row::Cached { cached, .. } => {
-                cached.expires_at <= clock::now()
+                pass.is_old(cached.expires_at, clock::now())
                     || matches!(self.store.hide(&cached.hide_id).await, Ok(None))
             }
             Row::Conversation { run, .. } => {
-                run.made_at() < cutoffs.runs && self.store.run(*run).await?.is_none()
+                pass.is_old(run.made_at(), cutoffs.runs) && self.store.run(*run).await?.is_none()
             }
             Row::Counter { name, counter } => pass.has_mark_expired(name, *counter),
             _ => false,
@@ -199,7 +232,22 @@ impl Upkeep {
     }
 }
 
+impl LastPass {
+    fn calls_for_another(&self, commits: u64) -> bool {
+        let may_find_any = commits != self.commits || self.began.elapsed() >= self.next_expiry;
+        may_find_any && Instant::now() >= self.rest_until
+    }
+}
+
 impl Pass {
+    /// If it is not, notes when it will be.
+    fn is_old(&mut self, at: Millis, cutoff: Millis) -> bool {
+        if let Some(left) = at.checked_sub(cutoff) {
+            self.next_expiry = self.next_expiry.min(Duration::from_millis(left));
+        }
+        at < cutoff
+    }
+
     fn keep(&mut self, row: &Row) {
         self.kept_rows = self.kept_rows.saturating_add(1);
         if let Row::Run(head) = row
@@ -209,17 +257,19 @@ impl Pass {
         }
     }
 
-    fn has_mark_expired(&self, name: &str, Counter { at, .. }: Counter) -> bool {
+    fn has_mark_expired(&mut self, name: &str, Counter { at, .. }: Counter) -> bool {
         if let Some(digest) = name.strip_prefix(PLAN_MARK) {
             // A run that began after the plan's last use cannot name it.
-            return at + PLAN_MARGIN_MILLIS < self.cutoffs.runs.min(self.oldest_other_run)
+            let last_use = at + PLAN_MARGIN_MILLIS;
+            return self.is_old(last_use, self.cutoffs.runs)
+                && last_use < self.oldest_other_run
                 && !self.needed.hides_and_plans.contains(&key_of(digest));
         }
         if name.starts_with(ORDER_MARK) {
-            return clock::since(at) > ORDERS_KEPT;
+            return self.is_old(at + clock::millis(ORDERS_KEPT), clock::now());
         }
         name.starts_with(FILE_CLAIM)
-            && at < self.cutoffs.runs
+            && self.is_old(at, self.cutoffs.runs)
             && self.needed.oldest_output.is_none_or(|oldest| at < oldest)
     }
 }
@@ -236,4 +286,25 @@ fn kind_of(row: &Row) -> Option<&'static str> {
         Row::Counter { name, .. } if name.starts_with(PLAN_MARK) => "plan",
         _ => return None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_pass_follows_a_write_or_an_expiry_but_only_after_its_rest() {
+        let minute = Duration::from_secs(60);
+        let began = Instant::now();
+        let last =
+            LastPass { commits: 7, began, next_expiry: 5 * minute, rest_until: began + minute };
+        let when_idle_and_busy = || [7, 8].map(|commits| last.calls_for_another(commits));
+        assert_eq!(when_idle_and_busy(), [false, false]);
+
+        tokio::time::advance(minute).await;
+        assert_eq!(when_idle_and_busy(), [false, true]);
+
+        tokio::time::advance(4 * minute).await;
+        assert_eq!(when_idle_and_busy(), [true, true]);
+    }
 }

@@ -15,4 +15,5 @@ mod stories;
 mod supervisor;
 mod sweep;
 mod under_load;
+mod upkeep;
 mod window;

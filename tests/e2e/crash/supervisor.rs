@@ -18,7 +18,15 @@ pub struct Supervisor<'a> {
 
 impl<'a> Supervisor<'a> {
     pub async fn start(project: &'a Project, crash_at: Option<&str>) -> Self {
-        let database = sweep::set_up_store(project).await;
+        Self::start_on(project, sweep::set_up_store(project).await, crash_at).await
+    }
+
+    /// For a story that fills the store first.
+    pub async fn start_on(
+        project: &'a Project,
+        database: Option<Database>,
+        crash_at: Option<&str>,
+    ) -> Self {
         let mut command = project.command(&["serve"]);
         command.env("CURRIER_CRASH_TRACE", project.path("trace"));
         command.envs(crash_at.map(|point| ("CURRIER_CRASH_AT", point)));

@@ -13,12 +13,12 @@ use crate::support::*;
 
 const STORE: &str = "state/currier.redb";
 
-fn keep_for(project: &Project, span: &str) {
+pub fn keep_for(project: &Project, span: &str) {
     project.set("retention", json!({"runs": span, "hides": span, "dedup": span}));
 }
 
 /// So that no output waits on an embedded queue, where it would keep its hide.
-fn route_nowhere(project: &Project, keys: &str) {
+pub fn route_nowhere(project: &Project, keys: &str) {
     let head = "name: triage\nagent: triage\nqueue: $PROJECT-tickets\nretry_delay: 10ms";
     project.write("triage.curing.yaml", &format!("{head}\n{keys}\n"));
 }
@@ -31,14 +31,14 @@ async fn wait_until_gone(daemon: &Daemon, path: &str) {
 }
 
 /// Returns once a whole pass has gone by in which all that is stored now was old enough to go.
-async fn wait_for_pass(daemon: &Daemon) {
+pub async fn wait_for_pass(daemon: &Daemon) {
     for _ in 0..2 {
         daemon.api.put("/v1/hides/canary", "Unused").await.expect(201);
         wait_until_gone(daemon, "/v1/hides/canary").await;
     }
 }
 
-async fn checked(daemon: &Daemon) -> Value {
+pub async fn checked(daemon: &Daemon) -> Value {
     daemon.api.get("/v1/store/check").await.expect(200).json()
 }
 
