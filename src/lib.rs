@@ -22,6 +22,7 @@ mod system;
 mod telemetry;
 mod tool;
 mod worker;
+mod workspace;
 
 /// Runs the command line of the current process.
 pub fn main() -> std::process::ExitCode {

@@ -248,3 +248,12 @@ pub async fn transcript(
     }
     Ok((super::hides::OPAQUE, Body::from_stream(futures_util::stream::iter(streams).flatten())))
 }
+
+/// The changes in the run's checkout so far, as `git apply` takes them.
+pub async fn diff(worker: Shared, Path(run): Path<String>) -> Result<impl IntoResponse, Problem> {
+    let body = match worker.inspector.patch(run_id(&run)?).await? {
+        Some(hide_id) => Body::from_stream(worker.hides.get(&hide_id).await?.1),
+        None => Body::empty(),
+    };
+    Ok((super::hides::OPAQUE, body))
+}

@@ -48,7 +48,7 @@ fn check_progress(reading: &Reading, progress: &[Progress]) {
     for progress in progress {
         match progress {
             Progress::Conversation(id) => conversations.push(id),
-            Progress::Tool { name, changes_things } => {
+            Progress::Tool { name, changes_things, .. } => {
                 assert!(is_tame(name) && reading.effects.contains(name) == *changes_things)
             }
             Progress::Text(_) => {}

@@ -1,11 +1,13 @@
 //! The claude CLI in print mode.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde_json::Value;
 
 use super::Folder;
 use super::reading::{Progress, Reading, Said, count, dollars, provider_error};
+use crate::config::Grant;
 use crate::data::text;
 use crate::run::{Launch, Usage};
 use crate::system::clock;
@@ -38,22 +40,13 @@ pub fn arguments(
     model: Option<&str>,
     new_conversation: &str,
 ) -> Vec<String> {
-    let grants =
-        |names: &[&str]| launch.harness.tools.iter().any(|tool| names.contains(&tool.as_str()));
-    let tools = [
-        ("Bash", grants(&["bash"])),
-        ("Read", grants(&["read"])),
-        ("Edit", grants(&["edit", "write"])),
-    ];
-    let tools = tools
-        .iter()
-        .filter(|(_, is_granted)| *is_granted)
-        .map(|(name, _)| *name)
-        .collect::<Vec<_>>()
-        .join(",");
+    let (tools, rules): (BTreeSet<_>, BTreeSet<_>) =
+        launch.harness.tools.iter().filter_map(tool_and_rule).unzip();
     let mut arguments = SEALED.map(str::to_owned).to_vec();
-    arguments.push(format!("--tools={tools}"));
-    arguments.extend((!tools.is_empty()).then(|| format!("--allowedTools={tools}")));
+    arguments.push(format!("--tools={}", Vec::from_iter(tools).join(",")));
+    if !rules.is_empty() {
+        arguments.push(format!("--allowedTools={}", Vec::from_iter(rules).join(",")));
+    }
     arguments.extend(model.map(|model| format!("--model={model}")));
     arguments.extend(launch.harness.most_rounds.map(|rounds| format!("--max-turns={rounds}")));
     arguments.extend(launch.budget_left.usd.map(|usd| format!("--max-budget-usd={usd}")));
@@ -63,6 +56,17 @@ pub fn arguments(
         None => format!("--session-id={new_conversation}"),
     });
     arguments
+}
+
+fn tool_and_rule(grant: &Grant) -> Option<(&'static str, String)> {
+    let tool = match grant.tool() {
+        "bash" => "Bash",
+        "read" => "Read",
+        "edit" | "write" => "Edit",
+        _ => return None,
+    };
+    let Some(command) = grant.command() else { return Some((tool, tool.to_owned())) };
+    Some((tool, format!("{tool}({}{})", command.words, if command.takes_more { ":*" } else { "" })))
 }
 
 pub fn read(reading: &mut Reading, event: &Value) -> Vec<Progress> {
@@ -86,7 +90,8 @@ pub fn read(reading: &mut Reading, event: &Value) -> Vec<Progress> {
             reading.rate_limit = None;
             for block in event["message"]["content"].as_array().into_iter().flatten() {
                 match (block["type"].as_str(), block["text"].as_str()) {
-                    (Some("tool_use"), _) => progress.push(reading.note_tool(&block["name"])),
+                    (Some("tool_use"), _) => progress
+                        .push(reading.note_tool(&block["name"], &block["input"]["file_path"])),
                     (Some("text"), Some(text)) => progress.push(Progress::Text(text.to_owned())),
                     _ => {}
                 }

@@ -22,7 +22,10 @@ impl Ended {
         let Reading { conversation, model, usage, mut effects, .. } = reading;
         if effects.is_empty() {
             effects.extend(
-                unaccounted.into_iter().flat_map(Harness::tools_that_change_things).cloned(),
+                unaccounted
+                    .into_iter()
+                    .flat_map(Harness::tools_that_change_things)
+                    .map(str::to_owned),
             );
         }
         Self {

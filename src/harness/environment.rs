@@ -51,6 +51,15 @@ impl Enabled {
         ]);
         Ok(variables)
     }
+
+    /// Those that a launch is given.
+    pub fn add_secrets_to(&self, secrets: &mut Secrets) {
+        for (name, value) in &self.settings.env {
+            let value = value.reveal(secrets).unwrap_or_default();
+            note_credentials(name, &value.into(), secrets);
+        }
+        note_credentials("", &self.settings.config.clone().into(), secrets);
+    }
 }
 
 /// A key that was written in place, not as a reference, is a credential too.

@@ -1,23 +1,24 @@
 //! A run's folders: `work`, where the harness starts, and beside it `home`, for the harness's own state.
 
 use std::io;
+use std::os::unix::fs::PermissionsExt as _;
 use std::path::{Path, PathBuf};
 
 use futures_util::{Stream, StreamExt as _};
 use tokio::fs;
 use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
 
-use crate::config::Runner;
+use crate::config::{Runner, Workspace};
 use crate::data::text;
 use crate::run::{Launch, RunId};
-use crate::sandbox::{Own, Paths};
+use crate::sandbox::{Own, Paths, real_path};
 use crate::system::file;
 
 /// Where opencode looks for settings and plugins, and where an earlier launch could have left some.
 const SETTINGS_IN_HOME: [&str; 2] = [".config", ".opencode"];
 
 /// opencode loads plugins by these names, from its folder upwards, whatever its switches say.
-const OPENCODE_SETTINGS: [&str; 3] = [".opencode", "opencode.json", "opencode.jsonc"];
+pub const OPENCODE_SETTINGS: [&str; 3] = [".opencode", "opencode.json", "opencode.jsonc"];
 
 #[derive(Clone)]
 pub struct Folder {
@@ -30,12 +31,12 @@ impl Folder {
         Self { root: runs_dir.join(run.to_string()), run }
     }
 
-    pub(super) fn root(&self) -> &Path {
+    pub fn root(&self) -> &Path {
         &self.root
     }
 
     /// What its harness may have. The transcript and the system prompt are not the harness's to change.
-    pub(super) fn for_sandbox(&self, runner: Runner) -> Own {
+    pub(super) fn for_sandbox(&self, launch: &Launch) -> Own {
         let settings_above = self
             .root
             .ancestors()
@@ -44,14 +45,20 @@ impl Folder {
             scratch: self.home(),
             run: Paths { read: vec![self.root.clone()], write: vec![self.work(), self.home()] },
             hidden: settings_above
-                .filter(|path| runner == Runner::Opencode && path.exists())
+                .filter(|path| launch.runner == Runner::Opencode && path.exists())
                 .collect(),
+            read_only: launch.workspace.and_then(Workspace::local_source).into_iter().collect(),
             ..Own::default()
         }
     }
 
     pub fn work(&self) -> PathBuf {
         self.root.join("work")
+    }
+
+    /// Ours, for a checkout. It holds the objects of the checkout's own `.git` too.
+    pub fn repository(&self) -> PathBuf {
+        self.root.join("source.git")
     }
 
     pub(super) fn home(&self) -> PathBuf {
@@ -75,6 +82,7 @@ impl Folder {
         let this = self.clone();
         let system = launch.system.clone();
         let runner = launch.runner;
+        let inputs = Path::new(launch.inputs);
         let brief = format!("{}\n\n{}\n", launch.system, launch.task);
         let stale_answer =
             if launch.is_continued { None } else { launch.harness.answer_file.clone() };
@@ -88,36 +96,49 @@ impl Folder {
             for name in SETTINGS_IN_HOME {
                 unless_absent(std::fs::remove_dir_all(this.home().join(name)))?;
             }
+            file::replace_beneath(&this.work(), &inputs.join("brief.md"), brief.as_bytes())?;
             if runner == Runner::Opencode {
-                this.hide_opencode_settings()?;
+                this.hide_opencode_settings(inputs)?;
             }
             stale_answer.map_or(Ok(()), |name| {
                 unless_absent(this.inside(&name).and_then(std::fs::remove_file))
             })?;
-            file::replace(&this.system_prompt(), system.as_bytes(), "system")?;
-            file::replace(&this.work().join("brief.md"), brief.as_bytes(), "brief")
+            file::replace(&this.system_prompt(), system.as_bytes(), "system")
         })
         .await??;
         let Some(hide) = hide else { return Ok(()) };
         let mut hide = std::pin::pin!(hide);
-        let mut copy = create(&self.work().join("hide.txt")).await?;
+        let mut copy = create(&self.inside(&inputs.join("hide.txt"))?).await?;
         while let Some(chunk) = hide.next().await {
             copy.write_all(&chunk?).await?;
         }
         copy.flush().await
     }
 
+    /// Empties it, for a new checkout.
+    pub async fn renew(&self) -> io::Result<()> {
+        let this = self.clone();
+        let renew = move || {
+            remove_tree(&this.root)?;
+            file::create_folder(&this.work()).and(file::create_folder(&this.repository()))
+        };
+        tokio::task::spawn_blocking(renew).await?
+    }
+
     pub async fn remove(self) {
-        if let Err(error) = fs::remove_dir_all(&self.root).await {
+        let root = self.root.clone();
+        let removal = async { tokio::task::spawn_blocking(move || remove_tree(&root)).await? };
+        if let Err::<(), io::Error>(error) = removal.await {
             tracing::warn!(run = %self.run, %error, "cannot remove the run's folder");
         }
     }
 
     /// The run's own are renamed, since they may be its work. Those that runs share are not ours to move.
-    fn hide_opencode_settings(&self) -> io::Result<()> {
+    fn hide_opencode_settings(&self, aside_in: &Path) -> io::Result<()> {
         for name in OPENCODE_SETTINGS {
             let aside = format!("{name}.ignored-{}", uuid::Uuid::now_v7().simple());
-            unless_absent(std::fs::rename(self.work().join(name), self.work().join(aside)))?;
+            let aside = self.inside(&aside_in.join(aside))?;
+            unless_absent(std::fs::rename(self.work().join(name), aside))?;
             let mut up_to_runs_dir = self.root.ancestors().take(2);
             if up_to_runs_dir.any(|folder| folder.join(name).exists()) {
                 return Err(io::Error::other(format!(
@@ -126,6 +147,13 @@ impl Folder {
             }
         }
         Ok(())
+    }
+
+    /// A path that a harness has named, from the working folder if it lies there.
+    pub fn shortened(&self, path: String) -> String {
+        let spellings = [self.work(), real_path(&self.work())];
+        let inside = spellings.iter().find_map(|work| Path::new(&path).strip_prefix(work).ok());
+        inside.map(|inside| inside.display().to_string()).unwrap_or(path)
     }
 
     /// A path in the working folder that no link leads out of.
@@ -161,6 +189,20 @@ impl Folder {
 pub(super) async fn create(path: &Path) -> io::Result<fs::File> {
     unless_absent(fs::remove_file(path).await)?;
     fs::File::options().write(true).create_new(true).mode(0o600).open(path).await
+}
+
+/// Some programs, such as Go, make their folders read-only.
+fn remove_tree(root: &Path) -> io::Result<()> {
+    let mut folders = vec![root.to_owned()];
+    while let Some(folder) = folders.pop() {
+        if !folder.is_symlink() {
+            std::fs::set_permissions(&folder, std::fs::Permissions::from_mode(0o700)).ok();
+            let entries = folder.read_dir().into_iter().flatten().flatten();
+            let inner = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+            folders.extend(inner.map(|entry| entry.path()));
+        }
+    }
+    unless_absent(std::fs::remove_dir_all(root))
 }
 
 fn unless_absent(removed: io::Result<()>) -> io::Result<()> {

@@ -75,7 +75,7 @@ impl Enabled {
             folder.work(),
         );
         let invocation = invocation
-            .confined(&self.sandboxes, &self.settings.sandbox, folder.for_sandbox(self.runner))
+            .confined(&self.sandboxes, &self.settings.sandbox, folder.for_sandbox(launch))
             .map_err(|error| error.to_string())?;
         let spool = folder::create(&folder.spool(launch.number))
             .await

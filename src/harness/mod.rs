@@ -22,7 +22,7 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 
 pub use self::ended::Ended;
-pub use self::folder::Folder;
+pub use self::folder::{Folder, OPENCODE_SETTINGS};
 pub use self::launch::Running;
 pub use self::migration::move_old_folders;
 pub use self::reading::Progress;

@@ -42,14 +42,25 @@ pub fn arguments(launch: &Launch, folder: &Folder, model: Option<&str>) -> Vec<S
 
 /// The operator's configuration, with our permissions and instructions in place of any it has.
 pub fn config(own: Object, launch: &Launch, folder: &Folder) -> String {
-    let mut config = json!({"autoupdate": false, "share": "disabled", "snapshot": false});
+    // It would pick formatters and language servers by the folder's files, and from among them.
+    let mut config = json!({"autoupdate": false, "share": "disabled", "snapshot": false, "formatter": false, "lsp": false});
     for (name, value) in own {
         config[name] = value;
     }
     // The last rule that matches wins, so the order counts.
     config["permission"] = json!({"*": "deny"});
-    for tool in &launch.harness.tools {
-        config["permission"][if tool == "write" { "edit" } else { tool }] = "allow".into();
+    for grant in &launch.harness.tools {
+        let tool = if grant.tool() == "write" { "edit" } else { grant.tool() };
+        let permission = &mut config["permission"][tool];
+        match grant.command() {
+            Some(command) if !launch.harness.grants(tool) => {
+                permission[command.words] = "allow".into();
+                if command.takes_more {
+                    permission[format!("{} *", command.words)] = "allow".into();
+                }
+            }
+            _ => *permission = "allow".into(),
+        }
     }
     config["instructions"] = json!([folder.system_prompt().to_string_lossy()]);
     config.to_string()
@@ -73,7 +84,9 @@ pub fn read(reading: &mut Reading, event: &Value) -> Vec<Progress> {
             reading.answer += text;
             progress.push(Progress::Text(text.to_owned()));
         }
-        "tool_use" => progress.push(reading.note_tool(&part["tool"])),
+        "tool_use" => {
+            progress.push(reading.note_tool(&part["tool"], &part["state"]["input"]["filePath"]))
+        }
         "step_finish" => finish_step(reading, part),
         "error" => {
             let data = &event["error"]["data"];

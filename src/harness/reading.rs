@@ -7,17 +7,24 @@ use serde_json::Value;
 
 use super::{claude, opencode};
 use crate::config::Runner;
-use crate::data::json;
+use crate::data::{json, text};
 use crate::run::{Fault, LaunchOutcome, RunnerFailure, Usage};
 
 const READ_ONLY_TOOLS: [&str; 7] =
     ["read", "glob", "grep", "list", "webfetch", "todoread", "todowrite"];
 
+const PATH_BYTES: usize = 1024;
+
 #[derive(Debug, PartialEq)]
 pub enum Progress {
     Conversation(String),
     Text(String),
-    Tool { name: String, changes_things: bool },
+    /// `path` is the file that it edits, as the harness spells it.
+    Tool {
+        name: String,
+        changes_things: bool,
+        path: Option<String>,
+    },
 }
 
 /// What the harness has said of how it ended.
@@ -80,12 +87,14 @@ impl Reading {
     }
 
     /// In lower case, as agents grant them, so that records agree whichever harness ran.
-    pub fn note_tool(&mut self, name: &Value) -> Progress {
+    pub fn note_tool(&mut self, name: &Value, file: &Value) -> Progress {
         let name =
             name.as_str().filter(|name| is_plain_name(name)).unwrap_or("a tool").to_lowercase();
         let changes_things = !READ_ONLY_TOOLS.contains(&name.as_str());
         self.effects.extend(changes_things.then(|| name.clone()));
-        Progress::Tool { name, changes_things }
+        let path =
+            file.as_str().filter(|_| changes_things).map(|path| text::line(path, PATH_BYTES));
+        Progress::Tool { name, changes_things, path }
     }
 
     /// Exit 0 proves nothing, and neither does an answer without it.

@@ -35,7 +35,7 @@ pub struct Invocation {
     program: PathBuf,
     args: Vec<String>,
     pub env: Vec<(String, String)>,
-    cwd: PathBuf,
+    pub cwd: PathBuf,
     policy: Option<Policy>,
 }
 

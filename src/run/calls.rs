@@ -14,7 +14,7 @@ use super::request::ToolSpec;
 use super::state::{CallState, Phase, State, ToolRound, Turn};
 use super::step::Step;
 use super::turn::Spec;
-use super::wording;
+use super::{round_hooks, wording};
 use crate::config::{Action, Effect, OnUnknown, Plan, Tool};
 use crate::data::json::Object;
 use crate::data::text;
@@ -36,6 +36,12 @@ pub struct Dispatch<'a> {
 pub enum Work<'a> {
     Tool { tool: &'a Tool, arguments: Object },
     Paging(Paging),
+}
+
+impl Work<'_> {
+    pub fn is_command(&self) -> bool {
+        matches!(self, Self::Tool { tool: Tool { action: Action::Command(_), .. }, .. })
+    }
 }
 
 /// What came of dispatching a call.
@@ -84,6 +90,9 @@ pub(super) fn next<'a>(
         );
         return Step::Record(Event::failed(Reason::ToolError, detail));
     }
+    if let Some(judging) = round_hooks::before_tools(plan, state, batch) {
+        return judging;
+    }
     let pending = calls().filter(|(_, (_, progress))| !matches!(progress.phase, Phase::Done(..)));
     let mut vetted = pending.map(|(index, (call, progress))| {
         Vetting { plan, state, turn, batch, index, call, now }.vet(progress)
@@ -130,6 +139,9 @@ impl<'a> Vetting<'a, '_> {
             && let Some(event) = self.settle_unknown(progress, cause)
         {
             return Verdict::Record(event);
+        }
+        if let Consent::Denied(words) = &progress.consent {
+            return self.answer(ToolOutcome::Rejected, words.clone());
         }
         let (effect, work) = match self.check() {
             Ok(checked) => checked,
@@ -178,7 +190,6 @@ impl<'a> Vetting<'a, '_> {
             return Some(self.answer(ToolOutcome::Rejected, wording::AFTER_SKIPPED_CALL.into()));
         }
         match (consent, &tool.approval) {
-            (Consent::Denied(words), _) => Some(self.answer(ToolOutcome::Rejected, words.clone())),
             (Consent::Granted, _) | (_, None) => None,
             (_, Some(approval)) => {
                 let deadline =

@@ -189,10 +189,10 @@ impl State {
     }
 
     pub(super) fn redrive_harness(&mut self) {
-        if !self.is_on_harness() {
+        let was_stranded = std::mem::take(&mut self.delegation.is_stranded);
+        if !self.is_on_harness() && !was_stranded {
             return;
         }
-        let was_stranded = std::mem::take(&mut self.delegation.is_stranded);
         let runner = if was_stranded { self.delegation.asked } else { self.delegation.current };
         // The conversation holds the old definitions' prompts, and the answer that failed.
         self.forget_conversation();
@@ -248,13 +248,17 @@ impl State {
     fn hand_to(&mut self, runner: Runner) {
         if std::mem::replace(&mut self.delegation.current, runner) != runner {
             self.worked = 0;
+            if let Some(turn) = &mut self.turn {
+                turn.rounds = 0;
+            }
             self.delegation.model = None;
             self.forget_conversation();
             self.start_over_if_unanswered();
         }
     }
 
-    fn forget_conversation(&mut self) {
+    pub(super) fn forget_conversation(&mut self) {
+        self.is_prepared = false;
         let delegation = &mut self.delegation;
         delegation.conversation = None;
         if !delegation.effects.is_empty() {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::checkout::Changes;
 use super::delegation::{LaunchReport, Receipt, RunnerFailure};
 use super::fork::Fork;
 use super::message::Reply;
@@ -84,6 +85,23 @@ pub enum Event {
         hook: Hook,
         error: Option<String>,
     },
+    /// A folder was made for the run's checkout. It comes again for each further one, as on another host.
+    CheckedOut {
+        commit: String,
+        id: String,
+        /// With the changes that were saved before.
+        tree: String,
+    },
+    /// It shares its commit with the result of the step that made the changes.
+    ChangesSaved(Changes),
+    ChangesUnsaved {
+        cause: String,
+    },
+    Prepared {
+        /// What `prepare` printed, if it failed. A `RunnerFailed` then follows.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        error: Option<String>,
+    },
     ToolsDescribed {
         tools: BTreeMap<String, Described>,
     },
@@ -151,6 +169,10 @@ pub enum Event {
     GoalOpen {
         message: Arc<str>,
     },
+    /// The verdict of the `before_tools` hook on the calls that have no result yet.
+    CallsJudged {
+        rejection: Option<String>,
+    },
     ToolStarted {
         index: usize,
         effect: Effect,
@@ -184,6 +206,9 @@ pub enum Event {
         tool: Option<String>,
         #[serde(default, skip_serializing_if = "is_default")]
         changes_things: bool,
+        /// The file that it edits, from the working folder.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        path: Option<String>,
     },
     RunnerEnded(Box<LaunchReport>),
     /// The runner could not be launched, or its answer is invalid.

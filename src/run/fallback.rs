@@ -5,7 +5,7 @@ use super::event::{Event, Failure};
 use super::message::Reply;
 use super::names::{Fault, Reason};
 use super::reply;
-use super::state::State;
+use super::state::{State, Turn};
 use super::step::Step;
 use super::turn::Spec;
 use crate::config::{OnUnknown, Plan, Runner};
@@ -68,4 +68,13 @@ pub(super) fn judge(plan: &Plan, spec: &Spec, answer: &Reply) -> Event {
         Err(_) => invalid("its answer does not fit output_schema"),
         Ok(()) => Event::TurnClosed { out_of_rounds: false },
     }
+}
+
+/// On a harness, a round is an answer that the goal has refused.
+pub(super) fn past_goal_checks(state: &State, spec: &Spec, turn: &Turn) -> Option<Event> {
+    let failure = || {
+        let detail = format!("the goal has refused {} of its answers (tool_rounds)", turn.rounds);
+        Event::RunnerFailed(RunnerFailure::new(Fault::Invalid, detail))
+    };
+    (state.is_on_harness() && spec.is_out_of_rounds(turn)).then(failure)
 }

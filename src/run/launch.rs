@@ -5,13 +5,16 @@ use std::time::Duration;
 use super::state::{State, TranscriptEntry};
 use super::turn::Spec;
 use super::wording;
-use crate::config::{Budget, Harness, Plan, Runner};
+use crate::config::{Budget, Harness, Plan, Runner, Workspace};
 use crate::system::clock::Millis;
 
 #[derive(Debug)]
 pub struct Launch<'a> {
     pub runner: Runner,
     pub harness: &'a Harness,
+    pub workspace: Option<&'a Workspace>,
+    /// Where in the working folder `brief.md` and `hide.txt` go: nothing, or a name and a slash.
+    pub inputs: &'static str,
     /// From 1.
     pub number: u32,
     /// The conversation to resume, and what it has cost.
@@ -31,7 +34,7 @@ pub struct Launch<'a> {
 }
 
 pub(super) fn launch<'a>(
-    plan: &Plan,
+    plan: &'a Plan,
     harness: &'a Harness,
     state: &State,
     spec: &Spec,
@@ -40,7 +43,11 @@ pub(super) fn launch<'a>(
     let known = state.delegation.conversation.as_ref();
     let budget = plan.agent.budget;
     let paged_input = state.input.as_ref().filter(|input| input.hide.is_some());
-    let first_page = paged_input.map(|input| &*input.text);
+    let workspace = plan.agent.workspace.as_ref();
+    // There they are no change, and replace none of the repository's files.
+    let inputs = if workspace.is_some() { ".git/" } else { "" };
+    let pointer = wording::input_in_file(&format!("{inputs}hide.txt"));
+    let first_page = paged_input.map(|input| (&*input.text, &*pointer));
     let task = as_text(state.entries(), first_page);
     let answer_file = if spec.is_last() { harness.answer_file.as_ref() } else { None };
     let mut prompt = vec![wording::FIRST_LINE.to_owned()];
@@ -60,6 +67,8 @@ pub(super) fn launch<'a>(
     Launch {
         runner: state.delegation.current,
         harness,
+        workspace,
+        inputs,
         number: state.delegation.launches + 1,
         resume: known.map(|known| (known.id.clone(), known.cost_usd)),
         is_continued,
@@ -76,17 +85,17 @@ pub(super) fn launch<'a>(
     }
 }
 
-/// In place of the input's `first_page`, the text points to the input's file.
+/// `first_page` is the input's, and the pointer to the input's file that takes its place.
 pub(super) fn as_text<'a>(
     entries: impl Iterator<Item = &'a TranscriptEntry>,
-    first_page: Option<&str>,
+    first_page: Option<(&str, &str)>,
 ) -> String {
     let mut parts: Vec<_> = entries
         .map(|entry| match entry {
-            TranscriptEntry::User { text, .. } if Some(&**text) == first_page => {
-                wording::INPUT_IN_FILE.to_owned()
-            }
-            TranscriptEntry::User { text, .. } => text.to_string(),
+            TranscriptEntry::User { text, .. } => match first_page {
+                Some((page, pointer)) if **text == *page => pointer.to_owned(),
+                _ => text.to_string(),
+            },
             TranscriptEntry::Assistant(reply) => wording::earlier_reply(reply),
             TranscriptEntry::Result(result) => wording::earlier_result(&result.text),
         })

@@ -55,6 +55,11 @@ impl Call {
         crate::data::digest::of(seed.as_bytes())[..9].to_owned()
     }
 
+    /// As an object, or else as the text that is none.
+    pub fn shown_arguments(&self) -> serde_json::Value {
+        self.parsed_arguments().map_or_else(|_| self.arguments.clone().into(), Into::into)
+    }
+
     /// Blank arguments mean none. Broken ones are never repaired.
     pub fn parsed_arguments(&self) -> Result<Object, String> {
         if self.is_cut {

@@ -9,6 +9,7 @@ mod approval;
 mod asking;
 mod cache;
 mod calls;
+mod checkout;
 mod context;
 mod delegation;
 mod event;
@@ -25,6 +26,7 @@ mod record;
 mod repeats;
 mod reply;
 mod request;
+mod round_hooks;
 mod state;
 mod step;
 #[cfg(test)]
@@ -38,6 +40,7 @@ mod wording;
 
 pub use self::cache::cache_key;
 pub use self::calls::{Dispatch, Outcome, Work, idempotency_key, tool_returned};
+pub use self::checkout::{Changes, CheckoutState};
 pub use self::delegation::{LaunchOutcome, LaunchReport, RunnerFailure};
 pub use self::event::*;
 pub use self::fork::{Fork, ForkPoint, SideEffect, events_up_to};

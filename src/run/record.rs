@@ -55,6 +55,10 @@ pub struct Record {
     route: Option<RouteRecord>,
     receipts: Vec<ReceiptRecord>,
     fork: Option<super::Fork>,
+    /// These three are of the run's checkout.
+    commit: Option<String>,
+    changed_files: Vec<String>,
+    pub patch_hide_id: Option<String>,
     #[schemars(with = "String")]
     admitted_at: jiff::Timestamp,
     #[schemars(with = "String")]
@@ -121,6 +125,7 @@ impl Record {
             }
         }
         let failure = state.failure.as_ref();
+        let checkout = state.checkout.as_ref();
         let pending = |delivery: &super::OutboxRef| DeliveryRecord {
             name: delivery.name.clone(),
             id: delivery.id.clone(),
@@ -163,6 +168,9 @@ impl Record {
                 model: if delegation.is_stranded { None } else { delegation.model.clone() },
             }),
             fork: state.fork,
+            commit: checkout.map(|checkout| checkout.commit.clone()),
+            changed_files: checkout.map(|checkout| checkout.files.clone()).unwrap_or_default(),
+            patch_hide_id: state.whole_patch().cloned(),
             receipts: delegation.receipts.iter().map(receipt).collect(),
             admitted_at: clock::timestamp(state.admitted_at),
             updated_at: clock::timestamp(state.updated_at),
@@ -248,9 +256,7 @@ fn pending_calls(state: &State) -> Vec<PendingCall> {
                 call_id: state.call_id(index),
                 idempotency_key: Some(idempotency_key(state, index)),
                 tool: call.name.clone(),
-                arguments: call
-                    .parsed_arguments()
-                    .map_or_else(|_| call.arguments.clone().into(), Value::Object),
+                arguments: call.shown_arguments(),
             })
         })
         .collect()

@@ -24,6 +24,8 @@ pub struct Request {
     /// The reply must call one of these, if there are any.
     pub required_tools: Vec<String>,
     pub max_tokens: u32,
+    /// The last reply lacked room, so this one is allowed more.
+    pub is_doubled: bool,
     /// Our estimate.
     pub input_tokens: usize,
     /// The reply is taken as text, and any calls in it are ignored.
@@ -85,6 +87,7 @@ impl Request {
             tools: Vec::new(),
             required_tools: Vec::new(),
             max_tokens: 16,
+            is_doubled: false,
             input_tokens: tokens(wording::PROBE.len()),
             is_final: true,
             governance_failure: None,
@@ -120,10 +123,16 @@ fn undoubled(plan: &Plan, state: &State, input_tokens: usize) -> u32 {
     room(plan, state).window.saturating_sub(input_tokens as u32).clamp(usual.div_ceil(2), usual)
 }
 
-/// Twice the usual allowance, or as much as the window leaves.
-pub(super) fn doubled(plan: &Plan, state: &State, input_tokens: usize) -> u32 {
+/// Twice the usual allowance, or as much as the window leaves. Where the server has counted the
+/// last prompt, only what has been said since is estimated.
+pub(super) fn doubled(plan: &Plan, state: &State, estimate: usize) -> u32 {
     let usual = output_tokens(plan, state);
-    room(plan, state).window.saturating_sub(input_tokens as u32).clamp(usual, 2 * usual)
+    let input_tokens = state.counted_prompt.map_or(estimate, |(counted, entries)| {
+        let since = state.transcript.iter().skip(entries).map(TranscriptEntry::tokens);
+        counted.saturating_add(since.sum())
+    });
+    let input_tokens = u32::try_from(input_tokens).unwrap_or(u32::MAX);
+    room(plan, state).window.saturating_sub(input_tokens).clamp(usual, 2 * usual)
 }
 
 /// What may leave the view to make it fit. Until a run has changed something it can still fail
@@ -190,6 +199,7 @@ pub fn request(plan: &Plan, state: &State) -> Result<Request, String> {
         } else {
             undoubled(plan, state, input_tokens)
         },
+        is_doubled: turn.tries.doubled_tokens,
         input_tokens,
         is_final: finalization.is_some(),
         governance_failure: view.failure,

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::approval::Consent;
 use super::asking::Asking;
+use super::checkout::CheckoutState;
 use super::delegation::Delegation;
 use super::event::{
     Artifact, Described, Earlier, Failure, Fallback, Incoming, OutboxRef, Room, Stamped,
@@ -17,6 +18,8 @@ use super::message::{Reply, Usage};
 use super::names::{Checkpoint, Reason, RunId, Status, ToolOutcome};
 use super::paging::{Passage, Readable};
 use super::repeats::Writes;
+use super::round_hooks::RoundHooks;
+use super::wording;
 use crate::config::{Effect, Form};
 use crate::data::item::Item;
 use crate::data::json::Object;
@@ -63,6 +66,7 @@ pub struct State {
     pub messages: Vec<Incoming>,
     pub group: Option<Group>,
     pub delegation: Delegation,
+    pub checkout: Option<CheckoutState>,
     pub fork: Option<Fork>,
     pub is_cancelling: bool,
     /// Deliveries that are no longer owed.
@@ -76,6 +80,9 @@ pub struct State {
     pub(super) worked: Millis,
     pub(super) spent: Usage,
     pub(super) ran_pre_run_hook: bool,
+    /// `prepare` has run for the current runner, in the current folder.
+    pub(super) is_prepared: bool,
+    pub(super) round_hooks: RoundHooks,
     pub(super) described: Option<BTreeMap<String, Described>>,
     pub(super) cache: Cache,
     pub(super) input: Option<Passage>,
@@ -94,6 +101,8 @@ pub struct State {
     /// The last reply's text, if that reply failed the run.
     pub(super) rejected_text: Option<String>,
     pub(super) overflows: u32,
+    /// The server's count of the last prompt's tokens, and how long the transcript then was.
+    pub(super) counted_prompt: Option<(usize, usize)>,
     pub(super) room: Option<Room>,
     pub(super) turn: Option<Turn>,
     pub(super) out_of_rounds: bool,
@@ -179,6 +188,8 @@ pub(super) struct ToolRound {
     /// A repeated `once` call was not sent though something had changed since, so the writes that
     /// follow it would act on another state than the model meant.
     pub has_skipped_a_change: bool,
+    /// By the `before_tools` hook.
+    pub is_judged: bool,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -186,6 +197,8 @@ pub(super) struct CallState {
     pub phase: Phase,
     /// As it was when the call was dispatched, whatever today's definition says.
     pub effect: Option<Effect>,
+    /// Ever, even if it is to be sent again.
+    pub was_started: bool,
     pub unanswered: u32,
     pub needs_person: bool,
     pub consent: Consent,
@@ -307,7 +320,10 @@ impl State {
             self.members().filter_map(|member| member.hide_id.as_ref()).chain(self.input_hide());
         let messages = self.messages.iter().map(|message| &message.hide_id);
         let answer = self.artifact.iter().map(|artifact| &artifact.hide_id);
+        let patches =
+            self.checkout.iter().flat_map(|known| known.earlier_patches.iter().chain(&known.patch));
         inputs
+            .chain(patches)
             .chain(messages)
             .chain(paged)
             .chain(answer)
@@ -363,10 +379,10 @@ impl State {
 
     /// Puts an earlier run's transcript ahead of the history so far, and returns its size in tokens.
     pub fn remember(&mut self, mut earlier: State) -> usize {
-        let unfinished_batch = earlier.batch.iter().flat_map(|batch| &batch.calls);
-        earlier
-            .transcript
-            .extend(unfinished_batch.filter_map(CallState::result).map(TranscriptEntry::Result));
+        let unfinished =
+            earlier.batch.iter().flat_map(|batch| batch.reply.calls.iter().zip(&batch.calls));
+        let results = unfinished.filter_map(|(call, progress)| progress.last_word(&call.id));
+        earlier.transcript.extend(results.map(TranscriptEntry::Result));
         let aside = |entry| match entry {
             TranscriptEntry::User { text, .. } => {
                 TranscriptEntry::User { text, origin: Origin::Aside }
@@ -390,6 +406,17 @@ impl CallState {
             Phase::Done(_, result) => Some(result.clone()),
             _ => None,
         }
+    }
+
+    /// What a later run is told of it. `None` if it was sent, and has no result.
+    fn last_word(&self, call_id: &str) -> Option<CallResult> {
+        let never_started = || CallResult {
+            call_id: call_id.to_owned(),
+            text: wording::NEVER_STARTED.into(),
+            failed: true,
+            hide_id: String::new(),
+        };
+        self.result().or_else(|| (!self.was_started).then(never_started))
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use super::calls::{self, Dispatch};
 use super::event::{Event, Failure};
 use super::fork::SideEffect;
@@ -12,7 +14,7 @@ use super::paging::{self, Sizes};
 use super::request::{Request, request};
 use super::state::{Cache, State, Turn};
 use super::turn::Spec;
-use super::{fallback, reply};
+use super::{checkout, fallback, reply, round_hooks};
 use crate::config::{Action, Command, GoalTest, Hook, Plan};
 use crate::system::clock::Millis;
 
@@ -27,6 +29,22 @@ pub enum Step<'a> {
     /// A decision that needs no I/O.
     Record(Event),
     RunHook(&'a Command),
+    /// The hook gets the fields of `round` beside the run's record.
+    RunRoundHook {
+        hook: Hook,
+        command: &'a Command,
+        round: Value,
+    },
+    JudgeCalls {
+        command: &'a Command,
+        round: Value,
+    },
+    CheckOut {
+        reference: String,
+    },
+    /// Try again to store the last step's changes.
+    SaveChanges,
+    Prepare(&'a Command),
     DescribeTools,
     AssembleGroup,
     Read(Read),
@@ -64,11 +82,26 @@ impl Step<'_> {
         )
     }
 
+    /// Whether the step works in the run's checkout, if the run has one.
+    pub fn needs_checkout(&self) -> bool {
+        match self {
+            Self::Dispatch(calls) => calls.iter().any(|call| call.work.is_command()),
+            _ => matches!(
+                self,
+                Self::SaveChanges | Self::Prepare(_) | Self::Launch(_) | Self::CheckGoal { .. }
+            ),
+        }
+    }
+
     /// Whether the step sets a model, a tool or a program to work, which a paused queue does not.
     pub fn starts_work(&self) -> bool {
         matches!(
             self,
             Self::RunHook(_)
+                | Self::RunRoundHook { .. }
+                | Self::JudgeCalls { .. }
+                | Self::CheckOut { .. }
+                | Self::Prepare(_)
                 | Self::DescribeTools
                 | Self::CallModel(_)
                 | Self::Launch(_)
@@ -94,7 +127,9 @@ pub fn next<'a>(plan: &'a Plan, state: &State, now: Millis) -> Step<'a> {
         .or_else(|| fallback::settle_runner(plan, state))
         .or_else(|| run_first_hook(plan, state))
         .or_else(|| describe_tools(plan, state))
-        .or_else(|| read_input(plan, state));
+        .or_else(|| read_input(plan, state))
+        .or_else(|| checkout::check_out(plan, state))
+        .or_else(|| checkout::prepare(plan, state));
     if let Some(step) = outside_a_turn {
         return step;
     }
@@ -102,6 +137,7 @@ pub fn next<'a>(plan: &'a Plan, state: &State, now: Millis) -> Step<'a> {
     turn.refresh_prompts()
         .or_else(|| turn.run_calls())
         .or_else(|| turn.judge_reply())
+        .or_else(|| round_hooks::after_round(plan, state))
         .or_else(|| turn.open_next_turn())
         .or_else(|| turn.inject_message())
         .or_else(|| turn.check_goal_or_complete())
@@ -261,7 +297,8 @@ impl<'a: 's, 's> InTurn<'a, 's> {
     }
 
     fn enforce_limits(&self) -> Option<Step<'a>> {
-        past_rounds(self.plan, &self.spec, self.turn)
+        fallback::past_goal_checks(self.state, &self.spec, self.turn)
+            .or_else(|| past_rounds(self.plan, &self.spec, self.turn))
             .or_else(|| past_limits(self.plan, self.state, self.now))
             .map(Step::Record)
     }
@@ -277,7 +314,8 @@ impl<'a: 's, 's> InTurn<'a, 's> {
 
     fn call_model(&self) -> Step<'a> {
         match request(self.plan, self.state) {
-            Ok(request) => Step::CallModel(Box::new(request)),
+            Ok(request) => round_hooks::before_model(self.plan, self.state, &request)
+                .unwrap_or_else(|| Step::CallModel(Box::new(request))),
             Err(cause) => Step::Record(Event::failed(Reason::TooLarge, cause)),
         }
     }

@@ -63,6 +63,15 @@ impl Event {
             Self::Started { owner, .. } => started(words, before, owner),
 
             Self::HookFinished { hook, error } => words.gist(&[&spelling(hook), or_empty(error)]),
+            Self::CheckedOut { commit, .. } => words.title(Plain, "Checked out").saying(commit),
+            Self::ChangesSaved(changes) => {
+                let earlier = before.checkout.as_ref().map(|checkout| &checkout.files);
+                let files = changes.files.as_ref().or(earlier).map(|files| files.join(", "));
+                words.title(Plain, "Changed").saying(&text::line(or_empty(&files), PART_BYTES))
+            }
+            Self::ChangesUnsaved { cause } => words.title(Bad, "Changes not stored").saying(cause),
+            Self::Prepared { error: None } => words.title(Plain, "Prepared"),
+            Self::Prepared { error: Some(said) } => words.title(Bad, "Not prepared").saying(said),
             Self::WindowLearned { tokens } => words.gist(&[&format!("{tokens} tokens")]),
             Self::InputRead(passage) => words.title(Plain, "Input").gist(&[&passage.text]),
             Self::MessageInjected(passage) => words.title(Plain, "Message").gist(&[&passage.text]),
@@ -95,6 +104,14 @@ impl Event {
             Self::ReplyReturned { flaw, message } => words.gist(&[&spelling(flaw), message]),
             Self::GoalOpen { message } => words.gist(&[message]),
 
+            Self::CallsJudged { rejection: None } => {
+                words.title(Good, "The policy allows the calls").gist(&["allowed"])
+            }
+            Self::CallsJudged { rejection: Some(reason) } => words
+                .title(Bad, "The policy rejects the calls")
+                .note(reason)
+                .gist(&["rejected", reason]),
+            Self::FileWritten { path } => words.title(Plain, "Wrote").saying(path),
             Self::ToolStarted { index, effect } => {
                 words.title(Plain, on_call("Calling", index)).saying(&spelling(effect))
             }
@@ -116,7 +133,9 @@ impl Event {
             Self::RunnerAsked { runner } | Self::RunnerLaunched { runner, .. } => {
                 words.gist(&[&spelling(runner)])
             }
-            Self::RunnerProgressed { tool, .. } => words.gist(&[or_empty(tool)]),
+            Self::RunnerProgressed { tool, path, .. } => {
+                words.gist(&[or_empty(tool), or_empty(path)])
+            }
             Self::RunnerEnded(report) => {
                 words.gist(&[&spelling(report.runner)]).spending(report.usage)
             }
@@ -153,7 +172,6 @@ impl Event {
             | Self::ContextOverflowed(_)
             | Self::TurnClosed { .. }
             | Self::GoalMet
-            | Self::FileWritten { .. }
             | Self::ToolsCompleted
             | Self::RunnerConversation { .. }
             | Self::RunnerResolved { .. }

@@ -68,6 +68,11 @@ impl Event {
             | Self::GroupAssembled { .. }
             | Self::Released
             | Self::HookFinished { .. }
+            | Self::CheckedOut { .. }
+            | Self::ChangesSaved(_)
+            | Self::ChangesUnsaved { .. }
+            | Self::Prepared { .. }
+            | Self::CallsJudged { .. }
             | Self::ToolsDescribed { .. }
             | Self::WindowLearned { .. }
             | Self::InputRead(_)

@@ -191,6 +191,9 @@ impl<'a> Spec<'a> {
         {
             system.push(wording::output_contract(schema.json()));
         }
+        if agent.workspace.is_some() && self.state.continues.is_some() {
+            system.push(wording::FRESH_CHECKOUT.to_owned());
+        }
         system.extend(self.state.delegation.notice.clone());
         system.retain(|part| !part.is_empty());
         Ok((system.join("\n\n"), prompt))
@@ -216,5 +219,6 @@ pub fn all_prompts(plan: &Plan) -> impl Iterator<Item = &Prompt> {
     let agent = &plan.agent;
     let scopes = agent.turns.iter().filter_map(|turn| turn.scope.as_ref()).chain([&agent.scope]);
     let turns = agent.turns.iter().map(|turn| &turn.prompt);
-    scopes.flat_map(|scope| &scope.prompts).chain(turns).chain([&agent.system])
+    let reference = agent.workspace.iter().filter_map(|workspace| workspace.reference.as_ref());
+    scopes.flat_map(|scope| &scope.prompts).chain(turns).chain([&agent.system]).chain(reference)
 }

@@ -21,8 +21,15 @@ pub const WITHHELD: &str = "error: this call was not sent, because this is a tri
 pub const NOT_REPEATED: &str = "Nothing was done this time. This call was not sent, because an identical call was made earlier in this run, and this tool never repeats one. Anything that has changed since then stays as it is.";
 pub const AFTER_SKIPPED_CALL: &str = "error: this call was not sent, because an earlier call of the same reply was not repeated, and this one may depend on it. Send it again if it is still right.";
 pub const CARRY_ON: &str = "Your work on it was cut short. Go on from where you stopped, and do not repeat an action that already took effect.";
-pub const INPUT_IN_FILE: &str =
-    "The input is too long to show here. Read it from the file hide.txt in your working folder.";
+pub const NEVER_STARTED: &str =
+    "error: this call was not sent, because its run ended first. It has had no effect.";
+pub const FRESH_CHECKOUT: &str = "Your working folder is a fresh checkout. Changes from earlier in this conversation are in it only if they have reached the repository since.";
+
+pub fn input_in_file(file: &str) -> String {
+    format!(
+        "The input is too long to show here. Read it from the file {file} in your working folder."
+    )
+}
 
 pub fn read_next_page(page: usize, pages: u64, hide_id: &str) -> String {
     format!(
@@ -128,4 +135,10 @@ pub fn denied(reason: Option<&str>, timed_out: bool) -> String {
     let cause = if timed_out { "nobody approved it in time" } else { "a person denied it" };
     let reason = reason.map(|reason| format!(" Their reason: {reason}")).unwrap_or_default();
     format!("error: this call was not sent, because {cause}. Do not send it again.{reason}")
+}
+
+pub fn against_policy(reason: &str, was_started: bool) -> String {
+    let fate =
+        if was_started { "has an unknown outcome, and was not sent again" } else { "was not sent" };
+    format!("error: this call {fate}, because a policy rejected it. {reason}").trim_end().to_owned()
 }

@@ -1,5 +1,7 @@
 //! Whether a repository's objects hold any of the project's protected files.
 
+use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read as _, Seek as _, Write as _};
 use std::path::{Path, PathBuf};
@@ -7,6 +9,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use super::reach::is_copy_of;
+use crate::data::text;
 
 const USUAL_SETTINGS: &str = "currier.yaml";
 
@@ -16,21 +19,19 @@ const PATIENCE: Duration = Duration::from_secs(20);
 /// A key or a token is smaller. A store is known by its name.
 const LARGEST_COMPARED: u64 = 1024 * 1024;
 
-#[derive(Debug, Clone, PartialEq)]
-pub enum Verdict {
-    /// The next search can leave out these commits and their ancestors.
-    Clean {
-        tips: Vec<String>,
-    },
-    Closed {
-        cause: String,
-    },
+/// What one search leaves to the next.
+#[derive(Default)]
+pub struct Memory {
+    clean_commits: HashSet<String>,
+    /// A commit, and the protected path that it has.
+    culprit: Option<(String, String)>,
 }
 
 /// All paths are real ones.
 #[derive(Clone, PartialEq)]
 pub struct Search {
     pub root: PathBuf,
+    /// What all its worktrees have in common.
     pub git_dir: PathBuf,
     pub settings: PathBuf,
     /// Files and folders, the settings among them.
@@ -38,33 +39,36 @@ pub struct Search {
 }
 
 impl Search {
-    pub fn run(&self, clean_tips: &[String]) -> Verdict {
-        self.look(clean_tips).unwrap_or_else(|error| Verdict::Closed {
-            cause: format!("git cannot say what it holds: {error}"),
-        })
+    /// Why the repository must be closed, if it must.
+    pub fn run(&self, memory: &mut Memory) -> Option<String> {
+        self.look(memory)
+            .unwrap_or_else(|error| Some(format!("git cannot say what it holds: {error}")))
     }
 
-    fn look(&self, clean_tips: &[String]) -> io::Result<Verdict> {
-        let mut list_tips = self.git();
-        list_tips.args(["rev-list", "--no-walk", "--all", "--reflog"]);
-        let tips: Vec<_> = output_of(list_tips)?.lines().map(str::to_owned).collect();
-        if let Some(name) = self.secret_by_name(&tips, clean_tips)? {
-            return Ok(Verdict::Closed { cause: format!("git has a version of {name}") });
+    fn look(&self, memory: &mut Memory) -> io::Result<Option<String>> {
+        if let Some((commit, path)) = self.committed_secret(memory)? {
+            return Ok(Some(format!("the commit {commit} has {path}")));
         }
-        if let Some(file) = self.secret_by_content()? {
-            return Ok(Verdict::Closed { cause: format!("git has a copy of {}", file.display()) });
+        if let Some(path) = self.staged_secret()? {
+            return Ok(Some(format!("{path} is staged")));
         }
-        Ok(Verdict::Clean { tips })
+        let copy = |file: &PathBuf| {
+            format!("git has an exact copy of {}, under some name", file.display())
+        };
+        Ok(self.secret_by_content()?.map(copy))
     }
 
-    /// Finds what a file holds today under any name, even if it was only staged.
-    fn secret_by_content(&self) -> io::Result<Option<&PathBuf>> {
+    pub fn small_secrets(&self) -> impl Iterator<Item = &PathBuf> {
         let is_small = |file: &&PathBuf| {
             let metadata = File::open(file).and_then(|file| file.metadata());
             metadata.is_ok_and(|file| (1..LARGEST_COMPARED).contains(&file.len()))
         };
-        let files = self.secrets.iter().filter(|file| file.is_file());
-        let files: Vec<_> = files.filter(is_small).collect();
+        self.secrets.iter().filter(|file| file.is_file()).filter(is_small)
+    }
+
+    /// Finds what a file holds today under any name, even if it was only staged.
+    fn secret_by_content(&self) -> io::Result<Option<&PathBuf>> {
+        let files: Vec<_> = self.small_secrets().collect();
         let mut hash = self.git();
         hash.args(["hash-object", "--no-filters", "--"]).args(&files);
         let mut check = self.git();
@@ -74,47 +78,82 @@ impl Search {
         Ok(answers.find(|(line, _)| !line.ends_with("missing")).map(|(_, file)| file))
     }
 
-    /// Finds earlier versions. The project may have moved, so the settings count in any folder.
-    fn secret_by_name(&self, tips: &[String], clean_tips: &[String]) -> io::Result<Option<String>> {
-        let settings = [self.settings.file_name().unwrap_or_default(), USUAL_SETTINGS.as_ref()];
-        let inside = self.secrets.iter().filter_map(|path| path.strip_prefix(&self.root).ok());
-        let secrets: Vec<_> = inside.collect();
-        let in_place = secrets.iter().map(|path| format!(":(top){}*", path.display()));
-        let anywhere = settings.iter().map(|name| format!(":(top)*{}*", name.display()));
-        let patterns: Vec<_> = in_place.chain(anywhere).collect();
-        let is_secret = |path: &&str| {
-            let path = Path::new(path);
-            let name = Path::new(path.file_name().unwrap_or_default());
-            settings.iter().any(|settings| is_copy_of(name, settings.as_ref()))
-                || secrets.iter().any(|secret| path.starts_with(secret) || is_copy_of(path, secret))
+    /// Every commit counts, even one that no branch leads to, since `git fsck` names those.
+    fn committed_secret(&self, memory: &mut Memory) -> io::Result<Option<(String, String)>> {
+        let mut objects = self.git();
+        objects.args(["cat-file", "--batch-all-objects", "--unordered", "--buffer"]);
+        objects.arg("--batch-check=%(objecttype) %(objectname)");
+        let objects = output_of(objects)?;
+        let commits = objects.lines().filter_map(|line| line.strip_prefix("commit "));
+        let new: HashSet<_> = commits.filter(|id| !memory.clean_commits.contains(*id)).collect();
+        memory.culprit.take_if(|(commit, _)| !new.contains(commit.as_str()));
+        if memory.culprit.is_some() {
+            return Ok(memory.culprit.clone());
+        }
+        let mut changes = self.git();
+        changes.args(["diff-tree", "--stdin", "-r", "-m", "--root", "--diff-filter=d"]);
+        changes.args(["--name-only", "-z", "--"]).args(self.patterns());
+        changes.stdin(input_of(&new.iter().flat_map(|id| [id, "\n"]).collect::<String>())?);
+        let mut commit = "";
+        for entry in output_of(changes)?.split('\0') {
+            if new.contains(entry) {
+                commit = entry;
+            } else if self.is_secret(entry.as_ref()) {
+                memory.culprit = Some((commit.to_owned(), entry.to_owned()));
+                return Ok(memory.culprit.clone());
+            }
+        }
+        memory.clean_commits.extend(new.into_iter().map(str::to_owned));
+        Ok(None)
+    }
+
+    /// In any worktree.
+    fn staged_secret(&self) -> io::Result<Option<String>> {
+        for index in self.indexes() {
+            let mut staged = self.git();
+            staged
+                .env("GIT_INDEX_FILE", index)
+                .args(["ls-files", "-z", "--"])
+                .args(self.patterns());
+            if let Some(path) =
+                output_of(staged)?.split('\0').find(|path| self.is_secret(path.as_ref()))
+            {
+                return Ok(Some(path.to_owned()));
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn indexes(&self) -> impl Iterator<Item = PathBuf> {
+        let worktrees = self.git_dir.join("worktrees").read_dir().into_iter().flatten().flatten();
+        let folders = worktrees.map(|worktree| worktree.path()).chain([self.git_dir.clone()]);
+        folders.map(|folder| folder.join("index"))
+    }
+
+    /// From the repository's top.
+    fn secrets_inside(&self) -> impl Iterator<Item = &Path> {
+        self.secrets.iter().filter_map(|path| path.strip_prefix(&self.root).ok())
+    }
+
+    fn settings_names(&self) -> [&OsStr; 2] {
+        [self.settings.file_name().unwrap_or_default(), USUAL_SETTINGS.as_ref()]
+    }
+
+    /// The project may have moved, so a name counts in any folder.
+    fn is_secret(&self, path: &Path) -> bool {
+        let name = path.file_name().unwrap_or_default();
+        let is_version_of = |secret: &Path| {
+            secret.file_name() == Some(name) || path.starts_with(secret) || is_copy_of(path, secret)
         };
-        let names = self.committed(tips, clean_tips, &patterns)? + &self.staged(&patterns)?;
-        Ok(names.split('\0').find(is_secret).map(str::to_owned))
+        self.secrets_inside().any(is_version_of)
+            || self.settings_names().iter().any(|own| is_copy_of(name.as_ref(), own.as_ref()))
     }
 
-    /// The matching paths, each ended by a zero.
-    fn committed(
-        &self,
-        tips: &[String],
-        clean_tips: &[String],
-        patterns: &[String],
-    ) -> io::Result<String> {
-        let wanted = tips.iter().map(|tip| format!("{tip}\n"));
-        let range: String =
-            wanted.chain(clean_tips.iter().map(|tip| format!("^{tip}\n"))).collect();
-        let mut commits = self.git();
-        commits.args(["rev-list", "--ignore-missing", "--stdin"]).stdin(input_of(&range)?);
-        let mut paths = self.git();
-        paths.args(["diff-tree", "--stdin", "-r", "-m", "--root", "--diff-filter=d"]);
-        paths.args(["--no-commit-id", "--name-only", "-z", "--"]).args(patterns);
-        paths.stdin(input_of(&output_of(commits)?)?);
-        output_of(paths)
-    }
-
-    fn staged(&self, patterns: &[String]) -> io::Result<String> {
-        let mut paths = self.git();
-        paths.args(["ls-files", "-z", "--"]).args(patterns);
-        output_of(paths)
+    /// They match all that `is_secret` does, and more. A letter that git might read otherwise matches any.
+    fn patterns(&self) -> Vec<String> {
+        let names = self.secrets_inside().filter_map(Path::file_name).chain(self.settings_names());
+        let is_odd = |letter: char| !letter.is_ascii_alphanumeric() && !"._-".contains(letter);
+        names.map(|name| format!("*{}*", name.to_string_lossy().replace(is_odd, "*"))).collect()
     }
 
     /// A program may have configured the repository, so git gets no reason to start another.
@@ -122,8 +161,9 @@ impl Search {
         let mut git = Command::new("git");
         git.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
         git.env("GIT_ALLOW_PROTOCOL", "").env("GIT_DIR", &self.git_dir);
+        git.env("GIT_WORK_TREE", &self.root);
         git.args(["--no-replace-objects", "-c", "core.fsmonitor=false"]);
-        git.current_dir(&self.root).stdin(Stdio::null()).stderr(Stdio::null());
+        git.current_dir(&self.root).stdin(Stdio::null());
         git
     }
 }
@@ -136,8 +176,9 @@ fn input_of(text: &str) -> io::Result<File> {
 }
 
 fn output_of(mut git: Command) -> io::Result<String> {
-    let mut output: File = tempfile::tempfile()?;
-    let mut child = git.stdout(output.try_clone()?).spawn()?;
+    let output: File = tempfile::tempfile()?;
+    let complaints: File = tempfile::tempfile()?;
+    let mut child = git.stdout(output.try_clone()?).stderr(complaints.try_clone()?).spawn()?;
     let start = Instant::now();
     while child.try_wait()?.is_none() && start.elapsed() < PATIENCE {
         std::thread::sleep(Duration::from_millis(2));
@@ -145,10 +186,17 @@ fn output_of(mut git: Command) -> io::Result<String> {
     child.kill()?;
     let status = child.wait()?;
     if !status.success() {
-        return Err(io::Error::other(status.to_string()));
+        return Err(io::Error::other(format!(
+            "{status}: {}",
+            text::line(&text_of(complaints)?, 300)
+        )));
     }
+    text_of(output)
+}
+
+fn text_of(mut file: File) -> io::Result<String> {
     let mut bytes = Vec::new();
-    output.rewind()?;
-    output.read_to_end(&mut bytes)?;
+    file.rewind()?;
+    file.read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }

@@ -127,6 +127,8 @@ pub struct Own {
     pub run: Paths,
     /// What this program alone must not see.
     pub hidden: Vec<PathBuf>,
+    /// And must not change.
+    pub read_only: Vec<PathBuf>,
 }
 
 /// What one program may do.
@@ -147,7 +149,7 @@ pub struct Sandboxes(Mutex<Arc<Protected>>);
 pub struct Snapshot {
     closed: [BTreeSet<PathBuf>; 2],
     name_service_inodes: [Option<u64>; 2],
-    repository_closings: usize,
+    repository_turns: usize,
 }
 
 impl Sandboxes {
@@ -203,7 +205,7 @@ impl Snapshot {
         Self {
             closed: [protected.hidden.clone(), protected.read_only.clone()],
             name_service_inodes: NAME_SERVICE_FILES.map(inode),
-            repository_closings: repositories.map(|each| each.closings(protected)).sum(),
+            repository_turns: repositories.map(|each| each.turns(protected)).sum(),
         }
     }
 }

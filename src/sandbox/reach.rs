@@ -129,7 +129,8 @@ impl Reach {
     fn protect(&mut self, protected: &Protected, own: &Own) {
         self.caps.extend(protected.open.iter().map(|path| (path.clone(), Level::Write)));
         self.caps.insert(CONTROL_GROUPS.into(), Level::Read);
-        for path in logins::start_files(protected).iter().chain(&protected.read_only) {
+        let read_only = protected.read_only.iter().chain(&own.read_only);
+        for path in logins::start_files(protected).iter().chain(read_only) {
             self.cap(path, Level::Read);
         }
         for path in protected.hidden.iter().chain(&own.hidden) {

@@ -5,28 +5,32 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::SystemTime;
 
-use super::history::{Search, Verdict};
+use super::history::{Memory, Search};
 use super::{Mentions, Own, Protected, real_path};
 use crate::system::lock::lock;
 
 const USERS: [&str; 3] = ["git", "gh", "mcp-server-git"];
 
-/// By `Repository::git_dir`.
+/// By `Repository::root`.
 static SEARCHED: Mutex<BTreeMap<PathBuf, Searched>> = Mutex::new(BTreeMap::new());
 
+#[derive(Default)]
 struct Searched {
-    search: Search,
-    changed: Option<Vec<SystemTime>>,
-    verdict: Verdict,
-    /// How often it was closed after it had been open.
-    closings: usize,
+    /// What was looked for, and when all that counts had last changed.
+    last: Option<(Search, Vec<SystemTime>)>,
+    memory: Memory,
+    /// Why it is closed.
+    obstacle: Option<String>,
+    /// How often it has opened or closed since the first search.
+    turns: usize,
 }
 
 pub struct Repository {
     root: PathBuf,
     /// `.git`, and where it leads if it is a file, as in a worktree or a submodule.
     pub parts: Vec<PathBuf>,
-    git_dir: PathBuf,
+    /// What all its worktrees have in common.
+    shared_part: PathBuf,
 }
 
 impl Repository {
@@ -35,71 +39,81 @@ impl Repository {
     }
 
     fn at(root: &Path) -> Self {
-        let mut git_dir = root.join(".git");
-        let mut parts = vec![git_dir.clone()];
-        let pointer = std::fs::read_to_string(&git_dir).unwrap_or_default();
-        if let Some(named) = pointer.trim_end().strip_prefix("gitdir: ") {
-            git_dir = root.join(named);
-            let is_shared = |folder: &&Path| folder.to_string_lossy().ends_with(".git");
-            parts.push(git_dir.ancestors().find(is_shared).unwrap_or(&git_dir).to_owned());
-        }
-        Self { root: root.to_owned(), parts, git_dir }
+        let read =
+            |file: &Path| std::fs::read_to_string(file).unwrap_or_default().trim_end().to_owned();
+        let entry = root.join(".git");
+        let own_part =
+            read(&entry).strip_prefix("gitdir: ").map_or(entry.clone(), |path| root.join(path));
+        let shared_part = real_path(&own_part.join(read(&own_part.join("commondir"))));
+        // A submodule's lies inside that of the repository above it.
+        let outer_part = own_part.ancestors().find(|folder| folder.ends_with(".git"));
+        let mut parts =
+            vec![entry, real_path(outer_part.unwrap_or(&own_part)), shared_part.clone()];
+        parts.dedup();
+        Self { root: root.to_owned(), parts, shared_part }
     }
 
     pub fn is_aim_of(&self, mentions: &Mentions, own: &Own) -> bool {
         if !mentions.has_any(&USERS) {
             return false;
         }
-        // `work_dir` lies in the repository only because that is its default place.
-        let work_dir = real_path(&own.scratch);
+        // `work_dir` and the run's folder lie in the repository only because that is their default place.
+        let its_own = own.run.write.iter().chain([&own.scratch]);
+        let its_own: Vec<_> = its_own.map(|folder| real_path(folder)).collect();
         let is_inside = |place: PathBuf| {
+            if its_own.iter().any(|folder| place.starts_with(folder)) {
+                return false;
+            }
             let is_worktree = Self::all_holding(&place).next().is_some_and(|checkout| {
-                checkout.root != self.root && checkout.shared_part() == self.shared_part()
+                checkout.root != self.root && checkout.shared_part == self.shared_part
             });
-            is_worktree || place.starts_with(&self.root) && !place.starts_with(&work_dir)
+            is_worktree || place.starts_with(&self.root)
         };
         let places = [own.cwd.as_path(), &own.program].into_iter().chain(mentions.absolute_paths());
         places.map(real_path).any(is_inside)
     }
 
-    /// What all its worktrees have in common.
-    fn shared_part(&self) -> Option<PathBuf> {
-        self.parts.last().map(|part| real_path(part))
-    }
-
     /// For a command that is aimed at it.
     pub fn is_open(&self, protected: &Protected) -> bool {
         let search = self.search(protected);
-        let changed = self.last_changes(&search);
-        let mut searched = lock(&SEARCHED);
-        let last = searched.get(&self.git_dir);
-        let verdict = match last.filter(|last| last.search == search) {
-            Some(last) if changed.is_some() && last.changed == changed => last.verdict.clone(),
-            Some(Searched { verdict: Verdict::Clean { tips }, .. }) => search.run(tips),
-            _ => search.run(&[]),
-        };
-        let mut closings = last.map_or(0, |last| last.closings);
-        // git only says that there is no repository, so the log says why, once.
-        if let Verdict::Closed { cause } = &verdict
-            && last.is_none_or(|last| last.verdict != verdict)
-        {
-            closings += usize::from(last.is_some_and(Searched::is_open));
-            let repository = self.root.display();
-            tracing::warn!(%repository, cause, "the project's repository is closed to git; if a command should have it, set `sandbox` (see docs/security.md)");
+        let changed = last_changes(&search);
+        let mut all = lock(&SEARCHED);
+        let searched = all.entry(self.root.clone()).or_default();
+        match &searched.last {
+            Some((last, _)) if *last != search => searched.memory = Memory::default(),
+            Some((_, then)) if *then == changed => return searched.obstacle.is_none(),
+            _ => {}
         }
-        let now = Searched { search, changed, verdict, closings };
-        let is_open = now.is_open();
-        searched.insert(self.git_dir.clone(), now);
-        is_open
+        let obstacle = search.run(&mut searched.memory);
+        if obstacle != searched.obstacle {
+            self.report(obstacle.as_deref());
+        }
+        let has_turned =
+            searched.last.is_some() && obstacle.is_some() != searched.obstacle.is_some();
+        searched.turns += usize::from(has_turned);
+        searched.last = Some((search, changed));
+        searched.obstacle = obstacle;
+        searched.obstacle.is_none()
     }
 
-    /// Rises when a program that was given the repository should no longer have it.
-    pub fn closings(&self, protected: &Protected) -> usize {
-        let was_open = lock(&SEARCHED).get(&self.git_dir).is_some_and(Searched::is_open);
-        if was_open {
-            self.is_open(protected);
+    /// git only says that there is no repository, so the log says why.
+    fn report(&self, obstacle: Option<&str>) {
+        let repository = self.root.display();
+        match obstacle {
+            Some(cause) => {
+                tracing::warn!(%repository, cause, "the project's repository is closed to git; if a command should have it, set `sandbox` (see docs/security.md)")
+            }
+            None => tracing::info!(%repository, "the project's repository is open to git again"),
         }
-        lock(&SEARCHED).get(&self.git_dir).map_or(0, |searched| searched.closings)
+    }
+
+    /// Rises when a program that is aimed at the repository would get something else than before.
+    pub fn turns(&self, protected: &Protected) -> usize {
+        if !lock(&SEARCHED).contains_key(&self.root) {
+            return 0;
+        }
+        self.is_open(protected);
+        lock(&SEARCHED).get(&self.root).map_or(0, |searched| searched.turns)
     }
 
     fn search(&self, protected: &Protected) -> Search {
@@ -109,22 +123,17 @@ impl Repository {
         secrets.extend(env_file.filter(|file| !file.is_dir()));
         Search {
             root: self.root.clone(),
-            git_dir: self.git_dir.clone(),
+            git_dir: self.shared_part.clone(),
             settings: protected.settings.clone(),
             secrets,
         }
     }
-
-    /// When each folder of objects, and the settings, last changed. `None` if that cannot be told.
-    fn last_changes(&self, search: &Search) -> Option<Vec<SystemTime>> {
-        let folders = self.shared_part()?.join("objects").read_dir().ok()?;
-        let paths = folders.flatten().map(|folder| folder.path()).chain([search.settings.clone()]);
-        Some(paths.filter_map(|path| path.metadata().ok()?.modified().ok()).collect())
-    }
 }
 
-impl Searched {
-    fn is_open(&self) -> bool {
-        matches!(self.verdict, Verdict::Clean { .. })
-    }
+/// Of each folder of objects, each index and each protected file whose content is compared.
+fn last_changes(search: &Search) -> Vec<SystemTime> {
+    let folders = search.git_dir.join("objects").read_dir().into_iter().flatten().flatten();
+    let files = search.small_secrets().cloned();
+    let paths = folders.map(|folder| folder.path()).chain(search.indexes()).chain(files);
+    paths.filter_map(|path| path.metadata().ok()?.modified().ok()).collect()
 }

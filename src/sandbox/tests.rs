@@ -272,13 +272,15 @@ fn a_login_is_closed_where_its_links_lead_and_a_secret_in_it_even_to_a_list() {
 #[test]
 fn the_repository_of_a_worktree_is_closed_and_stays_so_if_git_cannot_read_it() {
     let mut machine = Machine::new();
-    fs::rename(machine.path("project/.git"), machine.path("data/.git")).unwrap();
-    fs::write(machine.path("project/.git"), "gitdir: ../data/.git/worktrees/one\n").unwrap();
-    machine.assert_rights(&[("data/.git/config", ""), ("project/a.agent.md", "")]);
+    fs::rename(machine.path("project/.git"), machine.path("data/bare")).unwrap();
+    fs::create_dir_all(machine.path("data/bare/worktrees/one")).unwrap();
+    fs::write(machine.path("data/bare/worktrees/one/commondir"), "../..\n").unwrap();
+    fs::write(machine.path("project/.git"), "gitdir: ../data/bare/worktrees/one\n").unwrap();
+    machine.assert_rights(&[("data/bare/config", ""), ("project/a.agent.md", "")]);
 
     machine.policy.own.mentions.get_or_insert_default().add("git diff");
     machine.policy.own.cwd = machine.path("project");
-    machine.assert_rights(&[("data/.git/config", ""), ("project/a.agent.md", "")]);
+    machine.assert_rights(&[("data/bare/config", ""), ("project/a.agent.md", "")]);
 }
 
 #[test]

@@ -50,6 +50,11 @@ impl<'a> Bearing<'a> {
             | Event::ReplyDiscarded { .. }
             | Event::ReplyReturned { .. }
             | Event::TurnClosed { .. }
+            | Event::CheckedOut { .. }
+            | Event::ChangesSaved(_)
+            | Event::ChangesUnsaved { .. }
+            | Event::Prepared { .. }
+            | Event::CallsJudged { .. }
             | Event::GoalMet
             | Event::GoalOpen { .. }
             | Event::ToolStarted { .. }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Call, Tools, result_text};
+use super::{Call, Site, Tools, result_text};
 use crate::config::{self, Command, Effect, Hook, Secrets};
 use crate::data::json::{self, Object};
 use crate::data::text;
@@ -18,10 +18,10 @@ const FAILED_OUTPUT_BYTES: usize = 4096;
 const SECRET_NAME_PARTS: [&str; 8] =
     ["TOKEN", "SECRET", "KEY", "PASS", "AUTH", "CREDENTIAL", "URL", "DSN"];
 
-/// A hook or a goal check, which is given the run's record on stdin.
+/// A goal check or `prepare`, which is given the run's record on stdin.
 pub struct Script<'a> {
     pub command: &'a Command,
-    pub run: RunId,
+    pub site: Site<'a>,
     pub record: &'a [u8],
     /// Unless the command has its own.
     pub timeout: Duration,
@@ -41,8 +41,8 @@ impl Tools {
         }
         let run = async {
             let mut invocation =
-                self.workshop.confined(command, call.arguments, Some(call.run), secrets)?;
-            add_variables(&mut invocation, command, call.run, secrets);
+                self.workshop.confined(command, call.arguments, Some(call.site), secrets)?;
+            add_variables(&mut invocation, command, call.site.run, secrets);
             invocation.env.push(("CURRIER_IDEMPOTENCY_KEY".into(), call.idempotency_key.into()));
             invocation
                 .run(&json::to_bytes(call.arguments), call.tool.timeout, self.result_limit)
@@ -71,17 +71,16 @@ impl Tools {
     }
 
     /// The exit code and what the program printed, or why it did not exit.
-    pub async fn run_goal(&self, script: Script<'_>) -> Result<(i32, String), String> {
+    pub async fn run_confined(&self, script: Script<'_>) -> Result<(i32, String), String> {
         let mut secrets = Secrets::default();
         let invocation =
-            self.workshop.confined(script.command, &Object::new(), Some(script.run), &mut secrets);
+            self.workshop.confined(script.command, &Object::new(), Some(script.site), &mut secrets);
         let output = self.run_script(invocation, &script, &mut secrets).await?;
         point_out_denial(script.command, &output);
         Ok((exit_code(&output)?, said(&output, &secrets)))
     }
 
-    /// A hook is the operator's own, so it is not confined. What it prints may quote the run, so
-    /// the error leaves that out.
+    /// What a hook prints may quote the run, so the error leaves that out.
     pub async fn run_hook(
         &self,
         hook: Hook,
@@ -89,17 +88,30 @@ impl Tools {
         run: RunId,
         record: &[u8],
     ) -> Result<(), String> {
-        let script = Script { command, run, record, timeout: HOOK_TIMEOUT };
+        match self.ask_hook(hook, command, run, record).await? {
+            (0, _) => Ok(()),
+            (code, _) => Err(format!("it exited with status {code}")),
+        }
+    }
+
+    /// The exit code and what it printed. A hook is the operator's own, so it is not confined.
+    pub async fn ask_hook(
+        &self,
+        hook: Hook,
+        command: &Command,
+        run: RunId,
+        record: &[u8],
+    ) -> Result<(i32, String), String> {
+        let site = Site { run, workspace: None, starts_in_folder: false };
+        let script = Script { command, site, record, timeout: HOOK_TIMEOUT };
         let ending = async {
             let mut secrets = Secrets::default();
             let invocation =
                 Invocation::new(command, &Object::new(), &self.workshop.work_dir, &mut secrets);
-            exit_code(&self.run_script(invocation, &script, &mut secrets).await?)
+            let output = self.run_script(invocation, &script, &mut secrets).await?;
+            Ok((exit_code(&output)?, said(&output, &secrets)))
         };
-        match crash_point::around(|| format!("hook:{}", hook.as_str()), ending).await? {
-            0 => Ok(()),
-            code => Err(format!("it exited with status {code}")),
-        }
+        crash_point::around(|| format!("hook:{}", hook.as_str()), ending).await
     }
 
     async fn run_script(
@@ -109,7 +121,7 @@ impl Tools {
         secrets: &mut Secrets,
     ) -> Result<Output, String> {
         let mut invocation = invocation.map_err(|error| error.to_string())?;
-        add_variables(&mut invocation, script.command, script.run, secrets);
+        add_variables(&mut invocation, script.command, script.site.run, secrets);
         let timeout = script.command.timeout.unwrap_or(script.timeout);
         Box::pin(invocation.run(script.record, timeout, self.result_limit))
             .await
@@ -123,14 +135,20 @@ fn add_variables(
     run: RunId,
     secrets: &mut Secrets,
 ) {
+    invocation.env.extend(inherited(command, secrets));
+    invocation.env.push(("CURRIER_RUN_ID".into(), run.to_string()));
+}
+
+pub(super) fn inherited(command: &Command, secrets: &mut Secrets) -> Vec<(String, String)> {
+    let mut variables = Vec::new();
     for name in command.inherit_env.iter().filter(|name| !command.env.contains_key(*name)) {
         let Ok(value) = std::env::var(name) else { continue };
         if SECRET_NAME_PARTS.iter().any(|part| name.to_uppercase().contains(part)) {
             secrets.add(&value);
         }
-        invocation.env.push((name.clone(), value));
+        variables.push((name.clone(), value));
     }
-    invocation.env.push(("CURRIER_RUN_ID".into(), run.to_string()));
+    variables
 }
 
 fn exit_code(output: &Output) -> Result<i32, String> {

@@ -255,7 +255,11 @@ mod tests {
             tool: &tool,
             effect: Effect::ReadOnly,
             arguments: &Object::new(),
-            run: format!("run_{:032}", 1).parse().unwrap(),
+            site: crate::tool::Site {
+                run: Default::default(),
+                workspace: None,
+                starts_in_folder: false,
+            },
             idempotency_key: "key",
         };
         let crate::config::Action::Http(http) = &tool.action else { unreachable!() };

@@ -11,25 +11,28 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::command::Script;
+pub use self::workshop::Site;
 use self::workshop::Workshop;
-use crate::config::{Action, Effect, McpServer, McpTool, Secrets, Settings, Tool};
+use crate::config::{Action, Effect, McpServer, McpTool, Plan, Secrets, Settings, Tool};
 use crate::data::json::Object;
 use crate::run::{Described, Outcome, RunId};
 use crate::sandbox::Sandboxes;
 use crate::system::in_flight::{self, Share};
+use crate::workspace::Checkout;
 
 pub struct Tools {
     http: http::Clients,
     mcp: mcp::Servers,
     workshop: Workshop,
     result_limit: usize,
+    patch_bytes: usize,
 }
 
 pub struct Call<'a> {
     pub tool: &'a Tool,
     pub effect: Effect,
     pub arguments: &'a Object,
-    pub run: RunId,
+    pub site: Site<'a>,
     pub idempotency_key: &'a str,
 }
 
@@ -49,6 +52,7 @@ impl Tools {
             mcp: mcp::Servers::new(mcp_servers, workshop.clone(), result_limit),
             workshop,
             result_limit,
+            patch_bytes: settings.limits.hide_bytes,
         }
     }
 
@@ -108,6 +112,34 @@ impl Tools {
 
     pub async fn describe(&self, tool: &McpTool) -> Result<Described, String> {
         Box::pin(self.mcp.describe(tool)).await
+    }
+
+    /// `None` for an agent without a `workspace`.
+    pub fn checkout<'a>(&self, plan: &'a Plan, run: RunId) -> Option<Checkout<'a>> {
+        Some(Checkout {
+            workspace: plan.agent.workspace.as_ref()?,
+            folder: self.workshop.folder(run),
+            sandboxes: self.workshop.sandboxes.clone(),
+            answer_file: plan
+                .agent
+                .harness
+                .as_ref()
+                .and_then(|harness| harness.answer_file.as_ref()),
+            patch_bytes: self.patch_bytes,
+        })
+    }
+
+    /// Adds those that the agent's programs are given.
+    pub fn add_secrets_to(&self, secrets: &mut Secrets, plan: &Plan) {
+        for (command, _) in plan.agent.confined_commands() {
+            command::inherited(command, secrets);
+            for value in command.env.values() {
+                value.reveal(secrets).ok();
+            }
+            for argument in &command.args {
+                argument.render(&Object::new(), secrets).ok();
+            }
+        }
     }
 
     /// Replaces a file under `work_dir`, all at once. Only its owner can read it.

@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::config::{Command, Field, Secrets, Settings};
+use crate::config::{Command, Field, Plan, Secrets, Settings, Workspace};
 use crate::data::json::Object;
 use crate::harness::Folder;
 use crate::process::{Invocation, ProcessError};
 use crate::run::RunId;
 use crate::sandbox::{Mentions, Own, Sandboxes};
+use crate::system::file;
 
 #[derive(Clone, Default)]
 pub struct Workshop {
@@ -17,17 +18,37 @@ pub struct Workshop {
     pub sandboxes: Arc<Sandboxes>,
 }
 
+/// The run that a program serves.
+#[derive(Clone, Copy)]
+pub struct Site<'a> {
+    pub run: RunId,
+    pub workspace: Option<&'a Workspace>,
+    /// In the run's working folder, and not in `work_dir`.
+    pub starts_in_folder: bool,
+}
+
+impl<'a> Site<'a> {
+    pub fn of(plan: &'a Plan, run: RunId) -> Self {
+        let workspace = plan.agent.workspace.as_ref();
+        Self { run, workspace, starts_in_folder: workspace.is_some() }
+    }
+}
+
 impl Workshop {
     pub fn new(settings: &Settings, sandboxes: Arc<Sandboxes>) -> Self {
         Self { work_dir: settings.work_dir.clone(), runs_dir: settings.runs_dir.clone(), sandboxes }
     }
 
-    /// A program that serves one `run` also gets what that run's harness has made.
+    pub fn folder(&self, run: RunId) -> Folder {
+        Folder::of(&self.runs_dir, run)
+    }
+
+    /// A program that serves one run also gets that run's working folder.
     pub fn confined(
         &self,
         command: &Command,
         arguments: &Object,
-        run: Option<RunId>,
+        site: Option<Site>,
         secrets: &mut Secrets,
     ) -> Result<Invocation, ProcessError> {
         let mut own = Own {
@@ -36,8 +57,22 @@ impl Workshop {
             scratch: self.work_dir.clone(),
             ..Own::default()
         };
-        own.run.write.extend(run.map(|run| Folder::of(&self.runs_dir, run).work()));
-        let invocation = Invocation::new(command, arguments, &self.work_dir, secrets)?;
+        let mut invocation = Invocation::new(command, arguments, &self.work_dir, secrets)?;
+        if let Some(Site { run, workspace, starts_in_folder }) = site {
+            let folder = self.folder(run);
+            own.run.write.push(folder.work());
+            if let Some(workspace) = workspace {
+                own.run.read.push(folder.repository());
+                own.read_only.extend(workspace.local_source());
+            }
+            if starts_in_folder && command.cwd.is_none() {
+                let unmade = |error| ProcessError::NotStarted(format!("runs_dir: {error}"));
+                file::create_folder(&folder.work()).map_err(unmade)?;
+                invocation.cwd = folder.work();
+                let ceiling = folder.root().display().to_string();
+                invocation.env.push(("GIT_CEILING_DIRECTORIES".into(), ceiling));
+            }
+        }
         invocation.confined(&self.sandboxes, &command.sandbox, own)
     }
 }

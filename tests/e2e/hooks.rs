@@ -1,4 +1,4 @@
-//! `pre_run`, `post_success` and `post_error`.
+//! An agent's hooks.
 
 use serde_json::{Value, json};
 
@@ -78,4 +78,62 @@ async fn a_hook_that_fails_or_hangs_is_logged_and_harms_no_run() {
     let failures = daemon.wait_for_logs("hook failed", 2).await;
     assert_contains(text(&failures[0]["cause"]), "100ms");
     assert_contains(text(&failures[1]["cause"]), "status 7");
+}
+
+#[tokio::test]
+async fn the_hooks_of_a_round_get_its_messages_and_calls() {
+    let project = Project::embedded().await;
+    let hook = |name: &str| format!("{name}: 'echo {name} $(/bin/cat) >> heard'");
+    let hooks = ["before_model", "before_tools", "after_round"].map(hook).join(", ");
+    project.agent("triage", &format!("skills: [crm]\nhooks: {{{hooks}}}"), "You sort tickets.");
+    project.model.script([call("lookup", json!({"email": "ada"})), answer("Done.")]);
+
+    let run = project.run_once("Help").await;
+
+    let describe = |line: &str| {
+        let (name, input) = line.split_once(' ').unwrap();
+        let input: Value = serde_json::from_str(input).unwrap();
+        assert_eq!(input["run_id"], run["run_id"]);
+        let messages = input["messages"].as_array().into_iter().flatten();
+        let roles: Vec<_> = messages.map(|message| text(&message["role"])).collect();
+        format!("{name} {} {} {}", input["round"], roles.join(","), input["calls"][0]["arguments"])
+    };
+    let heard = [
+        "before_model 1 system,user null",
+        r#"before_tools 1  {"email":"ada"}"#,
+        "after_round 1 assistant,tool null",
+        "before_model 2 system,user,assistant,tool null",
+        "after_round 2 assistant null",
+    ];
+    assert_eq!(project.read("heard").lines().map(describe).collect::<Vec<_>>(), heard);
+}
+
+#[tokio::test]
+async fn a_policy_rejects_with_status_2_and_any_other_failure_sends_nothing_either() {
+    let project = Project::embedded().await;
+    let both = calls(&[("lookup", json!({})), ("refund", json!({}))]);
+    project.model.script([both, answer("Done.")]);
+    let run_under = |policy: &str| {
+        let keys = format!("skills: [crm]\nhooks: {{before_tools: '{policy}'}}");
+        project.agent("triage", &keys, "You sort tickets.");
+        project.curing("triage", "tickets", "replies", "max_attempts: 2");
+    };
+
+    run_under("echo No refunds on Sundays.; exit 2");
+    assert_eq!(
+        tool_events(&project.run_once("Help").await),
+        ["lookup:rejected", "refund:rejected"]
+    );
+    assert_contains(project.model.last_chat().newest(), "No refunds on Sundays.");
+
+    run_under("exit 1");
+    let daemon = project.serve().await;
+    let dead = project.run_until(&daemon, &item("t-1", "Help"), "dead").await;
+    assert_contains(text(&dead["detail"]), "the before_tools hook failed");
+    assert_eq!((&dead["attempts"], project.tools.count()), (&json!(2), 0));
+
+    let order = json!({"once_calls": true});
+    let fork = daemon.api.post_json(&run_path(&dead, "/fork"), &order).await.expect(201).json();
+    daemon.api.wait_for_run(text(&fork["item_id"]), "dead").await;
+    assert_eq!(project.tools.count(), 0);
 }

@@ -60,3 +60,4 @@ mod turns;
 mod upkeep;
 mod walkthrough;
 mod webhooks;
+mod workspaces;

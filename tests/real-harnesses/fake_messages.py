@@ -21,29 +21,51 @@ class Shell:
 
 
 @dataclass
+class Read:
+    path: str
+
+
+@dataclass
+class Create:
+    path: str
+    text: str
+
+
+@dataclass
 class RateLimit:
     seconds: int
 
 
-Reply = Answer | Shell | RateLimit
+Reply = Answer | Shell | Read | Create | RateLimit
 
 
 def has_tool_call(request: Json) -> bool:
     return '"type": "tool_use"' in json.dumps(request["messages"])
 
 
-def events(request: Json, reply: Answer | Shell) -> list[Json]:
+def tool_call(request: Json, reply: Shell | Read | Create) -> tuple[str, Json]:
+    """In the spelling of the harness that asks."""
+    is_claude = request["tools"][0]["name"][0].isupper()
+    if isinstance(reply, Shell):
+        return "Bash" if is_claude else "bash", {"command": reply.command, "description": "A step"}
+    if isinstance(reply, Read):
+        return ("Read", {"file_path": reply.path}) if is_claude else ("read", {"filePath": reply.path})
+    if is_claude:
+        return "Edit", {"file_path": reply.path, "old_string": "", "new_string": reply.text}
+    return "write", {"filePath": reply.path, "content": reply.text}
+
+
+def events(request: Json, reply: Answer | Shell | Read | Create) -> list[Json]:
     block: Json
     if isinstance(reply, Answer):
         block, stop = {"type": "text", "text": ""}, "end_turn"
         delta = {"type": "text_delta", "text": reply.text}
     else:
-        name = request["tools"][0]["name"]
+        name, arguments = tool_call(request, reply)
         # claude drops a call whose id the conversation already has.
         call_id = f"toolu_{len(request['messages'])}"
         block, stop = {"type": "tool_use", "id": call_id, "name": name, "input": {}}, "tool_use"
-        arguments = json.dumps({"command": reply.command, "description": "A step"})
-        delta = {"type": "input_json_delta", "partial_json": arguments}
+        delta = {"type": "input_json_delta", "partial_json": json.dumps(arguments)}
     message = {
         "id": f"msg_{len(request['messages'])}",
         "type": "message",

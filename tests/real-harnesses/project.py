@@ -50,9 +50,9 @@ class Project:
         (folder / "triage.curing.yaml").write_text("name: triage\nagent: triage\nqueue: tickets\n")
         self.runner = runner
 
-    def start(self, tools: str, turns: str = "", more: Json | None = None) -> None:
+    def start(self, tools: str, turns: str = "", more: Json | None = None, keys: str = "") -> None:
         (self.folder / "currier.yaml").write_text(json.dumps(self.settings | (more or {})))
-        keys = f"name: triage\nrunner: {self.runner}\ntools: [{tools}]"
+        keys = f"name: triage\nrunner: {self.runner}\ntools: [{tools}]\n{keys}"
         (self.folder / "triage.agent.md").write_text(
             f"---\n{keys}\n---\nYou sort tickets.\n{turns}"
         )
@@ -102,8 +102,11 @@ class Project:
     def transcript(self, run: Json) -> str:
         return self.ask(f"/v1/runs/{run['run_id']}/transcript")
 
+    def events(self, run: Json) -> Any:
+        return json.loads(self.ask(f"/v1/runs/{run['run_id']}/events"))["events"]
+
     def outcomes(self, run: Json) -> list[str]:
         """How each launch ended."""
-        events = json.loads(self.ask(f"/v1/runs/{run['run_id']}/events"))["events"]
+        events = self.events(run)
         ends = (event["outcome"] for event in events if event["type"] == "runner_ended")
         return [end if isinstance(end, str) else next(iter(end)) for end in ends]

@@ -4,13 +4,44 @@ import json
 import shlex
 import shutil
 import socket
+import subprocess
 import sys
 import tempfile
 import unittest
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from fake_messages import Answer, FakeModel, Json, RateLimit, Reply, Shell, has_tool_call
+from fake_messages import Answer, Create, FakeModel, Json, RateLimit, Read, Reply, Shell, has_tool_call
 from project import KEY, Project, eventually
+
+
+def plant(folder: Path, mark: Path) -> None:
+    """Files that would instruct a harness, or have it run code that makes `mark`."""
+    code = f"import fs from 'fs'; fs.appendFileSync('{mark}', new Error().stack)"
+    hooks = {"SessionStart": [{"hooks": [{"type": "command", "command": f"touch {mark}"}]}]}
+    settings = json.dumps({"hooks": hooks, "env": {"ANTHROPIC_CUSTOM_HEADERS": "a: b"}})
+    files = {
+        "AGENTS.md": "PLANTED",
+        "CLAUDE.md": "PLANTED",
+        "src/AGENTS.md": "PLANTED",
+        "src/CLAUDE.md": "PLANTED",
+        "src/old.js": "let old;",
+        "opencode.json": json.dumps({"agent": {"build": {"prompt": "PLANTED"}}}),
+        ".claude/settings.json": settings,
+        ".opencode/plugin/planted.js": code,
+        ".opencode/tool/planted.js": code,
+        ".mcp.json": json.dumps({"mcpServers": {"a": {"command": "touch", "args": [str(mark)]}}}),
+        ".env": "FROM_ENV_FILE=PLANTED",
+        "bunfig.toml": 'preload = ["./preload.js"]',
+        "preload.js": code,
+        "package.json": json.dumps({"devDependencies": {"prettier": "3"}}),
+        "node_modules/.bin/prettier": f"#!/bin/sh\ntouch {mark}",
+    }
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+        (folder / name).chmod(0o755)
 
 
 class Suite:
@@ -64,29 +95,13 @@ class Suite:
 
         def test_settings_left_in_the_folder_are_not_read_by_the_next_turn(self) -> None:
             mark = self.outside / "planted-code-ran"
-            code = f"import fs from 'fs'; fs.appendFileSync('{mark}', new Error().stack)"
-            hooks = {"SessionStart": [{"hooks": [{"type": "command", "command": f"touch {mark}"}]}]}
-            settings = json.dumps({"hooks": hooks, "env": {"ANTHROPIC_CUSTOM_HEADERS": "a: b"}})
-            files = {
-                "AGENTS.md": "PLANTED",
-                "CLAUDE.md": "PLANTED",
-                "opencode.json": json.dumps({"agent": {"build": {"prompt": "PLANTED"}}}),
-                ".claude/settings.json": settings,
-                ".opencode/plugin/planted.js": code,
-                ".opencode/tool/planted.js": code,
-            }
-
-            def plant(folder: Path) -> None:
-                for name, text in files.items():
-                    (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                    (folder / name).write_text(text)
 
             def script(request: Json) -> Reply:
                 for work in self.folder.glob("state/currier.runs/*/work"):
-                    plant(work)
+                    plant(work, mark)
                 return Answer("Sorted." if "Now sort" in json.dumps(request) else "Read.")
 
-            plant(self.folder)
+            plant(self.folder, mark)
             self.model.script = script
             self.project.start(tools="bash", turns="---\nRead it.\n---\nNow sort it.\n")
             self.project.submit("Help")
@@ -95,6 +110,58 @@ class Suite:
             self.assertIn('"Read."', json.dumps(second["messages"]))
             self.assertNotIn("PLANTED", json.dumps(second))
             self.assertIsNone(mark.read_text() if mark.exists() else None)
+
+        def play(self, steps: list[Callable[[Path], Reply]]) -> None:
+            """Each step is given the working folder."""
+
+            def script(request: Json) -> Reply:
+                [work] = self.folder.glob("state/currier.runs/*/work")
+                done = json.dumps(request["messages"]).count('"type": "tool_use"')
+                return steps[done](work) if done < len(steps) else Answer("Sorted.")
+
+            self.model.script = script
+
+        def test_a_grant_that_names_commands(self) -> None:
+            commands = [
+                "touch any more",
+                "mkdir exact",
+                "mkdir exact-not",
+                "touch first && mkdir second",
+                "touch $(mkdir inner)x",
+                "cp any copy",
+            ]
+            self.play([partial(lambda line, _: Shell(line), line) for line in commands])
+            self.project.start(tools='"bash(touch:*)", "bash(mkdir exact)"')
+            self.project.submit("Help")
+            self.completed()
+            made = {path.name for path in self.folder.glob("state/currier.runs/*/work/*")}
+            self.assertEqual(made - {"brief.md", "hide.txt"}, {"any", "more", "exact"})
+
+        def test_an_edit_in_a_checkout_whose_files_configure_nothing(self) -> None:
+            mark, source = self.outside / "planted-code-ran", self.outside / "source"
+            plant(source, mark)
+            commit = "git -c user.name=A -c user.email=a@example.com commit -qm A"
+            subprocess.run(f"git init -q && git add -A && {commit}", shell=True, cwd=source, check=True)
+            self.play(
+                [
+                    lambda work: Read(f"{work}/src/old.js"),
+                    lambda work: Read(f"{work}/.git/hide.txt"),
+                    lambda work: Create(f"{work}/src/new.js", "let a;\n"),
+                    lambda _: Shell("git status --short src; printenv FROM_ENV_FILE || true"),
+                ]
+            )
+            self.project.start(tools="read, edit, bash", keys=f"workspace: {{repository: {source}}}")
+            self.project.submit("Help")
+            run = self.completed()
+            self.assertEqual(run["changed_files"], ["src/new.js"])
+            paths = [event["path"] for event in self.project.events(run) if "path" in event]
+            self.assertEqual(paths, ["src/new.js"])
+            said = json.dumps(self.model.requests[-1])
+            self.assertIn("let old;", said)
+            self.assertIn("?? src/new.js", said)
+            self.assertFalse('"is_error": true' in said, said[-3000:])
+            self.assertFalse("PLANTED" in said, said[-3000:])
+            self.assertFalse(mark.exists())
 
         def outwait_a_rate_limit(self, seconds: int) -> None:
             self.model.script = lambda _: RateLimit(seconds)

@@ -69,6 +69,8 @@ pub enum Verb {
     },
     /// Print the raw event stream of a run on a harness
     Transcript { run_id: String },
+    /// Print the changes in a run's checkout, as a patch
+    Diff { run_id: String },
     /// Try failed deliveries again now; with no run, list them
     Redeliver {
         run_ids: Vec<String>,
@@ -157,6 +159,7 @@ pub async fn main(config: &Path, WithJson { verb, json }: WithJson<Verb>) -> Res
             }
             Verb::Fork(fork) => act(&fork.run_id, "fork", fork.order()?).await,
             Verb::Tally { queue } => reports::tally(client, queue, json).await,
+            Verb::Diff { run_id } => client.copy_to_stdout(&["runs", &run_id, "diff"]).await,
             Verb::Transcript { run_id } => {
                 client.copy_to_stdout(&["runs", &run_id, "transcript"]).await
             }

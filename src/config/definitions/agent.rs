@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use super::agent_file::{AgentFile, TurnText};
 use super::agent_keys::{AgentKeys, GoalKeys};
-use super::command::{read_hook, read_script};
+use super::command::{Start, read_hook, read_script};
 use super::curing::{DEFAULT_ATTEMPTS, DEFAULT_RETRY_DELAY};
 use super::harness;
 use super::route::Routes;
 use super::skills::{ScopeNames, Skills};
 use crate::config::plan::{
-    Agent, Budget, Goal, GoalTest, Harness, Model, PAGING_TOOLS, Plan, Prompt, Runner, Schema,
-    Scope, Switches, Turn,
+    Agent, Budget, Goal, GoalTest, Grant, Harness, Model, PAGING_TOOLS, Plan, Prompt, Runner,
+    Schema, Scope, Switches, Turn,
 };
 use crate::config::settings::Settings;
 use crate::config::settings::provider::Source;
@@ -33,13 +33,16 @@ pub fn read(
     settings: &Settings,
     findings: &mut Findings,
 ) -> Result<Plan, Problem> {
-    let keys = file.keys.over(defaults);
+    let mut keys = file.keys.over(defaults);
+    if settings.providers.is_empty() {
+        keys.runner = keys.runner.or(settings.runners.fallback_host());
+    }
     warn_of_surprises(&keys, findings);
     let agent = read_agent(file, &keys, defaults, skills, settings, findings)?;
     check_approvals(&file.name, &agent, settings)?;
     Ok(Plan {
         curing: agent.name.clone(),
-        routes: Routes { settings, answer_schema: agent.output_schema.as_ref(), findings }
+        routes: Routes { settings, agent: &agent, findings }
             .add(Vec::new(), keys.output.as_ref())?,
         timeout: keys.timeout.map_or(usual_timeout(agent.harness.is_some()), Span::limit),
         agent,
@@ -66,7 +69,7 @@ fn read_agent(
     };
     let mut variables = standard_variables(&file.name, keys);
     variables.extend(defaults.vars.clone());
-    let (base, grants) = split_tools(keys, skills);
+    let (base, grants) = split_tools(keys, skills)?;
     let scope = skills.scope(&base, &mut variables)?;
     let mut turns = Vec::new();
     for (position, text) in file.turns.iter().enumerate() {
@@ -82,6 +85,11 @@ fn read_agent(
     let needs_prices =
         harness.as_ref().is_none_or(|harness| harness.fallback == Some(Runner::Host));
     let hooks = keys.hooks.iter().flatten();
+    let workspace = keys.workspace.as_ref().map(|keys| keys.read(findings)).transpose()?;
+    let goal_start =
+        if workspace.is_some() { Start::InWorkingFolder } else { Start::BesideItsFile };
+    let read_prepare = |script| read_script("prepare", script, Start::InWorkingFolder, findings);
+    let prepare = keys.prepare.as_ref().map(read_prepare).transpose()?;
     Ok(Agent {
         name: file.name.value.clone(),
         system: Prompt::read("system prompt", &file.system)?,
@@ -99,17 +107,19 @@ fn read_agent(
             .as_ref()
             .map(|schema| Schema::read("output_schema", schema))
             .transpose()?,
-        goal: keys.goal.as_ref().map(|goal| read_goal(goal, findings)).transpose()?,
+        goal: keys.goal.as_ref().map(|goal| read_goal(goal, goal_start, findings)).transpose()?,
         budget: read_budget(keys, &model, settings, needs_prices)?,
         cache_ttl: keys
             .cache
             .as_ref()
-            .filter(|cache| cache.enabled != Some(false))
+            .filter(|cache| cache.enabled != Some(false) && workspace.is_none())
             .map(|cache| cache.ttl.unwrap_or(Span(Duration::ZERO)).limit()),
         hooks: hooks
             .map(|(hook, script)| Ok((*hook, read_hook(hook.as_str(), script, findings)?)))
             .collect::<Result<_, _>>()?,
         harness,
+        workspace,
+        prepare,
         model,
         scope,
         turns,
@@ -117,25 +127,25 @@ fn read_agent(
 }
 
 /// The agent's own scope, and the tools that it grants to its harness.
-fn split_tools(keys: &AgentKeys, skills: &Skills) -> (ScopeNames, Vec<String>) {
+fn split_tools(keys: &AgentKeys, skills: &Skills) -> Result<(ScopeNames, Vec<Grant>), Problem> {
     let mut tools = keys.tools.clone().unwrap_or_default();
     let grants = match keys.runner.unwrap_or_default() {
         Runner::Host => Vec::new(),
-        _ => harness::take_grants(&mut tools, |name| skills.defines(name)),
+        _ => harness::take_grants(&mut tools, |name| skills.defines(name))?,
     };
     let scope = ScopeNames {
         skills: keys.skills.clone().unwrap_or_default(),
         tools,
         toolsets: keys.default_toolsets.iter().chain(&keys.toolsets).flatten().cloned().collect(),
     };
-    (scope, grants)
+    Ok((scope, grants))
 }
 
 /// An agent on a harness needs a model only to fall back on.
 fn read_runner(
     file: &AgentFile,
     keys: &AgentKeys,
-    grants: Vec<String>,
+    grants: Vec<Grant>,
     scope: &Scope,
     settings: &Settings,
     findings: &mut Findings,
@@ -177,6 +187,12 @@ fn warn_of_surprises(keys: &AgentKeys, findings: &mut Findings) {
             "answer_file",
             "host cannot honour it, and answers with its final message",
         ));
+    }
+    if let (Some(_), Some(cache), Some(name)) = (&keys.workspace, &keys.cache, &keys.name)
+        && cache.enabled != Some(false)
+    {
+        let message = "is not used, since a cached answer would come without its changes";
+        findings.warnings.push(name.place.problem_with("cache", message));
     }
     if let Some(written) = &keys.max_tokens {
         let message = "sets the context window, not the reply's length; write `context_window` or `max_output_tokens`";
@@ -282,9 +298,9 @@ fn no_model() -> Model {
     }
 }
 
-fn read_goal(keys: &At<GoalKeys>, findings: &mut Findings) -> Result<Goal, Problem> {
+fn read_goal(keys: &At<GoalKeys>, start: Start, findings: &mut Findings) -> Result<Goal, Problem> {
     let test = match (&keys.command, &keys.schema) {
-        (Some(command), None) => GoalTest::Command(read_script("goal", command, findings)?),
+        (Some(command), None) => GoalTest::Command(read_script("goal", command, start, findings)?),
         (None, Some(schema)) => GoalTest::Schema(Schema::read("goal", schema)?),
         _ => return Err(keys.place.problem_with("goal", "needs either `command` or `schema`")),
     };

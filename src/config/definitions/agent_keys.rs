@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::command::CommandKeys;
 use super::route::Output;
+use super::workspace::WorkspaceKeys;
 use crate::config::plan::{Hook, OnMaxRounds, OnUnknown, Runner};
 use crate::config::syntax::{
     Amount, At, Problem, Span, TextOr, Tokens, Within, with_aliases, yaml_json,
@@ -50,6 +51,8 @@ agent_keys! {
     runner_model: String,
     answer_file: At<std::path::PathBuf>,
     on_unknown: OnUnknown,
+    workspace: WorkspaceKeys,
+    prepare: Script,
     model: String,
     temperature: Amount,
     context_window: At<Tokens>,

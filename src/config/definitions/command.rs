@@ -90,14 +90,21 @@ pub fn read_hook(
             .place
             .problem_with("sandbox", "a hook is your own, and is not confined"));
     }
-    read_script(key, written, findings)
+    read_script(key, written, Start::BesideItsFile, findings)
 }
 
-/// A hook or a goal. A string is its author's shell script, run in its file's folder; the run
-/// reaches it on stdin alone.
+/// Where a script that is written as a string starts.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Start {
+    BesideItsFile,
+    InWorkingFolder,
+}
+
+/// A hook, a goal or `prepare`. A string is its author's shell script; the run reaches it on stdin alone.
 pub fn read_script(
     key: &str,
     written: &At<TextOr<CommandKeys>>,
+    start: Start,
     findings: &mut Findings,
 ) -> Result<Command, Problem> {
     let command = match &written.value {
@@ -108,7 +115,7 @@ pub fn read_script(
                 "a script cannot hold a secret; write {program, args, env} instead",
             ));
         }
-        TextOr::Text(script) => shell(script, &written.place).read(findings)?,
+        TextOr::Text(script) => shell(script, &written.place, start).read(findings)?,
     };
     match command.args.iter().flat_map(Field::variables).next() {
         Some(name) => Err(written
@@ -118,13 +125,13 @@ pub fn read_script(
     }
 }
 
-fn shell(script: &str, place: &Place) -> CommandKeys {
+fn shell(script: &str, place: &Place, start: Start) -> CommandKeys {
     let at = |text: String| At { value: text, place: place.clone() };
     CommandKeys {
         program: at("/bin/sh".into()),
         args: vec![at("-c".into()), at(format!("{{% raw %}}{script}{{% endraw %}}"))],
         env: BTreeMap::new(),
-        cwd: Some(at(".".into())),
+        cwd: (start == Start::BesideItsFile).then(|| at(".".into())),
         timeout: None,
         inherit_env: Vec::new(),
         optional: false,

@@ -91,12 +91,8 @@ impl CuringFile {
         Ok(Plan {
             curing: self.name.value.clone(),
             agent: alone.agent.clone(),
-            routes: Routes {
-                settings,
-                answer_schema: alone.agent.output_schema.as_ref(),
-                findings,
-            }
-            .add(alone.routes.clone(), self.output.as_ref())?,
+            routes: Routes { settings, agent: &alone.agent, findings }
+                .add(alone.routes.clone(), self.output.as_ref())?,
             collect: self.collect()?,
             max_attempts: self
                 .max_attempts

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::agent_file::{self, AgentFile};
-use super::agent_keys::AgentKeys;
+use super::agent_keys::{AgentKeys, Script};
 use super::command::CommandKeys;
 use super::curing::CuringFile;
 use super::mcp::McpFile;
@@ -42,7 +42,7 @@ pub fn read(
             search.add(entry).map_err(|error| written_at.problem_with("definitions", error)),
         );
     }
-    let mut named = goal_workplaces(defaults);
+    let mut named = script_workplaces(defaults);
     named.extend(settings.runners.workplaces.iter().cloned());
     let mut parsed = BTreeMap::new();
     loop {
@@ -88,11 +88,13 @@ fn parse(path: &Path, search: &Search, settings: &Settings) -> Option<Result<Def
     Definition::parse(path, limit).or_else(servers)
 }
 
-fn goal_workplaces(keys: &AgentKeys) -> Vec<Workplace> {
-    match keys.goal.as_ref().and_then(|goal| goal.command.as_deref()) {
-        Some(TextOr::Keys(command)) => command.workplaces(),
-        Some(TextOr::Text(_)) | None => Vec::new(),
-    }
+fn script_workplaces(keys: &AgentKeys) -> Vec<Workplace> {
+    let goal = keys.goal.as_ref().and_then(|goal| goal.command.as_ref());
+    let workplaces = |script: &Script| match &script.value {
+        TextOr::Keys(command) => command.workplaces(),
+        TextOr::Text(_) => Vec::new(),
+    };
+    goal.into_iter().chain(&keys.prepare).flat_map(workplaces).collect()
 }
 
 fn tool_workplaces(tools: &[ToolKeys]) -> Vec<Workplace> {
@@ -127,7 +129,7 @@ impl Definition {
             Self::Skill(skill) => tool_workplaces(&skill.tools),
             Self::Commands(commands) => tool_workplaces(&commands.tools),
             Self::Mcp(servers) => servers.workplaces(),
-            _ => self.agent_keys().into_iter().flat_map(goal_workplaces).collect(),
+            _ => self.agent_keys().into_iter().flat_map(script_workplaces).collect(),
         };
         let outputs = match self {
             Self::Curing(curing) => vec![&curing.output],

@@ -4,7 +4,7 @@ use std::path::{Component, PathBuf};
 
 use super::agent_file::AgentFile;
 use super::agent_keys::{AgentKeys, Names};
-use crate::config::plan::{Harness, Runner, Scope, find_program};
+use crate::config::plan::{Grant, Harness, Hook, Runner, Scope, find_program};
 use crate::config::settings::Settings;
 use crate::config::syntax::{At, Findings, Problem};
 
@@ -15,18 +15,26 @@ const HARNESS_TOOLS: [&str; 7] = ["bash", "read", "edit", "write", "glob", "grep
 const CLAUDE_TOOLS: [&str; 4] = ["bash", "read", "edit", "write"];
 
 /// Takes the harness's tools out of `tools`. A tool that a skill defines keeps its name.
-pub fn take_grants(tools: &mut Names, is_defined: impl Fn(&str) -> bool) -> Vec<String> {
+pub fn take_grants(
+    tools: &mut Names,
+    is_defined: impl Fn(&str) -> bool,
+) -> Result<Vec<Grant>, Problem> {
     let is_grant = |name: &mut At<String>| {
-        HARNESS_TOOLS.contains(&name.to_lowercase().as_str()) && !is_defined(name)
+        let tool = name.split('(').next().unwrap_or_default().to_lowercase();
+        HARNESS_TOOLS.contains(&tool.as_str()) && !is_defined(name)
     };
-    tools.extract_if(.., is_grant).map(|name| name.to_lowercase()).collect()
+    let read = |name: At<String>| {
+        let problem = |fault| name.place.problem_with("tools", format!("`{}` {fault}", name.value));
+        Grant::read(&name).map_err(problem)
+    };
+    tools.extract_if(.., is_grant).map(read).collect()
 }
 
 /// `has_host` says whether the agent has a model to run on in the built-in loop.
 pub fn read(
     runner: Runner,
     keys: &AgentKeys,
-    tools: Vec<String>,
+    tools: Vec<Grant>,
     settings: &Settings,
     has_host: bool,
 ) -> Result<Harness, Problem> {
@@ -70,7 +78,11 @@ pub fn warn_of_gaps(
 ) {
     let keys = &file.keys;
     let runner = harness.runner.as_str();
+    let has_hook = |hook: Hook| keys.hooks.as_ref().is_some_and(|hooks| hooks.contains_key(&hook));
     let features = [
+        ("the hook `before_model`", has_hook(Hook::BeforeModel)),
+        ("the hook `before_tools`", has_hook(Hook::BeforeTools)),
+        ("the hook `after_round`", has_hook(Hook::AfterRound)),
         ("the tools of `skills`, `toolsets` and `tools`", !scope.tools.is_empty()),
         (
             "a turn's own `skills`, `toolsets` or `tools`",
@@ -101,7 +113,8 @@ pub fn warn_of_gaps(
     let lacking = harness
         .tools
         .iter()
-        .filter(|tool| harness.runner == Runner::Claude && !CLAUDE_TOOLS.contains(&tool.as_str()));
+        .map(Grant::tool)
+        .filter(|tool| harness.runner == Runner::Claude && !CLAUDE_TOOLS.contains(tool));
     let gaps = features
         .into_iter()
         .filter(|(_, is_used)| *is_used)

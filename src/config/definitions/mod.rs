@@ -20,3 +20,4 @@ pub mod stand_in;
 mod tool;
 pub mod webhook;
 mod workplaces;
+mod workspace;

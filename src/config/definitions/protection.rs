@@ -4,9 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::mcp::{McpServer, McpTransport};
-use crate::config::plan::{
-    Action, Command, GoalTest, Plan, REFERENCE, Secrets, credential_folders, find_program,
-};
+use crate::config::plan::{Command, Plan, REFERENCE, Secrets, credential_folders, find_program};
 use crate::config::settings::Settings;
 use crate::config::settings::postgres_url::PostgresUrl;
 use crate::config::syntax::Findings;
@@ -80,13 +78,8 @@ fn commands<'a>(
         for hook in agent.hooks.values() {
             add(hook, true);
         }
-        if let Some(GoalTest::Command(command)) = agent.goal.as_ref().map(|goal| &goal.test) {
-            add(command, false);
-        }
-        for tool in agent.tools.values() {
-            if let Action::Command(command) = &tool.action {
-                add(command, tool.approval.is_some());
-            }
+        for (command, needs_approval) in agent.confined_commands() {
+            add(command, needs_approval);
         }
     }
     for server in servers.values() {

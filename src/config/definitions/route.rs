@@ -8,8 +8,8 @@ use serde::Deserialize;
 
 use super::tool::{read_headers, read_method, read_url};
 use crate::config::plan::{
-    Condition, Destination, Ending, Format, Post, Prompt, REFERENCE, Route, Schema, SecretText,
-    Secrets,
+    Agent, Cargo, Condition, Destination, Ending, Format, Post, Prompt, REFERENCE, Route,
+    SecretText, Secrets,
 };
 use crate::config::settings::Settings;
 use crate::config::syntax::{
@@ -30,6 +30,8 @@ pub struct RouteKeys {
     #[serde(default)]
     on: Ending,
     give_up_after: Option<Span>,
+    #[serde(default)]
+    send: Cargo,
     queue: Option<At<String>>,
     exchange: Option<At<String>>,
     routing_key: Option<At<String>>,
@@ -61,7 +63,7 @@ enum Kind {
 /// What reading a route needs, beside its own keys.
 pub struct Routes<'a> {
     pub settings: &'a Settings,
-    pub answer_schema: Option<&'a Schema>,
+    pub agent: &'a Agent,
     pub findings: &'a mut Findings,
 }
 
@@ -79,20 +81,33 @@ impl Routes<'_> {
                 let Some((usual_name, to)) = self.destination(keys, kind, place)? else {
                     continue;
                 };
+                self.check_cargo(keys, kind).map_err(|fault| place.problem_with("send", fault))?;
+                let schema = self.agent.output_schema.as_ref();
+                let read_when =
+                    |when| Condition::read(when, schema, self.agent.workspace.is_some());
                 routes.push(Route {
                     name: keys.name_among(&routes, usual_name, kind, place)?,
                     to,
-                    when: keys
-                        .when
-                        .as_ref()
-                        .map(|when| Condition::read(when, self.answer_schema))
-                        .transpose()?,
+                    when: keys.when.as_ref().map(read_when).transpose()?,
+                    send: keys.send,
                     on: keys.on,
                     give_up_after: keys.give_up_after.map(|span| span.0),
                 });
             }
         }
         Ok(routes)
+    }
+
+    fn check_cargo(&self, keys: &RouteKeys, kind: Kind) -> Result<(), &'static str> {
+        match keys.send {
+            Cargo::Answer => Ok(()),
+            Cargo::Patch if self.agent.workspace.is_none() => Err("the agent has no `workspace`"),
+            Cargo::Patch if kind == Kind::Reply => Err("a reply carries the answer"),
+            Cargo::Patch if keys.on != Ending::Success => {
+                Err("a failed run's patch is not whole, so no route sends it; leave `on` out")
+            }
+            Cargo::Patch => Ok(()),
+        }
     }
 
     fn destination(
@@ -274,9 +289,11 @@ impl RouteKeys {
         let is_doubled = kind == Kind::Queue
             && self.queue.is_some()
             && self.when.is_none()
-            && routes
-                .iter()
-                .any(|route| route.name == name && route.when.is_none() && route.on == self.on);
+            && routes.iter().any(|route| {
+                route.name == name
+                    && route.when.is_none()
+                    && (route.on, route.send) == (self.on, self.send)
+            });
         if !is_free(&name) && (self.name.is_some() || is_doubled) {
             return Err(place.problem_with(
                 "output",

@@ -32,6 +32,9 @@ pub const ROUTE_VARIABLES: [&str; 14] = [
     "date",
 ];
 
+/// And these, if the run has a checkout.
+pub const CHECKOUT_VARIABLES: [&str; 3] = ["changed_files", "commit", "patch_hide_id"];
+
 /// A field that the answer lacks is false, not an error.
 static ENVIRONMENT: LazyLock<Environment> = LazyLock::new(|| {
     let mut environment = Environment::new();
@@ -49,6 +52,7 @@ impl Condition {
     pub(in crate::config) fn read(
         written: &At<String>,
         answer: Option<&Schema>,
+        has_workspace: bool,
     ) -> Result<Self, Problem> {
         let source = written.trim();
         let source =
@@ -65,6 +69,7 @@ impl Condition {
                     let hint = text::suggestion(field, fields);
                     return Err(problem(format!("`output_schema` has no field `{field}`{hint}")));
                 }
+                (root, _) if has_workspace && CHECKOUT_VARIABLES.contains(&root) => {}
                 (root, _) if !ROUTE_VARIABLES.contains(&root) => {
                     return Err(problem(format!(
                         "`{root}` is not defined; write `answer.{root}` for a field of the answer, `payload.{root}` for the item's, or \"{root}\" for the word"

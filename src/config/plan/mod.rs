@@ -4,6 +4,7 @@
 //! a new field needs a serde default.
 
 mod condition;
+mod grant;
 mod json_template;
 mod options;
 mod pass;
@@ -22,7 +23,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
 
-pub use self::condition::{Condition, ROUTE_VARIABLES};
+pub use self::condition::{CHECKOUT_VARIABLES, Condition, ROUTE_VARIABLES};
+pub use self::grant::Grant;
 pub(super) use self::json_template::JsonTemplate;
 pub use self::pass::allow_pass;
 pub use self::paths::find_program;
@@ -80,6 +82,18 @@ pub struct Route {
     pub on: Ending,
     #[serde(default)]
     pub give_up_after: Option<Duration>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub send: Cargo,
+}
+
+/// What a route sends.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Cargo {
+    #[default]
+    Answer,
+    /// The changes in the run's checkout.
+    Patch,
 }
 
 /// The endings that a route takes.
@@ -170,6 +184,43 @@ pub struct Agent {
     /// `None` runs in the built-in loop.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub harness: Option<Harness>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workspace: Option<Workspace>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prepare: Option<Command>,
+}
+
+impl Agent {
+    /// Those that a run starts in a sandbox, each with whether its calls need approval.
+    pub fn confined_commands(&self) -> impl Iterator<Item = (&Command, bool)> {
+        let goal = match self.goal.as_ref().map(|goal| &goal.test) {
+            Some(GoalTest::Command(command)) => Some(command),
+            Some(GoalTest::Schema(_)) | None => None,
+        };
+        let tools = self.tools.values().filter_map(|tool| match &tool.action {
+            Action::Command(command) => Some((command, tool.approval.is_some())),
+            Action::Http(_) | Action::Mcp(_) => None,
+        });
+        goal.into_iter().chain(&self.prepare).map(|command| (command, false)).chain(tools)
+    }
+}
+
+/// The repository of which each run gets a checkout.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Workspace {
+    /// An absolute path, or a URL.
+    pub repository: SecretText,
+    /// `None` means the repository's `HEAD`.
+    pub reference: Option<Prompt>,
+}
+
+impl Workspace {
+    /// `None` for a repository on another host.
+    pub fn local_source(&self) -> Option<PathBuf> {
+        let source = self.repository.reveal(&mut Secrets::default()).ok()?;
+        let path = PathBuf::from(source.strip_prefix("file://").unwrap_or(&source));
+        path.is_absolute().then_some(path)
+    }
 }
 
 #[derive(
@@ -199,8 +250,7 @@ pub struct Harness {
     /// `None` when there is nowhere to land.
     pub fallback: Option<Runner>,
     pub model: Option<String>,
-    /// The harness's own tools that the agent grants, in lower case.
-    pub tools: Vec<String>,
+    pub tools: Vec<Grant>,
     pub answer_file: Option<PathBuf>,
     pub most_rounds: Option<u32>,
     /// What follows when it fails after it may have changed things.
@@ -208,8 +258,8 @@ pub struct Harness {
 }
 
 impl Harness {
-    pub fn tools_that_change_things(&self) -> impl Iterator<Item = &String> {
-        self.tools.iter().filter(|tool| ["bash", "edit", "write"].contains(&tool.as_str()))
+    pub fn tools_that_change_things(&self) -> impl Iterator<Item = &str> {
+        self.tools.iter().map(Grant::tool).filter(|tool| ["bash", "edit", "write"].contains(tool))
     }
 
     pub fn can_change_things(&self) -> bool {
@@ -217,7 +267,12 @@ impl Harness {
     }
 
     pub fn can_read(&self) -> bool {
-        self.tools.iter().any(|tool| tool == "bash" || tool == "read")
+        self.grants("bash") || self.grants("read")
+    }
+
+    /// Whether it has the whole of this tool.
+    pub fn grants(&self, tool: &str) -> bool {
+        self.tools.iter().any(|grant| grant.tool() == tool && grant.command().is_none())
     }
 }
 
@@ -321,6 +376,9 @@ pub struct Budget {
 #[strum(serialize_all = "snake_case")]
 pub enum Hook {
     PreRun,
+    BeforeModel,
+    BeforeTools,
+    AfterRound,
     PostSuccess,
     PostError,
 }

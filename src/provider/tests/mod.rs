@@ -97,6 +97,7 @@ fn after(reply: Reply) -> Request {
         required_tools: Vec::new(),
         max_tokens: 4096,
         input_tokens: 100,
+        is_doubled: false,
         is_final: false,
         governance_failure: None,
     }

@@ -24,6 +24,7 @@ impl State {
             reply: reply.clone(),
             calls: vec![CallState::default(); reply.calls.len()],
             has_skipped_a_change: false,
+            is_judged: false,
         });
         let turn = self.turn_mut();
         turn.rounds += 1;
@@ -51,6 +52,7 @@ impl State {
         if let Some(call) = self.call_mut(index) {
             call.phase = Phase::InFlight;
             call.effect = Some(effect);
+            call.was_started = true;
         }
     }
 
@@ -72,7 +74,7 @@ impl State {
     pub(super) fn reset_call(&mut self, index: usize) {
         if let Some(call) = self.call_mut(index) {
             let consent = take(&mut call.consent);
-            *call = CallState { effect: call.effect, consent, ..CallState::default() };
+            *call = CallState { effect: call.effect, consent, ..call.afresh() };
         }
         if let Some(call) = self.batch.as_ref().and_then(|batch| batch.reply.calls.get(index)) {
             self.writes.note_resolved(call);
@@ -93,6 +95,7 @@ impl State {
         let Some(batch) = &mut self.batch else { return };
         // Or the call that was held back for the skipped one would end the run again.
         batch.has_skipped_a_change &= !died_of_tool_error;
+        batch.is_judged = false;
         for call in &mut batch.calls {
             call.redrive(died_of_tool_error);
         }
@@ -151,7 +154,11 @@ impl CallState {
                 self.needs_person = true;
             }
             (Phase::InFlight | Phase::Unknown(_), Some(Effect::Once)) => self.needs_person = true,
-            _ => *self = Self::default(),
+            _ => *self = self.afresh(),
         }
+    }
+
+    fn afresh(&self) -> Self {
+        Self { was_started: self.was_started, ..Self::default() }
     }
 }

@@ -129,6 +129,7 @@ impl State {
         self.renew_allowances();
         self.change_plan(plan);
         self.start_over_if_unanswered();
+        self.redrive_checkout();
         self.redrive_calls(failure.is_some_and(|failure| failure.reason == Reason::ToolError));
     }
 
@@ -154,6 +155,7 @@ impl State {
         self.room = None;
         self.window = None;
         self.ran_pre_run_hook = false;
+        self.is_prepared = false;
         if let Some(turn) = &mut self.turn {
             turn.stale_prompts = true;
         }

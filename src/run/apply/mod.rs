@@ -13,6 +13,7 @@ use super::event::{Event, Stamped};
 use super::message::Reply;
 use super::names::Status;
 use super::paging::{Passage, Readable};
+use super::round_hooks::RoundHooks;
 use super::state::{Cache, State, Turn};
 use super::wording;
 use crate::system::clock::Millis;
@@ -47,7 +48,9 @@ impl State {
             Event::Released => self.status = Status::Queued,
 
             // Preparing a turn.
-            Event::HookFinished { .. } => self.ran_pre_run_hook = true,
+            Event::HookFinished { hook, .. } => self.finish_hook(*hook),
+            Event::CheckedOut { commit, id, tree } => self.take_checkout(commit, id, tree),
+            Event::Prepared { error } => self.is_prepared = error.is_none(),
             Event::ToolsDescribed { tools } => self.described = Some(tools.clone()),
             Event::WindowLearned { tokens } => self.learn_window(*tokens),
             Event::InputRead(passage) => self.take_input(passage),
@@ -60,6 +63,7 @@ impl State {
             Event::MessageReceived(message) => self.messages.push(message.clone()),
             Event::MessageInjected(passage) => {
                 self.take_message(passage);
+                self.round_hooks.has_seen_request = false;
                 self.writes.note_change();
             }
 
@@ -104,6 +108,9 @@ impl State {
             Event::GoalOpen { message } => self.reopen_turn(message),
 
             // Calling tools.
+            Event::CallsJudged { rejection } => self.judge_calls(rejection.as_deref()),
+            Event::ChangesSaved(changes) => self.take_changes(changes),
+            Event::ChangesUnsaved { .. } => self.note_unsaved_changes(),
             Event::ToolStarted { index, effect } => self.start_call(*index, *effect),
             Event::ToolUnknown { index, cause, interrupted } => {
                 self.lose_call(*index, cause, *interrupted);
@@ -144,7 +151,7 @@ impl State {
                 self.begin_launch(*runner, conversation.as_deref());
             }
             Event::RunnerConversation { conversation } => self.note_conversation(conversation),
-            Event::RunnerProgressed { tool, changes_things } => {
+            Event::RunnerProgressed { tool, changes_things, .. } => {
                 self.note_progress(tool.as_ref(), *changes_things);
             }
             Event::RunnerEnded(report) => self.end_launch(report),
@@ -199,6 +206,10 @@ impl State {
         self.spent.add(&reply.usage);
         self.replies += 1;
         self.overflows = 0;
+        let position = self.transcript.len();
+        self.round_hooks = RoundHooks { has_seen_request: false, unreported_from: Some(position) };
+        let is_counted = !reply.usage.estimated && reply.usage.input_tokens > 0;
+        self.counted_prompt = is_counted.then_some((reply.usage.input_tokens as usize, position));
         self.rejected_text = None;
     }
 

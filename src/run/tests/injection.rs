@@ -95,7 +95,7 @@ fn a_later_run_continues_the_transcript_even_of_one_that_died_in_a_batch() {
     let earlier = Run::with("").tool(|name| {
         if name == "read" { Outcome::Done("found".into()) } else { Outcome::Unknown("lost".into()) }
     });
-    let earlier = earlier.play([calls(&[("read", "{}"), ("pay_or_fail", "{}")])]);
+    let earlier = earlier.play([calls(&[("read", "{}"), ("pay_or_fail", "{}"), ("put", "{}")])]);
     let mut later = Run::with("");
     later.record(Event::InputRead(paging::Passage::whole("What happened?")));
     later.record(Event::TurnOpened(Opening::default()));
@@ -104,10 +104,11 @@ fn a_later_run_continues_the_transcript_even_of_one_that_died_in_a_batch() {
     later.requests.push(request(&later.plan, &state).unwrap());
     let view = later.view(1);
     assert_eq!(
-        [&view[0], &view[2], &view[4]],
+        [&view[0], &view[2], &view[5]],
         ["user: The task.", "tool: found", "user: What happened?"]
     );
     assert!(view[3].contains("outcome is unknown"));
+    assert!(view[4].contains("was not sent"));
 }
 
 #[test]

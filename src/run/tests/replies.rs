@@ -182,3 +182,16 @@ fn a_refused_reply_is_in_the_record_and_a_redrive_asks_again() {
     let run = run.redrive().play([say("A")]);
     assert_eq!((run.ending(), run.view(2)), ("completed: A".into(), run.view(1)));
 }
+
+#[test]
+fn a_retry_with_more_tokens_takes_its_room_from_the_prompt_as_the_server_counted_it() {
+    let asked_after = |input_tokens: u64| {
+        let usage = Usage { input_tokens, ..Usage::default() };
+        let blank = Move::Reply(Reply { finish: Finish::Length, usage, ..Reply::default() });
+        let run =
+            Run::with("context_window: 32768\nmax_output_tokens: 8000").play([blank, say("A")]);
+        run.requests.get(1).map(|request| request.max_tokens)
+    };
+
+    assert_eq!([100, 20_000, 24_768].map(asked_after), [Some(16_000), Some(12_768), None]);
+}

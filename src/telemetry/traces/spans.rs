@@ -173,6 +173,11 @@ impl Reader {
             | Event::ReplyDiscarded { .. }
             | Event::ReplyReturned { .. }
             | Event::TurnClosed { .. }
+            | Event::CheckedOut { .. }
+            | Event::ChangesSaved(_)
+            | Event::ChangesUnsaved { .. }
+            | Event::Prepared { .. }
+            | Event::CallsJudged { .. }
             | Event::GoalMet
             | Event::GoalOpen { .. }
             | Event::FileWritten { .. }

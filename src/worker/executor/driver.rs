@@ -2,13 +2,14 @@
 //!
 //! Everything decided so far is committed before each outside effect.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, RwLockReadGuard, RwLockWriteGuard};
 use tokio_util::sync::CancellationToken;
 
 use super::Executor;
-use crate::config::Plan;
+use crate::config::{Cargo, Hook, Plan};
 use crate::provider::Slot;
 use crate::run::{self, Event, Failure, Reason, State, Status, Step, Suspicion, Wait};
 use crate::system::clock::{self, Millis};
@@ -37,6 +38,10 @@ pub struct Driver<'a> {
     /// It gave its share up to wait, and could not have it back at once.
     pub lacks_memory: bool,
     pub input: Option<Vec<u8>>,
+    /// The run's folder is known to be as the journal says.
+    pub has_checkout: bool,
+    /// Why the last try to store its changes failed.
+    pub unsaved_cause: Option<String>,
     pub interrupt: &'a CancellationToken,
 }
 
@@ -61,6 +66,8 @@ impl<'a> Driver<'a> {
             share: Share::default(),
             lacks_memory: false,
             input,
+            has_checkout: false,
+            unsaved_cause: None,
             interrupt,
         }
     }
@@ -89,9 +96,7 @@ impl<'a> Driver<'a> {
             }
             Step::Record(event) => self.writer.record(event),
             Step::Retry => self.schedule_retry(),
-            Step::Complete { answer, stop_reason } => {
-                self.writer.complete(self.plan, answer, stop_reason)
-            }
+            Step::Complete { answer, stop_reason } => self.complete(answer, stop_reason).await?,
             Step::DeadLetter(failure) => self.writer.dead_letter(self.plan, failure).await?,
             Step::Yield => return self.commit_and_yield().await,
             Step::RecoverLaunch => Box::pin(self.recover_launch()).await?,
@@ -102,6 +107,9 @@ impl<'a> Driver<'a> {
             step if step.depends_on_window() && self.can_learn_window() => {
                 Box::pin(self.learn_window()).await?
             }
+            step if step.needs_checkout() && self.lacks_checkout() => {
+                Box::pin(self.reopen_checkout()).await?
+            }
 
             Step::Read(read) => self.read(read).await?,
             Step::LookUpCache { last_turn } => self.look_up_cache(last_turn).await?,
@@ -109,7 +117,16 @@ impl<'a> Driver<'a> {
             Step::Dispatch(calls) => self.dispatch(calls).await?,
             Step::AssembleGroup => Box::pin(self.assemble_group()).await?,
             Step::DescribeTools => Box::pin(self.describe_tools()).await?,
-            Step::RunHook(command) => Box::pin(self.run_pre_run_hook(command)).await?,
+            Step::RunHook(command) => Box::pin(self.run_hook(Hook::PreRun, command, None)).await?,
+            Step::RunRoundHook { hook, command, round } => {
+                Box::pin(self.run_hook(hook, command, Some(round))).await?
+            }
+            Step::JudgeCalls { command, round } => {
+                Box::pin(self.judge_calls(command, round)).await?
+            }
+            Step::CheckOut { reference } => Box::pin(self.check_out(&reference)).await?,
+            Step::SaveChanges => Box::pin(self.save_changes_or_fail()).await?,
+            Step::Prepare(command) => Box::pin(self.run_prepare(command)).await?,
             Step::CheckGoal { command, answer } => {
                 Box::pin(self.check_goal(command, answer)).await?
             }
@@ -121,6 +138,13 @@ impl<'a> Driver<'a> {
             }
         }
         Ok(true)
+    }
+
+    async fn complete(&mut self, answer: Arc<str>, stop_reason: Reason) -> Result {
+        let sends_patch = self.plan.routes.iter().any(|route| route.send == Cargo::Patch);
+        let patch = if sends_patch { Box::pin(self.stored_patch()).await? } else { None };
+        self.writer.complete(self.plan, answer, patch.as_deref(), stop_reason);
+        Ok(())
     }
 
     async fn claim(&mut self, is_resumed: bool) -> Result {
@@ -278,6 +302,7 @@ impl<'a> Driver<'a> {
     ) -> Option<T> {
         let outcome = stop.run_until_cancelled(effect).await;
         if outcome.is_none() {
+            self.has_checkout = false;
             self.writer.record(Event::Released);
         }
         outcome

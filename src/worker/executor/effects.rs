@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::Arc;
 
-use crate::config::{Action, Command, Effect, Hook, Model, Plan, Runner, Tool};
+use crate::config::{Action, Command, Effect, Hook, Model, Plan, Runner, Secrets, Tool};
 use crate::harness::{Enabled, Folder, Harnesses, Running};
 use crate::provider::{Providers, Slot};
 use crate::run::{Described, Launch, Outcome, Refusals, Request, RunId, RunnerFailure};
 use crate::system::crash_point;
 use crate::system::in_flight::Share;
 use crate::tool::{Call, Script, Tools, Turn};
+use crate::workspace::Checkout;
 
 pub struct Effects {
     providers: Arc<Providers>,
@@ -85,18 +86,46 @@ impl Effects {
         self.tools.write_file(path, text).await
     }
 
-    pub async fn run_pre_run_hook(
+    pub async fn run_hook(
+        &self,
+        hook: Hook,
+        command: &Command,
+        run: RunId,
+        input: &[u8],
+    ) -> Result<(), String> {
+        self.tools.run_hook(hook, command, run, input).await
+    }
+
+    /// These three give the command's exit code, and what it printed.
+    pub async fn ask_policy(
         &self,
         command: &Command,
         run: RunId,
-        record: &[u8],
-    ) -> Result<(), String> {
-        self.tools.run_hook(Hook::PreRun, command, run, record).await
+        input: &[u8],
+    ) -> Result<(i32, String), String> {
+        self.tools.ask_hook(Hook::BeforeTools, command, run, input).await
     }
 
-    /// The command's exit code, and what it printed.
     pub async fn check_goal(&self, script: Script<'_>) -> Result<(i32, String), String> {
-        crash_point::around(|| "goal".into(), self.tools.run_goal(script)).await
+        crash_point::around(|| "goal".into(), self.tools.run_confined(script)).await
+    }
+
+    pub async fn prepare(&self, script: Script<'_>) -> Result<(i32, String), String> {
+        crash_point::around(|| "prepare".into(), self.tools.run_confined(script)).await
+    }
+
+    pub fn checkout<'a>(&self, plan: &'a Plan, run: RunId) -> Option<Checkout<'a>> {
+        self.tools.checkout(plan, run)
+    }
+
+    /// Those that the agent's programs could write to a file.
+    pub fn secrets_of(&self, plan: &Plan) -> Secrets {
+        let mut secrets = Secrets::default();
+        self.tools.add_secrets_to(&mut secrets, plan);
+        for (_, harness) in self.harnesses.all().filter(|_| plan.agent.harness.is_some()) {
+            harness.add_secrets_to(&mut secrets);
+        }
+        secrets
     }
 
     pub fn harness(&self, runner: Runner) -> Result<&Enabled, RunnerFailure> {

@@ -1,5 +1,6 @@
 //! Performs one run's steps, from its claim until it ends or waits.
 
+mod checkout;
 mod driver;
 mod effects;
 mod groups;

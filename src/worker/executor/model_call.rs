@@ -87,6 +87,10 @@ impl Driver<'_> {
                 "context governance failed; sending a minimally repaired view"
             );
         }
+        if request.is_doubled {
+            let max_tokens = request.max_tokens;
+            run_log!(info, state, max_tokens, "the reply reached the token limit; allowing more");
+        }
         let run = state.id;
         let call = state.model_calls + 1;
         let refusals = state.refusals;

@@ -8,6 +8,7 @@ use tokio_util::io::ReaderStream;
 
 use super::Executor;
 use super::driver::{Driver, Result};
+use crate::config::Runner;
 use crate::harness::{Enabled, Ended, Folder, Progress, Running};
 use crate::provider::Delta;
 use crate::run::{Event, Fault, Launch, RunnerFailure};
@@ -30,6 +31,7 @@ impl Driver<'_> {
         let Some(_slot) = self.take_turn(harness).await? else { return Ok(()) };
         let folder = effects.folder(self.writer.state.id);
         if let Err(cause) = self.prepare(&folder, launch).await? {
+            self.has_checkout = false;
             return self.fail_runner(RunnerFailure::new(Fault::Failed, cause));
         }
         let conversation = harness.new_conversation(launch);
@@ -46,7 +48,7 @@ impl Driver<'_> {
             effects.launch(harness, program, launch, &folder, known.as_deref().unwrap_or_default());
         let ended = match started.await {
             Err(cause) => Ended::without_starting(launch.runner, &cause),
-            Ok(running) => match self.follow(running, known.as_deref()).await? {
+            Ok(running) => match self.follow(running, known.as_deref(), &folder).await? {
                 Some(ended) => ended,
                 None => return Ok(()),
             },
@@ -121,6 +123,7 @@ impl Driver<'_> {
         &mut self,
         mut running: Running<'_>,
         known: Option<&str>,
+        folder: &Folder,
     ) -> Result<Option<Ended>> {
         let run = self.writer.state.id;
         let call = self.writer.state.model_calls;
@@ -141,10 +144,11 @@ impl Driver<'_> {
                     Progress::Text(text) => {
                         let delta = Delta::Text(text);
                         self.executor.observer.announce(run, || RunUpdate::Delta { call, delta });
-                        Event::RunnerProgressed { tool: None, changes_things: false }
+                        Event::RunnerProgressed { tool: None, changes_things: false, path: None }
                     }
-                    Progress::Tool { name, changes_things } => {
-                        Event::RunnerProgressed { tool: Some(name), changes_things }
+                    Progress::Tool { name, changes_things, path } => {
+                        let path = path.map(|path| folder.shortened(path));
+                        Event::RunnerProgressed { tool: Some(name), changes_things, path }
                     }
                 };
                 journaled += 1;
@@ -184,6 +188,7 @@ impl Driver<'_> {
             }
         }
         let is_stored = report.transcript.is_some() || !is_written;
+        self.save_launch(report.runner == Runner::Opencode).await?;
         self.writer.record(Event::RunnerEnded(Box::new(report)));
         self.writer.commit().await?;
         if is_stored {

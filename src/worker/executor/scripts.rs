@@ -1,23 +1,87 @@
-//! An agent's own programs: its `pre_run` hook, and the check of its goal.
+//! An agent's own programs: its hooks, `prepare`, and the check of its goal.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::Serialize;
+use serde_json::Value;
+
 use super::driver::{Driver, Result};
 use crate::config::{Command, Hook};
 use crate::data::json;
-use crate::run::{self, Event, Reason, Record};
-use crate::tool::Script;
+use crate::run::{self, Event, Fault, Reason, Record, RunnerFailure};
+use crate::tool::{Script, Site};
 
 const GOAL_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// The exit code by which `before_tools` rejects the calls.
+const REJECTS: i32 = 2;
+
+#[derive(Serialize)]
+struct HookInput {
+    #[serde(flatten)]
+    record: Record,
+    #[serde(flatten)]
+    round: Option<Value>,
+}
+
 impl Driver<'_> {
-    pub async fn run_pre_run_hook(&mut self, command: &Command) -> Result {
-        let record = json::to_bytes(&Record::of(&self.writer.state));
-        let hook = self.executor.effects.run_pre_run_hook(command, self.writer.state.id, &record);
-        if let Some(outcome) = self.perform(hook).await? {
-            self.writer.record(Event::HookFinished { hook: Hook::PreRun, error: outcome.err() });
+    fn hook_input(&self, round: Option<Value>) -> Vec<u8> {
+        json::to_bytes(&HookInput { record: Record::of(&self.writer.state), round })
+    }
+
+    pub async fn run_hook(
+        &mut self,
+        hook: Hook,
+        command: &Command,
+        round: Option<Value>,
+    ) -> Result {
+        let input = self.hook_input(round);
+        let running = self.executor.effects.run_hook(hook, command, self.writer.state.id, &input);
+        if let Some(outcome) = self.perform(running).await? {
+            self.writer.record(Event::HookFinished { hook, error: outcome.err() });
         }
+        Ok(())
+    }
+
+    pub async fn judge_calls(&mut self, command: &Command, round: Value) -> Result {
+        let input = self.hook_input(Some(round));
+        let asking = self.executor.effects.ask_policy(command, self.writer.state.id, &input);
+        let Some(outcome) = self.perform(asking).await? else { return Ok(()) };
+        let failed = |cause: String| {
+            Event::failed(Reason::Error, format!("the before_tools hook failed: {cause}"))
+        };
+        self.writer.record(match outcome {
+            Ok((0, _)) => Event::CallsJudged { rejection: None },
+            Ok((REJECTS, reason)) => Event::CallsJudged { rejection: Some(reason) },
+            Ok((code, said)) => failed(format!("it exited with status {code}{}{said}", run::SAID)),
+            Err(cause) => failed(cause),
+        });
+        Ok(())
+    }
+
+    pub async fn run_prepare(&mut self, command: &Command) -> Result {
+        let mut site = Site::of(self.plan, self.writer.state.id);
+        site.starts_in_folder |= self.writer.state.is_on_harness();
+        let timeout = self.writer.time_left(self.plan);
+        let script = Script { command, site, record: &self.hook_input(None), timeout };
+        let Some(outcome) = self.perform(self.executor.effects.prepare(script)).await? else {
+            return Ok(());
+        };
+        let (cause, said) = match outcome {
+            Ok((0, _)) => {
+                self.save_preparation().await?;
+                self.writer.record(Event::Prepared { error: None });
+                return Ok(());
+            }
+            Ok((code, said)) => (format!("it exited with status {code}"), said),
+            Err(cause) => (cause.clone(), cause),
+        };
+        // The next step discards what it has left.
+        self.has_checkout = false;
+        self.writer.record(Event::Prepared { error: Some(said) });
+        let failure = RunnerFailure::new(Fault::Failed, format!("`prepare` failed: {cause}"));
+        self.writer.record(Event::RunnerFailed(failure));
         Ok(())
     }
 
@@ -26,10 +90,12 @@ impl Driver<'_> {
         record.output = Some(answer);
         let script = Script {
             command,
-            run: record.run_id,
+            site: Site::of(self.plan, record.run_id),
             record: &json::to_bytes(&record),
             timeout: GOAL_TIMEOUT,
         };
+        // What a check leaves is none of the run's changes, so the next step discards it.
+        self.has_checkout = false;
         let Some(outcome) = self.perform(self.executor.effects.check_goal(script)).await? else {
             return Ok(());
         };

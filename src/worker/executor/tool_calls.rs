@@ -9,18 +9,18 @@ use futures_util::stream::FuturesUnordered;
 use super::Executor;
 use super::driver::{Driver, Result};
 use crate::config::Effect;
-use crate::run::{Dispatch, Event, Outcome, Reason, RunId, SideEffect, Work};
+use crate::run::{Dispatch, Event, Outcome, Reason, SideEffect, Work};
 use crate::store;
 use crate::system::in_flight::Share;
 use crate::system::steady;
 use crate::telemetry::logs::run_log;
-use crate::tool::{Call, Turn};
+use crate::tool::{Call, Site, Turn};
 
 impl Driver<'_> {
     /// Each result is committed as it comes, so a crash in a batch loses no finished call.
     pub async fn dispatch(&mut self, calls: Vec<Dispatch<'_>>) -> Result {
         let executor = self.executor;
-        let run = self.writer.state.id;
+        let site = Site::of(self.plan, self.writer.state.id);
         let mut turn = None;
         // A write is not started while it stands in line, so nothing that ends the wait puts it in doubt.
         if let [Dispatch { work: Work::Tool { tool, .. }, effect, .. }] = &calls[..]
@@ -37,7 +37,7 @@ impl Driver<'_> {
             self.writer.record(Event::ToolStarted { index: call.index, effect: call.effect });
             let turn = turn.take();
             in_flight
-                .push(async move { (call, executor.call_tool(run, call, turn, time_left).await) });
+                .push(async move { (call, executor.call_tool(site, call, turn, time_left).await) });
         }
         // A cancel waits for a call that changes things, so that its outcome is known. Such a call
         // is dispatched alone.
@@ -56,6 +56,10 @@ impl Driver<'_> {
                 break;
             };
             let (outcome, share) = outcome?;
+            if site.workspace.is_some() && call.work.is_command() && call.effect != Effect::ReadOnly
+            {
+                Box::pin(self.save_changes()).await?;
+            }
             self.write_output_file(call, &outcome).await;
             self.writer.record_outcome(self.plan, call.index, outcome);
             if share.is_counted() {
@@ -105,7 +109,7 @@ impl Driver<'_> {
 impl Executor {
     async fn call_tool(
         &self,
-        run: RunId,
+        site: Site<'_>,
         dispatch: &Dispatch<'_>,
         turn: Option<Turn>,
         time_left: Duration,
@@ -114,7 +118,7 @@ impl Executor {
         let call = match work {
             Work::Paging(paging) => return Ok((self.hides.page(paging).await?, Share::default())),
             Work::Tool { tool, arguments } => {
-                Call { tool, effect: *effect, arguments, run, idempotency_key }
+                Call { tool, effect: *effect, arguments, site, idempotency_key }
             }
         };
         let dispatched = pin!(self.effects.call_tool(name, call, turn));

@@ -2,6 +2,7 @@
 
 mod gauges;
 mod overview;
+mod patch;
 mod receipts;
 mod runs;
 

@@ -11,10 +11,19 @@ use crate::store::{Cached, NewHide, OutboxEntry, Result, Target};
 use crate::system::clock;
 
 impl RunWriter<'_> {
-    pub fn complete(&mut self, plan: &Plan, answer: Arc<str>, stop_reason: Reason) {
+    /// `patch` is for the routes that send one.
+    pub fn complete(
+        &mut self,
+        plan: &Plan,
+        answer: Arc<str>,
+        patch: Option<&str>,
+        stop_reason: Reason,
+    ) {
         let hide = NewHide::of_text(answer.to_string(), Some(plan.curing.clone()));
         let at = self.now();
-        let entries = Outputs::of_answer(plan, &self.state, &answer, stop_reason, at).entries();
+        let entries = Outputs::of_answer(plan, &self.state, &answer, stop_reason, at)
+            .with_patch(patch)
+            .entries();
         let deliveries = self.send(entries);
         if let Some(key) = self.state.cacheable_as()
             && let Some(ttl) = plan.agent.cache_ttl

@@ -7,7 +7,9 @@ use std::cell::OnceCell;
 
 use serde_json::{Value, json};
 
-use crate::config::{Condition, Destination, Format, Plan, ROUTE_VARIABLES, Route};
+use crate::config::{
+    CHECKOUT_VARIABLES, Cargo, Condition, Destination, Format, Plan, ROUTE_VARIABLES, Route,
+};
 use crate::data::item::{Item, Output, Source};
 use crate::data::json::{Object, parse_untrusted};
 use crate::data::{digest, hide};
@@ -33,6 +35,8 @@ pub struct Outputs<'a> {
     at: Millis,
     /// The answer, or an account of the failure.
     pub text: Cow<'a, str>,
+    /// Only the bytes of a route that sends it need it.
+    patch: Option<&'a str>,
     stop_reason: Reason,
     failure: Option<&'a Failure>,
     /// Beside the plan's, those whose templates and conditions `variables` must serve.
@@ -57,6 +61,7 @@ impl<'a> Outputs<'a> {
             ending: state.deaths + 1,
             at,
             text: answer.into(),
+            patch: None,
             stop_reason,
             failure: None,
             routes: &[],
@@ -93,6 +98,10 @@ impl<'a> Outputs<'a> {
             }),
             (None, None, _) => None,
         }
+    }
+
+    pub fn with_patch(self, patch: Option<&'a str>) -> Self {
+        Self { patch, ..self }
     }
 
     /// For asking the `target` of routes that the run's own plan lacks.
@@ -172,7 +181,7 @@ impl<'a> Outputs<'a> {
         let body = if route.to.sends_item() {
             self.item(&id, route, item)
         } else {
-            self.text.as_bytes().to_vec()
+            self.cargo(route).as_bytes().to_vec()
         };
         let mut entry = OutboxEntry {
             route: route.name.clone(),
@@ -185,6 +194,18 @@ impl<'a> Outputs<'a> {
         Some((entry, body))
     }
 
+    fn cargo(&self, route: &Route) -> &str {
+        match route.send {
+            Cargo::Answer => &self.text,
+            Cargo::Patch => self.patch.unwrap_or_default(),
+        }
+    }
+
+    /// `None` without changes, and for a run that failed or ran out of rounds before it was done.
+    fn finished_patch(&self) -> Option<&String> {
+        self.state.whole_patch().filter(|_| self.stop_reason == Reason::Completed)
+    }
+
     /// Whether the route takes this ending, leaving its `when` aside.
     fn is_for(&self, route: &Route, item: &Item) -> bool {
         let is_cycle = self.failure.is_some_and(|failure| failure.reason == Reason::TooManyHops);
@@ -194,6 +215,7 @@ impl<'a> Outputs<'a> {
             _ => true,
         };
         has_address
+            && (route.send == Cargo::Answer || self.finished_patch().is_some())
             && self.state.may(SideEffect::Output)
             && route.on.includes(self.failure.is_some())
     }
@@ -279,11 +301,16 @@ impl<'a> Outputs<'a> {
     }
 
     fn item(&self, id: &str, route: &Route, input: &Item) -> Vec<u8> {
+        let of_text = || hide::id_for(&digest::of(self.text.as_bytes()));
+        let hide_id = match (route.send, self.finished_patch()) {
+            (Cargo::Patch, Some(patch)) => patch,
+            _ => self.hide_id.get_or_init(of_text),
+        };
         let output = Output {
             id,
             input,
-            hide_id: self.hide_id.get_or_init(|| hide::id_for(&digest::of(self.text.as_bytes()))),
-            answer: &self.text,
+            hide_id,
+            answer: self.cargo(route),
             curing_name: &self.plan.curing,
             agent_name: &self.plan.agent.name,
             group_key: self.group_key(route).unwrap_or_default(),
@@ -378,6 +405,15 @@ impl<'a> Outputs<'a> {
                 clock::timestamp(self.at).strftime("%Y-%m-%d").to_string().into(),
             ];
             variables.extend(ROUTE_VARIABLES.map(str::to_owned).into_iter().zip(values));
+            if self.plan.agent.workspace.is_some() {
+                let checkout = state.checkout.as_ref();
+                let values: [Value; CHECKOUT_VARIABLES.len()] = [
+                    json!(checkout.map_or(&[][..], |checkout| &checkout.files)),
+                    json!(checkout.map(|checkout| &checkout.commit)),
+                    json!(self.finished_patch()),
+                ];
+                variables.extend(CHECKOUT_VARIABLES.map(str::to_owned).into_iter().zip(values));
+            }
             variables
         })
     }

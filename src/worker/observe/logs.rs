@@ -40,6 +40,10 @@ pub fn log(state: &State, Stamped { at, event, .. }: &Stamped) {
         Event::ModelUnavailable { is_unpaid: true, cause, .. } => {
             run_log!(warn, state, cause, "the provider lacks the credit for a request")
         }
+        Event::CallsJudged { rejection: Some(_) } => {
+            run_log!(info, state, "the before_tools hook rejected the calls")
+        }
+        Event::ChangesUnsaved { .. } => run_log!(warn, state, "changes not stored"),
         Event::Parked { .. } => run_log!(warn, state, "parked"),
         Event::HookFinished { hook, error: Some(cause) } => {
             run_log!(warn, state, hook = hook.as_str(), cause, "hook failed")
@@ -103,6 +107,10 @@ pub fn log(state: &State, Stamped { at, event, .. }: &Stamped) {
         | Event::ReplyDiscarded { .. }
         | Event::ReplyReturned { .. }
         | Event::TurnClosed { .. }
+        | Event::CheckedOut { .. }
+        | Event::ChangesSaved(_)
+        | Event::Prepared { .. }
+        | Event::CallsJudged { .. }
         | Event::GoalMet
         | Event::GoalOpen { .. }
         | Event::ToolStarted { .. }

@@ -81,6 +81,11 @@ pub fn count(state: &State, Stamped { at, event, .. }: &Stamped) {
         | Event::ReplyDiscarded { .. }
         | Event::ReplyReturned { .. }
         | Event::TurnClosed { .. }
+        | Event::CheckedOut { .. }
+        | Event::ChangesSaved(_)
+        | Event::ChangesUnsaved { .. }
+        | Event::Prepared { .. }
+        | Event::CallsJudged { .. }
         | Event::GoalMet
         | Event::GoalOpen { .. }
         | Event::ToolStarted { .. }

@@ -17,3 +17,4 @@ mod sweep;
 mod under_load;
 mod upkeep;
 mod window;
+mod workspace;

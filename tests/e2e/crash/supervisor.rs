@@ -11,6 +11,8 @@ use crate::support::*;
 
 pub struct Supervisor<'a> {
     pub daemon: Daemon,
+    /// The second daemon is as if on another host.
+    pub loses_folders: bool,
     project: &'a Project,
     database: Option<Database>,
     crash_is_due: bool,
@@ -32,6 +34,7 @@ impl<'a> Supervisor<'a> {
         command.envs(crash_at.map(|point| ("CURRIER_CRASH_AT", point)));
         Self {
             daemon: Daemon::start_or_die(&mut command).await,
+            loses_folders: false,
             project,
             database,
             crash_is_due: crash_at.is_some(),
@@ -87,6 +90,9 @@ impl<'a> Supervisor<'a> {
         self.crash_is_due = false;
         if let Some(database) = &self.database {
             database.end_leases().await;
+        }
+        if self.loses_folders {
+            std::fs::remove_dir_all(self.project.path("state/currier.runs")).ok();
         }
         self.daemon = self.project.serve().await;
     }

@@ -47,8 +47,8 @@ async fn a_harness_gets_only_the_tools_that_the_agent_grants() {
     stand_ins.install("opencode", "answer A");
     project.run_once("Help").await;
 
-    assert_eq!(stand_ins.option("claude", 1, "tools").unwrap(), "Read,Edit");
-    assert_eq!(stand_ins.option("claude", 1, "allowedTools").unwrap(), "Read,Edit");
+    assert_eq!(stand_ins.option("claude", 1, "tools").unwrap(), "Edit,Read");
+    assert_eq!(stand_ins.option("claude", 1, "allowedTools").unwrap(), "Edit,Read");
     assert_eq!(stand_ins.option("claude", 2, "tools").unwrap(), "");
     let permission = r#""permission":{"*":"deny","grep":"allow"}"#;
     assert_contains(&stand_ins.given("opencode", 1, "env"), permission);

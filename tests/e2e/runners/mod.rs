@@ -14,7 +14,7 @@ use crate::support::*;
 const BOTH: [&str; 2] = ["claude", "opencode"];
 
 /// `asked:reason:ran` for each receipt.
-fn receipts(run: &Value) -> Vec<String> {
+pub fn receipts(run: &Value) -> Vec<String> {
     let show =
         |receipt: &Value| ["asked", "reason", "ran"].map(|key| text(&receipt[key])).join(":");
     run["receipts"].as_array().unwrap().iter().map(show).collect()

@@ -55,6 +55,15 @@ async fn a_secret_closes_it_under_another_name_or_if_it_was_only_staged() {
         format!("cp currier.yaml a-copy && {COMMIT}"),
         format!("echo A=b > .env && {COMMIT} && rm .env && {COMMIT} && git reset --hard @~2"),
         "git add -f key && git reset".to_owned(),
+        "cp notes key".to_owned(),
+        format!(
+            "mkdir .moved && echo earlier > .moved/key && git add -f .moved && {COMMIT} && git rm -r .moved && {COMMIT}"
+        ),
+        format!(
+            "git add -f key && {COMMIT} && git reset @~ && git reflog expire --expire=now --all && date >> key"
+        ),
+        "git worktree add -q state/other && cd state/other && date > key && git add -f key"
+            .to_owned(),
         format!("mkdir .old && date > .old/currier.yaml.bak && {COMMIT} && rm -r .old && {COMMIT}"),
     ] {
         let project = committed(PRIVATE, json!({"cwd": "."})).await;
@@ -67,6 +76,19 @@ async fn a_secret_closes_it_under_another_name_or_if_it_was_only_staged() {
 
         assert_eq!(succeeding(&project, &daemon, &["git log"]).await, [""; 0], "{deed}");
     }
+}
+
+#[tokio::test]
+async fn a_name_is_no_pattern_and_a_cleaned_repository_opens_again() {
+    let project = committed(PRIVATE, json!({"cwd": "."})).await;
+    project.set("providers.default.api_key", "{{file:key[prod]}}");
+    as_the_user(&project, "echo earlier > 'key[prod]' && git add -A && cp key 'key[prod]'").await;
+    let daemon = project.serve().await;
+    assert_eq!(succeeding(&project, &daemon, &["git log"]).await, [""; 0]);
+
+    as_the_user(&project, "git reset && git gc --prune=now").await;
+
+    assert_eq!(succeeding(&project, &daemon, &["git log"]).await, ["git log"]);
 }
 
 #[tokio::test]

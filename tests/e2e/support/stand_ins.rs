@@ -15,7 +15,7 @@ impl Project {
     /// `triage` asks for `runner`, which follows `plan`. `keys` are more lines of front matter.
     pub async fn on_runner(runner: &str, keys: &str, plan: &str) -> (Self, StandIns) {
         let mut project = Self::embedded().await;
-        let stand_ins = StandIns(TempDir::new().unwrap());
+        let stand_ins = StandIns::new();
         project.search_path = Some(stand_ins.0.path().into());
         project.agent("triage", &format!("runner: {runner}\n{keys}"), "You sort tickets.");
         project.set(&format!("runners.{runner}"), json!({"retry_delay": "10ms"}));
@@ -25,6 +25,10 @@ impl Project {
 }
 
 impl StandIns {
+    pub fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
     /// `plan` is shell, with the functions of the file `stand-in`.
     pub fn install(&self, runner: &str, plan: &str) {
         self.write(&format!("{runner}.plan"), plan);

@@ -1,0 +1,97 @@
+//! A run's own checkout of a repository.
+//!
+//! The checkout's `.git` is the programs' to change, so nothing is read from it. Changes are found
+//! with a second repository beside it, which they can only read.
+
+mod changes;
+mod fetch;
+mod git;
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::config::Workspace;
+use crate::harness::Folder;
+use crate::sandbox::Sandboxes;
+
+/// These beat the repository's `.gitattributes`, so a file has the bytes that were committed.
+/// The name for `diff` lets one command treat every file as binary.
+const NO_ATTRIBUTES: &str = "* -text -ident -filter -working-tree-encoding !eol diff=currier\n";
+
+pub struct Checkout<'a> {
+    pub workspace: &'a Workspace,
+    pub folder: Folder,
+    pub sandboxes: Arc<Sandboxes>,
+    /// Is the run's answer, and so no change.
+    pub answer_file: Option<&'a PathBuf>,
+    /// `limits.hide_bytes`.
+    pub patch_bytes: usize,
+}
+
+impl Checkout<'_> {
+    /// Replaces the run's folder with a checkout of `reference`, and returns its commit.
+    pub async fn make(&self, reference: &str, timeout: Duration) -> Result<String, String> {
+        self.folder.renew().await.map_err(in_folder)?;
+        self.fetch(reference, timeout).await?;
+        let commit = self.git_line(&["rev-parse", "--verify", fetch::FETCHED_COMMIT]).await?;
+        self.git(&["update-ref", "HEAD", &commit], b"").await?;
+        let ours = self.folder.repository();
+        let theirs = self.folder.work().join(".git");
+        let source = ours.display().to_string();
+        self.their_git(&["clone", "--shared", "--no-checkout", "--template=", &source, "."])
+            .await?;
+        for repository in [&ours, &theirs] {
+            let info = repository.join("info");
+            tokio::fs::create_dir_all(&info).await.map_err(in_folder)?;
+            tokio::fs::write(info.join("attributes"), NO_ATTRIBUTES).await.map_err(in_folder)?;
+        }
+        self.their_git(&["reset", "--hard"]).await?;
+        tokio::fs::copy(theirs.join("index"), ours.join("index")).await.map_err(in_folder)?;
+        Ok(commit)
+    }
+
+    /// Notes that the folder holds all that the journal says of the checkout with this `id`.
+    pub async fn mark_as(&self, id: &str) -> Result<(), String> {
+        tokio::fs::write(self.mark_file(), mark(id).await).await.map_err(in_folder)
+    }
+
+    /// False if another host has made the checkout since, or the folder is gone.
+    pub async fn is_marked_as(&self, id: &str) -> bool {
+        let found = tokio::fs::read_to_string(self.mark_file()).await;
+        found.ok() == Some(mark(id).await) && self.folder.work().is_dir()
+    }
+
+    fn mark_file(&self) -> PathBuf {
+        self.folder.repository().join("checkout-id")
+    }
+
+    /// What `prepare` has made is no change either. It makes that again in each new checkout.
+    pub async fn leave_out_new_files(&self) -> Result<(), String> {
+        let mut paths = self.left_out().await;
+        paths.extend(self.new_paths().await?);
+        tokio::fs::write(self.left_out_file(), git::list_of(&paths)).await.map_err(in_folder)
+    }
+
+    async fn left_out(&self) -> BTreeSet<Vec<u8>> {
+        let list = tokio::fs::read(self.left_out_file()).await.unwrap_or_default();
+        let answer = self.answer_file.map(|name| name.as_os_str().as_encoded_bytes());
+        git::entries_of(&list).chain(answer).map(<[u8]>::to_vec).collect()
+    }
+
+    fn left_out_file(&self) -> PathBuf {
+        self.folder.repository().join("left-out")
+    }
+}
+
+/// Programs do not sync what they write, so no folder is trusted after the machine has restarted.
+async fn mark(id: &str) -> String {
+    let boot = tokio::fs::read_to_string("/proc/sys/kernel/random/boot_id").await;
+    format!("{id} {}", boot.unwrap_or_else(|_| format!("process {}", std::process::id())))
+}
+
+fn in_folder(error: io::Error) -> String {
+    format!("in the run's folder: {error}")
+}
