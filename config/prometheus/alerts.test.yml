@@ -245,6 +245,22 @@ tests:
               runbook_url: file:///usr/share/doc/currier/docs/runbook.md#currierrunnerfallingback
       - {alertname: CurrierRunnerFallingBack, eval_time: 55m, exp_alerts: []}
 
+  - name: a quota that a fleet spends, until it renews
+    interval: 1m
+    input_series:
+      - {series: 'currier_runner_quota_remaining{job="currier", instance="a", runner="claude"}', values: 2 1 0x9 200x5}
+      - {series: 'currier_runner_quota_remaining{job="currier", instance="b", runner="claude"}', values: 2 1 0x9 200x5}
+    alert_rule_test:
+      - {alertname: CurrierQuotaSpent, eval_time: 4m, exp_alerts: []}
+      - alertname: CurrierQuotaSpent
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: currier, runner: claude}
+            exp_annotations:
+              summary: "The runner claude has spent its quota, so its items wait."
+              runbook_url: file:///usr/share/doc/currier/docs/runbook.md#currierquotaspent
+      - {alertname: CurrierQuotaSpent, eval_time: 14m, exp_alerts: []}
+
   - name: dead runs, which another daemon comes to report, until they are redriven
     interval: 1m
     input_series:

@@ -136,6 +136,15 @@ groups:
           summary: "The runner {{ $labels.runner }} keeps giving no usable answer: {{ $labels.reason }}."
           runbook_url: file:///usr/share/doc/currier/docs/runbook.md#currierrunnerfallingback
 
+      # Each daemon of a fleet reports the one quota that they share.
+      - alert: CurrierQuotaSpent
+        expr: min by (job, runner) (currier_runner_quota_remaining) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The runner {{ $labels.runner }} has spent its quota, so its items wait."
+          runbook_url: file:///usr/share/doc/currier/docs/runbook.md#currierquotaspent
+
   - name: currier-runs
     rules:
       # The gauge, unlike the counter, holds the alert until someone redrives or drops them.

@@ -28,8 +28,8 @@ pub struct Start {
 }
 
 #[derive(Serialize)]
-struct Numbered {
-    seq: u32,
+pub(super) struct Numbered {
+    pub seq: u32,
     #[serde(flatten)]
     stamped: Stamped,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -37,9 +37,9 @@ struct Numbered {
 }
 
 /// A client's place in a journal.
-struct Cursor {
+pub(super) struct Cursor {
     /// How many events have been read from the store.
-    read: u32,
+    pub read: u32,
     /// How many the client had already.
     after: u32,
     /// The fold of what has been read, if the client wants words.
@@ -47,7 +47,7 @@ struct Cursor {
 }
 
 impl Cursor {
-    fn new(run: RunId, after: u32, wants_words: bool) -> Self {
+    pub fn new(run: RunId, after: u32, wants_words: bool) -> Self {
         if wants_words {
             // An event's words depend on all the events before it.
             Self { read: 0, after, state: Some(State::new(run)) }
@@ -57,7 +57,7 @@ impl Cursor {
     }
 
     /// Takes the events after `read`, and returns those that the client lacks.
-    fn advance(&mut self, events: Vec<Stamped>) -> Vec<Numbered> {
+    pub fn advance(&mut self, events: Vec<Stamped>) -> Vec<Numbered> {
         let mut numbered = Vec::new();
         for stamped in events {
             self.read += 1;

@@ -6,6 +6,7 @@ mod console;
 mod daemon;
 mod dead_letters;
 mod events;
+mod feed;
 mod health;
 mod hides;
 mod items;

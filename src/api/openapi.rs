@@ -65,6 +65,7 @@ fn path_parameters(path: &str) -> impl Iterator<Item = Value> {
 fn content(content: Content, generator: &mut SchemaGenerator) -> Value {
     match content {
         Content::Json(describe) => json!({"application/json": {"schema": describe(generator)}}),
+        Content::EventStream => json!({"text/event-stream": {"schema": {"type": "string"}}}),
         Content::Bytes | Content::Nothing => json!({"application/octet-stream": {}}),
     }
 }

@@ -7,7 +7,7 @@ use axum::routing::{MethodFilter, MethodRouter, on};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
 use super::access::Role;
-use super::{daemon, dead_letters, events, hides, items, queues, runs};
+use super::{daemon, dead_letters, events, feed, hides, items, queues, runs};
 use crate::data::item::QueueItem;
 use crate::run::Record;
 use crate::store::Checked;
@@ -19,6 +19,7 @@ type Describe = fn(&mut SchemaGenerator) -> Schema;
 pub enum Content {
     Nothing,
     Bytes,
+    EventStream,
     Json(Describe),
 }
 
@@ -75,6 +76,10 @@ impl Operation {
         Self { takes: Content::Bytes, ..self }
     }
 
+    fn streams(self) -> Self {
+        Self { gives: Content::EventStream, ..self }
+    }
+
     fn gives<T: JsonSchema>(self, status: u16) -> Self {
         Self { status, gives: Content::Json(SchemaGenerator::subschema_for::<T>), ..self }
     }
@@ -109,6 +114,8 @@ pub fn all() -> Vec<Operation> {
         operation("POST /v1/dead-letters/purge", dead_letters::purge, "Remove the broker's stale dead letters")
             .takes::<dead_letters::Purge>().gives::<dead_letters::Purged>(200),
 
+        operation("GET /v1/events", feed::follow, "Every run's events from now on, each with `run_id`, `queue`, `item_id` and `seq`")
+            .query::<feed::Filter>().streams(),
         operation("GET /v1/runs", runs::list, "List runs, newest first")
             .query::<runs::Filter>().gives::<runs::Page>(200),
         operation("GET /v1/runs/{run_id}", runs::show, "A run's record")

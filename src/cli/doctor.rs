@@ -8,7 +8,7 @@ use futures_util::FutureExt as _;
 use futures_util::future::{LocalBoxFuture, join_all};
 use serde::Serialize;
 
-use super::{Failure, Result, load, say};
+use super::{Failure, Result, load, quotas, say};
 use crate::broker::RabbitMq;
 use crate::config::{self, Action, Config, Plan, Secrets, Settings, Tool};
 use crate::data::text;
@@ -121,17 +121,33 @@ pub async fn main(path: &Path, Arguments { json }: Arguments) -> Result {
         ));
     }
     let mut findings = join_all(checks).await;
-    findings.extend(sandbox(settings).await);
+    let metrics = daemons_metrics(settings).await.unwrap_or_default();
+    findings.extend(quotas(settings, &metrics).await);
+    findings.extend(sandbox(&metrics));
     report(&findings, json)
 }
 
+/// A spent quota is a warning, since the items only wait.
+async fn quotas(settings: &Settings, metrics: &str) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for (runner, _) in settings.runners.enabled.iter().filter(|(_, own)| own.quota.is_some()) {
+        let read = tokio::time::timeout(PATIENCE, quotas::read(settings, *runner, metrics)).await;
+        let (detail, warning) = match read.unwrap_or_else(|_| Err("the store is silent".into())) {
+            Ok(quota) => (quotas::describe(quota), quota.remaining == 0),
+            Err(cause) => (format!("what remains is not known: {cause}"), true),
+        };
+        let subject = format!("quota {}", runner.as_str());
+        findings.push(Finding { subject, ok: true, warning, detail, advice: None });
+    }
+    findings
+}
+
 /// A part that the kernel lacks is a warning, since the daemon runs without it.
-async fn sandbox(settings: &Settings) -> Vec<Finding> {
+fn sandbox(metrics: &str) -> Vec<Finding> {
     // A filter on system calls can leave the daemon with less than this command has.
-    let daemons = daemons_metrics(settings).await.unwrap_or_default();
     let is_lacking = |part: &Part| {
         let gauge = format!("currier_sandbox_unenforced{{part=\"{}\"}} 1", part.as_str());
-        !Kernel::here().enforces(*part) || daemons.lines().any(|line| line == gauge)
+        !Kernel::here().enforces(*part) || metrics.lines().any(|line| line == gauge)
     };
     let finding = |detail: String, warning: bool| Finding {
         subject: "sandbox".into(),

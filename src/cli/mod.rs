@@ -13,6 +13,7 @@ mod open_files;
 mod output;
 mod own_folders;
 mod queues;
+mod quotas;
 mod reload;
 mod run;
 mod runs;

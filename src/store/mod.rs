@@ -69,6 +69,9 @@ pub trait Store: Send + Sync {
     /// The events after the first `skip`.
     async fn journal(&self, run: RunId, skip: u32) -> Result<Vec<Stamped>>;
     async fn find_runs(&self, query: RunQuery) -> Result<RunPage>;
+    /// As of one instant: every run before `from` that is not final, and the first `most` of all
+    /// runs from there on.
+    async fn tips(&self, from: RunId, most: usize) -> Result<Vec<Tip>>;
     /// The earliest deadlines of a kind, up to `until`.
     async fn timers(&self, kind: Timer, until: Millis, most: usize)
     -> Result<Vec<(Millis, RunId)>>;

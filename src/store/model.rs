@@ -47,6 +47,15 @@ pub struct RunHead {
     pub timer: Option<(Timer, Millis)>,
 }
 
+/// How far a run's journal goes.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Tip {
+    pub run: RunId,
+    pub seq: u32,
+    /// The run is completed or cancelled, so it will never be taken up again.
+    pub is_final: bool,
+}
+
 /// A deadline of a run that holds no slot and no task.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -17,6 +17,7 @@ mod control;
 mod crash;
 mod dead_letters;
 mod demo;
+mod feed;
 mod finishing;
 mod fleet;
 mod groups;

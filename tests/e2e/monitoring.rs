@@ -28,7 +28,7 @@ fn each(list: &Value) -> impl Iterator<Item = &Value> {
 fn selectors(query: &str) -> Vec<String> {
     let noise = Regex::new(r"\b(by|on) \([^)]*\)|\[\w+\]|\b(and|or|unless|bool)\b|\w+\(").unwrap();
     let mut selectors = found(r"\b([a-z_]\w*(\{[^}]*\})?)", &noise.replace_all(query, " "));
-    selectors.retain(|word| !["sum", "max"].contains(&word.as_str()));
+    selectors.retain(|word| !["sum", "min", "max"].contains(&word.as_str()));
     selectors
 }
 
@@ -72,7 +72,7 @@ fn filled(query: &str) -> String {
 async fn busy_daemon(project: &Project) -> Daemon {
     project.set("providers.spare", json!({"base_url": "$MODEL", "model": "fake"}));
     project.set("providers.default.fallback", json!(["spare"]));
-    project.set("runners.claude", json!({}));
+    project.set("runners.claude.quota", json!({"runs": 5, "window": "1h"}));
     project.agent("fixer", "runner: claude", "You fix things.");
     project.curing("fixer", "faults", "fixes", "");
     project.model.script([call("lookup", json!({})), answer("Done.")]);

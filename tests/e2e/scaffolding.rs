@@ -213,6 +213,11 @@ async fn the_openapi_document_is_whole_and_true_to_the_daemon() {
             let in_path = parameters.filter(|parameter| parameter["in"] == "path");
             assert_eq!(in_path.count(), template.matches('{').count(), "{template}");
             let request = daemon.api.request(method.to_uppercase().parse().unwrap(), &path);
+            if operation["responses"]["200"]["content"]["text/event-stream"].is_object() {
+                let endless = request.send().await.unwrap();
+                assert_eq!(endless.headers()["content-type"], "text/event-stream", "{template}");
+                continue;
+            }
             let response = Response::to(request).await;
             assert_ne!(response.status, 405, "{method} {template}");
             assert!(!response.text().contains("\"there is no such route"), "{method} {template}");

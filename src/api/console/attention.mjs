@@ -1,9 +1,9 @@
 // What is stuck and why, worst first.
 
-/** @import { FailingDelivery, Queue, Run, Tone } from "./types.mjs" */
+/** @import { FailingDelivery, Queue, Quota, Run, Tone } from "./types.mjs" */
 import { get, listRuns } from "./api.mjs";
 import { h } from "./dom.mjs";
-import { count } from "./format.mjs";
+import { count, remainder, renewal } from "./format.mjs";
 import { href } from "./parts.mjs";
 import { backlog, survey } from "./survey.mjs";
 import { isGathering, rootCause, why } from "./why.mjs";
@@ -25,6 +25,7 @@ export async function attention() {
     ...survey.queues.filter((queue) => queue.stuck.length > 0).map(stuckQueue),
     ...(await Promise.all(dead.map(deadLetters))),
     ...failingDeliveries(failing.deliveries),
+    ...survey.quotas.filter((quota) => quota.remaining === 0).map(spentQuota),
     ...(await Promise.all(waiting.filter(({ runs }) => !runs.every(isGathering)).map(waitingRuns))),
     ...parked.map(parkedRuns),
     ...survey.queues.filter((queue) => queue.paused).map(pausedQueue),
@@ -89,6 +90,14 @@ function pausedQueue(queue) {
   const causes = [`${count(backlog(queue), "item")} yet to start`];
   const link = href("runs", { queue: queue.name });
   return { key: `paused ${queue.name}`, tone: "warn", title: `${queue.name} is paused`, causes, link, verb: "Inspect" };
+}
+
+/** @param {Quota} quota @returns {Concern} */
+function spentQuota(quota) {
+  const title = `The quota of ${quota.runner} is spent`;
+  const causes = [`${remainder(quota)} left; it renews ${renewal(quota)}`];
+  const link = href("runs", { status: "waiting" });
+  return { key: `quota ${quota.runner}`, tone: "warn", title, causes, link, verb: "Inspect" };
 }
 
 /** @param {FailingDelivery[]} deliveries @returns {Concern[]} */

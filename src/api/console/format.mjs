@@ -1,6 +1,6 @@
 // Values as words.
 
-/** @import { Run, Usage } from "./types.mjs" */
+/** @import { Quota, Run, Usage } from "./types.mjs" */
 
 /** @param {number} value */
 export const number = (value) => value.toLocaleString("en");
@@ -36,4 +36,13 @@ export function duration(ms) {
 export function spending({ input_tokens, output_tokens, cost_usd }) {
   const cost = cost_usd > 0 ? `, $${cost_usd.toFixed(4)}` : "";
   return `${number(input_tokens)} tokens in, ${number(output_tokens)} out${cost}`;
+}
+
+/** @param {Quota} quota */
+export const remainder = ({ remaining, runs }) => `${number(remaining)} of ${count(runs, "run")}`;
+
+/** @param {Quota} quota */
+export function renewal({ renews_at }) {
+  if (renews_at === null) return "the next run opens a window";
+  return `in ${duration(Date.parse(renews_at) - Date.now())}, at ${new Date(renews_at).toLocaleString("en-GB")}`;
 }

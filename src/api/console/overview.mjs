@@ -1,11 +1,11 @@
 // The first view: what needs attention, each queue, and the pipeline.
 
-/** @import { Queue, View } from "./types.mjs" */
+/** @import { Queue, Quota, View } from "./types.mjs" */
 import { togglePause } from "./actions.mjs";
 import { attention } from "./attention.mjs";
 import { depthChart, throughputChart } from "./charts.mjs";
 import { h } from "./dom.mjs";
-import { number } from "./format.mjs";
+import { number, remainder, renewal } from "./format.mjs";
 import { TONES, badge, button, empty, failure, href, row, table } from "./parts.mjs";
 import { pipeline } from "./pipeline.mjs";
 import { poll } from "./poll.mjs";
@@ -13,6 +13,7 @@ import { redraw } from "./steady.mjs";
 import { onSurvey, survey } from "./survey.mjs";
 
 const HEADINGS = ["Queue", "Depth", "Completed, 15 min", "Running", "Waiting", "Parked", "Dead", ""];
+const QUOTA_HEADINGS = ["Runner", "Left", "Renews"];
 
 /** @type {View} */
 export function overview(root, _, signal) {
@@ -31,6 +32,10 @@ export function overview(root, _, signal) {
       queues,
       h("h2", {}, "Queues"),
       h("div", { class: "card", id: "queues" }, table(HEADINGS, survey.queues.map(queueRow))),
+      survey.quotas.length > 0 && [
+        h("h2", {}, "Quotas"),
+        h("div", { class: "card", id: "quotas" }, table(QUOTA_HEADINGS, survey.quotas.map(quotaRow))),
+      ],
       h("h2", {}, "Pipeline", h("small", {}, "A dashed route has a condition.")),
       pipeline(survey),
     );
@@ -39,7 +44,8 @@ export function overview(root, _, signal) {
 
 /** Changes when the list of concerns would. */
 function stuckness() {
-  return String([survey.trouble, survey.set_aside, survey.queues.map(({ paused, stuck, runs }) => [paused, stuck.length, runs.dead, runs.parked, runs.waiting])]);
+  const spent = survey.quotas.map(({ remaining }) => remaining === 0);
+  return String([survey.trouble, survey.set_aside, spent, survey.queues.map(({ paused, stuck, runs }) => [paused, stuck.length, runs.dead, runs.parked, runs.waiting])]);
 }
 
 /** @param {Queue} queue */
@@ -67,4 +73,10 @@ function queueRow(queue) {
     tally("dead", href("dead", { queue: name })),
     button(paused ? "Resume" : "Pause", () => togglePause(queue), paused ? "primary" : undefined),
   );
+}
+
+/** @param {Quota} quota */
+function quotaRow(quota) {
+  const { runner, remaining } = quota;
+  return row(`quota ${runner}`, [h("span", { class: "id" }, runner), remaining === 0 && badge("spent", "warn")], remainder(quota), renewal(quota));
 }

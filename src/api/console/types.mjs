@@ -24,10 +24,13 @@
  * @property {string} on
  */
 
+/** @typedef {{runner: string, runs: number, remaining: number, renews_at: string | null}} Quota */
+
 /**
  * @typedef {object} Survey
  * @property {Queue[]} queues
  * @property {{name: string, event_type: string | null, queue: string}[]} webhooks
+ * @property {Quota[]} quotas
  * @property {string | null} trouble
  * @property {string[]} set_aside
  */

@@ -1,5 +1,6 @@
 //! `currier runs`.
 
+mod feed;
 mod list;
 mod reports;
 mod timeline;
@@ -10,7 +11,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 pub use self::timeline::{describe, show};
-use super::client::{Client, with_client};
+use super::client::{Client, with_client, with_daemon};
 use super::{Failure, Result, WithJson, cell, say};
 
 #[derive(clap::Subcommand)]
@@ -19,8 +20,13 @@ pub enum Verb {
     List(list::Filter),
     /// Show one run as a timeline
     Show { run_id: String },
-    /// Follow a run's timeline until it ends; exit 1 unless it completes
-    Watch { run_id: String },
+    /// Follow a run's timeline until it ends; exit 1 unless it completes. With no run, follow every run
+    Watch {
+        run_id: Option<String>,
+        /// Follow every run of this queue
+        #[arg(long, conflicts_with = "run_id")]
+        queue: Option<String>,
+    },
     /// Print the exact input of a model call
     Context {
         run_id: String,
@@ -107,7 +113,8 @@ pub struct Fork {
 }
 
 pub async fn main(config: &Path, WithJson { verb, json }: WithJson<Verb>) -> Result {
-    with_client(config, async |client| {
+    let needs_daemon = matches!(verb, Verb::Watch { run_id: None, .. });
+    let work = async |client: &Client| {
         let act = async |run_id: &str, action: &str, body: Value| {
             let record = client.post(&["runs", run_id, action], &body).await?;
             if json {
@@ -123,7 +130,10 @@ pub async fn main(config: &Path, WithJson { verb, json }: WithJson<Verb>) -> Res
         match verb {
             Verb::List(filter) => list::list(client, filter, json).await,
             Verb::Show { run_id } => show(client, &run_id, json).await,
-            Verb::Watch { run_id } => timeline::watch(client, &run_id, json).await,
+            Verb::Watch { run_id: Some(run_id), .. } => {
+                timeline::watch(client, &run_id, json).await
+            }
+            Verb::Watch { run_id: None, queue } => feed::watch(client, queue, json).await,
             Verb::Context { run_id, call } => {
                 let body = Client::json(
                     client
@@ -167,8 +177,12 @@ pub async fn main(config: &Path, WithJson { verb, json }: WithJson<Verb>) -> Res
                 reports::redeliver(client, run_ids, all, json).await
             }
         }
-    })
-    .await
+    };
+    if needs_daemon {
+        with_daemon(config, "following every run", work).await
+    } else {
+        with_client(config, work).await
+    }
 }
 
 impl Fork {

@@ -13,6 +13,7 @@ on_each_back_end!(
     of_writes_that_race_one_wins,
     an_original_is_kept_until_its_run_completes,
     runs_are_found_newest_first_in_pages,
+    tips_are_of_open_runs_and_of_a_page_of_later_ones,
     timers_follow_their_runs,
     the_census_follows_each_status,
 );
@@ -226,4 +227,18 @@ async fn the_census_follows_each_status(store: &dyn Store) {
     assert!(stats.bytes > 0 && stats.runs.iter().all(|runs| runs.queue == QUEUE));
     store.ping().await.unwrap();
     store.close().await.unwrap();
+}
+
+async fn tips_are_of_open_runs_and_of_a_page_of_later_ones(store: &dyn Store) {
+    use Status::{Cancelled, Completed, Dead, Queued, Running};
+    for (run, status) in (1..).zip([Dead, Completed, Cancelled, Running, Cancelled, Dead, Queued]) {
+        add_run(store, head(run, status)).await;
+    }
+    change(store, head(4, Running), Attachments::default()).await;
+
+    let mut tips = store.tips(RunId(5), 2).await.unwrap();
+
+    tips.sort_by_key(|tip| tip.run);
+    let tips: Vec<_> = tips.iter().map(|tip| (tip.run.0, tip.seq, tip.is_final)).collect();
+    assert_eq!(tips, [(1, 1, false), (4, 2, false), (5, 1, true), (6, 1, false)]);
 }

@@ -90,6 +90,21 @@ impl Link {
         }
     }
 
+    /// Unlike `query`, this neither makes nor upgrades the tables.
+    pub async fn query_as_they_are(
+        &self,
+        sql: &'static str,
+        parameters: Parameters<'_>,
+    ) -> Result<Vec<Row>> {
+        let mut tries = self.tries();
+        loop {
+            let query = async { self.dial().await?.query(sql, parameters).await };
+            if let Some(rows) = tries.once(PATIENCE, query).await? {
+                return Ok(rows);
+            }
+        }
+    }
+
     /// The URL is read each time, so that a new password in its file takes effect.
     async fn dial(&self) -> std::result::Result<Connection, Trouble> {
         let address = self

@@ -31,6 +31,8 @@ use super::*;
 use crate::config::PostgresSettings;
 use crate::system::crash_point;
 
+const READ_COUNTER: &str = "select value, at from marks where name = $1";
+
 pub struct Postgres {
     link: Arc<Link>,
     writer: Writer,
@@ -57,6 +59,15 @@ impl Postgres {
     /// Whether the database holds a store. Any other use of it makes one.
     pub async fn exists(&self) -> Result<bool> {
         self.link.has_tables().await
+    }
+
+    /// Reads a counter, and leaves the database as it is.
+    pub async fn examine_counter(&self, name: &str) -> Result<Option<Counter>> {
+        if !self.exists().await? {
+            return Ok(None);
+        }
+        let rows = self.link.query_as_they_are(READ_COUNTER, &[&name.as_bytes()]).await?;
+        rows.first().map(|row| row.counter(0)).transpose()
     }
 
     async fn find<T>(
@@ -112,6 +123,10 @@ impl Store for Postgres {
 
     async fn find_runs(&self, query: RunQuery) -> Result<RunPage> {
         runs::find(&self.link, &query).await
+    }
+
+    async fn tips(&self, from: RunId, most: usize) -> Result<Vec<Tip>> {
+        runs::tips(&self.link, from, most).await
     }
 
     async fn timers(
@@ -249,10 +264,7 @@ impl Store for Postgres {
     }
 
     async fn counter(&self, name: &str) -> Result<Option<Counter>> {
-        self.find("select value, at from marks where name = $1", &[&name.as_bytes()], |row| {
-            row.counter(0)
-        })
-        .await
+        self.find(READ_COUNTER, &[&name.as_bytes()], |row| row.counter(0)).await
     }
 
     async fn backlog(&self, queue: &str) -> Result<u64> {

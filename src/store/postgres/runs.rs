@@ -1,13 +1,13 @@
 //! Reading and counting runs in PostgreSQL.
 
-use super::columns::{Decode as _, run_bytes};
+use super::columns::{Decode as _, number, run_bytes};
 use super::connection::Parameters;
 use super::link::Link;
 use crate::run::{RunId, Stamped, Status};
 use crate::store::records::{self, Indexed};
 use crate::store::rules::Lines;
 use crate::store::{
-    Fence, RUNS_SCANNED_PER_PAGE, Result, RunCount, RunHead, RunPage, RunQuery, StoreStats,
+    Fence, RUNS_SCANNED_PER_PAGE, Result, RunCount, RunHead, RunPage, RunQuery, StoreStats, Tip,
 };
 
 pub async fn journal(link: &Link, run: RunId, skip: u32) -> Result<Vec<Stamped>> {
@@ -101,6 +101,18 @@ pub async fn find(link: &Link, query: &RunQuery) -> Result<RunPage> {
         page.runs.extend(head(link, &row).await?.filter(|head| query.matches(head)));
     }
     Ok(page)
+}
+
+pub async fn tips(link: &Link, from: RunId, most: usize) -> Result<Vec<Tip>> {
+    let open = Status::ALL.iter().filter(|status| !status.is_final());
+    let open: Vec<_> = open.map(|status| status.as_str()).collect();
+    let sql = "select id, seq, false from runs where status = any($3) and status <> 'completed' and id < $1
+        union all (select id, seq, status <> all($3) from runs where id >= $1 order by id limit $2)";
+    let rows = link.query(sql, &[&run_bytes(from), &number(most as u64), &open]).await?;
+    let tip = |row: &tokio_postgres::Row| {
+        Ok(Tip { run: row.run(0)?, seq: row.count(1)?, is_final: row.try_get(2)? })
+    };
+    rows.iter().map(tip).collect()
 }
 
 pub async fn stats(link: &Link) -> Result<StoreStats> {

@@ -144,6 +144,10 @@ impl Store for Redb {
         self.read(move |read| runs::find(read, &query)).await
     }
 
+    async fn tips(&self, from: RunId, most: usize) -> Result<Vec<Tip>> {
+        self.read(move |read| runs::tips(read, from, most)).await
+    }
+
     async fn item(&self, key: ItemKey) -> Result<Option<KnownItem>> {
         self.read(move |read| decode_found(read.open_table(ITEMS)?.get(runs::item_key(&key))?))
             .await

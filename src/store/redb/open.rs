@@ -9,9 +9,9 @@ use redb::{Database, DatabaseError, ReadableDatabase as _, ReadableTable as _, T
 use super::disk::Disk;
 use super::held::HeldFile;
 use super::hides;
-use super::tables::{FORMAT, META, MIGRATED_AT, OLDEST_FORMAT};
+use super::tables::{FORMAT, MARKS, META, MIGRATED_AT, OLDEST_FORMAT};
 use super::wal::{LAP, Log, Wal};
-use crate::store::StoreError;
+use crate::store::{Counter, StoreError};
 use crate::system::clock::{self, Millis};
 
 /// The operating system caches the file too.
@@ -124,6 +124,19 @@ impl Untouched {
         }
         let migrated_at = meta(&database, MIGRATED_AT)?;
         Ok(Self { disk, database, file, leftover, has_format: format.is_some(), migrated_at })
+    }
+
+    /// Whether the log may hold commits that the file lacks.
+    pub fn is_unclean(&self) -> bool {
+        self.leftover.is_some()
+    }
+
+    /// As the file has it, without the log.
+    pub fn counter(&self, name: &str) -> Result<Option<Counter>, StoreError> {
+        match self.database.begin_read()?.open_table(MARKS) {
+            Err(TableError::TableDoesNotExist(_)) => Ok(None),
+            marks => super::read_counter(&marks?, name),
+        }
     }
 
     pub(super) fn into_writable(self) -> Result<(Database, Wal), OpenError> {

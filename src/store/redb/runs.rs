@@ -14,7 +14,7 @@ use crate::store::records::{Indexed, decode};
 use crate::store::rules::{Found, Lines};
 use crate::store::{
     Advance, Attachments, ItemKey, KnownItem, RUNS_SCANNED_PER_PAGE, Result, RunCount, RunHead,
-    RunPage, RunQuery,
+    RunPage, RunQuery, Tip,
 };
 
 pub fn item_key(key: &ItemKey) -> (&str, &str, &str) {
@@ -230,6 +230,28 @@ pub fn find(transaction: &ReadTransaction, query: &RunQuery) -> Result<RunPage> 
         page.runs.extend(head(transaction, RunId(run))?.filter(|head| query.matches(head)));
     }
     Ok(page)
+}
+
+pub fn tips(transaction: &ReadTransaction, from: RunId, most: usize) -> Result<Vec<Tip>> {
+    let tails = transaction.open_table(TAILS)?;
+    let by_status = transaction.open_table(BY_STATUS)?;
+    let mut open = BTreeSet::new();
+    for status in Status::ALL.iter().filter(|status| !status.is_final()) {
+        for row in by_status.range((status.as_str(), 0)..=(status.as_str(), u128::MAX))? {
+            open.insert(RunId(row?.0.value().1));
+        }
+    }
+    let mut tips = Vec::new();
+    for &run in open.range(..from) {
+        tips.push(Tip { run, seq: journal::tail(&tails, run)?.fence.seq, is_final: false });
+    }
+    for row in tails.range(from.0..)?.take(most) {
+        let (run, tail) = row?;
+        let run = RunId(run.value());
+        let (_, _, seq) = tail.value();
+        tips.push(Tip { run, seq, is_final: !open.contains(&run) });
+    }
+    Ok(tips)
 }
 
 fn runs_of_item(transaction: &ReadTransaction, item_id: &str) -> Result<BTreeSet<u128>> {

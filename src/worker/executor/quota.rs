@@ -5,6 +5,7 @@ use crate::config::Runner;
 use crate::harness::Enabled;
 use crate::store::{self, Counter, CounterSwap, WriteBatch};
 use crate::system::clock::{self, Millis};
+use crate::worker::observe::Quota;
 
 impl Executor {
     /// Counts one run against the quota, or says when its next window opens.
@@ -13,22 +14,26 @@ impl Executor {
         runner: Runner,
         harness: &Enabled,
     ) -> store::Result<Option<Millis>> {
-        let Some(quota) = harness.settings.quota else { return Ok(None) };
-        let name = format!("quota:{}", runner.as_str());
-        let window = clock::millis(quota.window.0);
+        if harness.settings.quota.is_none() {
+            return Ok(None);
+        }
+        let name = Quota::counter(runner);
         loop {
             let from = self.store.counter(&name).await?;
-            let now = clock::now();
-            // A window that lies wholly ahead was opened by a clock that has since been corrected.
-            let to = match from.filter(|used| now.abs_diff(used.at) < window) {
-                Some(used) if used.value >= quota.runs.0.into() => {
-                    return Ok(Some(used.at + window));
-                }
+            let Some(quota) = Quota::of(runner, &harness.settings, from) else { return Ok(None) };
+            if quota.remaining == 0 {
+                self.observer.note_quota(quota);
+                return Ok(quota.renews_at);
+            }
+            let to = match from.filter(|_| quota.renews_at.is_some()) {
                 Some(used) => Counter { value: used.value + 1, ..used },
-                None => Counter { value: 1, at: now },
+                None => Counter { value: 1, at: clock::now() },
             };
             let counter = Some(CounterSwap { name: name.clone(), from, to });
             if self.store.put(WriteBatch { counter, ..WriteBatch::default() }).await? {
+                if let Some(left) = Quota::of(runner, &harness.settings, Some(to)) {
+                    self.observer.note_quota(left);
+                }
                 return Ok(None);
             }
         }

@@ -8,6 +8,7 @@ use crate::store::{Result, StoreStats};
 use crate::system::clock;
 use crate::system::lock::lock;
 use crate::telemetry::metrics::{self, *};
+use crate::worker::observe::Quota;
 use crate::worker::queues::Blockage;
 
 /// A scrape must not wait out an outage of the store, which is when it is wanted most.
@@ -19,18 +20,21 @@ const STORE_PATIENCE: Duration = Duration::from_secs(3);
 struct Share {
     stats: StoreStats,
     queues: Vec<String>,
+    /// Every daemon reports these, since a zero would mean that they are spent.
+    quotas: Vec<Quota>,
 }
 
 impl Inspector {
     pub async fn metrics(&self) -> Result<String> {
         let mut stored = None;
-        if let Some(Share { stats, queues }) = self.share_in_time().await? {
+        if let Some(Share { stats, queues, quotas }) = self.share_in_time().await? {
             let depths = self.depths(&queues, &stats).await;
-            stored = Some((stats, depths));
+            stored = Some((stats, depths, quotas));
         }
         let _rendering = lock(&self.rendering);
-        if let Some((stats, depths)) = stored {
+        if let Some((stats, depths, quotas)) = stored {
             set_store_gauges(&stats, &depths);
+            set_quota_gauges(&quotas);
         }
         self.set_own_gauges();
         Ok(metrics::render())
@@ -48,9 +52,14 @@ impl Inspector {
     }
 
     async fn share(&self) -> Result<Share> {
+        let quotas = self.quotas().await?;
         let Some(fleet) = self.store.fleet() else {
             let stats = self.store.stats().await?;
-            return Ok(Share { stats, queues: self.queues.all_names().into_iter().collect() });
+            return Ok(Share {
+                stats,
+                queues: self.queues.all_names().into_iter().collect(),
+                quotas,
+            });
         };
         let duties = fleet.duties().await?;
         let mut stats = StoreStats::default();
@@ -61,7 +70,7 @@ impl Inspector {
                 stats.backlog.insert(queue.clone(), self.store.backlog(queue).await?);
             }
         }
-        Ok(Share { stats, queues: duties.queues })
+        Ok(Share { stats, queues: duties.queues, quotas })
     }
 
     fn set_own_gauges(&self) {
@@ -105,5 +114,15 @@ fn set_store_gauges(stats: &StoreStats, depths: &BTreeMap<String, Depth>) {
         if let Some(at) = runs.oldest_admitted_at {
             OLDEST_RUN_AGE_SECONDS.set(labels, clock::since(at).as_secs_f64());
         }
+    }
+}
+
+fn set_quota_gauges(quotas: &[Quota]) {
+    for quota in quotas {
+        let runner = [quota.runner.as_str()];
+        RUNNER_QUOTA_RUNS.set(runner, quota.runs as f64);
+        RUNNER_QUOTA_REMAINING.set(runner, quota.remaining as f64);
+        let renews_at = quota.renews_at.unwrap_or_default();
+        RUNNER_QUOTA_RENEWAL_TIME_SECONDS.set(runner, renews_at as f64 / 1000.0);
     }
 }

@@ -1,5 +1,6 @@
 //! Answers questions about runs and queues. Nothing here writes.
 
+mod feed;
 mod gauges;
 mod overview;
 mod patch;
@@ -9,6 +10,7 @@ mod runs;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
+pub use self::feed::{Feed, News};
 pub use self::overview::Overview;
 pub use self::receipts::Tally;
 pub use self::runs::FailingDelivery;
@@ -16,13 +18,13 @@ use super::base::Base;
 use super::health::Health;
 use super::intake::Intake;
 use super::journal::Journals;
-use super::observe::Observer;
+use super::observe::{Observer, Quota};
 use super::plans::Plans;
 use super::queues::Queues;
 use crate::config::Settings;
 use crate::harness::Harnesses;
 use crate::provider::Providers;
-use crate::store::{Store, StoreStats};
+use crate::store::{Result, Store, StoreStats};
 
 pub struct Inspector {
     settings: Arc<Settings>,
@@ -75,6 +77,18 @@ impl Inspector {
             harnesses,
             rendering: Mutex::default(),
         }
+    }
+
+    /// Of the runners that have one.
+    async fn quotas(&self) -> Result<Vec<Quota>> {
+        let mut quotas = Vec::new();
+        for (runner, harness) in self.harnesses.all() {
+            if harness.settings.quota.is_some() {
+                let used = self.store.counter(&Quota::counter(runner)).await?;
+                quotas.extend(Quota::of(runner, &harness.settings, used));
+            }
+        }
+        Ok(quotas)
     }
 
     async fn depths(&self, queues: &[String], stats: &StoreStats) -> BTreeMap<String, Depth> {

@@ -9,7 +9,7 @@ use super::Inspector;
 use crate::config::{Destination, Ending, Route};
 use crate::run::{RunId, Status};
 use crate::store::StoreStats;
-use crate::worker::observe::Throughput;
+use crate::worker::observe::{Quota, Throughput};
 use crate::worker::queues::Stuck;
 use crate::worker::request_error::RequestError;
 
@@ -17,6 +17,7 @@ use crate::worker::request_error::RequestError;
 pub struct Overview {
     queues: Vec<QueueOverview>,
     webhooks: Vec<WebhookLeg>,
+    quotas: Vec<Quota>,
     /// Why the daemon is not ready.
     trouble: Option<String>,
     /// Runs that this daemon cannot go on with, since a record that they need is unreadable or newer.
@@ -98,6 +99,7 @@ impl Inspector {
         Ok(Overview {
             queues,
             webhooks: legs.collect(),
+            quotas: self.quotas().await?,
             trouble: self.health.unready_reason(),
             set_aside: self.journals.runs_aside(),
         })

@@ -3,6 +3,7 @@
 
 mod logs;
 mod metrics;
+mod quotas;
 mod throughput;
 mod traces;
 
@@ -10,6 +11,8 @@ use std::sync::Arc;
 
 use tokio::sync::broadcast;
 
+pub use self::quotas::Quota;
+use self::quotas::QuotaLog;
 use self::throughput::Endings;
 pub(super) use self::throughput::Throughput;
 use self::traces::Tracer;
@@ -22,6 +25,7 @@ pub struct Observer {
     plans: Arc<Plans>,
     notices: broadcast::Sender<Notice>,
     endings: Endings,
+    quotas: QuotaLog,
     tracer: Arc<Tracer>,
 }
 
@@ -45,6 +49,7 @@ impl Observer {
             plans: base.plans.clone(),
             notices: broadcast::Sender::new(1024),
             endings: Endings::default(),
+            quotas: QuotaLog::default(),
             tracer: Arc::new(Tracer::new(base)),
         }
     }
@@ -83,6 +88,10 @@ impl Observer {
         }
         self.tracer.note(state);
         self.announce(state.id, || RunUpdate::Committed);
+    }
+
+    pub(super) fn note_quota(&self, quota: Quota) {
+        self.quotas.note(quota);
     }
 
     pub(super) fn throughput(&self, queue: &str) -> Throughput {

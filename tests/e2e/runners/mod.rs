@@ -4,6 +4,7 @@ mod brief;
 mod discipline;
 mod fallback;
 mod pacing;
+mod quota;
 mod reporting;
 mod resume;
 
