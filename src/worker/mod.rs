@@ -54,6 +54,7 @@ use self::journal::Journals;
 use self::lifecycle::Lifecycle;
 use self::observe::Observer;
 pub use self::observe::{Notice, Quota, RunUpdate};
+pub use self::outbox::Diverted;
 use self::outbox::Outbox;
 use self::plans::Plans;
 use self::queues::Queues;
@@ -200,6 +201,11 @@ impl Worker {
         self.intake.start(&new_queues, schedules);
         self.waits.start();
         Ok(())
+    }
+
+    /// From now on, the caller publishes the outputs for queues and exchanges.
+    pub fn divert_publishing(&self) -> tokio::sync::mpsc::Receiver<Diverted> {
+        self.outbox.divert()
     }
 
     pub fn is_in_fleet(&self) -> bool {

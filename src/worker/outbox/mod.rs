@@ -2,19 +2,21 @@
 //!
 //! Each destination has a lane of its own, so a broken one delays no other.
 
+mod divert;
 mod lane;
 mod send;
 mod settle;
 mod singly;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::sync::mpsc::{Sender, UnboundedSender, unbounded_channel};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use self::divert::Diverted;
 use self::lane::{Due, Lane};
 pub use self::send::address;
 use super::base::Base;
@@ -44,6 +46,7 @@ pub struct Outbox {
     pending: Mutex<HashMap<String, (String, usize)>>,
     /// The queue and route of each entry that the broker has left unconfirmed.
     unconfirmed: Mutex<HashMap<String, (String, String)>>,
+    diversion: OnceLock<Sender<Diverted>>,
     tasks: TaskTracker,
     flushing: CancellationToken,
 }
@@ -60,6 +63,7 @@ impl Outbox {
             lanes: Mutex::default(),
             pending: Mutex::default(),
             unconfirmed: Mutex::default(),
+            diversion: OnceLock::new(),
             tasks: TaskTracker::new(),
             flushing: CancellationToken::new(),
         }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use futures_util::future::join_all;
 
-use super::Outbox;
+use super::{Outbox, divert};
 use crate::broker::{Address, DeathMark, Label, Publication, PublishError};
 use crate::route::{self, FileError, Notification, Undelivered, Written};
 use crate::store::{OutboxEntry, Queued, Result, Target, WriteBatch};
@@ -63,6 +63,12 @@ impl Outbox {
         address: &Address,
         batch: &[&(OutboxEntry, Vec<u8>)],
     ) -> Result<Vec<SendOutcome>> {
+        // A dead letter is of no use without the store that holds its run.
+        if let Some(diversion) = self.diversion.get()
+            && !batch.iter().any(|(entry, _)| matches!(entry.target, Target::DeadLetter { .. }))
+        {
+            return Ok(divert::hand_over(diversion, address, batch).await);
+        }
         let Some(broker) = self.queues.broker() else {
             return self.publish_embedded(address, batch).await;
         };
@@ -198,7 +204,7 @@ pub fn address(entry: &OutboxEntry) -> Option<Address> {
     })
 }
 
-fn label(entry: &OutboxEntry) -> Label<'_> {
+pub(super) fn label(entry: &OutboxEntry) -> Label<'_> {
     let traceparent = entry.traceparent;
     match &entry.target {
         Target::DeadLetter { failure, death, joined, properties } => Label::DeadLetter {
