@@ -101,6 +101,14 @@ enum Failure {
     Other(String),
 }
 
+impl Failure {
+    fn into_message(self) -> String {
+        match self {
+            Self::Usage(message) | Self::Unreachable(message) | Self::Other(message) => message,
+        }
+    }
+}
+
 impl<E: std::error::Error> From<E> for Failure {
     fn from(error: E) -> Self {
         Self::Other(error.to_string())

@@ -44,6 +44,7 @@ mod reports;
 mod retries;
 mod rivals;
 mod routes;
+mod run_progress;
 mod runners;
 mod runs;
 mod scaffolding;

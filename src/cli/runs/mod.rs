@@ -10,7 +10,7 @@ use std::path::Path;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-pub use self::timeline::{describe, show};
+pub use self::timeline::{describe, line_of, show};
 use super::client::{Client, with_client, with_daemon};
 use super::{Failure, Result, WithJson, cell, say};
 

@@ -146,8 +146,13 @@ pub fn describe(event: &Value, before: &mut State) -> String {
     let Ok(stamped) = json::parse_trusted::<Stamped>(&json::to_bytes(event)) else {
         return cell(&event["type"]);
     };
+    line_of(&stamped, before)
+}
+
+/// The same, for an event that has been parsed.
+pub fn line_of(stamped: &Stamped, before: &mut State) -> String {
     let Words { label, gist, usage, .. } = stamped.event.words(before);
-    before.apply(&stamped);
+    before.apply(stamped);
     let spent = usage.map(|usage| format!("  [{}]", spending(&serde_json::json!(usage))));
     let line = format!("{label:16} {}{}", text::line(&gist, GIST_BYTES), spent.unwrap_or_default());
     line.trim_end().to_owned()

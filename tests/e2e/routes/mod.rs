@@ -8,6 +8,7 @@ mod file;
 mod http;
 mod notify;
 mod redeliver;
+mod run_command;
 
 use std::time::Duration;
 

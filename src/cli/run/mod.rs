@@ -1,21 +1,29 @@
 //! `currier run`: the same worker, on a throwaway store, for one item.
 
+mod progress;
+mod publish;
+mod routes;
+
 use std::io::IsTerminal as _;
 use std::os::unix::fs::FileTypeExt as _;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tokio::sync::broadcast::error::RecvError;
+use tokio_util::sync::CancellationToken;
 
+use self::progress::Progress;
+use self::publish::Publisher;
 use super::input::{self, Variables};
 use super::signals::on_signal;
-use super::{Failure, Result, complain, load, say, say_answer, warn_of};
+use super::{Failure, Result, complain, load, printable, say, say_answer, warn_of};
 use crate::config::{LogLevel, LogSettings, Retry};
 use crate::data::{json, text};
-use crate::run::{Record, Status};
-use crate::store::{Redb, RunQuery};
+use crate::run::{Record, RunId, Status};
+use crate::store::Redb;
 use crate::telemetry::logs;
 use crate::worker::Worker;
+
+const PARKED: &str = "a tool call needs approval, or its outcome is unknown, so the run waits for a person; only `serve` keeps such a run";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -31,10 +39,13 @@ pub struct Arguments {
     /// Print the run's record instead of its answer
     #[arg(long)]
     json: bool,
+    /// Send the agent's outputs; exit 1 if one is not delivered
+    #[arg(long)]
+    routes: bool,
 }
 
 pub async fn main(path: &Path, arguments: Arguments) -> Result {
-    let Arguments { agent, file, text, variables, json } = arguments;
+    let Arguments { agent, file, text, variables, json, routes } = arguments;
     let (mut config, findings) = load(path)?;
     warn_of(&findings);
     let _folders = super::own_folders::unless_work_dir_is_ours(&mut config.settings)?;
@@ -42,6 +53,7 @@ pub async fn main(path: &Path, arguments: Arguments) -> Result {
         let hint = text::suggestion(&agent, config.agents.keys().map(String::as_str));
         return Err(Failure::Usage(format!("there is no agent `{agent}`{hint}")));
     };
+    plan.routes = if routes { routes::of(&plan, &config)? } else { Vec::new() };
     let input = match (file, text) {
         (Some(file), _) => Some(input::open(&file).await?),
         (_, Some(text)) => Some(input::of_text(text)),
@@ -61,14 +73,13 @@ pub async fn main(path: &Path, arguments: Arguments) -> Result {
             )));
         }
     };
-    plan.routes.clear();
     config.schedules.clear();
     // Someone is waiting for this command, so it does not sit out an outage.
     for provider in config.settings.providers.values_mut() {
         provider.retry = Retry::Standard;
     }
     config.curings = [(agent.clone(), plan)].into();
-    config.settings.broker = None;
+    let publisher = Publisher::new(path, config.settings.broker.take());
     logs::install(LogSettings { level: LogLevel::Warn, ..config.settings.log });
 
     let stop = on_signal()?;
@@ -77,51 +88,45 @@ pub async fn main(path: &Path, arguments: Arguments) -> Result {
     // With no name, the open store is out of every program's reach, and no kill leaves it behind.
     folder.close()?;
     let worker = Worker::new(config, Arc::new(store));
+    let diverted = worker.divert_publishing();
     worker.start().await?;
-    let record = stop.run_until_cancelled(run_once(&worker, &agent, input, variables)).await;
-    worker.drain().await;
+    let work = async {
+        let run = stop.run_until_cancelled(run_once(&worker, &agent, input, variables)).await;
+        wind_up(&worker, run.unwrap_or_else(|| Err(Failure::Other("interrupted".into()))), &stop)
+            .await
+    };
+    let record = publisher.serve_during(&worker, diverted, work).await;
     worker.close().await?;
-    report(&record.ok_or_else(|| Failure::Other("interrupted".into()))??, json)
+    report(&record?, json)
 }
 
+/// Returns once the run has ended, or waits for a person.
 async fn run_once(
     worker: &Arc<Worker>,
     queue: &str,
     input: Option<input::Bytes>,
     variables: Variables,
-) -> Result<Record> {
+) -> Result<RunId> {
     let hide_id = match input {
         Some(bytes) => Some(worker.hides.put(None, None, bytes).await?),
         None => None,
     };
-    let mut notices = worker.observer.subscribe();
-    worker
-        .intake
-        .enqueue(
-            queue,
-            json::to_bytes(
-                &serde_json::json!({"hide_id": hide_id, "payload": variables.into_payload()}),
-            ),
-            None,
-        )
-        .await?;
-    loop {
-        tokio::select! {
-            notice = notices.recv() => if let Err(closed @ RecvError::Closed) = notice { return Err(closed.into()) },
-            () = worker.until_draining() => return Err(Failure::Other("the worker stopped".into())),
-        }
-        for status in [Status::Completed, Status::Dead, Status::Parked] {
-            if let Some(record) = worker
-                .inspector
-                .records(RunQuery { status: Some(status), limit: 1, ..RunQuery::default() })
-                .await?
-                .0
-                .pop()
-            {
-                return Ok(record);
-            }
-        }
+    let progress = Progress::new(worker);
+    let item = serde_json::json!({"hide_id": hide_id, "payload": variables.into_payload()});
+    worker.intake.enqueue(queue, json::to_bytes(&item), None).await?;
+    tokio::select! {
+        run = progress.follow() => run,
+        () = worker.until_draining() => Err(Failure::Other("the worker stopped".into())),
     }
+}
+
+/// Stops the worker, and gives the record with what has come of its deliveries.
+async fn wind_up(worker: &Worker, run: Result<RunId>, stop: &CancellationToken) -> Result<Record> {
+    if let Ok(run) = run {
+        stop.run_until_cancelled(routes::wait_for_deliveries(worker, run)).await;
+    }
+    worker.drain().await;
+    Ok(worker.inspector.record(run?).await?)
 }
 
 fn report(record: &Record, as_json: bool) -> Result {
@@ -130,9 +135,11 @@ fn report(record: &Record, as_json: bool) -> Result {
         Some(answer) => say_answer(answer),
         None => {}
     }
-    match (record.reason, &record.detail) {
-        _ if record.status == Status::Completed => Ok(()),
-        (Some(reason), Some(detail)) => Err(Failure::Other(format!("{}: {detail}", reason.as_str()))),
-        _ => Err(Failure::Other("a tool call needs approval, or its outcome is unknown, so the run waits for a person; only `serve` keeps such a run".into())),
-    }
+    let mut faults = Vec::from_iter(match (record.reason, &record.detail) {
+        _ if record.status == Status::Completed => None,
+        (Some(reason), Some(detail)) => Some(format!("{}: {}", reason.as_str(), printable(detail))),
+        _ => Some(PARKED.into()),
+    });
+    faults.extend(routes::failures(record));
+    if faults.is_empty() { Ok(()) } else { Err(Failure::Other(faults.join("\n"))) }
 }

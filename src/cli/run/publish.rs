@@ -1,0 +1,109 @@
+//! Putting the outputs of `run --routes` on the project's real queues and exchanges.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use reqwest::Method;
+use serde_json::Value;
+use tokio::sync::mpsc::Receiver;
+use tokio::time::timeout;
+
+use crate::broker::{Address, Broker, RabbitMq};
+use crate::cli::client::{Client, with_client_creating_store};
+use crate::cli::{Failure, Result};
+use crate::config::BrokerSettings;
+use crate::data::json;
+use crate::worker::{Diverted, Worker};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const CONNECT_POLL: Duration = Duration::from_millis(20);
+const CONFIRM_TIMEOUT: Duration = Duration::from_secs(20);
+
+pub struct Publisher<'a> {
+    config: &'a Path,
+    /// `None` for embedded queues.
+    settings: Option<BrokerSettings>,
+    /// Connected for the first output that needs it.
+    broker: Option<Arc<RabbitMq>>,
+}
+
+impl<'a> Publisher<'a> {
+    pub fn new(config: &'a Path, settings: Option<BrokerSettings>) -> Self {
+        Self { config, settings, broker: None }
+    }
+
+    pub async fn serve_during<T>(
+        mut self,
+        worker: &Worker,
+        mut outputs: Receiver<Diverted>,
+        work: impl Future<Output = T>,
+    ) -> T {
+        let serve = async {
+            while let Some(output) = outputs.recv().await {
+                let sent = self.send(worker, &output).await.map_err(Failure::into_message);
+                output.outcome.send(sent).ok();
+            }
+            std::future::pending().await
+        };
+        let outcome = tokio::select! {
+            outcome = work => outcome,
+            never = serve => never,
+        };
+        if let Some(broker) = self.broker {
+            broker.close().await;
+        }
+        outcome
+    }
+
+    async fn send(&mut self, worker: &Worker, output: &Diverted) -> Result {
+        self.store_long_answer(worker, output).await?;
+        let Some(settings) = &self.settings else { return self.enqueue(output).await };
+        let broker =
+            self.broker.get_or_insert_with(|| RabbitMq::start(settings.clone(), BTreeSet::new()));
+        // Only with both connections up can a refusal be told from an outage, or a queue be declared.
+        let connected = async {
+            while !broker.is_connected() {
+                tokio::time::sleep(CONNECT_POLL).await;
+            }
+        };
+        if timeout(CONNECT_TIMEOUT, connected).await.is_err() {
+            return Err(Failure::Other("cannot connect to the broker".into()));
+        }
+        let publications = [output.publication()];
+        let confirms = timeout(CONFIRM_TIMEOUT, broker.publish(&output.address, &publications));
+        match confirms.await.unwrap_or_default().pop() {
+            Some(confirm) => Ok(confirm?),
+            None => Err(Failure::Other("the broker did not confirm it in time".into())),
+        }
+    }
+
+    /// An item only names a long answer, and its reader looks for that in the project's store.
+    async fn store_long_answer(&self, worker: &Worker, output: &Diverted) -> Result {
+        let item: Value = json::parse_trusted(&output.body)?;
+        let Some(hide_id) = item["hide_id"].as_str().filter(|_| item["hide"].is_null()) else {
+            return Ok(());
+        };
+        let Some(answer) = worker.inspector.record(output.entry.run).await?.output else {
+            return Ok(());
+        };
+        with_client_creating_store(self.config, async |client| {
+            let request = client.request(Method::PUT, &["hides", hide_id])?;
+            Client::send(request.body(answer.to_string())).await.map(drop)
+        })
+        .await
+    }
+
+    /// As `submit` does.
+    async fn enqueue(&self, output: &Diverted) -> Result {
+        let Address::Queue(queue) = &output.address else {
+            return Err(Failure::Other("no broker is configured".into()));
+        };
+        with_client_creating_store(self.config, async |client| {
+            let request = client.request(Method::POST, &["queues", queue, "items"])?;
+            Client::send(request.body(output.body.clone())).await.map(drop)
+        })
+        .await
+    }
+}
