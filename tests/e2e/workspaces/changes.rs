@@ -45,7 +45,7 @@ async fn every_kind_of_change_is_in_the_patch() {
     assert_eq!(source.after(&patch, list).await, in_checkout.trim_end());
     assert_contains(&patch, "+b\r\n");
     project.point_cli_at(&daemon);
-    assert_eq!(project.cli(&["runs", "diff", text(&run["run_id"])]).await.success(), patch);
+    assert_eq!(project.cli(&["runs", "diff", text(&run["run_id"])]).await.stdout, patch);
 }
 
 #[tokio::test]
