@@ -169,12 +169,13 @@ impl ToolKeys {
     /// An omitted argument renders as nothing, so a misspelt one must be caught here.
     fn check_variables(&self, action: &Action, parameters: Option<&Schema>) -> Result<(), Problem> {
         let declared: Vec<_> = parameters.iter().flat_map(|schema| schema.properties()).collect();
-        let used = match action {
-            Action::Http(http) => variables(http),
-            Action::Command(command) => command.args.iter().flat_map(Field::variables).collect(),
-            Action::Mcp(_) => BTreeSet::new(),
+        let fields = match action {
+            Action::Http(http) => fields(http),
+            Action::Command(command) => command.args.iter().collect(),
+            Action::Mcp(_) => Vec::new(),
         };
-        match (&self.parameters, used.iter().find(|name| !declared.contains(&name.as_str()))) {
+        let undeclared = fields.iter().flat_map(|field| field.undeclared(&declared)).min();
+        match (&self.parameters, &undeclared) {
             (Some(written), Some(name)) if !declared.is_empty() => {
                 let hint = text::suggestion(name, declared);
                 Err(written.place.problem_with(
@@ -216,7 +217,8 @@ impl HttpKeys {
             },
         };
         if self.query.is_none() && matches!(http.body, Body::None) {
-            let placed = variables(&http);
+            let placed: BTreeSet<_> =
+                fields(&http).into_iter().flat_map(Field::variables).collect();
             let declared = parameters.iter().flat_map(|schema| schema.properties());
             http.query_arguments =
                 declared.filter(|name| !placed.contains(*name)).map(str::to_owned).collect();
@@ -280,12 +282,12 @@ pub fn read_url(written: &At<String>, findings: &mut Findings) -> Result<Field, 
     Err(written.place.problem_with("url", fault))
 }
 
-fn variables(http: &Http) -> BTreeSet<String> {
+fn fields(http: &Http) -> Vec<&Field> {
     let body = match &http.body {
         Body::Json(template) => template.fields(),
         Body::Fields(fields) => fields.values().collect(),
         Body::None | Body::Arguments => Vec::new(),
     };
     let fields = http.headers.values().chain(http.query.values()).chain(body);
-    fields.chain([&http.url]).flat_map(Field::variables).collect()
+    fields.chain([&http.url]).collect()
 }

@@ -21,6 +21,9 @@ use crate::system::lock::lock;
 /// The variable that holds the table.
 const DIGITS: &str = "__digits";
 
+/// The variable that holds all the others, for names that Jinja cannot spell.
+pub const BY_NAME: &str = "__vars";
+
 /// How many different numbers of one render may round to the same float.
 const NUMBERS_PER_FLOAT: usize = 1024;
 
@@ -43,6 +46,7 @@ pub fn context(values: &Object, ours: impl IntoIterator<Item = (&'static str, Va
     let digits = Digits::default();
     let mut variables: HashMap<&str, Value> =
         values.iter().map(|(name, value)| (name.as_str(), digits.convert(value))).collect();
+    variables.insert(BY_NAME, Value::from_pairs(variables.clone()));
     for (name, value) in ours {
         variables.insert(name, value);
     }
@@ -171,6 +175,36 @@ pub fn add_filters(environment: &mut Environment) {
     environment.add_filter("tojson", tojson_filter);
     environment.add_filter("string", string_filter);
     environment.add_filter("join", join_filter);
+}
+
+/// What translations from Go's templates call, under names that no variable is likely to hide.
+pub fn add_go_helpers(environment: &mut Environment) {
+    environment.add_filter("__pairs", pairs_filter);
+    environment.add_function("__cell", minijinja::functions::namespace);
+}
+
+/// What Go's `range` visits: positions and items, or keys in their order and values.
+fn pairs_filter(collection: Value) -> Result<Value, Error> {
+    let pair = |key: Value, value: Value| Value::from(vec![key, value]);
+    match (collection.kind(), collection.as_usize()) {
+        (ValueKind::None, _) => Ok(Value::from(Vec::<Value>::new())),
+        (ValueKind::Number, Some(count)) => {
+            Ok(Value::make_iterable(move || (0..count).map(move |n| pair(n.into(), n.into()))))
+        }
+        (ValueKind::Seq, _) => Ok(Value::make_iterable(move || {
+            let items = collection.try_iter().into_iter().flatten();
+            items.enumerate().map(move |(position, item)| pair(position.into(), item))
+        })),
+        (ValueKind::Map, _) => {
+            let mut keys: Vec<_> = collection.try_iter()?.collect();
+            keys.sort();
+            keys.into_iter().map(|key| Ok(pair(key.clone(), collection.get_item(&key)?))).collect()
+        }
+        (kind, _) => {
+            let message = format!("`range` needs a list, a map or a count, not {kind}");
+            Err(Error::new(ErrorKind::InvalidOperation, message))
+        }
+    }
 }
 
 fn tojson_filter(

@@ -1,4 +1,12 @@
-//! Templates: minijinja, with Go's `{{.name}}` too. Values are never expanded again.
+//! Templates: minijinja, into which Go's syntax is translated as it is read. Values are never
+//! expanded again.
+
+mod go;
+mod go_pipeline;
+pub mod names;
+mod source;
+#[cfg(test)]
+mod tests;
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -7,24 +15,17 @@ use std::sync::LazyLock;
 use minijinja::value::Value;
 use minijinja::{Environment, ErrorKind, State, UndefinedBehavior};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use regex::{Captures, Regex};
+use regex::Captures;
 use serde::{Deserialize, Serialize};
 
+use self::source::Go;
 use super::secret::{REFERENCE, SecretText, Secrets};
-use super::template_values::{self, to_json};
+use super::template_values::{self, BY_NAME, to_json};
 use crate::config::syntax::{At, Findings, Problem};
 use crate::data::json::{self, Object};
 
 /// Bounds a loop over outside data.
 pub(super) const FUEL: u64 = 1_000_000;
-
-/// Go's variables, whose name follows `opening`, and its other actions. Raw blocks match only to be skipped.
-static GO_SYNTAX: LazyLock<Regex> = LazyLock::new(|| {
-    let raw_block = r"(?s:\{%-? *raw *-?%\}.*?endraw)";
-    let variable = r"(?<opening>\{\{-? *)\.(?<name>[A-Za-z_][A-Za-z0-9_.]* *-?\}\})";
-    let action = r#"(?<action>\{\{-? *([.$]|/\*|(if|range|with|define|template|printf|index|len) +(\w+ +)?[.$"])[^}]*\}\})"#;
-    Regex::new(&[raw_block, variable, action].join("|")).expect("the pattern is valid")
-});
 
 static FOR_PROMPTS: LazyLock<Environment> =
     LazyLock::new(|| environment(UndefinedBehavior::Strict, str::to_owned));
@@ -93,6 +94,7 @@ fn environment(undefined: UndefinedBehavior, escape: fn(&str) -> String) -> Envi
     environment.set_undefined_behavior(undefined);
     environment.set_fuel(Some(FUEL));
     template_values::add_filters(&mut environment);
+    template_values::add_go_helpers(&mut environment);
     environment.set_formatter(move |out, state, value| {
         let text = match value.downcast_object_ref::<Verbatim>() {
             Some(secret) => secret.0.clone(),
@@ -118,32 +120,33 @@ fn is_plain(source: &str) -> bool {
     !["{{", "{%", "{#"].iter().any(|opening| source.contains(opening))
 }
 
-/// Rewrites Go's variables and checks the syntax.
-fn compile(key: &str, source: &str, written: &At<String>) -> Result<String, Problem> {
+fn is_expression(text: &str) -> bool {
+    FOR_PROMPTS.compile_expression(text).is_ok()
+}
+
+/// Makes it plain Jinja, and checks the syntax.
+fn compile(key: &str, source: &str, written: &At<String>, go: Go) -> Result<String, Problem> {
     if is_plain(source) {
         return Ok(source.to_owned());
     }
     let problem = |lines_down: usize, message: String| {
         written.place.at(written.place.line + lines_down as u64).problem_with(key, message)
     };
-    if let Some(action) = GO_SYNTAX.captures_iter(source).find_map(|found| found.name("action")) {
+    let jinja = source::to_jinja(source, go)
+        .map_err(|fault| problem(source[..fault.offset].matches('\n').count(), fault.message))?;
+    let checked = with_secret_variables(&jinja);
+    if let Err(error) = FOR_PROMPTS.template_from_str(&checked) {
         let message = format!(
-            "`{}` is Go template syntax; only {{{{.name}}}} carries over, so write it in Jinja",
-            action.as_str()
+            "the template is not valid: {}; braces that are text go between {{% raw %}} and {{% endraw %}}",
+            cause(&error)
         );
-        return Err(problem(source[..action.start()].matches('\n').count(), message));
+        return Err(problem(error.line().unwrap_or(1).saturating_sub(1), message));
     }
-    let source = GO_SYNTAX.replace_all(source, |found: &Captures| match found.name("opening") {
-        Some(opening) => format!("{}{}", opening.as_str(), &found["name"]),
-        None => found[0].to_owned(),
-    });
-    match FOR_PROMPTS.template_from_str(&with_secret_variables(&source)) {
-        Ok(_) => Ok(source.into_owned()),
-        Err(error) => Err(problem(
-            error.line().unwrap_or(1).saturating_sub(1),
-            format!("the template is not valid: {}", cause(&error)),
-        )),
+    if names::hides_a_name(&checked) {
+        let message = format!(r#"`{BY_NAME}` takes a name in double quotes, as {BY_NAME}["a-b"]"#);
+        return Err(problem(0, message));
     }
+    Ok(jinja)
 }
 
 fn with_secret_variables(source: &str) -> String {
@@ -151,13 +154,6 @@ fn with_secret_variables(source: &str) -> String {
     let variable =
         |_: &Captures| format!("{{{{__secrets[{}]}}}}", position.next().unwrap_or_default());
     REFERENCE.replace_all(source, variable).into_owned()
-}
-
-fn variables(source: &str, nested: bool) -> BTreeSet<String> {
-    let Ok(template) = FOR_PROMPTS.template_from_str(source) else { return BTreeSet::new() };
-    let is_ours =
-        |name: &str| name == "__secrets" || ["range", "dict", "namespace"].contains(&name);
-    template.undeclared_variables(nested).into_iter().filter(|name| !is_ours(name)).collect()
 }
 
 pub(super) fn cause(error: &minijinja::Error) -> String {
@@ -182,7 +178,7 @@ impl Prompt {
             );
             return Err(written.place.problem_with(key, message));
         }
-        compile(key, written.trim_end(), written).map(Self)
+        compile(key, written.trim_end(), written, Go::All).map(Self)
     }
 
     pub(in crate::config) fn plain(text: &str) -> Self {
@@ -194,12 +190,13 @@ impl Prompt {
     }
 
     pub fn variables(&self) -> BTreeSet<String> {
-        variables(&self.0, false)
+        names::used(&self.0, false)
     }
 
     /// Errs towards yes.
     pub fn may_use(&self, variable: &str) -> bool {
-        self.0.contains(variable) && !is_plain(&self.0)
+        !is_plain(&self.0)
+            && (self.0.contains(variable) || self.0.contains(&names::literal(variable)))
     }
 
     pub fn render(&self, values: &Object) -> Result<String, String> {
@@ -220,13 +217,12 @@ fn render_strictly(
         return Ok(source.to_owned());
     }
     environment.render_str(source, template_values::context(values, [])).map_err(|error| {
-        let is_defined = |name: &String| {
+        let is_defined = |name: &str| {
             let mut path = name.split('.');
             let root = path.next().and_then(|root| values.get(root));
-            path.fold(root, |value, key| value?.get(key)).is_some()
+            values.contains_key(name) || path.fold(root, |value, key| value?.get(key)).is_some()
         };
-        let undefined: Vec<_> =
-            variables(source, true).into_iter().filter(|name| !is_defined(name)).collect();
+        let undefined: Vec<_> = names::unknown(source, true, is_defined).into_iter().collect();
         match error.kind() {
             ErrorKind::UndefinedError
                 if undefined.iter().any(|name| name.starts_with("answer.")) =>
@@ -235,6 +231,9 @@ fn render_strictly(
             }
             ErrorKind::UndefinedError if !undefined.is_empty() => {
                 format!("`{}` is not defined; put it in the item's payload", undefined.join("`, `"))
+            }
+            ErrorKind::UndefinedError => {
+                format!("line {} uses a field that is not defined", error.line().unwrap_or(1))
             }
             _ => cause(&error),
         }
@@ -260,12 +259,26 @@ impl Field {
         written: &At<String>,
         findings: &mut Findings,
     ) -> Result<Self, Problem> {
-        compile(key, SecretText::read_template(key, written, findings).unresolved(), written)
-            .map(Self)
+        let source = SecretText::read_template(key, written, findings);
+        compile(key, source.unresolved(), written, Go::All).map(Self)
+    }
+
+    /// One of a program's `args`.
+    pub(in crate::config) fn read_argument(
+        written: &At<String>,
+        findings: &mut Findings,
+    ) -> Result<Self, Problem> {
+        let source = SecretText::read_template("args", written, findings);
+        compile("args", source.unresolved(), written, Go::OnlyVariables).map(Self)
     }
 
     pub fn variables(&self) -> BTreeSet<String> {
-        variables(&with_secret_variables(&self.0), false)
+        names::used(&with_secret_variables(&self.0), false)
+    }
+
+    /// The variables that it needs, other than `declared`.
+    pub(in crate::config) fn undeclared(&self, declared: &[&str]) -> BTreeSet<String> {
+        names::unknown(&with_secret_variables(&self.0), false, |name| declared.contains(&name))
     }
 
     /// Those of `values` that it uses. Here, unlike in a tool, one that is missing is an error.
@@ -334,9 +347,7 @@ impl Field {
     pub(super) fn is_one_expression(&self) -> bool {
         let source = with_secret_variables(&self.0);
         let inside = source.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}"));
-        inside.is_some_and(|inside| {
-            FOR_ARGUMENTS.compile_expression(inside.trim_matches(['-', '+'])).is_ok()
-        })
+        inside.is_some_and(|inside| is_expression(inside.trim_matches(['-', '+'])))
     }
 
     /// The value of a field that is one expression, or `None` if that is an omitted argument.
@@ -376,80 +387,5 @@ impl Field {
         environment
             .render_str(&with_secret_variables(&self.0), context)
             .map_err(|error| cause(&error))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-    use crate::config::syntax::Place;
-
-    fn written(source: &str) -> At<String> {
-        At { value: source.to_owned(), place: Place::of_file("a.md".as_ref()).at(5) }
-    }
-
-    fn render(source: &str, values: serde_json::Value) -> Result<String, String> {
-        Prompt::read("prompt", &written(source))
-            .map_err(|e| e.to_string())?
-            .render(values.as_object().unwrap())
-    }
-
-    #[test]
-    fn both_spellings_work_and_values_stay_text() {
-        let values = json!({"a": {"b": "{{c}}"}, "c": true, "d": [1, "x"]});
-        let text = render("{{.a.b}} {{ .c }} {{d}} {% raw %}{{.e}}{% endraw %}", values);
-        assert_eq!(text.unwrap(), r#"{{c}} true [1,"x"] {{.e}}"#);
-    }
-
-    #[test]
-    fn numbers_print_with_their_own_digits_and_still_compute() {
-        let numbers = [
-            "25000000000000000001",
-            "-340282366920938463463374607431768211457123",
-            "19.90",
-            "0.1",
-            "0.10000000000000000001",
-            "0.10000000000000000002",
-            "1e+999",
-            "-2.5e-7",
-        ];
-        let list = numbers.join(",");
-        let values = || serde_json::from_str(&format!(r#"{{"n":[{list}],"s":["0.1"]}}"#)).unwrap();
-        for (source, printed) in [
-            ("{% for n in n %}{{n}},{% endfor %}", format!("{list},")),
-            ("{% for n in n %}{{n|string}},{% endfor %}", format!("{list},")),
-            ("{{n|join(',')}} {{n|string}} {{true|string}}", format!("{list} [{list}] true")),
-            ("{{n}}{{s}}", format!(r#"[{list}]["0.1"]"#)),
-            ("{{n|tojson}}", format!("[{}]", numbers.join(", "))),
-            (
-                "{{n[0] + 1}} {{n[2] > 19}} {{n[4] == n[5]}}",
-                "25000000000000000002 true false".into(),
-            ),
-        ] {
-            assert_eq!(render(source, values()).unwrap(), printed);
-        }
-    }
-
-    #[test]
-    fn errors_name_their_cause() {
-        assert!(render("{{a.b}}", json!({"a": {}})).unwrap_err().contains("`a.b` is not defined"));
-        let go = render("x\n{{if .a}}y{{end}}", json!({})).unwrap_err();
-        assert!(go.starts_with("a.md:6:") && go.contains("`{{if .a}}` is Go"), "{go}");
-        assert!(render("{{env:KEY}}", json!({})).unwrap_err().contains("cannot hold"));
-    }
-
-    #[test]
-    fn urls_escape_arguments_but_not_secrets() {
-        let source = written("{{env:CARGO_MANIFEST_DIR}}/{{a|safe}}/{{omitted}}{{n|default(3)}}");
-        let field = Field::read("url", &source, &mut Findings::default()).unwrap();
-        let arguments = json!({"a": "x/../?{{env:HOME}}", "__secrets": ["mine"]});
-        let url =
-            field.render_url(arguments.as_object().unwrap(), &mut Secrets::default()).unwrap();
-        assert_eq!(
-            url,
-            concat!(env!("CARGO_MANIFEST_DIR"), "/x%2F..%2F%3F%7B%7Benv%3AHOME%7D%7D/3")
-        );
     }
 }
