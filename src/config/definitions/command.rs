@@ -67,7 +67,7 @@ impl CommandKeys {
             program,
             args: args
                 .iter()
-                .map(|arg| Field::read("args", arg, findings))
+                .map(|arg| Field::read_argument(arg, findings))
                 .collect::<Result<_, _>>()?,
             env: SecretText::read_all(&self.env, findings),
             cwd: self.cwd.as_ref().map(|cwd| cwd.place.folder().join(&cwd.value)),

@@ -32,7 +32,7 @@ pub(super) use self::paths::{existing_file, read_path};
 pub use self::schema::Schema;
 pub(super) use self::secret::{REFERENCE, credential_folders, reveal_now};
 pub use self::secret::{SecretText, Secrets, secret_reference};
-pub use self::template::{Field, Prompt};
+pub use self::template::{Field, Prompt, names as template_names};
 use crate::data::json::{Object, is_default};
 use crate::sandbox::Sandbox;
 
