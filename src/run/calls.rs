@@ -261,8 +261,11 @@ impl<'a> Vetting<'a, '_> {
                 text::head(name, 64)
             ));
         };
-        let arguments = arguments()?;
+        let mut arguments = arguments()?;
         if let Some(ToolSpec { parameters, .. }) = ToolSpec::of(self.plan, self.state, name) {
+            if matches!(tool.action, Action::Command(_)) {
+                parameters.spell_out_scalars(&mut arguments);
+            }
             let checked = parameters.check(&Value::Object(arguments.clone()));
             checked.map_err(|violations| {
                 format!("the arguments of {name} do not fit its schema: {violations}")

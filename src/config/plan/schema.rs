@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::config::syntax::{At, Problem};
+use crate::data::json::Object;
 use crate::data::text;
 
 const VIOLATIONS_SHOWN: usize = 8;
@@ -75,6 +76,17 @@ impl Schema {
             .as_object()
             .into_iter()
             .flat_map(|all| all.keys().map(String::as_str))
+    }
+
+    /// Turns each number or boolean that is given for a `string` property into its text, so that
+    /// the property's other rules judge it.
+    pub fn spell_out_scalars(&self, arguments: &mut Object) {
+        for (name, value) in arguments {
+            let takes_text = self.json["properties"][name]["type"] == "string";
+            if takes_text && (value.is_number() || value.is_boolean()) {
+                *value = value.to_string().into();
+            }
+        }
     }
 
     /// The first few violations. They name the place, and do not repeat the value.
