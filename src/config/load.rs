@@ -83,6 +83,8 @@ pub fn load(path: &Path, findings: &mut Findings) -> Option<Config> {
     }
     let agents = agents.into_map();
     let mcp_servers = mcp_servers.into_map();
+    let plans: Vec<_> = curings.values().chain(agents.values()).collect();
+    notify::judge_absent_secrets(&plans, findings);
     protection::add_state_and_secrets(&mut protected, &settings, findings);
     protection::add_code(&mut protected, &settings, &agents, &mcp_servers);
     if let Some(obstacle) = protected.obstacle_in(&settings.work_dir) {
@@ -200,11 +202,7 @@ impl SettingsFile {
             metrics_listen: self.metrics.as_ref().map(|keys| keys.read(findings)).transpose()?,
             traces: self.traces.as_ref().map(|keys| keys.read(findings)).transpose()?,
             output_dir: read_path("output_dir", self.output_dir.as_ref(), findings),
-            notify: self
-                .notify
-                .iter()
-                .map(|(name, keys)| Ok((name.clone(), notify::read(keys, findings)?)))
-                .collect::<Result<_, _>>()?,
+            notify: notify::read_all(&self.notify, findings)?,
             queues: self
                 .queues
                 .iter()

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::config::plan::SecretText;
+use crate::config::plan::{Destination, Plan, SecretText};
 use crate::config::syntax::{At, Findings, OneOrMany, Problem, with_aliases};
 
 #[derive(Debug, Clone)]
@@ -61,7 +61,40 @@ enum Kind {
     Webhook,
 }
 
-pub fn read(keys: &At<BackendKeys>, findings: &mut Findings) -> Result<Backend, Problem> {
+pub fn read_all(
+    all: &BTreeMap<String, At<BackendKeys>>,
+    findings: &mut Findings,
+) -> Result<BTreeMap<String, Backend>, Problem> {
+    let mut backends = BTreeMap::new();
+    for (name, keys) in all {
+        let earlier = findings.absent.len();
+        backends.insert(name.clone(), read(keys, findings)?);
+        findings.absent_of_backends.insert(name.clone(), findings.absent.split_off(earlier));
+    }
+    Ok(backends)
+}
+
+/// A secret that this machine lacks is needed only if one of `plans` uses its backend.
+pub fn judge_absent_secrets(plans: &[&Plan], findings: &mut Findings) {
+    for (name, problems) in std::mem::take(&mut findings.absent_of_backends) {
+        let is_used = plans.iter().copied().flat_map(backends_of).any(|used| *used == name);
+        let list = if is_used { &mut findings.absent } else { &mut findings.warnings };
+        list.extend(problems);
+    }
+}
+
+/// Those that its routes and approvals send to.
+pub fn backends_of(plan: &Plan) -> impl Iterator<Item = &String> {
+    let routed = plan.routes.iter().filter_map(|route| match &route.to {
+        Destination::Notify { backend } => Some(backend),
+        _ => None,
+    });
+    let asked =
+        plan.agent.tools.values().filter_map(|tool| tool.approval.as_ref()?.notify.as_ref());
+    routed.chain(asked)
+}
+
+fn read(keys: &At<BackendKeys>, findings: &mut Findings) -> Result<Backend, Problem> {
     check_keys(keys)?;
     let needs = |key: &str| keys.place.problem_with("notify", format!("this backend needs {key}"));
     let url =

@@ -1,6 +1,6 @@
 //! Faults in settings and definitions, each with the file and line to look at.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -59,6 +59,8 @@ pub struct Findings {
     pub warnings: Vec<Problem>,
     /// Secrets and programs that this machine lacks. They stop `serve`, and only warn in `validate`.
     pub absent: Vec<Problem>,
+    /// What each `notify` backend lacks, until it is known whether anything uses the backend.
+    pub absent_of_backends: BTreeMap<String, Vec<Problem>>,
     /// The files that references to secrets name.
     pub secret_files: BTreeSet<PathBuf>,
 }
