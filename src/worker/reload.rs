@@ -1,7 +1,7 @@
 //! Taking up new definitions while the daemon runs. Runs that have begun keep theirs.
 
 use super::{RequestError, Worker};
-use crate::config::{self, Config, Destination, Findings, Plan};
+use crate::config::{self, Config, Findings, Plan};
 use crate::store;
 use crate::telemetry::metrics;
 
@@ -96,14 +96,8 @@ impl Worker {
         if !provider.is_empty() && !self.settings.providers.contains_key(provider) {
             return Some(provider);
         }
-        let routed = plan.routes.iter().filter_map(|route| match &route.to {
-            Destination::Notify { backend } => Some(backend),
-            _ => None,
-        });
-        let asked =
-            plan.agent.tools.values().filter_map(|tool| tool.approval.as_ref()?.notify.as_ref());
         if let Some(backend) =
-            routed.chain(asked).find(|backend| !self.settings.notify.contains_key(*backend))
+            config::backends_of(plan).find(|backend| !self.settings.notify.contains_key(*backend))
         {
             return Some(backend);
         }
