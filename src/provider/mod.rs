@@ -36,6 +36,7 @@ use tokio::sync::Notify;
 pub use self::blame::{Completion, ModelError, Slot};
 use self::fault::Cause;
 use self::lane::Lane;
+pub use self::replay::recording_in_order;
 pub use self::stream::Delta;
 use self::upstream::Upstream;
 use self::wire::Outgoing;

@@ -25,7 +25,7 @@ pub struct Upstream {
 
 pub enum Backend {
     Server(Box<Endpoint>),
-    Replay(Recording),
+    Replay(Box<Recording>),
 }
 
 impl Upstream {
@@ -38,7 +38,7 @@ impl Upstream {
                 Source::Server(server) => {
                     Backend::Server(Box::new(Endpoint::new((**server).clone(), limits)))
                 }
-                Source::Replay(path) => Backend::Replay(Recording::new(path.clone())),
+                Source::Replay(path) => Backend::Replay(Box::new(Recording::new(path.clone()))),
             },
             settings: settings.clone(),
         }
