@@ -115,6 +115,17 @@ async fn results(project: &Project, made: &[(&str, Value)]) -> Vec<String> {
     project.model.last_chat().said_by("tool").into_iter().map(String::from).collect()
 }
 
+/// Every kind of event goes to `facts`, and a `draft` to `style` too.
+async fn send_draft(daemon: &Daemon, event_type: &str) {
+    let key = ring::hmac::Key::new(ring::hmac::HMAC_SHA256, b"hush");
+    let path = format!("/hooks/press?event_type={event_type}");
+    let request = daemon.api.request(Method::POST, &path);
+    let signature = hex::encode(ring::hmac::sign(&key, b"A draft."));
+    Response::to(request.header("X-Hub-Signature-256", signature).body("A draft."))
+        .await
+        .expect(202);
+}
+
 #[tokio::test]
 async fn an_imported_project_fans_a_webhook_out_and_joins_the_answers() {
     let project = newsroom(json!([script("noop", "true")])).await;
@@ -130,12 +141,7 @@ async fn an_imported_project_fans_a_webhook_out_and_joins_the_answers() {
     assert!(!project.path("bin/pass.asked").exists());
 
     let daemon = project.serve_with(&[("PATH", &search_path(&project))]).await;
-    let key = ring::hmac::Key::new(ring::hmac::HMAC_SHA256, b"hush");
-    let request = daemon.api.request(Method::POST, "/hooks/press?event_type=draft");
-    let signature = hex::encode(ring::hmac::sign(&key, b"A draft."));
-    Response::to(request.header("X-Hub-Signature-256", signature).body("A draft."))
-        .await
-        .expect(202);
+    send_draft(&daemon, "draft").await;
 
     project.tools.wait_for_requests(1).await;
     assert_eq!(project.tools.requests()[0].uri.path(), "/botsecret-bot/sendMessage");
@@ -365,4 +371,233 @@ async fn a_value_may_start_with_a_dash_only_where_its_script_cannot_take_it_for_
         results[2..].iter().all(|result| result.contains("would start an argument")),
         "{results:?}"
     );
+}
+
+#[tokio::test]
+async fn a_number_or_a_boolean_is_taken_as_its_text_and_judged_as_that() {
+    let tools = json!([
+        script("say", "printf '[%s]' {{x}}"),
+        {"name": "post", "command": "printf", "args": ["#%s", "{{pr_number}}"], "patterns": {"pr_number": "^\\d+$"}},
+    ]);
+    let project = newsroom(tools).await;
+    import(&project).await;
+    let long: Value = "25000000000000000001.10".parse().unwrap();
+
+    let made = [
+        ("post", json!({"pr_number": 42})),
+        ("say", json!({"x": false})),
+        ("say", json!({"x": long})),
+        ("post", json!({"pr_number": 4.5})),
+        ("say", json!({"x": [1]})),
+    ];
+    let results = results(&project, &made).await;
+
+    assert_eq!(results[..3], ["#42", "[false]", "[25000000000000000001.10]"]);
+    assert_contains(&results[3], "does not match");
+    assert_contains(&results[4], r#"is not of type "string""#);
+}
+
+#[tokio::test]
+async fn an_argument_may_have_any_name() {
+    let tools = json!([
+        script("scripted", r#"printf '[%s]' {{pr-number}} "{{pr_number}}" '{{pr-number}}'"#),
+        {
+            "name": "direct",
+            "command": "printf",
+            "args": ["[%s]", "{{file.name}}", "{{dry-run}}", "{{none}}", "{{range}}"],
+            "required": ["file.name"],
+            "defaults": {"dry-run": "no"},
+        },
+    ]);
+    let project = newsroom(tools).await;
+    assert_lacks(&import(&project).await, "the tool");
+
+    let made = [
+        ("scripted", json!({"pr-number": HOSTILE, "pr_number": 7})),
+        ("direct", json!({"file.name": "a.rs", "none": "n"})),
+        ("direct", json!({"file.name": "--help"})),
+    ];
+    let results = results(&project, &made).await;
+
+    assert_eq!(results[0], format!("[{HOSTILE}][7][{HOSTILE}]"));
+    assert_eq!(results[1], "[a.rs][no][n][]");
+    assert_contains(&results[2], "`file.name` would start an argument");
+}
+
+#[tokio::test]
+async fn go_templates_work_in_a_prompt_a_tool_and_a_route() {
+    let project = newsroom(json!([])).await;
+    let agent = r#"---
+name: facts
+skills: [forge]
+queue_input: pulls
+schedule: "0 0 1 1 *"
+---
+Review {{pr-number}}{{if eq .state "draft"}}, gently{{else}}, fully{{end}}.
+{{- range $n, $file := .files}} {{$n}}:{{.name}}{{end}} {{index .labels 0}}{{if .absent}}?{{end}}
+Count with ${#arr[@]}, and write {{"{{"}}."#;
+    project.write("agents/facts.agent.md", agent);
+    let route = "{type: file, path: 'out/{{if .labels}}{{pr-number}}{{else}}plain{{end}}.md'}";
+    let prompt = "{{range .labels}}Mind the {{.}}.{{end}}";
+    let lifecycle = format!("agent: facts\nprompt: '{prompt}'\noutput: [{route}]\n");
+    project.write("agents/facts.lifecycle.yaml", &lifecycle);
+    let tool = "{name: pull, http: {url: '$TOOLS/pulls/{{.pr-number}}'}}";
+    project.write("tools/forge.skill.yaml", &format!("name: forge\ntools: [{tool}]\n"));
+    project.model.script([call("pull", json!({"pr-number": 42})), answer("Fine.")]);
+    project.tools.reply_with(|_| Reply::json(&json!({})));
+    import(&project).await;
+
+    let daemon = project.serve_with(&[("PATH", &search_path(&project))]).await;
+    let files = json!([{"name": "a.rs"}, {"name": "{{.state}}"}]);
+    let payload = json!({"pr-number": 42, "state": "open", "files": files, "labels": ["bug"]});
+    let request = daemon.api.request(Method::POST, "/v1/queues/pulls/items");
+    Response::to(request.json(&json!({"payload": payload}))).await.expect(202);
+
+    let review = async || std::fs::read_to_string(project.path("out/42.md")).ok();
+    assert_contains(&eventually("the file route", review).await, "Fine.");
+    assert_eq!(project.tools.requests()[0].uri.path(), "/pulls/42");
+    assert_eq!(project.model.last_chat().said_by("user"), ["Mind the bug."]);
+    assert_eq!(
+        project.model.last_chat().said_by("system"),
+        ["Review 42, fully. 0:a.rs 1:{{.state}} bug\nCount with ${#arr[@]}, and write {{."],
+    );
+}
+
+#[tokio::test]
+async fn a_backend_needs_its_secret_only_once_a_route_or_an_approval_uses_it() {
+    let project = newsroom(json!([script("noop", "true")])).await;
+    let spare = "    - {name: spare, type: telegram, chat_id: 7, token: {env: SPARE_TOKEN}}
+    - {name: half, type: signal, from: '+1'}\n";
+    project.write("config.yaml", &format!("{CONFIG}{spare}"));
+    assert_contains(&import(&project).await, "the backend `half`, which has no `to` or `group_id`");
+
+    let mut daemon = project.serve_with(&[("PATH", &search_path(&project))]).await;
+    assert_contains(text(&daemon.wait_for_log("definitions").await["warning"]), "SPARE_TOKEN");
+    project.write("agents/facts.lifecycle.yaml", "agent: facts\noutput: {notify: spare}\n");
+    daemon.signal(rustix::process::Signal::HUP);
+    let refusal = daemon.wait_for_log("reload failed; the old definitions stand").await;
+    assert_contains(text(&refusal["cause"]), "SPARE_TOKEN");
+    daemon.stop().await;
+    assert_contains(&cli(&project, &["serve"]).await.failure(2), "SPARE_TOKEN");
+
+    std::fs::remove_file(project.path("agents/facts.lifecycle.yaml")).unwrap();
+    let tool = "{name: noop, mcp: {server: local}, approval: {notify: spare}}";
+    project.write("tools/desk.skill.yaml", &format!("name: desk\ntools: [{tool}]\n"));
+    assert_contains(&cli(&project, &["serve"]).await.failure(2), "SPARE_TOKEN");
+}
+
+fn fixture_call(name: &str, arguments: Value) -> Value {
+    json!({"finish_reason": "tool_calls", "tool_calls": [{"id": "c", "name": name, "arguments": arguments}]})
+}
+
+/// Writes `replies.jsonl` as leather would, and names it as the project's `llm_fixture`.
+fn play_fixture(project: &Project, completions: &[Value]) {
+    let lines: String = completions.iter().map(|line| format!("{line}\n\n")).collect();
+    project.write("replies.jsonl", &format!("# Recorded on a Tuesday.\n{lines}"));
+    project.write("config.yaml", &format!("llm_fixture: ./replies.jsonl\n{CONFIG}"));
+}
+
+#[tokio::test]
+async fn a_fixture_plays_through_a_pipeline_in_its_order_and_goes_on_after_a_kill() {
+    let tools = json!([
+        script("note", "echo {{x}} >> data/notes"),
+        script("wait", "touch data/waiting; sleep 600"),
+    ]);
+    let project = newsroom(tools).await;
+    std::fs::create_dir(project.path("data")).unwrap();
+    project.write("curings/editor.curing.yaml", "name: editor\nagent: editor\nqueue: editor\n");
+    let curing = "name: facts\nagent: facts\nqueue_prefix: facts\noutput: {queue: editor}\n";
+    project.write("curings/facts.curing.yaml", curing);
+    project.write("curings/style.curing.yaml", "name: style\nagent: style\nqueue_prefix: style\n");
+    let completions = [
+        fixture_call("note", json!({"x": 42})),
+        fixture_call("wait", Value::Null),
+        json!({"content": "Checked.", "finish_reason": "stop", "completion_tokens": 3}),
+        json!({"content": "Print it."}),
+    ];
+    play_fixture(&project, &completions);
+    assert_contains(&import(&project).await, "plays replies.replay.jsonl");
+    assert_lacks(&import(&project).await, "wrote");
+    let path = search_path(&project);
+
+    let mut daemon = project.serve_with(&[("PATH", &path)]).await;
+    send_draft(&daemon, "note").await;
+    eventually("the second call", async || project.path("data/waiting").exists().then_some(()))
+        .await;
+    daemon.kill().await;
+    let _daemon = project.serve_with(&[("PATH", &path)]).await;
+
+    let verdict = async || std::fs::read_to_string(project.path("out/verdict.md")).ok();
+    assert_eq!(eventually("the file route", verdict).await.trim(), "Print it.");
+    assert_eq!(project.read("data/notes"), "42\n");
+    assert!(project.model.chats().is_empty());
+}
+
+#[tokio::test]
+async fn a_fixture_that_runs_out_says_so() {
+    let project = newsroom(json!([script("noop", "true")])).await;
+    play_fixture(&project, &[fixture_call("noop", json!({}))]);
+    import(&project).await;
+    project.write("input.txt", "A draft.");
+
+    let failure = cli(&project, &["run", "facts", "input.txt"]).await.failure(1);
+
+    assert_contains(&failure, "no reply is left of the 1 in");
+}
+
+#[tokio::test]
+async fn a_fixture_that_turns_pages_fits_a_curing_with_its_page_size() {
+    let project = newsroom(json!([])).await;
+    let curing = "name: pages\nagent: editor\nqueue: pages\npage_size_bytes: 3800\n";
+    project.write("curings/pages.curing.yaml", curing);
+    let completions = [
+        json!({"content": "Notes on one."}),
+        fixture_call("hide_next", json!({"hide_id": "hide_press_1", "current_page": 1})),
+        json!({"content": "Notes on two."}),
+        json!({"content": "All true."}),
+    ];
+    play_fixture(&project, &completions);
+    assert_contains(&import(&project).await, "replies.jsonl turns pages");
+
+    let daemon = project.serve_with(&[("PATH", &search_path(&project))]).await;
+    let request = daemon.api.request(Method::POST, "/v1/queues/pages/items");
+    Response::to(request.json(&item("long", &"A draft.\n".repeat(600)))).await.expect(202);
+
+    let verdict = async || std::fs::read_to_string(project.path("out/verdict.md")).ok();
+    assert_eq!(eventually("the file route", verdict).await.trim(), "All true.");
+}
+
+#[tokio::test]
+async fn fixtures_that_no_setting_names_are_converted_and_other_files_are_left() {
+    let project = newsroom(json!([])).await;
+    std::fs::create_dir(project.path("sample")).unwrap();
+    let completion = r#"{"content": "From the file.", "finish_reason": "stop"}"#;
+    project.write("sample/smoke.jsonl", &format!("\u{feff}# A comment.\r\n{completion}\r\n"));
+    project.write("sample/torn.jsonl", &format!("{completion}\n{{\"content\": 7}}\n"));
+    project.write("sample/corpus.jsonl", r#"{"content": "An issue."}"#);
+    project.write("config.yaml", &format!("llm_record: taken.jsonl\n{CONFIG}"));
+
+    let report = import(&project).await;
+
+    assert_contains(&report, "{kind: replay, file: sample/smoke.replay.jsonl}");
+    assert_contains(&report, "torn.jsonl:2: not a recorded completion");
+    assert_lacks(&report, "corpus");
+    results(&project, &[("absent", json!({}))]).await;
+    assert_eq!(project.read("taken.recorded.jsonl").lines().count(), 2);
+    assert_lacks(&import(&project).await, "wrote");
+
+    let provider = "{kind: replay, file: sample/smoke.replay.jsonl}";
+    let settings =
+        format!("definitions: agents/facts.agent.md\nproviders: {{default: {provider}}}");
+    project.write("currier.yaml", &settings);
+    let played = cli(&project, &["run", "facts", "input.txt"]).await.success();
+    assert_eq!(played.trim(), "From the file.");
+
+    for (named, cause) in [("sample/torn.jsonl", "torn.jsonl:2:"), ("gone.jsonl", "gone.jsonl")] {
+        project.write("config.yaml", &format!("llm_fixture: {named}\n{CONFIG}"));
+        assert_contains(
+            &cli(&project, &["import-leather", ".", "--force"]).await.failure(2),
+            cause,
+        );
+    }
 }

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::script;
+use crate::config::template_names::is_identifier;
 
 pub const SHELLS: [&str; 7] = ["sh", "bash", "dash", "ash", "ksh", "zsh", "mksh"];
 /// They hand their arguments to a shell, or are one whose quoting differs.
@@ -41,7 +42,7 @@ impl Word {
             let whole = found.get_match();
             let name = &found[1];
             if declared.iter().any(|key| *key == name)
-                || (is_identifier(name) && !GO_WORDS.contains(&name))
+                || (is_name(name) && !GO_WORDS.contains(&name))
             {
                 pieces.extend([
                     Piece::Text(text[copied..whole.start()].into()),
@@ -72,9 +73,9 @@ impl Word {
     }
 }
 
-pub fn is_identifier(name: &str) -> bool {
-    name.starts_with(|c: char| !c.is_ascii_digit())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+/// A dash at either end is a mark of Go's templates.
+fn is_name(text: &str) -> bool {
+    is_identifier(&text.replace('-', "_")) && text.trim_matches('-') == text
 }
 
 /// `/usr/bin/python3.12` is `python`.

@@ -1,6 +1,7 @@
 //! `currier import-leather`: settings and command tools for a leather project, beside its own files.
 
 mod argv;
+mod fixtures;
 mod project;
 mod script;
 mod servers;
@@ -10,8 +11,6 @@ mod tannery;
 mod writer;
 
 use std::path::PathBuf;
-
-use serde_json::Value;
 
 use self::project::Project;
 use super::{Failure, Result, printable, say, validate};
@@ -42,11 +41,10 @@ pub fn main(Arguments { folder, force }: &Arguments) -> Result {
 }
 
 /// Writes nothing unless every file may be written.
-fn write(project: &Project, files: &[(String, Value)], force: bool) -> Result {
+fn write(project: &Project, files: &[(String, String)], force: bool) -> Result {
     let mut due = Vec::new();
-    for (name, content) in files {
+    for (name, text) in files {
         let path = project.path(name);
-        let text = writer::document(content);
         match std::fs::read(&path) {
             Ok(present) if present == text.as_bytes() => {
                 say(format_args!("unchanged {}", path.display()))

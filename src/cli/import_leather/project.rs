@@ -97,7 +97,6 @@ fn reason(key: &str) -> &'static str {
         "max_concurrent_jobs" => "each schedule has a queue, with its own `concurrency`",
         "log_file" => "logs go to standard error",
         "worker_dir" => "there are no polling workers; use a schedule or a webhook",
-        "llm_record" | "llm_fixture" => "see a provider's `record`, and `kind: replay`",
         "tools" => "tools have no rate limits",
         _ => "there is no such setting",
     }

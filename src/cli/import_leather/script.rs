@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::argv::{self, Piece, SHELLS, Word};
+use crate::config::template_names::is_identifier;
 
 const KEYWORDS: [&str; 10] = ["if", "then", "else", "elif", "while", "until", "do", "!", "{", "}"];
 
@@ -60,15 +61,27 @@ pub fn rewrite(script: &Word, has_positionals: bool) -> Result<Rewritten, String
                 body += text;
             }
             Piece::Argument(name) => {
-                body += &reader.expansion(name)?;
-                if !names.contains(name) {
+                let position = names.iter().position(|known| known == name).unwrap_or(names.len());
+                if position == names.len() {
                     names.push(name.clone());
                 }
+                body += &reader.expansion(name, &shell_variable(position, name))?;
             }
         }
     }
-    let opening: String = names.iter().map(|name| format!("arg_{name}=$1; shift; ")).collect();
+    let take = |(position, name): (usize, &String)| {
+        format!("{}=$1; shift; ", shell_variable(position, name))
+    };
+    let opening: String = names.iter().enumerate().map(take).collect();
     Ok(Rewritten { script: opening + &body, names, risks_options: reader.risks_options })
+}
+
+/// The position keeps `a-b` apart from `a_b`.
+fn shell_variable(position: usize, name: &str) -> String {
+    if is_identifier(name) {
+        return format!("arg_{name}");
+    }
+    format!("arg_{}_{}", position + 1, name.replace(|c: char| !c.is_ascii_alphanumeric(), "_"))
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -154,7 +167,7 @@ impl Reader {
         }
     }
 
-    fn expansion(&mut self, name: &str) -> Result<String, String> {
+    fn expansion(&mut self, name: &str, variable: &str) -> Result<String, String> {
         let frame = &mut self.frame;
         if let Some(cause) = self.lost_at {
             return Err(format!("`{name}` follows {cause}, where its quoting is not certain"));
@@ -185,13 +198,13 @@ impl Reader {
         self.last = Some('?');
         Ok(match frame.quote {
             // An empty value makes no word, as when it was pasted in.
-            Quote::None | Quote::Comment => format!("${{arg_{name}:+\"$arg_{name}\"}}"),
-            Quote::Double => format!("${{arg_{name}}}"),
-            Quote::Single => format!("'\"$arg_{name}\"'"),
+            Quote::None | Quote::Comment => format!("${{{variable}:+\"${variable}\"}}"),
+            Quote::Double => format!("${{{variable}}}"),
+            Quote::Single => format!("'\"${variable}\"'"),
         })
     }
 }
 
 fn is_assignment(word: &str) -> bool {
-    word.split_once('=').is_some_and(|(name, _)| argv::is_identifier(name))
+    word.split_once('=').is_some_and(|(name, _)| is_identifier(name))
 }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::project::{Project, SecretKeys, given, secret};
-use super::{SETTINGS_FILE, servers, tannery};
+use super::{SETTINGS_FILE, fixtures, servers, tannery, writer};
 use crate::cli::Result;
 use crate::config::TextOr;
 
@@ -34,6 +34,8 @@ config_keys! {
     completion_reserve: u32,
     reasoning_reserve: u32,
     llm_timeout: String,
+    llm_fixture: String,
+    llm_record: String,
     tool_timeout: String,
     max_tool_rounds: u32,
     default_toolsets: Vec<String>,
@@ -68,10 +70,12 @@ struct BackendKeys {
 }
 
 /// The files to write, by name. The settings come last, so they never name a file that is missing.
-pub fn convert(project: &mut Project) -> Result<Vec<(String, Value)>> {
+pub fn convert(project: &mut Project) -> Result<Vec<(String, String)>> {
     let config: ConfigFile = project.read("config.yaml", CARRIED)?;
     let tannery = tannery::convert(project, given(&config.tannery))?;
     let servers = servers::convert(project, given(&config.mcp_servers_file))?;
+    let recordings =
+        fixtures::convert(project, given(&config.llm_fixture), given(&config.llm_record))?;
     let folders = [
         (given(&config.agent_dir), "agents", &["agent.md", "lifecycle.yaml"][..]),
         (tannery.curing_dir.as_deref(), "curings", &["curing.yaml"]),
@@ -96,7 +100,7 @@ pub fn convert(project: &mut Project) -> Result<Vec<(String, Value)>> {
         "output_dir": ".",
         "api": config.api(project),
         "log": {"level": given(&config.log_level), "format": given(&config.log_format)},
-        "providers": {"default": config.provider(project)},
+        "providers": {"default": config.provider(project, recordings.played.as_deref())},
         "defaults": config.defaults(),
         "queues": tannery.queues,
         "webhooks": tannery.webhooks,
@@ -106,7 +110,24 @@ pub fn convert(project: &mut Project) -> Result<Vec<(String, Value)>> {
         "schedules are in UTC, where leather used local time; set `defaults.timezone` to change that".into(),
         "queues are embedded until you set `broker`; items waiting in leather's queues are not moved".into(),
     ]);
-    Ok(servers.stand_ins.into_iter().chain([(SETTINGS_FILE.to_owned(), settings)]).collect())
+    let documents = servers.stand_ins.into_iter().chain([(SETTINGS_FILE.to_owned(), settings)]);
+    let documents = documents.map(|(name, content)| (name, writer::document(&content)));
+    Ok(recordings.files.into_iter().chain(documents).collect())
+}
+
+impl BackendKeys {
+    /// A backend that is only half filled in would keep the settings from loading, even if unused.
+    fn missing_key(&self) -> Option<&'static str> {
+        match self.kind.as_str() {
+            "telegram" if secret(self.token.as_ref()).is_none() => Some("`token`"),
+            "telegram" if given(&self.chat_id).is_none() => Some("`chat_id`"),
+            "signal" if given(&self.from).is_none() => Some("`from`"),
+            "signal" if given(&self.to).or(given(&self.group_id)).is_none() => {
+                Some("`to` or `group_id`")
+            }
+            _ => None,
+        }
+    }
 }
 
 impl ConfigFile {
@@ -114,7 +135,10 @@ impl ConfigFile {
         self.max_tokens.filter(|tokens| *tokens > 0).unwrap_or(USUAL_CONTEXT_WINDOW)
     }
 
-    fn provider(&self, project: &mut Project) -> Value {
+    fn provider(&self, project: &mut Project, recording: Option<&str>) -> Value {
+        if let Some(file) = recording {
+            return json!({"kind": "replay", "file": file, "context_window": self.context_window()});
+        }
         let model = given(&self.model).unwrap_or_else(|| {
             let note = "no model is set, so it is read from the variable LEATHER_MODEL; or write it in `providers.default.model`";
             project.notes.push(note.into());
@@ -132,6 +156,7 @@ impl ConfigFile {
             "base_url": format!("{}/v1", endpoint.trim_end_matches("/v1")),
             "model": model,
             "api_key": api_key,
+            "record": given(&self.llm_record).map(|file| fixtures::record_name(project, file)),
             "context_window": self.context_window(),
         })
     }
@@ -176,6 +201,13 @@ impl ConfigFile {
         for keys in self.notify.iter().flat_map(|notify| notify.backends.iter().flatten()) {
             let token = secret(keys.token.as_ref());
             let url = given(&keys.api_url);
+            if let Some(key) = keys.missing_key() {
+                let name = &keys.name;
+                project
+                    .left_out
+                    .push(format!("config.yaml: the backend `{name}`, which has no {key}"));
+                continue;
+            }
             backends[&keys.name] = match keys.kind.as_str() {
                 "telegram" => {
                     json!({"type": "telegram", "api_url": url, "token": token, "chat_id": keys.chat_id})

@@ -10,16 +10,11 @@ use serde_json::{Value, json};
 use super::argv::{self, Piece, Word};
 use super::project::Project;
 use crate::cli::{Failure, Result, invalid};
-use crate::config;
+use crate::config::{self, template_names};
 use crate::data::json::{self, Object};
 use crate::data::limits::Limits;
 
 const USUAL_TIMEOUT_SECONDS: u32 = 30;
-/// Names that a template reads as something other than a variable.
-const RESERVED: [&str; 9] =
-    ["true", "false", "none", "True", "False", "None", "not", "self", "__secrets"];
-/// Names that a template reads as a function, unless the argument is given.
-const FUNCTIONS: [&str; 4] = ["range", "dict", "namespace", "debug"];
 /// Every command has these, or its shell sets them.
 const PRESENT: [&str; 11] =
     ["PATH", "HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR", "PWD", "IFS", "RANDOM", "OLDPWD"];
@@ -120,7 +115,7 @@ impl ShellTool {
                 json!({"type": "string", "pattern": pattern, "default": self.default(name)}),
             );
         }
-        let args = words.iter().skip(1).map(|word| self.template(word, &required));
+        let args = words.iter().skip(1).map(|word| self.template(word));
         let seconds =
             self.timeout_seconds.filter(|seconds| *seconds > 0).unwrap_or(USUAL_TIMEOUT_SECONDS);
         Ok(json!({
@@ -130,7 +125,7 @@ impl ShellTool {
             "parameters": (!properties.is_empty()).then(|| json!({"type": "object", "properties": properties, "required": required})),
             "command": {
                 "program": self.command,
-                "args": args.collect::<std::result::Result<Vec<_>, _>>()?,
+                "args": args.collect::<Vec<_>>(),
                 "cwd": ".",
                 "env": env,
                 "inherit_env": self.variables_read(project),
@@ -166,36 +161,25 @@ impl ShellTool {
         Ok(required)
     }
 
-    fn template(
-        &self,
-        word: &Word,
-        required: &BTreeSet<&String>,
-    ) -> std::result::Result<String, String> {
+    fn template(&self, word: &Word) -> String {
         let mut template = String::new();
         for (position, piece) in word.0.iter().enumerate() {
             template += &match piece {
                 Piece::Text(text) => escaped(text, position + 1 < word.0.len()),
-                Piece::Argument(name)
-                    if !argv::is_identifier(name)
-                        || RESERVED.contains(&name.as_str())
-                        || (FUNCTIONS.contains(&name.as_str()) && !required.contains(name)) =>
-                {
-                    return Err(format!("a template cannot have a variable called `{name}`"));
+                Piece::Argument(name) => {
+                    let default = self
+                        .default(name)
+                        .map(|value| format!("|default({})", template_names::literal(&value)));
+                    ["{{", &template_names::variable(name), &default.unwrap_or_default(), "}}"]
+                        .concat()
                 }
-                Piece::Argument(name) => match self.default(name) {
-                    Some(value) => {
-                        let literal = json!(value).to_string().replace('{', "\\u007b");
-                        ["{{", name, "|default(", &literal, ")}}"].concat()
-                    }
-                    None => ["{{", name, "}}"].concat(),
-                },
             };
         }
         // A template loses its last line break.
         if template.contains("{{") && template.ends_with('\n') {
             template += "{{''}}";
         }
-        Ok(template)
+        template
     }
 
     /// leather hands a tool its whole environment. These are the variables that its scripts name.
