@@ -3,8 +3,10 @@
 use lapin::BasicProperties;
 use lapin::protocol::basic::{gen_properties, parse_properties};
 use lapin::types::{AMQPValue, FieldTable, ShortString};
+use serde_json::Value;
 
 use super::mending::{DROPPED_HEADER, LARGEST_KEPT_BYTES, MENDED_HEADER};
+use crate::data::json::Object;
 use crate::data::traceparent::{TRACEPARENT, TraceParent};
 use crate::run::{Failure, RunId};
 
@@ -17,6 +19,13 @@ pub enum Label<'a> {
         id: &'a str,
         correlation_id: Option<&'a str>,
         traceparent: Option<TraceParent>,
+    },
+    /// What a route sends.
+    Output {
+        id: &'a str,
+        correlation_id: Option<&'a str>,
+        traceparent: Option<TraceParent>,
+        headers: &'a Object,
     },
     DeadLetter {
         received: &'a [u8],
@@ -90,6 +99,28 @@ pub(super) fn decode(encoded: &[u8]) -> BasicProperties {
     parse_properties(encoded).map(|(_, properties)| properties).unwrap_or_default()
 }
 
+/// Each keeps its type. A null is left out.
+fn with_headers(properties: BasicProperties, headers: &Object) -> BasicProperties {
+    if headers.is_empty() {
+        return properties;
+    }
+    let mut table = properties.headers().clone().unwrap_or_default();
+    for (name, value) in headers {
+        let value = match value {
+            Value::Null => continue,
+            Value::Bool(flag) => AMQPValue::Boolean(*flag),
+            Value::String(text) => AMQPValue::LongString(text.as_str().into()),
+            _ => match (value.as_i64(), value.as_f64().filter(|_| value.is_f64())) {
+                (Some(whole), _) => AMQPValue::LongLongInt(whole),
+                (_, Some(fraction)) => AMQPValue::Double(fraction),
+                _ => AMQPValue::LongString(value.to_string().into()),
+            },
+        };
+        table.insert(ShortString::truncated(name), value);
+    }
+    properties.with_headers(table)
+}
+
 impl Label<'_> {
     pub(super) fn properties(&self) -> BasicProperties {
         let properties = match *self {
@@ -108,6 +139,9 @@ impl Label<'_> {
                 correlation_id.into_iter().fold(properties, |properties, id| {
                     properties.with_correlation_id(ShortString::truncated(id))
                 })
+            }
+            Self::Output { id, correlation_id, traceparent, headers } => {
+                with_headers(Self::Item { id, correlation_id, traceparent }.properties(), headers)
             }
             Self::DeadLetter { received, joined, queue, failure, mark } => {
                 let original = decode(received);

@@ -5,9 +5,9 @@ use std::time::Duration;
 use reqwest::Request;
 
 use super::{Senders, Undelivered};
-use crate::config::{Format, Post, Secrets};
+use crate::config::{Format, JsonTemplate, Post, Secrets};
 use crate::data::digest;
-use crate::data::json::Object;
+use crate::data::json::{self, Object};
 use crate::data::traceparent::{TRACEPARENT, TraceParent};
 use crate::system::steady::Deadline;
 use crate::system::{crash_point, http};
@@ -15,12 +15,27 @@ use crate::system::{crash_point, http};
 const USUAL_TIMEOUT: Duration = Duration::from_secs(30);
 const ANSWER_BYTES: usize = 64 * 1024;
 
+/// A request's body. With a template, the bytes are its values.
+#[derive(Clone, Copy)]
+pub struct Content<'a> {
+    pub bytes: &'a [u8],
+    pub template: Option<&'a JsonTemplate>,
+}
+
+impl Content<'_> {
+    fn body(self, secrets: &mut Secrets) -> Result<Vec<u8>, String> {
+        let Some(template) = self.template else { return Ok(self.bytes.to_vec()) };
+        let values: Object = json::parse_trusted(self.bytes).map_err(|error| error.to_string())?;
+        Ok(json::to_bytes(&template.render(&values, secrets)?))
+    }
+}
+
 /// What a receiver said.
 pub(super) struct Answer {
     pub status: reqwest::StatusCode,
     pub retry_after: Option<Duration>,
-    /// `Null` unless the body is JSON, and `None` if it broke off.
-    pub json: Option<serde_json::Value>,
+    /// `None` if it broke off.
+    pub body: Option<Vec<u8>>,
 }
 
 impl Answer {
@@ -44,10 +59,10 @@ impl Senders {
         variables: &Object,
         delivery: &str,
         traceparent: Option<TraceParent>,
-        body: &[u8],
+        content: Content<'_>,
     ) -> Result<(), Undelivered> {
         let mut secrets = Secrets::default();
-        let mut request = request(post, variables, delivery, body, &mut secrets)?;
+        let mut request = request(post, variables, delivery, content, &mut secrets)?;
         if let Some(parent) = traceparent
             && !request.headers().contains_key(TRACEPARENT)
         {
@@ -74,13 +89,11 @@ impl Senders {
         let response = response.map_err(|error| secrets.scrub(http::describe(error)))?;
         let status = response.status();
         let retry_after = http::retry_after(response.headers());
-        let json = match deadline.bound(http::read_body(response, ANSWER_BYTES)).await {
+        let body = match deadline.bound(http::read_body(response, ANSWER_BYTES)).await {
             Err(_) | Ok(Err(http::BodyError::Broken(_))) => None,
-            Ok(body) => Some(
-                crate::data::json::parse_untrusted(&body.unwrap_or_default()).unwrap_or_default(),
-            ),
+            Ok(body) => Some(body.unwrap_or_default()),
         };
-        Ok(Answer { status, retry_after, json })
+        Ok(Answer { status, retry_after, body })
     }
 }
 
@@ -88,31 +101,32 @@ fn request(
     post: &Post,
     variables: &Object,
     delivery: &str,
-    body: &[u8],
+    content: Content,
     secrets: &mut Secrets,
 ) -> Result<Request, String> {
     let method = post.method.parse().map_err(|_| "the method is not valid")?;
     let mut request =
         Request::new(method, http::parse_filled_url(&post.url.render_url(variables, secrets)?)?);
     *request.timeout_mut() = post.timeout;
-    *request.body_mut() = Some(body.to_vec().into());
+    let body = content.body(secrets)?;
     let mut set = |name: &str, value: &str| http::set_header(request.headers_mut(), name, value);
     set(
         "content-type",
         match post.format {
-            Format::Text => "text/plain; charset=utf-8",
-            Format::Json => "application/json",
+            Format::Text if content.template.is_none() => "text/plain; charset=utf-8",
+            Format::Text | Format::Json => "application/json",
         },
     )?;
     set("idempotency-key", delivery)?;
     if let Some(secret) = &post.secret {
         set(
             "x-hub-signature-256",
-            &format!("sha256={}", digest::sign(&secret.reveal(secrets)?, body)),
+            &format!("sha256={}", digest::sign(&secret.reveal(secrets)?, &body)),
         )?;
     }
     for (name, field) in &post.headers {
         set(name, &field.render(variables, secrets)?)?;
     }
+    *request.body_mut() = Some(body.into());
     Ok(request)
 }

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 pub use self::file::file_name;
 pub use self::file_write::{FILE_CLAIM, FileError, Written, write_file};
+pub use self::http::Content;
 pub use self::notify::Notification;
 use crate::config::Backend;
 

@@ -57,7 +57,8 @@ impl Senders {
             request(backend, notification, &wording::without_mentions(part), &mut secrets)?;
         let proof = match (self.exchange("notify", request, &secrets).await, backend) {
             (Err(cause), _) => Err(cause.into()),
-            (Ok(answer), Backend::Webhook { .. } | Backend::Signal { .. }) => answer.into_proof(),
+            (Ok(answer), Backend::Webhook { .. }) => answer.into_proof(),
+            (Ok(answer), Backend::Signal { .. }) if answer.status.is_success() => Ok(()),
             (Ok(answer), _) => proof_in_body(answer, &secrets),
         };
         let asked = proof.as_ref().err().and_then(|undelivered| undelivered.retry_after);
@@ -147,20 +148,27 @@ fn request(
 
 /// Slack says 200 of a failure, and Telegram gives its delay in the body.
 fn proof_in_body(mut answer: Answer, secrets: &Secrets) -> Result<(), Undelivered> {
-    let Some(json) = answer.json.take() else {
+    let Some(body) = answer.body.take() else {
         let cause = "the service's answer broke off".into();
         return Err(Undelivered { cause, retry_after: answer.retry_after });
     };
+    let json: Value = json::parse_untrusted(&body).unwrap_or_default();
     let in_body = json["parameters"]["retry_after"].as_u64().map(Duration::from_secs);
     answer.retry_after =
         answer.retry_after.or(in_body.map(|delay| delay.min(http::LONGEST_RETRY_AFTER)));
-    if json["ok"] != Value::Bool(false) {
-        return answer.into_proof();
+    // Slack's webhooks give their reason as plain text.
+    let plain = String::from_utf8_lossy(&body);
+    let said = json["description"].as_str().or(json["error"].as_str()).unwrap_or(&plain);
+    let said = text::line(secrets.scrub(said.to_owned()).trim(), 200);
+    if json["ok"] == Value::Bool(false) {
+        let cause = format!("the service refused the message: {said}");
+        return Err(Undelivered { cause, retry_after: answer.retry_after });
     }
-    let said = json["description"].as_str().or(json["error"].as_str()).unwrap_or_default();
-    let said = secrets.scrub(said.to_owned());
-    Err(Undelivered {
-        cause: format!("the service refused the message: {}", text::line(&said, 120)),
-        retry_after: answer.retry_after,
-    })
+    let mut proof = answer.into_proof();
+    if let Err(undelivered) = &mut proof
+        && !said.is_empty()
+    {
+        undelivered.cause += &format!(": {said}");
+    }
+    proof
 }

@@ -1,5 +1,9 @@
 //! Turns an answer into chat messages that fit, stay text, and mention nobody.
 
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+
 /// Past this many messages, the last one says where the rest is.
 const MOST_PARTS: usize = 20;
 
@@ -12,18 +16,21 @@ pub struct Measure {
     pub width: fn(char) -> usize,
 }
 
-/// Breaks each `@` that starts a word. An email address stays as it is.
+/// A URL, an e-mail address, or an `@` that is in neither and follows no letter or digit of ASCII.
+static AT_SIGNS: LazyLock<Regex> = LazyLock::new(|| {
+    let host = r"(?:[\w-]+\.)+\p{L}{2,}";
+    let url = format!(r"(?:[a-z]+://(?:[\w.%:-]+@)?)?{host}(?::\d+)?[/?#][\w./?#&=%:+~@!$*,;-]*");
+    let address = format!(r"[\w.%+'=-]*[\w+-]@{host}");
+    Regex::new(&format!("{url}|{address}|[A-Za-z0-9]@|@")).expect("the pattern is valid")
+});
+
+/// Breaks each `@` that could start a mention.
 pub fn without_mentions(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    let mut previous = ' ';
-    for character in text.chars() {
-        safe.push(character);
-        if character == '@' && !previous.is_ascii_alphanumeric() {
-            safe.push(WORD_JOINER);
-        }
-        previous = character;
-    }
-    safe
+    let broken = |found: &Captures| match &found[0] {
+        "@" => format!("@{WORD_JOINER}"),
+        whole => whole.to_owned(),
+    };
+    AT_SIGNS.replace_all(text, broken).into_owned()
 }
 
 /// Slack reads `<…>` as a mention or a link.
@@ -79,6 +86,9 @@ mod tests {
             without_mentions("@all (@bo) 你@cy a@b.c"),
             "@\u{2060}all (@\u{2060}bo) 你@\u{2060}cy a@b.c"
         );
+        let kept = "https://medium.com/@ada, www.npmjs.com/@scope/a?by=@me, josé@b.test <a_@b.test> a+@b.test";
+        assert_eq!(without_mentions(kept), kept);
+        assert_eq!(without_mentions("/@all @ada.dev a.test,@bo").matches(WORD_JOINER).count(), 3);
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use super::run_values;
 use super::state::State;
 use super::turn::{all_prompts, variables};
 use crate::config::Plan;
@@ -30,6 +31,11 @@ pub fn cache_key(
         ]);
         // Moved in, since the macro would copy them.
         parts[3] = variables.into();
+        let read_by_tools =
+            plan.agent.tools.values().filter_map(|tool| run_values::of(tool, state));
+        if let Some(parts) = parts.as_array_mut() {
+            parts.extend(read_by_tools);
+        }
         digest::of_json(parts)
     })
 }

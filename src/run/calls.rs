@@ -14,7 +14,7 @@ use super::request::ToolSpec;
 use super::state::{CallState, Phase, State, ToolRound, Turn};
 use super::step::Step;
 use super::turn::Spec;
-use super::{round_hooks, wording};
+use super::{round_hooks, run_values, wording};
 use crate::config::{Action, Effect, OnUnknown, Plan, Tool};
 use crate::data::json::Object;
 use crate::data::text;
@@ -34,7 +34,12 @@ pub struct Dispatch<'a> {
 
 #[derive(Debug)]
 pub enum Work<'a> {
-    Tool { tool: &'a Tool, arguments: Object },
+    /// `values` are the templates', where they have more than the arguments.
+    Tool {
+        tool: &'a Tool,
+        arguments: Object,
+        values: Option<Object>,
+    },
     Paging(Paging),
 }
 
@@ -148,6 +153,9 @@ impl<'a> Vetting<'a, '_> {
             Err(fault) => return self.answer(ToolOutcome::Rejected, format!("error: {fault}")),
         };
         if let Work::Tool { tool, .. } = work {
+            if let Err(cause) = run_values::check(&self.call.name, tool, self.state) {
+                return Verdict::Record(Event::failed(Reason::TemplateError, cause));
+            }
             let unsent = self.answer_repeat(tool, effect);
             if let Some(verdict) =
                 unsent.or_else(|| self.hold_back(tool, effect, &progress.consent))
@@ -262,6 +270,11 @@ impl<'a> Vetting<'a, '_> {
             ));
         };
         let mut arguments = arguments()?;
+        let run = run_values::of(tool, self.state);
+        let with_run = |arguments: &Object| {
+            let run = ("run".to_owned(), run.clone()?);
+            Some(arguments.clone().into_iter().chain([run]).collect::<Object>())
+        };
         if let Some(ToolSpec { parameters, .. }) = ToolSpec::of(self.plan, self.state, name) {
             if matches!(tool.action, Action::Command(_)) {
                 parameters.spell_out_scalars(&mut arguments);
@@ -271,11 +284,15 @@ impl<'a> Vetting<'a, '_> {
                 format!("the arguments of {name} do not fit its schema: {violations}")
             })?;
             if let Action::Command(command) = &tool.action {
-                command.check_values(&arguments, &parameters)?;
+                command.check_values(
+                    with_run(&arguments).as_ref().unwrap_or(&arguments),
+                    &parameters,
+                )?;
             }
         }
         let described = || Some(self.state.described.as_ref()?.get(name)?.effect);
-        Ok((tool.effect.or_else(described).unwrap_or(Effect::Once), Work::Tool { tool, arguments }))
+        let effect = tool.effect.or_else(described).unwrap_or(Effect::Once);
+        Ok((effect, Work::Tool { tool, values: with_run(&arguments), arguments }))
     }
 
     fn answer(&self, outcome: ToolOutcome, text: String) -> Verdict<'a> {

@@ -27,6 +27,7 @@ mod repeats;
 mod reply;
 mod request;
 mod round_hooks;
+mod run_values;
 mod state;
 mod step;
 #[cfg(test)]

@@ -88,7 +88,7 @@ impl World {
             return Err(PublishError::Rejected("the broker refused the message".into()));
         }
         let id = match &publication.label {
-            Label::Item { id, .. } => id.to_string(),
+            Label::Item { id, .. } | Label::Output { id, .. } => id.to_string(),
             Label::DeadLetter { mark, joined, .. } => {
                 format!("{} {} {}", mark.run, mark.death, joined.unwrap_or_default())
             }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Row, StoreError};
-use crate::config::{Command, Hook, Post};
+use crate::config::{Command, Hook, JsonTemplate, Post};
 use crate::data::json::{Object, is_default};
 use crate::data::traceparent::TraceParent;
 use crate::data::{digest, hide};
@@ -264,7 +264,7 @@ pub struct Cached {
     pub expires_at: Millis,
 }
 
-/// Something to deliver. Its bytes are stored beside it, and never change.
+/// Something to deliver. Its bytes are stored beside it, and only a repair of its template changes them.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct OutboxEntry {
     #[serde(default, skip_serializing_if = "is_of_first_version")]
@@ -289,12 +289,22 @@ pub struct OutboxEntry {
     pub give_up_after: Option<Duration>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub traceparent: Option<TraceParent>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub envelope: Envelope,
     /// How often the store has rewritten it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub revision: u32,
     /// Why the stored entry cannot be read. Only its `id`, `run` and `revision` are then real.
     #[serde(skip)]
     pub fault: Option<StoreError>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Envelope {
+    /// A template has made the bytes, so they are no item.
+    pub is_shaped: bool,
+    /// For AMQP.
+    pub headers: Object,
 }
 
 fn is_of_first_version(v: &u32) -> bool {
@@ -306,6 +316,8 @@ fn is_of_first_version(v: &u32) -> bool {
 pub struct Settlement {
     pub removed: Vec<OutboxEntry>,
     pub rewritten: Vec<OutboxEntry>,
+    /// New bytes for some of those, by id.
+    pub bodies: BTreeMap<String, Vec<u8>>,
     /// The settlement records tries, so this daemon must also still hold the entries.
     pub is_holder: bool,
 }
@@ -339,6 +351,7 @@ impl OutboxEntry {
             retry_delay: None,
             give_up_after: None,
             traceparent: None,
+            envelope: Envelope::default(),
             revision: 0,
             fault: None,
         }
@@ -397,6 +410,9 @@ pub enum Target {
     Http {
         post: Post,
         variables: Object,
+        /// With one, the entry's bytes are its values.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        body: Option<JsonTemplate>,
     },
     Notify {
         backend: String,

@@ -41,7 +41,7 @@ impl Tools {
         }
         let run = async {
             let mut invocation =
-                self.workshop.confined(command, call.arguments, Some(call.site), secrets)?;
+                self.workshop.confined(command, call.values, Some(call.site), secrets)?;
             add_variables(&mut invocation, command, call.site.run, secrets);
             invocation.env.push(("CURRIER_IDEMPOTENCY_KEY".into(), call.idempotency_key.into()));
             invocation

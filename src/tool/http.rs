@@ -7,7 +7,7 @@ use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use reqwest::{Client, Request, Response, Url, redirect};
 use serde_json::Value;
 
-use super::{Call, result_text};
+use super::{Call, form, result_text};
 use crate::config::{Body, Effect, Http, Secrets};
 use crate::data::json::{self, Object};
 use crate::data::text;
@@ -92,24 +92,32 @@ fn within_origin() -> redirect::Policy {
 fn request(http: &Http, call: &Call, secrets: &mut Secrets) -> Result<Request, String> {
     let method = http.method.parse().map_err(|_| "the method is not valid")?;
     let mut request = Request::new(method, url(http, call, secrets)?);
-    let body = body(&http.body, call.arguments, secrets)?;
+    let body = body(&http.body, call.arguments, call.values, secrets)?;
     if body.is_some() {
-        request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        let is_form = matches!(http.body, Body::Form(_));
+        let kind = if is_form { form::CONTENT_TYPE } else { "application/json" };
+        request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
     }
     *request.body_mut() = body.map(Into::into);
     set_header(request.headers_mut(), "idempotency-key", call.idempotency_key)?;
     for (name, field) in &http.headers {
-        set_header(request.headers_mut(), name, &field.render(call.arguments, secrets)?)?;
+        set_header(request.headers_mut(), name, &field.render(call.values, secrets)?)?;
     }
     Ok(request)
 }
 
-fn body(body: &Body, arguments: &Object, secrets: &mut Secrets) -> Result<Option<Vec<u8>>, String> {
+fn body(
+    body: &Body,
+    arguments: &Object,
+    values: &Object,
+    secrets: &mut Secrets,
+) -> Result<Option<Vec<u8>>, String> {
     Ok(match body {
         Body::None => None,
         Body::Arguments => Some(json::to_bytes(arguments)),
-        Body::Json(template) => {
-            template.render(arguments, secrets)?.map(|body| json::to_bytes(&body))
+        Body::Json(template) => template.render(values, secrets)?.map(|body| json::to_bytes(&body)),
+        Body::Form(template) => {
+            Some(form::encode(&template.render(values, secrets)?.unwrap_or_default())?.into())
         }
         Body::Fields(fields) => {
             let mut strings = Object::new();
@@ -123,16 +131,20 @@ fn body(body: &Body, arguments: &Object, secrets: &mut Secrets) -> Result<Option
 
 fn url(
     http: &Http,
-    Call { arguments, effect, .. }: &Call,
+    Call { tool, arguments, values, effect, .. }: &Call,
     secrets: &mut Secrets,
 ) -> Result<Url, String> {
-    let rendered = http.url.render_url(arguments, secrets)?;
+    let rendered = http.url.render_url(values, secrets)?;
     let mut url = http::parse_filled_url(&rendered)?;
     // `DELETE /orders/{{id}}` must not become `DELETE /orders/`.
     let empty_segments =
         |url: &str| path_segments(url).filter(|segment| segment.is_empty()).count();
     if *effect != Effect::ReadOnly && empty_segments(&rendered) > empty_segments("http://host") {
-        let filled = http.url.variables().into_iter().map(|name| (name, "x".into())).collect();
+        let mut filled: Object =
+            http.url.variables().into_iter().map(|name| (name, "x".into())).collect();
+        if tool.reads_run.is_some() {
+            filled.extend(values.get("run").map(|run| ("run".to_owned(), run.clone())));
+        }
         if http
             .url
             .render_url(&filled, secrets)
@@ -142,7 +154,7 @@ fn url(
         }
     }
     for (name, field) in &http.query {
-        url.query_pairs_mut().append_pair(name, &field.render(arguments, secrets)?);
+        url.query_pairs_mut().append_pair(name, &field.render(values, secrets)?);
     }
     for name in &http.query_arguments {
         match arguments.get(name) {
@@ -255,6 +267,7 @@ mod tests {
             tool: &tool,
             effect: Effect::ReadOnly,
             arguments: &Object::new(),
+            values: &Object::new(),
             site: crate::tool::Site {
                 run: Default::default(),
                 workspace: None,
@@ -309,7 +322,7 @@ mod tests {
         let stored = serde_json::from_str(stored).unwrap();
         let arguments = serde_json::from_str(r#"{"qty": 2}"#).unwrap();
 
-        let sent = body(&stored, &arguments, &mut Secrets::default()).unwrap().unwrap();
+        let sent = body(&stored, &arguments, &arguments, &mut Secrets::default()).unwrap().unwrap();
 
         assert_eq!(sent, br#"{"dry_run":"false","note":"","qty":"2"}"#);
     }

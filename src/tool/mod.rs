@@ -1,6 +1,7 @@
 //! Carrying out tool calls. What an outcome means for the run is decided in `run`.
 
 mod command;
+mod form;
 mod http;
 mod mcp;
 mod workshop;
@@ -32,6 +33,8 @@ pub struct Call<'a> {
     pub tool: &'a Tool,
     pub effect: Effect,
     pub arguments: &'a Object,
+    /// For templates: the arguments, and `run` if the tool reads that.
+    pub values: &'a Object,
     pub site: Site<'a>,
     pub idempotency_key: &'a str,
 }

@@ -185,3 +185,60 @@ async fn a_redirect_after_a_once_call_is_never_called_a_failure() {
         assert_eq!(project.tools.count(), 1);
     }
 }
+
+#[tokio::test]
+async fn a_form_is_encoded_and_the_run_chooses_the_account() {
+    let project = Project::embedded().await;
+    let http = r#"http: {url: "$TOOLS/{{run.payload.org}}/refunds", form: {cents: "{{cents}}", metadata: {item: "{{run.item_id}}", run: "{{run.id}}"}}}"#;
+    project.only_tool("refund", http);
+    project.model.script([
+        call("refund", json!({"cents": 900, "run": {"payload": {"org": "other"}}})),
+        answer("Done."),
+    ]);
+    let daemon = project.serve().await;
+    let of_acme = json!({"id": "t-1", "hide": {"text": "Help"}, "payload": {"org": "acme"}});
+
+    let run = project.run_until(&daemon, &of_acme, "completed").await;
+    let of_nobody = project.run_until(&daemon, &item("t-2", "Help"), "dead").await;
+
+    let [sent] = &project.tools.requests()[..] else { panic!("not one call") };
+    assert_eq!(
+        (sent.uri.path(), sent.header("content-type")),
+        ("/acme/refunds", "application/x-www-form-urlencoded")
+    );
+    assert_eq!(
+        sent.body,
+        format!("cents=900&metadata%5Bitem%5D=t-1&metadata%5Brun%5D={}", text(&run["run_id"]))
+    );
+    assert_contains(text(&of_nobody["detail"]), "needs `run.payload.org`");
+}
+
+#[tokio::test]
+async fn a_tool_that_declares_run_keeps_it() {
+    let project = Project::embedded().await;
+    project.only_tool(
+        "show",
+        "parameters: {type: object, properties: {run: {}}}\nhttp: {url: '$TOOLS/runs/{{run.id}}'}",
+    );
+    project.model.script([call("show", json!({"run": {"id": 7}})), answer("Done.")]);
+
+    project.run_once("Help").await;
+
+    assert_eq!(project.tools.requests()[0].uri.path(), "/runs/7");
+}
+
+#[tokio::test]
+async fn a_cached_answer_serves_only_those_for_whom_the_tools_would_read_the_same() {
+    let project = Project::embedded().await;
+    project.only_tool("balance", "http: {url: '$TOOLS/{{run.payload.org}}'}");
+    project.agent("triage", "skills: [crm]\ncache: {ttl: 1h}", "You tell balances.");
+    let daemon = project.serve().await;
+
+    for (id, org, is_cached) in
+        [("t-1", "acme", false), ("t-2", "other", false), ("t-3", "acme", true)]
+    {
+        let ticket =
+            json!({"id": id, "hide": {"text": "Help"}, "payload": {"org": org, "ticket": id}});
+        assert_eq!(project.run_until(&daemon, &ticket, "completed").await["cached"], is_cached);
+    }
+}

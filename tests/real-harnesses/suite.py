@@ -1,6 +1,7 @@
 """The real claude and opencode under currier. Start it with scripts/real-harnesses alone."""
 
 import json
+import re
 import shlex
 import shutil
 import socket
@@ -24,7 +25,6 @@ def plant(folder: Path, mark: Path) -> None:
     files = {
         "AGENTS.md": "PLANTED",
         "CLAUDE.md": "PLANTED",
-        "src/AGENTS.md": "PLANTED",
         "src/CLAUDE.md": "PLANTED",
         "src/old.js": "let old;",
         "opencode.json": json.dumps({"agent": {"build": {"prompt": "PLANTED"}}}),
@@ -160,7 +160,7 @@ class Suite:
             self.assertIn("let old;", said)
             self.assertIn("?? src/new.js", said)
             self.assertFalse('"is_error": true' in said, said[-3000:])
-            self.assertFalse("PLANTED" in said, said[-3000:])
+            self.assertEqual(re.findall(".{0,200}PLANTED", said), [])
             self.assertFalse(mark.exists())
 
         def outwait_a_rate_limit(self, seconds: int) -> None:

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::TryStreamExt as _;
 use reqwest::Method;
 use serde_json::Value;
 use tokio::sync::mpsc::Receiver;
@@ -82,15 +83,14 @@ impl<'a> Publisher<'a> {
     /// An item only names a long answer, and its reader looks for that in the project's store.
     async fn store_long_answer(&self, worker: &Worker, output: &Diverted) -> Result {
         let item: Value = json::parse_trusted(&output.body)?;
-        let Some(hide_id) = item["hide_id"].as_str().filter(|_| item["hide"].is_null()) else {
+        let is_named_only = item["hide"].is_null() && !output.entry.envelope.is_shaped;
+        let Some(hide_id) = item["hide_id"].as_str().filter(|_| is_named_only) else {
             return Ok(());
         };
-        let Some(answer) = worker.inspector.record(output.entry.run).await?.output else {
-            return Ok(());
-        };
+        let chunks: Vec<_> = worker.hides.get(hide_id).await?.1.try_collect().await?;
         with_client_creating_store(self.config, async |client| {
             let request = client.request(Method::PUT, &["hides", hide_id])?;
-            Client::send(request.body(answer.to_string())).await.map(drop)
+            Client::send(request.body(chunks.concat())).await.map(drop)
         })
         .await
     }

@@ -11,7 +11,8 @@ use serde_json::Value;
 use super::approval::ApprovalKeys;
 use super::command::CommandKeys;
 use crate::config::plan::{
-    Action, Body, Effect, Field, Http, JsonTemplate, McpTool, OnUnknown, PAGING_TOOLS, Schema, Tool,
+    Action, Body, Effect, Field, Http, JsonTemplate, McpTool, OnUnknown, PAGING_TOOLS, RunReads,
+    Schema, Tool,
 };
 use crate::config::syntax::{At, Findings, Json, Problem, Span, not_null};
 use crate::data::text;
@@ -60,6 +61,7 @@ struct HttpKeys {
     headers: Fields,
     query: Option<Fields>,
     body: Option<At<Json>>,
+    form: Option<At<Json>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -105,7 +107,7 @@ impl ToolKeys {
                 return Err(self.name.place.problem_with("type", message));
             }
         };
-        self.check_variables(&action, parameters.as_ref())?;
+        let reads_run = self.read_variables(&action, parameters.as_ref())?;
         Ok(Tool {
             description: self.description.clone(),
             parameters,
@@ -116,6 +118,7 @@ impl ToolKeys {
             output_file: self.read_output_file()?,
             extract: Vec::new(),
             approval: self.approval.as_ref().and_then(ApprovalKeys::read),
+            reads_run,
             action,
         })
     }
@@ -130,6 +133,7 @@ impl ToolKeys {
             effect: own.effect.or(supplied.effect),
             timeout: self.own_timeout().unwrap_or(supplied.timeout),
             action: supplied.action,
+            reads_run: supplied.reads_run,
             approval: own.approval.or(supplied.approval),
             ..own
         })
@@ -167,14 +171,21 @@ impl ToolKeys {
     }
 
     /// An omitted argument renders as nothing, so a misspelt one must be caught here.
-    fn check_variables(&self, action: &Action, parameters: Option<&Schema>) -> Result<(), Problem> {
+    fn read_variables(
+        &self,
+        action: &Action,
+        parameters: Option<&Schema>,
+    ) -> Result<Option<RunReads>, Problem> {
         let declared: Vec<_> = parameters.iter().flat_map(|schema| schema.properties()).collect();
         let fields = match action {
             Action::Http(http) => fields(http),
             Action::Command(command) => command.args.iter().collect(),
             Action::Mcp(_) => Vec::new(),
         };
-        let undeclared = fields.iter().flat_map(|field| field.undeclared(&declared)).min();
+        let reads_run = if declared.contains(&"run") { Ok(None) } else { RunReads::of(&fields) };
+        let reads_run = reads_run.map_err(|fault| self.name.place.problem_with("tools", fault))?;
+        let undeclared = fields.iter().flat_map(|field| field.undeclared(&declared));
+        let undeclared = undeclared.filter(|name| name != "run" || reads_run.is_none()).min();
         match (&self.parameters, &undeclared) {
             (Some(written), Some(name)) if !declared.is_empty() => {
                 let hint = text::suggestion(name, declared);
@@ -183,7 +194,7 @@ impl ToolKeys {
                     format!("a template uses `{name}`, which is not declared{hint}"),
                 ))
             }
-            _ => Ok(()),
+            _ => Ok(reads_run),
         }
     }
 
@@ -200,7 +211,8 @@ impl ToolKeys {
 
 impl HttpKeys {
     fn read(&self, parameters: Option<&Schema>, findings: &mut Findings) -> Result<Http, Problem> {
-        let method = read_method(self.method.as_ref(), "GET")?;
+        let usual_method = if self.form.is_some() { "POST" } else { "GET" };
+        let method = read_method(self.method.as_ref(), usual_method)?;
         let has_body = !["GET", "HEAD"].contains(&method.as_str());
         let mut http = Http {
             method,
@@ -208,12 +220,20 @@ impl HttpKeys {
             headers: read_headers(&self.headers, findings)?,
             query: read_fields(self.query.iter().flatten(), findings)?,
             query_arguments: Vec::new(),
-            body: match &self.body {
-                Some(body) => {
+            body: match (&self.body, &self.form) {
+                (Some(body), None) => {
                     Body::Json(JsonTemplate::read("body", &body.0, &body.place, findings)?)
                 }
-                None if has_body => Body::Arguments,
-                None => Body::None,
+                (None, Some(form)) if form.0.is_object() => {
+                    Body::Form(JsonTemplate::read("form", &form.0, &form.place, findings)?)
+                }
+                (_, Some(form)) => {
+                    return Err(form
+                        .place
+                        .problem_with("form", "must be a mapping, in place of `body`"));
+                }
+                (None, None) if has_body => Body::Arguments,
+                (None, None) => Body::None,
             },
         };
         if self.query.is_none() && matches!(http.body, Body::None) {
@@ -284,7 +304,7 @@ pub fn read_url(written: &At<String>, findings: &mut Findings) -> Result<Field, 
 
 fn fields(http: &Http) -> Vec<&Field> {
     let body = match &http.body {
-        Body::Json(template) => template.fields(),
+        Body::Json(template) | Body::Form(template) => template.fields(),
         Body::Fields(fields) => fields.values().collect(),
         Body::None | Body::Arguments => Vec::new(),
     };

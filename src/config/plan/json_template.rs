@@ -59,6 +59,31 @@ impl JsonTemplate {
         }
     }
 
+    /// Those of `values` that it uses. One that is missing is an error, unless it stands by itself
+    /// and `may_be_absent`.
+    pub fn select(
+        &self,
+        values: &Object,
+        may_be_absent: &impl Fn(&str) -> bool,
+    ) -> Result<Object, String> {
+        let inner: Vec<_> = match self {
+            Self::Literal(_) => Vec::new(),
+            Self::Typed(field)
+                if may_be_absent(field.written_text().trim_matches(['{', '}', ' '])) =>
+            {
+                return Ok(field.pick(values));
+            }
+            Self::Text(field) | Self::Typed(field) => return field.select(values),
+            Self::List(items) => items.iter().collect(),
+            Self::Object(fields) => fields.iter().map(|(_, field)| field).collect(),
+        };
+        let mut selected = Object::new();
+        for template in inner {
+            selected.extend(template.select(values, may_be_absent)?);
+        }
+        Ok(selected)
+    }
+
     /// `None` for an omitted value, which its object or list then leaves out.
     pub fn render(&self, values: &Object, secrets: &mut Secrets) -> Result<Option<Value>, String> {
         Ok(match self {

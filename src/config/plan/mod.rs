@@ -9,6 +9,7 @@ mod json_template;
 mod options;
 mod pass;
 mod paths;
+mod run_reads;
 mod schema;
 mod scrub;
 mod secret;
@@ -25,10 +26,11 @@ use strum::IntoStaticStr;
 
 pub use self::condition::{CHECKOUT_VARIABLES, Condition, ROUTE_VARIABLES};
 pub use self::grant::Grant;
-pub(super) use self::json_template::JsonTemplate;
+pub use self::json_template::JsonTemplate;
 pub use self::pass::allow_pass;
 pub use self::paths::find_program;
 pub(super) use self::paths::{existing_file, read_path};
+pub use self::run_reads::RunReads;
 pub use self::schema::Schema;
 pub(super) use self::secret::{REFERENCE, credential_folders, reveal_now};
 pub use self::secret::{SecretText, Secrets, secret_reference};
@@ -84,6 +86,19 @@ pub struct Route {
     pub give_up_after: Option<Duration>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub send: Cargo,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shape: Option<Shape>,
+    /// For AMQP. The name in the store is not that of an `http` route's own.
+    #[serde(default, rename = "amqp_headers", skip_serializing_if = "Option::is_none")]
+    pub headers: Option<JsonTemplate>,
+}
+
+/// A template for what a route sends.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Shape {
+    Text(Prompt),
+    Body(JsonTemplate),
 }
 
 /// What a route sends.
@@ -404,6 +419,8 @@ pub struct Tool {
     pub action: Action,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approval: Option<Approval>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reads_run: Option<RunReads>,
 }
 
 /// A person must approve each call.
@@ -470,6 +487,7 @@ pub enum Body {
     /// An object of strings. Only stored plans have it.
     Fields(BTreeMap<String, Field>),
     Json(JsonTemplate),
+    Form(JsonTemplate),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -107,7 +107,12 @@ async fn settle(
     is_holder: bool,
 ) -> bool {
     let owned = |entries: &[&OutboxEntry]| entries.iter().copied().cloned().collect();
-    let settlement = Settlement { removed: owned(removed), rewritten: owned(rewritten), is_holder };
+    let settlement = Settlement {
+        removed: owned(removed),
+        rewritten: owned(rewritten),
+        is_holder,
+        ..Settlement::default()
+    };
     store.settle(settlement).await.unwrap()
 }
 

@@ -34,6 +34,7 @@ enum Change {
     Cached,
     OutboxEntry,
     ChangedEntry,
+    ChangedBody,
     DeliveredEntry,
     Message,
     Counter,
@@ -94,6 +95,7 @@ impl Change {
                 "update outbox set holder = new.holder, entry = new.entry
                 from unnest($1::bytea[], $2::text[], $3::bytea[]) new (id, holder, entry) where outbox.id = new.id"
             }
+            Self::ChangedBody => "update outbox set body = new.body from unnest($1::bytea[], $2::bytea[]) new (id, body) where outbox.id = new.id",
             Self::DeliveredEntry => "delete from outbox where id = any($1::bytea[])",
             Self::Message => "insert into backlog (queue, id, body) select * from unnest($1::bytea[], $2::bytea[], $3::bytea[])",
             Self::Counter => {
@@ -241,6 +243,9 @@ impl<'a> Changes<'a> {
     fn settle(&mut self, settlement: &'a Settlement) {
         for entry in &settlement.removed {
             self.push(Change::DeliveredEntry, [(&entry.id).into()]);
+        }
+        for (id, body) in &settlement.bodies {
+            self.push(Change::ChangedBody, [id.into(), body.clone().into()]);
         }
         for entry in &settlement.rewritten {
             let stored = json::to_bytes(&rules::revised(entry));

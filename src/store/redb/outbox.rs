@@ -28,7 +28,8 @@ pub fn settle(tables: &mut Tables, settlement: &Settlement) -> Result<bool> {
         tables.outbox.remove(&*entry.id)?;
     }
     for entry in &settlement.rewritten {
-        let body = tables.outbox.get(&*entry.id)?.map(|found| found.value().1.to_vec());
+        let stored = tables.outbox.get(&*entry.id)?.map(|found| found.value().1.to_vec());
+        let body = settlement.bodies.get(&entry.id).cloned().or(stored);
         put(tables, body.map(|body| (revised(entry), body)).as_slice())?;
     }
     Ok(true)

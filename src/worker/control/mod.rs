@@ -14,6 +14,7 @@ pub use self::answers::{Resolution, Verdict};
 pub use self::dead_letters::{DeadLetter, DeadLetterAction, DeadLetterPage, Selection};
 pub use self::forks::ForkOrder;
 use super::base::Base;
+use super::hides::Hides;
 use super::intake::Intake;
 use super::journal::Journals;
 use super::lifecycle::Lifecycle;
@@ -32,6 +33,7 @@ pub struct Control {
     store: Arc<dyn Store>,
     lifecycle: Arc<Lifecycle>,
     plans: Arc<Plans>,
+    hides: Arc<Hides>,
     queues: Arc<Queues>,
     outbox: Arc<Outbox>,
     journals: Arc<Journals>,
@@ -52,6 +54,7 @@ impl Control {
             store: base.store.clone(),
             lifecycle: base.lifecycle.clone(),
             plans: base.plans.clone(),
+            hides: base.hides.clone(),
             queues: base.queues.clone(),
             outbox,
             journals,

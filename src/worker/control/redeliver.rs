@@ -1,10 +1,13 @@
 //! Sending a failed delivery again, on request.
 
 use super::Control;
-use crate::config::{Destination, Ending, Plan, Route};
+use crate::config::{Cargo, Destination, Ending, Plan, Route};
 use crate::run::{Event, RunId, State};
-use crate::store::{OutboxEntry, Result, Settlement, StoreError, Target};
+use crate::store::{Envelope, OutboxEntry, Result, Settlement, StoreError, Target};
 use crate::worker::journal::Outputs;
+
+/// Where an output goes, or why that cannot be told. `None` if no route takes it.
+type Aim = std::result::Result<Option<Target>, String>;
 
 impl Control {
     /// Tries the run's failed and failing deliveries again now, and returns how many.
@@ -43,7 +46,8 @@ impl Control {
                 };
                 entry = made;
             }
-            match self.todays_target(state, &then, &entry).transpose() {
+            let reshaped = self.reshape(state, &then, &mut entry, &mut repair).await?;
+            match reshaped.unwrap_or_else(|| self.todays_target(state, &then, &entry)).transpose() {
                 None => repair.removed.push(entry),
                 Some(target) => {
                     entry.aim(target);
@@ -52,6 +56,45 @@ impl Control {
             }
         }
         Ok(repair)
+    }
+
+    /// Where templates make the output, today's make it again. `None` where the bytes are to stay.
+    async fn reshape(
+        &self,
+        state: &State,
+        then: &Plan,
+        entry: &mut OutboxEntry,
+        repair: &mut Settlement,
+    ) -> Result<Option<Aim>> {
+        let today = self.plans.current(&state.queue);
+        let Some(route) = today.and_then(|today| route_of(&today.plan, entry)) else {
+            return Ok(None);
+        };
+        let has_templates = route.shape.is_some()
+            || route.headers.is_some()
+            || entry.envelope != Envelope::default();
+        let is_partly_sent = matches!(entry.target, Target::Notify { parts_sent: 1.., .. });
+        let is_of_a_route =
+            route_of(then, entry).is_some() && !matches!(entry.target, Target::DeadLetter { .. });
+        if !has_templates || is_partly_sent || !is_of_a_route || !is_of_this_ending(state, entry) {
+            return Ok(None);
+        }
+        let patch =
+            if route.send == Cargo::Patch { self.hides.patch_of(state).await? } else { None };
+        let Some(outputs) = Outputs::of_ended(then, state) else { return Ok(None) };
+        let routes = [route.clone()];
+        let outputs = outputs.also_for(&routes).with_patch(patch.as_deref());
+        let item = outputs.item_of(&entry.id);
+        let aim = aim_anew(&outputs, route.clone(), entry);
+        if !matches!(aim, Ok(Some(_))) {
+            return Ok(Some(aim));
+        }
+        Ok(Some(outputs.content(&route, item, &entry.id).and_then(|(body, envelope)| {
+            entry.bytes = body.len();
+            entry.envelope = envelope;
+            repair.bodies.insert(entry.id.clone(), body);
+            aim
+        })))
     }
 
     async fn record_withdrawal(&self, state: State, entries: &[OutboxEntry]) -> Result<bool> {
@@ -66,47 +109,58 @@ impl Control {
 
     /// The point is repair, so a route of the same name in today's definitions says where to go.
     /// The bytes stay as they are.
-    fn todays_target(
-        &self,
-        state: &State,
-        then: &Plan,
-        entry: &OutboxEntry,
-    ) -> std::result::Result<Option<Target>, String> {
+    fn todays_target(&self, state: &State, then: &Plan, entry: &OutboxEntry) -> Aim {
         // A crash came between the record and the entry's removal.
         if state.withdrawn.contains(&entry.id) {
             return Ok(None);
         }
-        let named =
-            |plan: &Plan| plan.routes.iter().find(|route| route.name == entry.route).cloned();
-        let today = self.plans.current(&state.queue).and_then(|today| named(&today.plan));
-        let is_of_this_ending = state.deliveries.iter().any(|delivery| delivery.id == entry.id);
-        let unchanged = || match &entry.target {
-            Target::Nowhere => Err(entry.last_error.clone().unwrap_or_default()),
-            target => Ok(Some(target.clone())),
-        };
-        let Some(old) = named(then) else { return unchanged() };
+        let today = self.plans.current(&state.queue).and_then(|today| route_of(&today.plan, entry));
+        let unchanged = || unchanged(entry);
+        let Some(old) = route_of(then, entry) else { return unchanged() };
         let Some(new) = today else { return unchanged() };
         let Some(outputs) = Outputs::of_ended(then, state) else { return unchanged() };
         let todays = [new.clone()];
         let outputs = outputs.also_for(&todays);
-        let item = outputs.item_of(&entry.id);
         match (&entry.target, &new.to) {
-            _ if !is_of_this_ending || old.to.sends_item() != new.to.sends_item() => unchanged(),
-            (Target::DeadLetter { .. }, _) | (Target::Reply { .. }, Destination::Reply) => {
+            _ if !is_of_this_ending(state, entry) || old.to.sends_item() != new.to.sends_item() => {
                 unchanged()
             }
+            (Target::DeadLetter { .. }, _) => unchanged(),
             // The notification keeps its place in the text.
             (Target::Notify { backend, .. }, Destination::Notify { backend: same })
                 if backend == same =>
             {
                 unchanged()
             }
-            (Target::Nowhere, _) => outputs.target(&new, item, &entry.id),
-            // The route took this ending, so the output is owed whatever `when` says today.
-            _ => outputs
-                .target(&Route { when: None, on: Ending::Always, ..new }, item, &entry.id)?
-                .map_or_else(unchanged, |target| Ok(Some(target))),
+            _ => aim_anew(&outputs, new, entry),
         }
+    }
+}
+
+fn route_of(plan: &Plan, entry: &OutboxEntry) -> Option<Route> {
+    plan.routes.iter().find(|route| route.name == entry.route).cloned()
+}
+
+fn is_of_this_ending(state: &State, entry: &OutboxEntry) -> bool {
+    state.deliveries.iter().any(|delivery| delivery.id == entry.id)
+}
+
+fn unchanged(entry: &OutboxEntry) -> Aim {
+    match &entry.target {
+        Target::Nowhere => Err(entry.last_error.clone().unwrap_or_default()),
+        target => Ok(Some(target.clone())),
+    }
+}
+
+fn aim_anew(outputs: &Outputs, route: Route, entry: &OutboxEntry) -> Aim {
+    let item = outputs.item_of(&entry.id);
+    match (&entry.target, &route.to) {
+        (Target::Reply { .. }, Destination::Reply) => unchanged(entry),
+        (Target::Nowhere, _) => outputs.target(&route, item, &entry.id),
+        // The route took this ending, so the output is owed whatever `when` says today.
+        _ => outputs
+            .target(&Route { when: None, on: Ending::Always, ..route }, item, &entry.id)?
+            .map_or_else(|| unchanged(entry), |target| Ok(Some(target))),
     }
 }
 

@@ -10,7 +10,7 @@ use futures_util::stream;
 use super::driver::{Driver, Result};
 use crate::harness::OPENCODE_SETTINGS;
 use crate::run::{Changes, CheckoutState, Event, Reason};
-use crate::store::{self, StoreError};
+use crate::store;
 use crate::system::{crash_point, id};
 use crate::worker::request_error::RequestError;
 use crate::workspace::Checkout;
@@ -50,14 +50,8 @@ impl<'a> Driver<'a> {
             self.writer.record(Event::failed(Reason::Error, GONE));
             return Ok(());
         }
-        let patch = self.stored_patch().await?.unwrap_or_default();
+        let patch = self.executor.hides.patch_of(&self.writer.state).await?.unwrap_or_default();
         self.make_checkout(&known.commit, &patch).await
-    }
-
-    pub async fn stored_patch(&self) -> store::Result<Option<String>> {
-        let Some(id) = self.writer.state.whole_patch() else { return Ok(None) };
-        let missing = || StoreError::BadRecord(format!("the run's changes, {id}, are missing"));
-        self.executor.hides.whole_text(id).await?.ok_or_else(missing).map(Some)
     }
 
     async fn make_checkout(&mut self, reference: &str, patch: &str) -> Result {

@@ -142,7 +142,11 @@ impl<'a> Driver<'a> {
 
     async fn complete(&mut self, answer: Arc<str>, stop_reason: Reason) -> Result {
         let sends_patch = self.plan.routes.iter().any(|route| route.send == Cargo::Patch);
-        let patch = if sends_patch { Box::pin(self.stored_patch()).await? } else { None };
+        let patch = if sends_patch {
+            Box::pin(self.executor.hides.patch_of(&self.writer.state)).await?
+        } else {
+            None
+        };
         self.writer.complete(self.plan, answer, patch.as_deref(), stop_reason);
         Ok(())
     }

@@ -117,8 +117,9 @@ impl Executor {
         let Dispatch { name, effect, idempotency_key, work, .. } = dispatch;
         let call = match work {
             Work::Paging(paging) => return Ok((self.hides.page(paging).await?, Share::default())),
-            Work::Tool { tool, arguments } => {
-                Call { tool, effect: *effect, arguments, site, idempotency_key }
+            Work::Tool { tool, arguments, values } => {
+                let values = values.as_ref().unwrap_or(arguments);
+                Call { tool, effect: *effect, arguments, values, site, idempotency_key }
             }
         };
         let dispatched = pin!(self.effects.call_tool(name, call, turn));

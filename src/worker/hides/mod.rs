@@ -12,6 +12,7 @@ use super::request_error::{RequestError, check_id};
 use crate::data::digest::Hasher;
 use crate::data::limits::Limits;
 use crate::data::{hide, text};
+use crate::run::State;
 use crate::store::{self, HideInfo, NewHide, STAGE_BYTES, Store};
 use crate::system::{clock, id};
 
@@ -102,6 +103,14 @@ impl Hides {
             async move { store.read_hide(&info, start..size.min(start + STAGE_BYTES as u64)).await }
         });
         Ok((size, chunks))
+    }
+
+    /// The changes in the run's checkout, if it has any.
+    pub(super) async fn patch_of(&self, state: &State) -> store::Result<Option<String>> {
+        let Some(id) = state.whole_patch() else { return Ok(None) };
+        let missing =
+            || store::StoreError::BadRecord(format!("the run's changes, {id}, are missing"));
+        self.whole_text(id).await?.ok_or_else(missing).map(Some)
     }
 
     /// A hide that currier itself stored, whole.

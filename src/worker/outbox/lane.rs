@@ -89,7 +89,7 @@ impl Due {
 }
 
 fn receiver_of(entry: &OutboxEntry) -> u64 {
-    let Target::Http { post, variables } = &entry.target else { return 0 };
+    let Target::Http { post, variables, .. } = &entry.target else { return 0 };
     let mut hasher = DefaultHasher::new();
     for name in post.url.variables() {
         variables.get(&name).hash(&mut hasher);

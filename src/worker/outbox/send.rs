@@ -137,8 +137,12 @@ impl Outbox {
     async fn carry(&self, entry: &OutboxEntry, body: &[u8]) -> Result<SendOutcome> {
         Ok(match &entry.target {
             Target::File { folder, name } => self.write_file(entry, folder, name, body).await?,
-            Target::Http { post, variables } => {
-                self.senders.post(post, variables, &entry.id, entry.traceparent, body).await.into()
+            Target::Http { post, variables, body: template } => {
+                let content = route::Content { bytes: body, template: template.as_ref() };
+                self.senders
+                    .post(post, variables, &entry.id, entry.traceparent, content)
+                    .await
+                    .into()
             }
             Target::Notify { backend, parts_sent } => {
                 let notification = Notification {
@@ -204,8 +208,13 @@ pub fn address(entry: &OutboxEntry) -> Option<Address> {
     })
 }
 
-pub(super) fn label(entry: &OutboxEntry) -> Label<'_> {
-    let traceparent = entry.traceparent;
+pub(super) fn label<'a>(entry: &'a OutboxEntry) -> Label<'a> {
+    let output = |id: &'a str, correlation_id: Option<&'a str>| Label::Output {
+        id,
+        correlation_id,
+        traceparent: entry.traceparent,
+        headers: &entry.envelope.headers,
+    };
     match &entry.target {
         Target::DeadLetter { failure, death, joined, properties } => Label::DeadLetter {
             received: properties,
@@ -215,11 +224,11 @@ pub(super) fn label(entry: &OutboxEntry) -> Label<'_> {
             mark: DeathMark { run: entry.run, death: *death },
         },
         Target::Reply { message_id, correlation_id, .. } => {
-            Label::Item { id: message_id, correlation_id: Some(correlation_id), traceparent }
+            output(message_id, Some(correlation_id))
         }
         Target::Queue { correlation_id, .. } | Target::Exchange { correlation_id, .. } => {
-            Label::Item { id: &entry.id, correlation_id: Some(correlation_id), traceparent }
+            output(&entry.id, Some(correlation_id))
         }
-        _ => Label::Item { id: &entry.id, correlation_id: None, traceparent },
+        _ => output(&entry.id, None),
     }
 }

@@ -9,6 +9,7 @@ mod http;
 mod notify;
 mod redeliver;
 mod run_command;
+mod shaping;
 
 use std::time::Duration;
 

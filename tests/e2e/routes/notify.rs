@@ -176,3 +176,21 @@ async fn redeliver_goes_on_from_the_part_that_failed() {
     wait_for_states(&daemon, "t-1", &["notify:team=delivered"]).await;
     assert_eq!(texts(&project.tools.requests(), "message"), [&line, "the end", "the end"]);
 }
+
+#[tokio::test]
+async fn a_services_reason_is_in_the_deliverys_error() {
+    let refusals = [(SLACK, "channel_is_archived"), (SIGNAL, r#"{"error": "Unregistered user"}"#)];
+    for ((backend, body), reason) in
+        refusals.into_iter().zip(["channel_is_archived", "Unregistered user"])
+    {
+        let (project, daemon) = serve(backend, "{backend: team, give_up_after: 0s}").await;
+        project.tools.reply_with(move |_| Reply::new(400, body));
+
+        let run = settle(&project, &daemon, &item("t-1", "Help")).await;
+
+        assert_contains(
+            text(&run["deliveries"][0]["error"]),
+            &format!("400 Bad Request: {reason}"),
+        );
+    }
+}

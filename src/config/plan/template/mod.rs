@@ -284,11 +284,17 @@ impl Field {
     /// Those of `values` that it uses. Here, unlike in a tool, one that is missing is an error.
     pub fn select(&self, values: &Object) -> Result<Object, String> {
         render_strictly(&FOR_PROMPTS, &REFERENCE.replace_all(&self.0, "S"), values)?;
-        Ok(self
-            .variables()
-            .into_iter()
-            .filter_map(|name| Some((name.clone(), values.get(&name)?.clone())))
-            .collect())
+        Ok(self.pick(values))
+    }
+
+    pub(super) fn pick(&self, values: &Object) -> Object {
+        let with_value = |name: String| Some((name.clone(), values.get(&name)?.clone()));
+        self.variables().into_iter().filter_map(with_value).collect()
+    }
+
+    /// Its variables with the fields that it names in them, such as `answer.total`.
+    pub(super) fn paths(&self) -> BTreeSet<String> {
+        names::used(&with_secret_variables(&self.0), true)
     }
 
     /// The text before the first place that an argument can reach, with `S` for each secret.

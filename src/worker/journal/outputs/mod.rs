@@ -2,20 +2,22 @@
 //!
 //! The result depends on the journal alone, so a copy made later has the same id and bytes.
 
+mod shaping;
+
 use std::borrow::Cow;
 use std::cell::OnceCell;
 
 use serde_json::{Value, json};
 
 use crate::config::{
-    CHECKOUT_VARIABLES, Cargo, Condition, Destination, Format, Plan, ROUTE_VARIABLES, Route,
+    CHECKOUT_VARIABLES, Cargo, Condition, Destination, Format, Plan, ROUTE_VARIABLES, Route, Shape,
 };
 use crate::data::item::{Item, Output, Source};
 use crate::data::json::{Object, parse_untrusted};
 use crate::data::{digest, hide};
 use crate::route;
 use crate::run::{self, Failure, Reason, SideEffect, State};
-use crate::store::{OutboxEntry, Target};
+use crate::store::{Envelope, OutboxEntry, Target};
 use crate::system::clock::{self, Millis};
 use crate::system::in_flight;
 use crate::telemetry::traces;
@@ -178,16 +180,20 @@ impl<'a> Outputs<'a> {
             id += &format!(".{number}");
         }
         let target = self.target(route, item, &id).transpose()?;
-        let body = if route.to.sends_item() {
-            self.item(&id, route, item)
-        } else {
-            self.cargo(route).as_bytes().to_vec()
+        let (target, (body, envelope)) = match self.content(route, item, &id) {
+            Ok(content) => (target, content),
+            // A repair makes the bytes again.
+            Err(cause) => (
+                target.and(Err(cause)),
+                (vec![], Envelope { is_shaped: true, ..Envelope::default() }),
+            ),
         };
         let mut entry = OutboxEntry {
             route: route.name.clone(),
             retry_delay: Some(self.plan.retry_delay),
             give_up_after: route.give_up_after,
             traceparent: traces::downstream(self.state, self.ending),
+            envelope,
             ..OutboxEntry::new(id, self.state, Target::Nowhere, &body)
         };
         entry.aim(target);
@@ -283,7 +289,11 @@ impl<'a> Outputs<'a> {
                 for field in post.headers.values().chain([&post.url]) {
                     variables.extend(self.fill(|variables| field.select(variables))?);
                 }
-                Target::Http { post: post.clone(), variables }
+                let body = match &route.shape {
+                    Some(Shape::Body(body)) => Some(body.clone()),
+                    Some(Shape::Text(_)) | None => None,
+                };
+                Target::Http { post: post.clone(), variables, body }
             }
             Destination::Notify { backend } => {
                 Target::Notify { backend: backend.clone(), parts_sent: 0 }

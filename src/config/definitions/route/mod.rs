@@ -1,5 +1,7 @@
 //! The routes under `output`.
 
+mod shape;
+
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
@@ -13,7 +15,7 @@ use crate::config::plan::{
 };
 use crate::config::settings::Settings;
 use crate::config::syntax::{
-    At, Findings, OneOrMany, Place, Problem, QueueName, Span, is_definition, with_aliases,
+    At, Findings, Json, OneOrMany, Place, Problem, QueueName, Span, is_definition, with_aliases,
 };
 use crate::data::text;
 
@@ -38,7 +40,9 @@ pub struct RouteKeys {
     path: Option<At<String>>,
     url: Option<At<String>>,
     method: Option<At<String>>,
-    headers: Option<BTreeMap<String, At<String>>>,
+    headers: Option<BTreeMap<String, At<Json>>>,
+    body: Option<At<Json>>,
+    text: Option<At<String>>,
     secret: Option<At<String>>,
     format: Option<Format>,
     timeout: Option<Span>,
@@ -82,6 +86,8 @@ impl Routes<'_> {
                     continue;
                 };
                 self.check_cargo(keys, kind).map_err(|fault| place.problem_with("send", fault))?;
+                let shape = self.shape(keys, &to, place)?;
+                let headers = self.amqp_headers(keys, &to, place)?;
                 let schema = self.agent.output_schema.as_ref();
                 let read_when =
                     |when| Condition::read(when, schema, self.agent.workspace.is_some());
@@ -90,6 +96,8 @@ impl Routes<'_> {
                     to,
                     when: keys.when.as_ref().map(read_when).transpose()?,
                     send: keys.send,
+                    shape,
+                    headers,
                     on: keys.on,
                     give_up_after: keys.give_up_after.map(|span| span.0),
                 });
@@ -214,7 +222,7 @@ impl Routes<'_> {
         let post = Post {
             method: read_method(keys.method.as_ref(), "POST")?,
             url: read_url(url, self.findings)?,
-            headers: read_headers(keys.headers.iter().flatten(), self.findings)?,
+            headers: read_headers(&keys.text_headers()?, self.findings)?,
             secret: keys
                 .secret
                 .as_ref()
@@ -251,7 +259,6 @@ impl RouteKeys {
             (Kind::File, "path", self.path.is_some()),
             (Kind::Http, "url", self.url.is_some()),
             (Kind::Http, "method", self.method.is_some()),
-            (Kind::Http, "headers", self.headers.is_some()),
             (Kind::Http, "secret", self.secret.is_some()),
             (Kind::Http, "format", self.format.is_some()),
             (Kind::Http, "timeout", self.timeout.is_some()),
@@ -289,6 +296,7 @@ impl RouteKeys {
         let is_doubled = kind == Kind::Queue
             && self.queue.is_some()
             && self.when.is_none()
+            && self.body.is_none()
             && routes.iter().any(|route| {
                 route.name == name
                     && route.when.is_none()

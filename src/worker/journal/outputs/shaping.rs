@@ -1,0 +1,81 @@
+//! The bytes and headers of one output: an item, the bare text, or what the route's templates make.
+
+use serde_json::Value;
+
+use super::Outputs;
+use crate::config::{Cargo, Destination, JsonTemplate, Route, Secrets, Shape};
+use crate::data::item::Item;
+use crate::data::json::{self, Object};
+use crate::store::Envelope;
+
+/// They share one frame with the other properties.
+const HEADER_BYTES: usize = 64 * 1024;
+
+impl Outputs<'_> {
+    /// The error says which template has failed.
+    pub fn content(
+        &self,
+        route: &Route,
+        item: &Item,
+        id: &str,
+    ) -> Result<(Vec<u8>, Envelope), String> {
+        let bytes = match &route.shape {
+            None if route.to.sends_item() => self.item(id, route, item),
+            None => self.cargo(route).into(),
+            Some(Shape::Text(text)) => {
+                self.fill_for(route, |variables| text.render(variables))?.into()
+            }
+            // The body may hold secrets, so it is made at each try, from these.
+            Some(Shape::Body(body)) if matches!(route.to, Destination::Http(_)) => {
+                json::to_bytes(&self.values_for(route, body)?)
+            }
+            Some(Shape::Body(body)) => json::to_bytes(&self.render(route, body)?),
+        };
+        let envelope = Envelope { is_shaped: route.shape.is_some(), headers: self.headers(route)? };
+        Ok((bytes, envelope))
+    }
+
+    fn headers(&self, route: &Route) -> Result<Object, String> {
+        let Some(template) = &route.headers else { return Ok(Object::new()) };
+        match self.render(route, template)? {
+            headers if json::to_bytes(&headers).len() > HEADER_BYTES => {
+                Err(format!("the headers are over {HEADER_BYTES} bytes"))
+            }
+            Value::Object(headers) if headers.values().all(is_scalar) => Ok(headers),
+            _ => Err("a header must be text, a number or a boolean".into()),
+        }
+    }
+
+    fn render(&self, route: &Route, template: &JsonTemplate) -> Result<Value, String> {
+        let values = self.values_for(route, template)?;
+        Ok(template.render(&values, &mut Secrets::default())?.unwrap_or_default())
+    }
+
+    /// An undefined name is an error, but for a field that `output_schema` lets the answer leave out.
+    fn values_for(&self, route: &Route, template: &JsonTemplate) -> Result<Object, String> {
+        let declared = self.plan.agent.output_schema.iter().flat_map(|schema| schema.properties());
+        let optional: Vec<_> = declared.map(|field| format!("answer.{field}")).collect();
+        let may_be_absent =
+            |name: &str| self.failure.is_none() && optional.iter().any(|field| field == name);
+        self.fill_for(route, |variables| template.select(variables, &may_be_absent))
+    }
+
+    fn fill_for<T>(
+        &self,
+        route: &Route,
+        render: impl Fn(&Object) -> Result<T, String>,
+    ) -> Result<T, String> {
+        self.fill(|variables| match route.send {
+            Cargo::Answer => render(variables),
+            Cargo::Patch => {
+                let mut variables = variables.clone();
+                variables.insert("text".into(), self.cargo(route).into());
+                render(&variables)
+            }
+        })
+    }
+}
+
+fn is_scalar(value: &Value) -> bool {
+    !value.is_array() && !value.is_object()
+}
