@@ -89,11 +89,10 @@ impl State {
         }
     }
 
-    /// With no reply to stay true to, a redrive takes what the `ref` names today.
+    /// With no reply or change to stay true to, a redrive takes what the `ref` names today.
     pub(super) fn redrive_checkout(&mut self) {
-        if self.replies == 0 {
-            self.checkout = None;
-        }
+        let is_unanswered = self.replies == 0;
+        self.checkout.take_if(|known| is_unanswered && known.patch.is_none() && !known.is_unsaved);
     }
 
     /// The hide of the run's changes, unless it lacks some.

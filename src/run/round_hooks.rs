@@ -9,7 +9,7 @@ use super::request::Request;
 use super::state::{Phase, State, ToolRound, TranscriptEntry};
 use super::step::Step;
 use super::wording;
-use crate::config::{Command, Hook, Plan};
+use crate::config::{Action, Command, Hook, Plan};
 
 #[derive(Debug, Default)]
 pub(super) struct RoundHooks {
@@ -48,7 +48,7 @@ pub(super) fn before_tools<'a>(
     let command = plan.agent.hooks.get(&Hook::BeforeTools).filter(|_| !batch.is_judged)?;
     let all = batch.reply.calls.iter().zip(&batch.calls);
     let pending = all.filter(|(_, progress)| !matches!(progress.phase, Phase::Done(..)));
-    let calls: Vec<_> = pending.map(|(call, _)| called(call)).collect();
+    let calls: Vec<_> = pending.map(|(call, _)| as_dispatched(plan, call)).collect();
     if calls.is_empty() {
         return None;
     }
@@ -86,6 +86,18 @@ fn result(id: &str, text: &str, failed: bool) -> Value {
 
 fn called(call: &Call) -> Value {
     json!({"id": call.id, "tool": call.name, "arguments": call.shown_arguments()})
+}
+
+/// A command gets a number as text where its schema asks for that, so the policy must too.
+fn as_dispatched(plan: &Plan, call: &Call) -> Value {
+    let mut shown = called(call);
+    if let Some((tool, arguments)) =
+        plan.agent.tools.get(&call.name).zip(shown["arguments"].as_object_mut())
+        && let (Action::Command(_), Some(parameters)) = (&tool.action, &tool.parameters)
+    {
+        parameters.spell_out_scalars(arguments);
+    }
+    shown
 }
 
 impl State {

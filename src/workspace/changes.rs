@@ -3,9 +3,7 @@
 //! Only git's plumbing is used. `git add` and `git status` would run git inside any repository
 //! that a program has made in the folder, with that one's settings.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt as _;
-use std::path::PathBuf;
+use std::collections::BTreeSet;
 
 use super::git::{entries_of, list_of};
 use super::{Checkout, in_folder};
@@ -16,23 +14,23 @@ const MOST_FILES: usize = 10_000;
 const EMPTY_FILE: &[u8] = b"100644 e69de29bb2d1d6434b8b29ae775ad8c2e48c5391\t";
 const PLACEHOLDER: &[u8] = b".currier-placeholder";
 
+const IGNORED_IN_INDEX: [&str; 5] =
+    ["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"];
+
 const NEXT_FILE: &[u8] = b"diff --git ";
 
 /// All that differs from the commit.
 pub struct Patch {
     pub text: String,
     pub files: Vec<String>,
-}
-
-impl Patch {
-    pub fn added_lines(&self) -> String {
-        self.text.split_inclusive('\n').filter_map(|line| line.strip_prefix('+')).collect()
-    }
+    /// The files' names and new lines, those of binary files too.
+    pub additions: String,
 }
 
 impl Checkout<'_> {
     /// Returns git's id for the files as they are now.
     pub async fn scan(&self) -> Result<String, String> {
+        self.check_submodules().await?;
         let mut written = self.new_files().await?;
         self.check_sizes(&written).await?;
         let listing = ["diff-files", "--name-status", "-z", "--ignore-submodules=all"];
@@ -44,7 +42,48 @@ impl Checkout<'_> {
         }
         self.update_index(&["--force-remove", "--stdin"], removed).await?;
         self.update_index(&["--add", "--replace", "--stdin"], written).await?;
+        self.follow_ignore_rules().await?;
         self.git_line(&["write-tree"]).await
+    }
+
+    /// A new file that is ignored by now counts only if a program has added it to git by force.
+    async fn follow_ignore_rules(&self) -> Result<(), String> {
+        // A program may have left that index in any state.
+        let forced = self.git_on_their_index(&IGNORED_IN_INDEX).await.unwrap_or_default();
+        let forced: BTreeSet<_> = entries_of(&forced).map(<[u8]>::to_vec).collect();
+        let ours = BTreeSet::from_iter(self.git_list(&IGNORED_IN_INDEX).await?);
+        let is_file = |path: &&Vec<u8>| {
+            self.path_of(path).symlink_metadata().is_ok_and(|file| !file.is_dir())
+        };
+        let missing = forced.difference(&ours).filter(is_file).cloned().collect();
+        self.update_index(&["--add", "--replace", "--stdin"], missing).await?;
+        if ours.is_subset(&forced) {
+            return Ok(());
+        }
+        let added = ["diff-index", "--cached", "--name-only", "-z", "--diff-filter=A", "HEAD"];
+        let mut unwanted = self.git_list(&added).await?;
+        unwanted.retain(|path| ours.contains(path) && !forced.contains(path));
+        self.update_index(&["--force-remove", "--stdin"], unwanted).await
+    }
+
+    /// git does not look into a submodule's folder, and no patch could carry a file there.
+    async fn check_submodules(&self) -> Result<(), String> {
+        if !self.path_of(b".gitmodules").exists() {
+            return Ok(());
+        }
+        for entry in self.git_list(&["ls-files", "-z", "--stage"]).await? {
+            let Some(fields) = entry.strip_prefix(b"160000 ") else { continue };
+            let name = fields.splitn(2, |byte| *byte == b'\t').last().unwrap_or_default();
+            let folder = self.path_of(name);
+            let has_files = folder.read_dir().is_ok_and(|mut entries| entries.next().is_some());
+            if has_files && !folder.join(".git").exists() {
+                return Err(format!(
+                    "{} is a submodule, and has new files",
+                    String::from_utf8_lossy(name)
+                ));
+            }
+        }
+        Ok(())
     }
 
     async fn update_index(&self, options: &[&str], entries: Vec<Vec<u8>>) -> Result<(), String> {
@@ -54,15 +93,7 @@ impl Checkout<'_> {
         Ok(())
     }
 
-    /// Neither tracked, ignored nor left out. A repository inside the checkout is listed as `name/`.
-    pub(super) async fn new_paths(&self) -> Result<Vec<Vec<u8>>, String> {
-        let listing = self.git(&["ls-files", "-z", "--others", "--exclude-standard"], b"").await?;
-        let left_out = self.left_out().await;
-        let paths = entries_of(&listing).filter(|path| !left_out.contains(*path));
-        Ok(paths.map(<[u8]>::to_vec).collect())
-    }
-
-    /// git looks into such a repository once the index has a file there. `scan` finds that one removed.
+    /// git looks into a repository inside the checkout once the index has a file there. `scan` finds that one removed.
     async fn new_files(&self) -> Result<Vec<Vec<u8>>, String> {
         let mut last_repositories = Vec::new();
         loop {
@@ -91,10 +122,6 @@ impl Checkout<'_> {
         if bytes > self.patch_bytes as u64 { Err(self.too_large()) } else { Ok(()) }
     }
 
-    fn path_of(&self, name: &[u8]) -> PathBuf {
-        self.folder.work().join(OsStr::from_bytes(name))
-    }
-
     /// From the commit to what `scan` returned. `git apply` takes it.
     pub async fn patch_to(&self, tree: &str) -> Result<Patch, String> {
         let names = self.git(&["diff-tree", "-r", "-z", "--name-only", "HEAD", tree], b"").await?;
@@ -109,7 +136,14 @@ impl Checkout<'_> {
                 as_text(error.as_bytes(), &self.git(&as_binary, b"").await?)?
             }
         };
-        Ok(Patch { text, files })
+        let mut additions = files.join("\n") + "\n";
+        if text.contains("\nGIT binary patch\n") {
+            let raw = self.git(&["diff-tree", "--patch", "--text", "HEAD", tree], b"").await?;
+            additions.extend(added_lines(&String::from_utf8_lossy(&raw)));
+        } else {
+            additions.extend(added_lines(&text));
+        }
+        Ok(Patch { text, files, additions })
     }
 
     /// To a checkout that has just been made. Returns what `scan` would.
@@ -117,14 +151,19 @@ impl Checkout<'_> {
         let arguments = ["apply", "--index", "--whitespace=nowarn"];
         if !patch.is_empty() {
             self.git(&arguments, patch.as_bytes()).await?;
+            let forced = self.git(&IGNORED_IN_INDEX, b"").await?;
+            self.their_git(&["update-index", "--add", "--replace", "-z", "--stdin"], &forced)
+                .await?;
         }
         self.git_line(&["write-tree"]).await
     }
 
-    /// Discards what has changed since `scan` returned `tree`. Ignored files stay.
+    /// Discards what has changed since `scan` returned `tree`. Ignored files stay, and those of `prepare`.
     pub async fn return_to(&self, tree: &str) -> Result<(), String> {
         self.git(&["read-tree", "--reset", "-u", tree], b"").await?;
-        for name in self.new_paths().await? {
+        let left_out = self.left_out().await;
+        for name in self.untracked().await?.into_iter().filter(|name| !left_out.contains_key(name))
+        {
             let path = self.path_of(&name);
             let removed = if name.ends_with(b"/") {
                 tokio::fs::remove_dir_all(path).await
@@ -133,7 +172,7 @@ impl Checkout<'_> {
             };
             removed.map_err(in_folder)?;
         }
-        Ok(())
+        if left_out.is_empty() { Ok(()) } else { self.leave_out_new_files().await }
     }
 
     /// Puts back the files at or under these paths that have gone since the last `scan`.
@@ -144,6 +183,10 @@ impl Checkout<'_> {
         }
         Ok(())
     }
+}
+
+fn added_lines(patch: &str) -> impl Iterator<Item = &str> {
+    patch.split_inclusive('\n').filter_map(|line| line.strip_prefix('+'))
 }
 
 fn check_count(files: usize) -> Result<(), String> {

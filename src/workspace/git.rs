@@ -38,8 +38,20 @@ impl Checkout<'_> {
     }
 
     /// With the checkout's own `.git`, so only before any program has had that.
-    pub(super) async fn their_git(&self, arguments: &[&str]) -> Result<(), String> {
-        self.confined_git(arguments, &[], b"").await.map(drop)
+    pub(super) async fn their_git(&self, arguments: &[&str], input: &[u8]) -> Result<(), String> {
+        self.confined_git(arguments, &[], input).await.map(drop)
+    }
+
+    pub(super) async fn git_list(&self, arguments: &[&str]) -> Result<Vec<Vec<u8>>, String> {
+        Ok(entries_of(&self.git(arguments, b"").await?).map(<[u8]>::to_vec).collect())
+    }
+
+    /// With our repository, and the checkout's own index.
+    pub(super) async fn git_on_their_index(&self, arguments: &[&str]) -> Result<Vec<u8>, String> {
+        let work = self.folder.work();
+        let index = ("GIT_INDEX_FILE", work.join(".git/index"));
+        let places = [("GIT_DIR", self.folder.repository()), ("GIT_WORK_TREE", work), index];
+        self.confined_git(arguments, &places, b"").await
     }
 
     /// A model has steered what lies in the folder, so git gets no more than the model's programs.

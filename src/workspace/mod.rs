@@ -1,14 +1,16 @@
 //! A run's own checkout of a repository.
 //!
-//! The checkout's `.git` is the programs' to change, so nothing is read from it. Changes are found
+//! The checkout's `.git` is the programs' to change, so none of its settings is read. Changes are found
 //! with a second repository beside it, which they can only read.
 
 mod changes;
 mod fetch;
 mod git;
+mod left_out;
 
-use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::io;
+use std::os::unix::ffi::OsStrExt as _;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -41,14 +43,14 @@ impl Checkout<'_> {
         let ours = self.folder.repository();
         let theirs = self.folder.work().join(".git");
         let source = ours.display().to_string();
-        self.their_git(&["clone", "--shared", "--no-checkout", "--template=", &source, "."])
+        self.their_git(&["clone", "--shared", "--no-checkout", "--template=", &source, "."], b"")
             .await?;
         for repository in [&ours, &theirs] {
             let info = repository.join("info");
             tokio::fs::create_dir_all(&info).await.map_err(in_folder)?;
             tokio::fs::write(info.join("attributes"), NO_ATTRIBUTES).await.map_err(in_folder)?;
         }
-        self.their_git(&["reset", "--hard"]).await?;
+        self.their_git(&["reset", "--hard"], b"").await?;
         tokio::fs::copy(theirs.join("index"), ours.join("index")).await.map_err(in_folder)?;
         Ok(commit)
     }
@@ -68,21 +70,8 @@ impl Checkout<'_> {
         self.folder.repository().join("checkout-id")
     }
 
-    /// What `prepare` has made is no change either. It makes that again in each new checkout.
-    pub async fn leave_out_new_files(&self) -> Result<(), String> {
-        let mut paths = self.left_out().await;
-        paths.extend(self.new_paths().await?);
-        tokio::fs::write(self.left_out_file(), git::list_of(&paths)).await.map_err(in_folder)
-    }
-
-    async fn left_out(&self) -> BTreeSet<Vec<u8>> {
-        let list = tokio::fs::read(self.left_out_file()).await.unwrap_or_default();
-        let answer = self.answer_file.map(|name| name.as_os_str().as_encoded_bytes());
-        git::entries_of(&list).chain(answer).map(<[u8]>::to_vec).collect()
-    }
-
-    fn left_out_file(&self) -> PathBuf {
-        self.folder.repository().join("left-out")
+    fn path_of(&self, name: &[u8]) -> PathBuf {
+        self.folder.work().join(OsStr::from_bytes(name))
     }
 }
 

@@ -137,3 +137,17 @@ async fn a_policy_rejects_with_status_2_and_any_other_failure_sends_nothing_eith
     daemon.api.wait_for_run(text(&fork["item_id"]), "dead").await;
     assert_eq!(project.tools.count(), 0);
 }
+
+#[tokio::test]
+async fn a_default_policy_outlasts_an_agents_own_hooks_and_sees_what_the_tool_would_get() {
+    let project = Project::embedded().await;
+    project.set("defaults.hooks.before_tools", r#"! /bin/grep -q '"pr":"42"' || exit 2"#);
+    project.only_tool(
+        "close",
+        "parameters: {properties: {pr: {type: string}}}\ncommand: {program: /bin/true}",
+    );
+    project.agent("triage", "skills: [crm]\nhooks: {post_success: 'true'}", "You sort tickets.");
+    project.model.script([call("close", json!({"pr": 42})), answer("Done.")]);
+
+    assert_eq!(tool_events(&project.run_once("Help").await), ["close:rejected"]);
+}

@@ -33,10 +33,12 @@ macro_rules! agent_keys {
         impl AgentKeys {
             /// These keys, with `base` filling the gaps.
             pub fn over(&self, base: &Self) -> Self {
-                Self {
+                let mut keys = Self {
                     $($key: self.$key.as_ref().or(base.$key.as_ref()).cloned(),)*
                     vars: base.vars.clone().into_iter().chain(self.vars.clone()).collect(),
-                }
+                };
+                keys.keep_policy_of(base);
+                keys
             }
         }
     };
@@ -98,6 +100,13 @@ agent_keys! {
 }
 
 impl AgentKeys {
+    /// Hooks of another kind replace `base`'s, but do not lift its policy.
+    fn keep_policy_of(&mut self, base: &Self) {
+        if let Some(policy) = base.hooks.as_ref().and_then(|hooks| hooks.get(&Hook::BeforeTools)) {
+            self.hooks.get_or_insert_default().entry(Hook::BeforeTools).or_insert(policy.clone());
+        }
+    }
+
     pub fn refuse_lifecycle_keys(&self) -> Result<(), Problem> {
         let misplaced = [
             ("agent", self.agent.as_ref().map(|key| &key.place)),

@@ -118,13 +118,11 @@ impl<'a> Driver<'a> {
     }
 
     /// After `prepare` has ended well.
-    pub async fn save_preparation(&mut self) -> Result {
-        let Some(checkout) = self.checkout() else { return Ok(()) };
-        if let Err(cause) = checkout.leave_out_new_files().await {
-            self.record_saving(Err(cause));
-            return Ok(());
+    pub async fn keep_prepared_files(&self) -> std::result::Result<(), String> {
+        match self.checkout() {
+            Some(checkout) => checkout.leave_out_new_files().await,
+            None => Ok(()),
         }
-        self.save_changes().await
     }
 
     fn record_saving(&mut self, saving: Saving) {
@@ -147,8 +145,8 @@ impl<'a> Driver<'a> {
                 return Ok(None);
             }
             let patch = checkout.patch_to(&tree).await?;
-            let added = patch.added_lines();
-            if self.executor.effects.secrets_of(self.plan).scrub(added.clone()) != added {
+            let secrets = self.executor.effects.secrets_of(self.plan);
+            if secrets.scrub(patch.additions.clone()) != patch.additions {
                 return Err("a file has gained one of the secrets that its programs get".into());
             }
             Ok(Some((tree, patch)))

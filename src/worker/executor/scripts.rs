@@ -65,20 +65,22 @@ impl Driver<'_> {
         site.starts_in_folder |= self.writer.state.is_on_harness();
         let timeout = self.writer.time_left(self.plan);
         let script = Script { command, site, record: &self.hook_input(None), timeout };
+        // Of what it leaves, the next step keeps only new files, and only if it has ended well.
+        self.has_checkout = false;
         let Some(outcome) = self.perform(self.executor.effects.prepare(script)).await? else {
             return Ok(());
         };
         let (cause, said) = match outcome {
-            Ok((0, _)) => {
-                self.save_preparation().await?;
-                self.writer.record(Event::Prepared { error: None });
-                return Ok(());
-            }
+            Ok((0, _)) => match self.keep_prepared_files().await {
+                Ok(()) => {
+                    self.writer.record(Event::Prepared { error: None });
+                    return Ok(());
+                }
+                Err(cause) => ("its files could not be listed".into(), cause),
+            },
             Ok((code, said)) => (format!("it exited with status {code}"), said),
             Err(cause) => (cause.clone(), cause),
         };
-        // The next step discards what it has left.
-        self.has_checkout = false;
         self.writer.record(Event::Prepared { error: Some(said) });
         let failure = RunnerFailure::new(Fault::Failed, format!("`prepare` failed: {cause}"));
         self.writer.record(Event::RunnerFailed(failure));

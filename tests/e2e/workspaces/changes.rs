@@ -51,7 +51,7 @@ async fn every_kind_of_change_is_in_the_patch() {
 #[tokio::test]
 async fn a_lost_checkout_is_made_again_from_its_commit_and_not_its_branch() {
     let source = Source::with("echo a > file").await;
-    let keys = format!("{}\nprepare: echo made >> deps", source.key());
+    let keys = format!("{}\nprepare: echo made >> deps; echo churn >> file", source.key());
     let project = with_shell(&keys).await;
     let model = project.model.hold(|chat| chat.round() == 1);
     let mut daemon = project.serve().await;
@@ -155,10 +155,41 @@ async fn a_secret_in_a_file_is_not_stored() {
     route(&project, "{url: $TOOLS/patch, send: patch}");
     let daemon = project.serve().await;
 
-    let run = project.run_until(&daemon, &item("t-1", "echo $KEY >> file"), "dead").await;
+    for deed in ["echo $KEY >> file", r#"printf "\0$KEY" > binary"#, ": > $KEY"] {
+        let id = uuid::Uuid::now_v7().to_string();
+        let run = project.run_until(&daemon, &item(&id, deed), "dead").await;
 
-    assert_contains(text(&run["detail"]), "secret");
-    assert_eq!(run["patch_hide_id"], Value::Null);
+        assert_contains(text(&run["detail"]), "secret");
+        assert_eq!((&run["patch_hide_id"], &run["changed_files"]), (&Value::Null, &json!([])));
+    }
+}
+
+#[tokio::test]
+async fn the_patch_follows_what_is_ignored_or_forced_and_has_a_prepared_file_once_it_is_edited() {
+    let source =
+        Source::with("echo '*.log' > .gitignore; echo a > old.log; git add -f old.log").await;
+    let project =
+        with_shell(&format!("{}\nprepare: echo a | tee edited > untouched", source.key())).await;
+    let daemon = project.serve().await;
+    let steps = "echo pw > .env; echo a | tee forced.log > other.log; git add -f forced.log\necho .env >> .gitignore; echo b >> edited";
+
+    let run = project.run_until(&daemon, &item("t-1", steps), "completed").await;
+
+    assert_eq!(run["changed_files"], json!([".gitignore", "edited", "forced.log"]));
+}
+
+#[tokio::test]
+async fn a_file_in_a_submodule_fails_the_run() {
+    let module = "mkdir lib; touch .gitmodules; git update-index --add --cacheinfo 160000,1111111111111111111111111111111111111111,lib";
+    let source = Source::with(module).await;
+    let project = with_shell(&source.key()).await;
+    route(&project, "[]");
+    let daemon = project.serve().await;
+
+    project.run_until(&daemon, &item("t-1", "echo a > outside"), "completed").await;
+    let run = project.run_until(&daemon, &item("t-2", "echo a > lib/new"), "dead").await;
+
+    assert_contains(text(&run["detail"]), "lib is a submodule");
 }
 
 #[tokio::test]

@@ -135,3 +135,19 @@ async fn with_no_provider_an_agent_that_names_no_runner_runs_on_the_fallback_hos
         ("Done.", &json!("claude"), 0)
     );
 }
+
+#[tokio::test]
+async fn a_redrive_keeps_the_mended_work_of_its_first_launch() {
+    let source = Source::with("echo a > file").await;
+    let plan = "[ $n = 2 ] || { echo b >> file; head -c 70000 /dev/zero > big; }; answer Done.";
+    let (project, _stand_ins) = on_runner("claude", &source.key(), plan).await;
+    project.set("limits.hide_bytes", 65536);
+    let daemon = project.serve().await;
+    let run = project.run_until(&daemon, &item("t-1", "Help"), "dead").await;
+
+    std::fs::remove_file(folder_of(&project, &run).join("work/big")).unwrap();
+    let path = format!("/v1/queues/{}/redrive", project.queue_name("tickets"));
+    daemon.api.post_json(&path, &json!({"all": true})).await.expect(200);
+
+    assert_eq!(daemon.api.wait_for_run("t-1", "completed").await["changed_files"], json!(["file"]));
+}
