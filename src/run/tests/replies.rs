@@ -119,7 +119,8 @@ fn a_blank_cut_reply_gets_twice_the_tokens_up_to_the_window() {
         (run.requests[0].max_tokens, run.requests[1].max_tokens)
     };
     assert_eq!(allowances("max_output_tokens: 100"), (100, 200));
-    assert_eq!(allowances("max_output_tokens: 700\ncontext_window: 1000"), (700, 892));
+    // The server counts the prompt as 10 tokens.
+    assert_eq!(allowances("max_output_tokens: 700\ncontext_window: 1000"), (700, 990));
 }
 
 #[test]
@@ -185,13 +186,15 @@ fn a_refused_reply_is_in_the_record_and_a_redrive_asks_again() {
 
 #[test]
 fn a_retry_with_more_tokens_takes_its_room_from_the_prompt_as_the_server_counted_it() {
-    let asked_after = |input_tokens: u64| {
-        let usage = Usage { input_tokens, ..Usage::default() };
-        let blank = Move::Reply(Reply { finish: Finish::Length, usage, ..Reply::default() });
-        let run =
-            Run::with("context_window: 32768\nmax_output_tokens: 8000").play([blank, say("A")]);
-        run.requests.get(1).map(|request| request.max_tokens)
+    let keys = "context_window: 32768\nmax_output_tokens: 8000";
+    let blank = |input_tokens: u64, estimated: bool| {
+        let usage = Usage { input_tokens, estimated, ..Usage::default() };
+        Move::Reply(Reply { finish: Finish::Length, usage, ..Reply::default() })
     };
+    let asked_after = |blank: Move| Run::with(keys).play([blank, say("A")]).requests[1].max_tokens;
 
-    assert_eq!([100, 20_000, 24_768].map(asked_after), [Some(16_000), Some(12_768), None]);
+    assert_eq!(asked_after(blank(20_000, false)), 12_768);
+    assert_eq!(asked_after(blank(20_000, true)), 16_000);
+    let full = Run::with(keys).play([blank(24_768, false)]);
+    assert_eq!(full.state().failure.unwrap().reason, Reason::Truncated);
 }
