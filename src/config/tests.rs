@@ -33,6 +33,10 @@ fn each_fault_names_its_file_line_and_key() {
             settings("log:\n  level: info\n  fromat: json"),
             "currier.yaml:5: unknown key `fromat`; did you mean `format`?",
         ),
+        (
+            settings("log: {color: true}"),
+            "currier.yaml:3: unknown key `color`; choose from `format`, `level`",
+        ),
         (settings("log: {level: info}\nlog: {}"), "currier.yaml:4: "),
         (settings("\nlog: [\n  a: }"), "currier.yaml:4: "),
         (settings("api: {token: '{{ENV:KEY}}'}"), "currier.yaml:3: `token`: only {{env:NAME}}"),

@@ -23,23 +23,59 @@ pub fn line(text: &str, bytes: usize) -> String {
     if kept.len() < text.len() { line + "…" } else { line }
 }
 
-/// The candidate that `name` is most likely a misspelling of.
-fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let name = head(name, 128).to_lowercase();
-    candidates.into_iter().min_by_key(|candidate| strsim::damerau_levenshtein(&name, candidate))
-}
-
 /// The nearest candidate, if no more than `edits` slips away.
 pub fn near_miss<'a>(
     name: &str,
     candidates: impl IntoIterator<Item = &'a str>,
     edits: usize,
 ) -> Option<&'a str> {
-    nearest(name, candidates)
-        .filter(|near| strsim::damerau_levenshtein(&head(name, 128).to_lowercase(), near) <= edits)
+    let name = head(name, 128).to_lowercase();
+    let slips = |candidate: &str| strsim::damerau_levenshtein(&name, &candidate.to_lowercase());
+    let nearest = candidates.into_iter().min_by_key(|candidate| slips(candidate));
+    nearest.filter(|near| slips(near) <= edits)
 }
 
-/// "; did you mean `x`?", or nothing when there is no candidate.
+/// "; did you mean `x`?" for a near spelling, or else the list of candidates, if there are any.
 pub fn suggestion<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
-    nearest(name, candidates).map_or_else(String::new, |near| format!("; did you mean `{near}`?"))
+    const MOST_LISTED: usize = 64;
+    let candidates: Vec<_> = candidates.into_iter().collect();
+    // Two slips turn one short word into another.
+    let edits = (name.chars().count() / 4).clamp(1, 3);
+    if let Some(near) = near_miss(name, candidates.iter().copied(), edits) {
+        return format!("; did you mean `{near}`?");
+    }
+    let listed = candidates[..candidates.len().min(MOST_LISTED)].join("`, `");
+    match candidates.len() {
+        0 => String::new(),
+        1 => format!("; there is only `{listed}`"),
+        2..=MOST_LISTED => format!("; choose from `{listed}`"),
+        all => format!("; choose from `{listed}` and {} more", all - MOST_LISTED),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_near_spelling_is_offered() {
+        let keys = ["token", "tools", "max_output_tokens"];
+        for (written, meant) in [
+            ("tokne", "token"),
+            ("Tools", "tools"),
+            ("maxOutputTokens", "max_output_tokens"),
+            ("max-output-token", "max_output_tokens"),
+        ] {
+            assert_eq!(suggestion(written, keys), format!("; did you mean `{meant}`?"));
+        }
+        for written in ["read_token", "color", ""] {
+            assert_eq!(
+                suggestion(written, keys),
+                "; choose from `token`, `tools`, `max_output_tokens`"
+            );
+        }
+        assert_eq!(suggestion("color", ["tools"]), "; there is only `tools`");
+        assert_eq!(suggestion("color", []), "");
+        assert!(suggestion("color", ["tools"; 70]).ends_with("`tools` and 6 more"));
+    }
 }
