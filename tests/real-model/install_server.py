@@ -4,6 +4,7 @@ rattler is conda's own library, so the machine needs no conda program.
 """
 
 import asyncio
+import os
 import sys
 
 from rattler import VirtualPackage, install, solve
@@ -17,3 +18,5 @@ async def main(folder: str) -> None:
 
 
 asyncio.run(main(sys.argv[1]))
+# rattler's threads can crash the interpreter while it shuts down, after a good install.
+os._exit(0)
