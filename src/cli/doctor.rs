@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use futures_util::FutureExt as _;
 use futures_util::future::{LocalBoxFuture, join_all};
+use futures_util::{FutureExt as _, StreamExt as _, stream};
 use serde::Serialize;
 
 use super::{Failure, Result, load, quotas, say};
@@ -13,13 +13,16 @@ use crate::broker::RabbitMq;
 use crate::config::{self, Action, Config, Plan, Secrets, Settings, Tool};
 use crate::data::text;
 use crate::harness::Harnesses;
-use crate::provider::Providers;
+use crate::provider::{Providers, Rehearsed};
+use crate::run;
 use crate::sandbox::{Kernel, Part, Sandboxes};
 use crate::store::{OpenError, Postgres, Redb, Scrutiny};
 use crate::system::{file, http};
 use crate::tool::Tools;
 
 const PATIENCE: Duration = Duration::from_secs(45);
+/// Few enough that a local server begins each within its time.
+const AGENTS_AT_ONCE: usize = 4;
 const DAEMON_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
@@ -121,10 +124,60 @@ pub async fn main(path: &Path, Arguments { json }: Arguments) -> Result {
         ));
     }
     let mut findings = join_all(checks).await;
+    findings.extend(agents(&config, &providers, &tools, &findings).await);
     let metrics = daemons_metrics(settings).await.unwrap_or_default();
     findings.extend(quotas(settings, &metrics).await);
     findings.extend(sandbox(&metrics));
     report(&findings, json)
+}
+
+/// Sends each agent's own requests to its providers, unless they or its tools have failed already.
+async fn agents(
+    config: &Config,
+    providers: &Providers,
+    tools: &Tools,
+    earlier: &[Finding],
+) -> Vec<Finding> {
+    let has_failed =
+        |subject: String| earlier.iter().any(|finding| !finding.ok && finding.subject == subject);
+    let lacks_a_tool = |plan: &Plan| {
+        let mut all = plan.agent.tools.iter();
+        all.any(|(name, tool)| {
+            matches!(tool.action, Action::Mcp(_)) && has_failed(format!("tool {name}"))
+        })
+    };
+    let plans = config.agents.values().filter(|plan| !lacks_a_tool(plan));
+    let pairs = plans.flat_map(|plan| chain(config, plan).map(move |name| (plan, name)));
+    let pairs = pairs.filter(|(_, name)| !has_failed(format!("provider {name}")));
+    let finding = async |(plan, name): (&Plan, &str)| {
+        let (ok, warning, detail) = match rehearse(plan, name, providers, tools).await {
+            Rehearsed::Taken => (true, false, "its requests are taken".into()),
+            Rehearsed::Doubtful(doubt) => (true, true, doubt),
+            Rehearsed::Refused(cause) => (false, false, cause),
+        };
+        let advice = "check the agent's tools, `output_schema` and model settings, and the provider's `kind`";
+        let subject = format!("agent {} on {name}", plan.agent.name);
+        Finding { subject, ok, warning, detail, advice: (!ok).then_some(advice) }
+    };
+    stream::iter(pairs).map(finding).buffered(AGENTS_AT_ONCE).collect().await
+}
+
+async fn rehearse(plan: &Plan, provider: &str, providers: &Providers, tools: &Tools) -> Rehearsed {
+    let window = providers.window(&plan.agent.model);
+    let described = tools.describe_all(plan).await;
+    let requests = match described.and_then(|all| run::rehearsals(plan, all, window)) {
+        Ok(requests) => requests,
+        Err(cause) => return Rehearsed::Refused(cause),
+    };
+    let mut worst = Rehearsed::Taken;
+    for request in &requests {
+        match providers.rehearse(provider, request).await {
+            Rehearsed::Taken => {}
+            doubt @ Rehearsed::Doubtful(_) => worst = doubt,
+            refusal @ Rehearsed::Refused(_) => return refusal,
+        }
+    }
+    worst
 }
 
 /// A spent quota is a warning, since the items only wait.
@@ -199,20 +252,18 @@ fn report(findings: &[Finding], json: bool) -> Result {
 
 /// Each provider that an agent uses or can fall back on, once for each model that is asked of it.
 fn models(config: &Config) -> BTreeMap<(&str, Option<&str>), &config::Model> {
-    let chain = |plan: &'_ Plan| {
-        let (name, provider) =
-            config.settings.providers.get_key_value(&plan.agent.model.provider)?;
-        Some([name].into_iter().chain(&provider.fallback))
-    };
-    config
-        .agents
-        .values()
-        .flat_map(|plan| {
-            let model = &plan.agent.model;
-            let names = chain(plan).into_iter().flatten();
-            names.map(move |name| ((name.as_str(), model.name.as_deref()), model))
-        })
-        .collect()
+    let each = config.agents.values().flat_map(|plan| {
+        let model = &plan.agent.model;
+        chain(config, plan).map(move |name| ((name, model.name.as_deref()), model))
+    });
+    each.collect()
+}
+
+/// The agent's provider and its fallbacks. An agent that only a harness can run has none.
+fn chain<'a>(config: &'a Config, plan: &Plan) -> impl Iterator<Item = &'a str> + use<'a> {
+    let own = config.settings.providers.get_key_value(&plan.agent.model.provider);
+    let names = own.into_iter().flat_map(|(name, own)| [name].into_iter().chain(&own.fallback));
+    names.map(String::as_str)
 }
 
 async fn store(settings: &Settings) -> Outcome {

@@ -24,7 +24,8 @@ pub use self::settings::broker::{BrokerSettings, QueueType};
 pub use self::settings::notify::{Backend, backends_of};
 pub use self::settings::postgres_url::PostgresUrl;
 pub use self::settings::provider::{
-    EmptyContent, Form, Prices, Protocol, ProviderSettings, Quirks, Retry, ServerSettings, Source,
+    EffortWithTools, EmptyContent, Form, Prices, Protocol, ProviderSettings, Quirks, Retry,
+    ServerSettings, Source,
 };
 pub use self::settings::runners::RunnerSettings;
 pub use self::settings::store::{PostgresSettings, Retention};

@@ -1,4 +1,4 @@
-//! The fuzz targets for what a model server sends. Each input is read in both protocols.
+//! The fuzz targets for what a model server sends. Each input is read in every protocol.
 
 use std::sync::Mutex;
 use std::time::Duration;
@@ -14,13 +14,13 @@ use crate::config::{Protocol, Quirks};
 use crate::data::limits::Limits;
 use crate::provider::Delta;
 use crate::provider::internals::{
-    Fault, Kind, Outgoing, fault_of_response, list, parse_body, protocol_named,
-    quirks_after_rejection, read_reply, read_stream,
+    Fault, Kind, Outgoing, fault_of_response, list, parse_body, protocol_named, read_reply,
+    read_stream, remedy_for,
 };
 use crate::run::{self, Event, Reason, Reply, Request};
 use crate::system::lock::lock;
 
-const PROTOCOLS: [Protocol; 2] = [Protocol::Openai, Protocol::Anthropic];
+const PROTOCOLS: [Protocol; 3] = [Protocol::Openai, Protocol::Anthropic, Protocol::Responses];
 
 thread_local! {
     static RUNTIME: Runtime =
@@ -32,7 +32,7 @@ pub fn whole_reply(input: &[u8]) {
     let mut dice = Dice::new(input);
     let depth_limit = Limits::default().json_depth;
     if let Some(fault) = error_response(input) {
-        return take(PROTOCOLS[dice.below(2)], Err(fault), &mut dice);
+        return take(PROTOCOLS[dice.below(PROTOCOLS.len())], Err(fault), &mut dice);
     }
     let depth_limit = [depth_limit, depth_limit, depth_limit, 7][dice.below(4)];
     let body = parse_body(input, depth_limit);
@@ -114,20 +114,21 @@ fn take(protocol: Protocol, outcome: Result<Reply, Fault>, dice: &mut Dice) {
             return;
         }
     }
-    let other = PROTOCOLS[dice.below(2)];
+    let other = PROTOCOLS[dice.below(PROTOCOLS.len())];
     play(dice, |plan, state, request| {
-        let body = send(request, protocol, "maker");
+        send(request, protocol, "maker");
         send(request, other, "fallback");
         match &outcome {
             Ok(reply) => {
-                let reply = Reply { provider: "maker".into(), ..reply.clone() };
+                let reply =
+                    Reply { provider: "maker".into(), protocol: Some(protocol), ..reply.clone() };
                 run::model_replied(state, request, reply)
             }
             Err(Fault { kind: Kind::Overflow(window), .. }) => {
                 run::overflowed(plan, state, request, *window)
             }
             Err(fault) => {
-                quirks_after_rejection(Quirks::default(), &body, &fault.said);
+                remedy_for(fault, &outgoing(request, protocol, "maker"), &Default::default());
                 Event::failed(Reason::Error, fault.detail())
             }
         }
@@ -140,15 +141,19 @@ fn check_fault(fault: &Fault) {
     assert!(fault.retry_after <= Some(Duration::from_secs(3600)));
 }
 
+fn outgoing<'a>(request: &'a Request, protocol: Protocol, provider: &'a str) -> Outgoing<'a> {
+    Outgoing { request, protocol, provider, model: "m", stream: true, quirks: Quirks::default() }
+}
+
 /// Whatever was accepted must be fit to send back, with as many calls as results.
-fn send(request: &Request, protocol: Protocol, provider: &str) -> Value {
-    let outgoing =
-        Outgoing { request, provider, model: "m", stream: true, quirks: Quirks::default() };
-    let body = outgoing.body(protocol_named(protocol), &Default::default());
+fn send(request: &Request, protocol: Protocol, provider: &str) {
+    let body = outgoing(request, protocol, provider).body(&Default::default());
     let messages = list(&body["messages"]);
     let (calls, results): (Vec<_>, Vec<_>) = match protocol {
         Protocol::Openai => (
-            messages.iter().flat_map(|message| list(&message["tool_calls"])).collect(),
+            (messages.iter().flat_map(|message| list(&message["tool_calls"])))
+                .map(|call| &call["id"])
+                .collect(),
             (messages.iter().filter(|message| message["role"] == "tool"))
                 .map(|result| &result["tool_call_id"])
                 .collect(),
@@ -160,9 +165,15 @@ fn send(request: &Request, protocol: Protocol, provider: &str) -> Value {
                 blocks.filter(move |block| block["type"] == kind)
             };
             let results = blocks("user", "tool_result").map(|result| &result["tool_use_id"]);
-            (blocks("assistant", "tool_use").collect(), results.collect())
+            (blocks("assistant", "tool_use").map(|call| &call["id"]).collect(), results.collect())
+        }
+        Protocol::Responses => {
+            let ids = |kind: &str| {
+                let items = list(&body["input"]).iter().filter(|item| item["type"] == kind);
+                items.map(|item| &item["call_id"]).collect()
+            };
+            (ids("function_call"), ids("function_call_output"))
         }
     };
-    assert!(calls.iter().map(|call| &call["id"]).eq(results), "calls and results differ: {body}");
-    body
+    assert_eq!(calls, results, "calls and results differ: {body}");
 }

@@ -67,8 +67,8 @@ pub struct Completion {
 }
 
 impl Slot {
-    pub(super) fn new(lane: Arc<Lane>, permit: Permit) -> Self {
-        Self { quirks: lane.quirks(), lane, permit }
+    pub(super) fn new(lane: Arc<Lane>, permit: Permit, request: &Request) -> Self {
+        Self { quirks: lane.quirks_for(request), lane, permit }
     }
 
     pub fn provider(&self) -> &str {
@@ -121,7 +121,8 @@ impl Slot {
         }
         let sending = std::pin::pin!(lane.call(request, quirks, time_left, listener));
         let outcome = crash_point::around(|| "model".into(), sending).await;
-        lane.governor.settle(permit, outcome.as_ref().map_or(0, |reply| reply.usage.tokens()));
+        let used = outcome.as_ref().map_or(0, |reply| lane.upstream.limited_tokens(&reply.usage));
+        lane.governor.settle(permit, used);
         match outcome {
             Ok(reply) => {
                 lane.governor.succeeded(permit.sent_at);
@@ -140,6 +141,10 @@ impl Slot {
         let refusal = match fault.kind {
             Kind::Overflow(window) => return ModelError::Overflow { window },
             Kind::Item => None,
+            Kind::Unfit => {
+                lane.note_unfit(&fault);
+                Some(Unavailability::Outage)
+            }
             Kind::Outage(Cause::NoCredit) if !permit.is_trial => {
                 if !lane.works_around(permit.sent_at, probe).await {
                     Some(Unavailability::Outage)

@@ -69,7 +69,7 @@ impl Evidence {
                 _ => None,
             })
         };
-        let reasoning: usize = replies().map(|(_, reply)| reply.reasoning.len()).sum();
+        let reasoning: usize = replies().map(|(_, reply)| reply.reasoning_bytes()).sum();
         let history = replies().next_back().map(|(position, before)| History {
             counted_before: before.usage.input_tokens,
             most_added: request.messages[position..].iter().map(most).sum(),

@@ -287,20 +287,15 @@ impl Endpoint {
     }
 }
 
-/// Adds `/v1` unless the path has a version, and the operation unless it is there. A query stays.
+/// Adds `/v1` unless the path has the API's version, and the operation unless it is there. A query stays.
 pub fn url(base: &str, protocol: &dyn Protocol) -> Result<Url, String> {
     let mut url = Url::parse(base.trim())
         .map_err(|error| format!("a base_url that is not valid ({error})"))?;
     let operation = protocol.operation();
     let path = url.path().trim_end_matches('/');
-    let is_version = |segment: &str| {
-        segment
-            .strip_prefix('v')
-            .is_some_and(|rest| rest.starts_with(|digit: char| digit.is_ascii_digit()))
-    };
     let path = if path.ends_with(operation) {
         path.to_owned()
-    } else if path.split('/').any(is_version) || wire::is_azure_deployment(&url) {
+    } else if protocol.has_version(path) {
         format!("{path}{operation}")
     } else {
         format!("{path}/v1{operation}")

@@ -37,6 +37,8 @@ pub enum Kind {
     Outage(Cause),
     /// The server would not take the request: it may be wrong, or the provider's settings may be.
     Rejected,
+    /// The model takes no tools in the provider's protocol.
+    Unfit,
     /// The server failed: on this request, or on all.
     Failed,
     /// The run's own time ran out first.
@@ -92,10 +94,10 @@ pub fn inside(body: &Value) -> Option<Fault> {
         error.as_object().is_some_and(|error| !error.is_empty())
             || error.as_str().is_some_and(|error| !error.is_empty())
     };
-    let error = [&body["error"], &body["choices"][0]["error"]]
+    let error = [&body["error"], &body["choices"][0]["error"], &body["response"]["error"]]
         .into_iter()
         .find(is_error)
-        .or((body["object"] == "error").then_some(body))?;
+        .or((body["object"] == "error" || body["type"] == "error").then_some(body))?;
     let status = ["code", "status", "status_code"]
         .iter()
         .find_map(|key| error[key].as_u64().or_else(|| error[key].as_str()?.parse().ok()));
@@ -172,6 +174,10 @@ fn kind(status: Option<u16>, codes: &str, prose: &str, everything: &str) -> Kind
     );
     // These two come as a plain 400, so only their exact words give them away.
     let is_spent = is_spent || prose.starts_with("your credit balance is too low");
+    // Anthropic's spend caps come as a 429 or a 400.
+    let is_spent = is_spent
+        || everything.contains("\"enforced_spend_limit_reached\"")
+        || SPEND_CAP.is_match(prose);
     let is_bad_key = prose.starts_with("api key not valid")
         || prose.starts_with("api key expired")
         || everything.contains("\"api_key_invalid\"");
@@ -205,6 +211,10 @@ fn kind(status: Option<u16>, codes: &str, prose: &str, everything: &str) -> Kind
                     .and_then(|found| found.iter().skip(1).flatten().next()?.as_str().parse().ok()),
             )
         }
+        // OpenRouter gives this code to a request of the wrong shape too.
+        _ if has(codes, &["invalid_prompt"]) && !prose.starts_with("invalid responses api") => {
+            Kind::Filtered
+        }
         _ if status == Some(529)
             || has(codes, &["overloaded"])
             || (status == Some(503) && prose.contains("overloaded")) =>
@@ -223,6 +233,8 @@ fn pattern(source: &str) -> Regex {
 }
 
 static QUOTA_PER_DAY: LazyLock<Regex> = LazyLock::new(|| pattern(r#""quotaid":"[^"]*perday"#));
+static SPEND_CAP: LazyLock<Regex> =
+    LazyLock::new(|| pattern("^you have reached your (specified )?(workspace )?api usage limit"));
 static OVERFLOW: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         "maximum context length|exceed[a-z ']* context (window|size|length|limit)|(prompt|input) (is )?too long\

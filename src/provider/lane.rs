@@ -7,23 +7,18 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 
+use super::adapt::Learned;
 use super::cut::{Counts, Evidence};
-use super::endpoint::Endpoint;
 use super::fault::{Fault, Kind};
 use super::governor::Governor;
-use super::quirks;
 use super::stream::Listener;
+use super::unfit::Unfitness;
 use super::upstream::{Backend, OUTCOMES, Upstream};
 use super::window::Inquiry;
-use super::wire::Outgoing;
-use crate::config::{Prices, Quirks, ServerSettings};
+use crate::config::{Prices, Quirks};
 use crate::run::{Finish, Reply, Request, Usage};
-use crate::system::lock::lock;
 use crate::system::steady;
 use crate::telemetry::metrics;
-
-/// How many quirks one request may teach.
-const ADAPTATIONS: usize = 6;
 
 pub struct Lane {
     pub upstream: Arc<Upstream>,
@@ -33,7 +28,8 @@ pub struct Lane {
     pub probing: tokio::sync::Mutex<()>,
     pub inquiry: Inquiry,
     pub counts: Mutex<Counts>,
-    quirks: Mutex<Quirks>,
+    pub learned: Mutex<Learned>,
+    pub unfit: Mutex<Option<Unfitness>>,
 }
 
 impl Lane {
@@ -43,14 +39,11 @@ impl Lane {
             probing: tokio::sync::Mutex::default(),
             inquiry: Inquiry::default(),
             counts: Mutex::default(),
-            quirks: Mutex::new(upstream.configured_quirks()),
+            learned: Mutex::new(Learned::new(upstream.configured_quirks())),
+            unfit: Mutex::default(),
             model,
             upstream,
         }
-    }
-
-    pub fn quirks(&self) -> Quirks {
-        *lock(&self.quirks)
     }
 
     /// Whether this is the provider's `model`, and not one that only an agent names.
@@ -60,11 +53,11 @@ impl Lane {
 
     /// Why a run waits for this model, or falls back.
     pub fn trouble(&self) -> String {
-        if self.is_providers_own() {
-            self.governor.trouble()
-        } else {
-            format!("{} (model {})", self.governor.trouble(), self.model)
-        }
+        let trouble = match self.unfitness() {
+            Some(unfitness) if !self.governor.is_open() => unfitness.trouble,
+            _ => self.governor.trouble(),
+        };
+        if self.is_providers_own() { trouble } else { format!("{trouble} (model {})", self.model) }
     }
 
     /// A run's request. `quirks` are the form to try first, and become the one that was sent last.
@@ -93,7 +86,8 @@ impl Lane {
     /// A request of our own, such as a probe. The reply's usage is as the server gave it.
     pub async fn send(&self, request: &Request, time_left: Duration) -> Result<Reply, Fault> {
         let start = Instant::now();
-        let outcome = self.exchange(request, &mut self.quirks(), time_left, &|_| {}).await;
+        let mut quirks = self.quirks_for(request);
+        let outcome = self.exchange(request, &mut quirks, time_left, &|_| {}).await;
         self.count(&outcome, start.elapsed());
         outcome
     }
@@ -138,44 +132,6 @@ impl Lane {
         };
         metrics::MODEL_REQUESTS.add([&self.upstream.name, label], 1);
         metrics::MODEL_REQUEST_SECONDS.record([&self.upstream.name], duration);
-    }
-
-    /// A rejection that names a quirk is no failure yet: the request goes again in the other form.
-    /// The quirk is kept only if that works, so one odd item cannot spoil the others' requests.
-    async fn ask_adapting(
-        &self,
-        server: &Endpoint,
-        request: &Request,
-        latest: &mut Quirks,
-        listener: Listener<'_>,
-    ) -> Result<Reply, Fault> {
-        let ServerSettings { stream, ref extra_body, .. } = server.settings;
-        let provider = &self.upstream.name;
-        let mut tried = vec![*latest];
-        loop {
-            let quirks = *latest;
-            let outgoing = Outgoing { request, provider, model: &self.model, stream, quirks };
-            let body = || outgoing.body(server.protocol, extra_body);
-            let outcome = server.exchange(&body, request.input_tokens, listener).await;
-            let next = match &outcome {
-                Err(Fault { kind: Kind::Rejected, said, .. }) if tried.len() <= ADAPTATIONS => {
-                    quirks::after_rejection(quirks, &body(), said)
-                }
-                _ => None,
-            };
-            if let Some(next) = next.filter(|next| !tried.contains(next)) {
-                tried.push(next);
-                *latest = next;
-                continue;
-            }
-            if outcome.is_ok()
-                && tried.len() > 1
-                && std::mem::replace(&mut *lock(&self.quirks), quirks) != quirks
-            {
-                tracing::info!(provider, model = self.model, ?quirks, "adapted to the server");
-            }
-            return outcome;
-        }
     }
 
     fn completed(&self, mut reply: Reply, request: &Request) -> Reply {

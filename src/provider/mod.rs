@@ -3,6 +3,7 @@
 //! A run reserves a [`Slot`] and makes one request with it. If the server is at fault, the
 //! model's governor closes it to everyone until it is back, and the run asks for another slot.
 
+mod adapt;
 mod allowance;
 mod anthropic;
 mod blame;
@@ -16,12 +17,16 @@ mod openai;
 mod pace;
 mod protocol;
 mod quirks;
+mod rehearsal;
 mod replay;
+mod responses;
+mod schema;
 mod sse;
 mod stream;
 #[cfg(test)]
 mod tests;
 mod thinking;
+mod unfit;
 mod upstream;
 mod window;
 mod wire;
@@ -36,11 +41,12 @@ use tokio::sync::Notify;
 pub use self::blame::{Completion, ModelError, Slot};
 use self::fault::Cause;
 use self::lane::Lane;
+pub use self::rehearsal::Rehearsed;
 pub use self::replay::recording_in_order;
 pub use self::stream::Delta;
 use self::upstream::Upstream;
 use self::wire::Outgoing;
-use crate::config::{Form, Model, Retry, Settings, Source};
+use crate::config::{Form, Model, Quirks, Retry, Settings, Source};
 use crate::run::{Refusals, Request};
 use crate::system::lock::lock;
 use crate::telemetry::metrics;
@@ -48,9 +54,9 @@ use crate::telemetry::metrics;
 /// The readers of what a server sends, for the fuzz targets.
 #[cfg(any(test, fuzzing))]
 pub mod internals {
+    pub use super::adapt::remedy_for;
     pub use super::fault::{Fault, Kind, of_response as fault_of_response};
     pub use super::protocol::named as protocol_named;
-    pub use super::quirks::after_rejection as quirks_after_rejection;
     pub use super::stream::read as read_stream;
     pub use super::wire::{Outgoing, list, parse as parse_body, reply as read_reply};
 }
@@ -73,7 +79,11 @@ struct Provider {
 impl Provider {
     /// Why each of its models that is down, or has asked for a pause, is so.
     fn outage_causes(&self) -> Vec<Cause> {
-        lock(&self.lanes).values().filter_map(|lane| lane.governor.unavailable_because()).collect()
+        let cause = |lane: &Arc<Lane>| {
+            let is_unfit = lane.unfitness().is_some();
+            lane.governor.unavailable_because().or(is_unfit.then_some(Cause::Rejecting))
+        };
+        lock(&self.lanes).values().filter_map(cause).collect()
     }
 }
 
@@ -117,19 +127,24 @@ impl Providers {
             chain.rotate_left(first);
             let tries = refusals.all / chain.len() as u32
                 + (primary.governor.failed_probes() - probes_before);
-            if settings.retry == Retry::Standard && tries >= STANDARD_TRIES {
+            // No further try can change such a refusal.
+            let is_hopeless = chain.iter().all(|lane| lane.turns_away_until(request).is_some());
+            if settings.retry == Retry::Standard && (tries >= STANDARD_TRIES || is_hopeless) {
                 return Err(format!(
                     "the provider {} is still unavailable after {tries} tries: {}",
                     model.provider,
                     primary.trouble()
                 ));
             }
-            for lane in &chain {
+            for lane in chain.iter().filter(|lane| lane.turns_away_until(request).is_none()) {
                 if let Some(permit) = lane.governor.admit(request.input_tokens as u64).await {
-                    return Ok(Slot::new(lane.clone(), permit));
+                    return Ok(Slot::new(lane.clone(), permit, request));
                 }
             }
-            match chain.iter().filter_map(|lane| lane.governor.look_again_at()).min() {
+            let look_again_at = |lane: &Arc<Lane>| {
+                lane.turns_away_until(request).or_else(|| lane.governor.look_again_at())
+            };
+            match chain.iter().filter_map(look_again_at).min() {
                 Some(end) => tokio::time::timeout_at(end, changed).await.unwrap_or_default(),
                 None => changed.await,
             }
@@ -200,10 +215,10 @@ impl Providers {
         self.get(name).map(|provider| provider.upstream.identity()).unwrap_or_default()
     }
 
-    /// The form of the provider's requests, as it is configured today.
+    /// The form of the provider's requests, as it is configured today, for a call that recorded none.
     pub fn form(&self, name: &str) -> Result<Form, String> {
         let upstream = &self.get(name)?.upstream;
-        Ok(upstream.form(upstream.configured_quirks()))
+        Ok(Form { revision: 0, ..upstream.form(upstream.configured_quirks()) })
     }
 
     pub fn declare_metrics(&self) {
@@ -230,8 +245,15 @@ impl Providers {
 
 /// The body of `request`, as it went to `provider` in this form.
 pub fn body(request: &Request, provider: &str, model: &str, form: &Form) -> Value {
-    Outgoing { request, provider, model, stream: form.stream, quirks: form.quirks }
-        .body(protocol::named(form.protocol), &form.extra_body)
+    let Form { protocol, stream, mut quirks, .. } = *form;
+    let mut request = request.clone();
+    // Such a request had none of these.
+    if form.revision == 0 {
+        request.withheld_tools.clear();
+        request.output_schema = None;
+        quirks = Quirks { no_thinking_off: true, no_reasoning_object: true, ..quirks };
+    }
+    Outgoing { request: &request, protocol, provider, model, stream, quirks }.body(&form.extra_body)
 }
 
 /// Where an OpenAI-compatible server at `base_url` takes its requests.

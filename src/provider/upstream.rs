@@ -14,6 +14,9 @@ use crate::telemetry::metrics;
 
 pub const OUTCOMES: [&str; 4] = ["ok", "overflow", "throttled", "error"];
 
+/// Raised when a body gains something that the same run and quirks did not give before.
+const REVISION: u32 = 1;
+
 pub struct Upstream {
     pub name: String,
     pub settings: ProviderSettings,
@@ -76,6 +79,7 @@ impl Upstream {
     pub fn form(&self, quirks: Quirks) -> Form {
         match &self.backend {
             Backend::Server(server) => Form {
+                revision: REVISION,
                 protocol: server.settings.protocol,
                 stream: server.settings.stream,
                 quirks,
@@ -85,10 +89,18 @@ impl Upstream {
         }
     }
 
+    /// Those of the settings, and those that the server's address tells.
     pub fn configured_quirks(&self) -> Quirks {
+        let Backend::Server(server) = &self.backend else { return Quirks::default() };
+        let set = server.settings.quirks;
+        server.operation_url().map_or(set, |url| server.protocol.known_quirks(&url, set))
+    }
+
+    /// What `usage` takes of `tokens_per_minute`.
+    pub fn limited_tokens(&self, usage: &Usage) -> u64 {
         match &self.backend {
-            Backend::Server(server) => server.settings.quirks,
-            Backend::Replay(_) => Quirks::default(),
+            Backend::Server(server) => server.protocol.limited_tokens(usage),
+            Backend::Replay(_) => usage.tokens(),
         }
     }
 

@@ -2,19 +2,19 @@
 
 use std::collections::HashMap;
 
-use reqwest::Url;
 use serde_json::Value;
 
 use super::fault::{self, Fault, Kind};
-use super::protocol::Protocol;
-use super::thinking;
-use crate::config::Quirks;
+use super::protocol::{self, Protocol};
+use super::{schema, thinking};
+use crate::config::{self, Quirks};
 use crate::data::json::{self, Object};
 use crate::run::{Call, Message, Reply, Request};
 
 /// A request, with what shapes it for one provider.
 pub struct Outgoing<'a> {
     pub request: &'a Request,
+    pub protocol: config::Protocol,
     pub provider: &'a str,
     pub model: &'a str,
     pub stream: bool,
@@ -22,15 +22,45 @@ pub struct Outgoing<'a> {
 }
 
 impl Outgoing<'_> {
-    pub fn body(&self, protocol: &dyn Protocol, extra: &Object) -> Value {
-        let mut body = protocol.body(self);
+    pub fn body(&self, extra: &Object) -> Value {
+        let mut body = protocol::named(self.protocol).body(self);
         merge(&mut body, extra);
         body
     }
 
     /// Opaque fields go back only to the provider that made them.
     pub fn made(&self, reply: &Reply) -> bool {
-        reply.provider == self.provider
+        reply.provider == self.provider && reply.protocol.is_none_or(|own| own == self.protocol)
+    }
+
+    /// The position of the first message whose reasoning may go back.
+    pub fn echoes_from(&self) -> usize {
+        let messages = &self.request.messages;
+        if self.quirks.no_echo {
+            return messages.len();
+        }
+        let restarts = |message: &Message| matches!(message, Message::Assistant(reply) if reply.restarts_echo && self.made(reply));
+        messages.iter().rposition(restarts).unwrap_or_default()
+    }
+
+    /// The schema for the server to hold the reply to.
+    pub fn structured_output(&self) -> Option<schema::Closed> {
+        let Self { request, quirks, .. } = self;
+        // Many servers apply the schema to all that the model writes, so that it can call no tool.
+        let spares_calls = request.tools.is_empty()
+            || request.is_correction
+            || quirks.structured_output_with_tools;
+        let schema = request.output_schema.as_ref()?;
+        (spares_calls && !quirks.no_structured_output).then(|| schema::closed(schema.json()))?
+    }
+
+    pub fn temperature(&self) -> Option<f64> {
+        self.request.model.temperature.filter(|_| !self.quirks.no_temperature)
+    }
+
+    pub fn forces_call(&self) -> bool {
+        let Self { request, quirks, .. } = self;
+        !(request.required_tools.is_empty() || quirks.no_tool_choice || quirks.no_forced_call)
     }
 
     /// Other ids for the calls whose own this server might refuse.
@@ -84,8 +114,10 @@ pub fn reply(protocol: &dyn Protocol, body: &Value) -> Result<Reply, Fault> {
     protocol.reply(body).map(thinking::set_apart)
 }
 
-pub fn is_azure_deployment(url: &Url) -> bool {
-    url.path().contains("/openai/deployments/")
+/// Whether a segment of a path is like `v1` or `v1beta`.
+pub fn is_version(segment: &str) -> bool {
+    let number = segment.strip_prefix('v');
+    number.is_some_and(|number| number.starts_with(|digit: char| digit.is_ascii_digit()))
 }
 
 pub fn text(value: &Value) -> &str {

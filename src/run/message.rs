@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::config::Protocol;
 use crate::data::json::{Object, is_default, parse_untrusted};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -29,6 +30,15 @@ pub struct Reply {
     /// Fields that go back unchanged, and only to the provider that made them.
     #[serde(skip_serializing_if = "is_default")]
     pub echo: Object,
+    /// The format of `echo`, since a provider can keep its name and change its kind.
+    #[serde(skip_serializing_if = "is_default")]
+    pub protocol: Option<Protocol>,
+    /// The digest of all that was sent before the reply, where its signature may cover that.
+    #[serde(skip_serializing_if = "is_default")]
+    pub bound_to: String,
+    /// The server refused the reasoning of the replies before this one, so that is not sent again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub restarts_echo: bool,
     pub provider: String,
     pub model: String,
     pub usage: Usage,
@@ -138,7 +148,15 @@ impl Reply {
             .calls
             .iter()
             .map(|call| tokens(call.id.len() + call.name.len() + call.arguments.len()));
-        tokens(self.text.len() + self.reasoning.len()) + calls.sum::<usize>()
+        tokens(self.text.len() + self.reasoning_bytes()) + calls.sum::<usize>()
+    }
+
+    /// Sealed reasoning goes back whole, however little of it is shown. Replies from before
+    /// `protocol` keep their size, so that their runs' requests can be rebuilt.
+    pub fn reasoning_bytes(&self) -> usize {
+        let goes_back = self.protocol.is_some() && !self.echo.is_empty();
+        let sealed = if goes_back { self.usage.reasoning_tokens as usize } else { 0 };
+        self.reasoning.len().max(sealed.saturating_mul(BYTES_PER_TOKEN))
     }
 }
 

@@ -15,12 +15,19 @@ use crate::config::{Model, Plan, Schema};
 /// prompt and tools leave. They come out of the reply's allowance, and the margin of our estimate.
 const LEAST_ROOM_ONCE_BEGUN: usize = 512;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Request {
     pub model: Model,
     pub system: Arc<str>,
     pub messages: Vec<Message>,
     pub tools: Vec<ToolSpec>,
+    /// Those that were offered last, if none is now and the window has room for them. A protocol
+    /// that can forbid calls may still list them, so that the prompt starts as it did.
+    pub withheld_tools: Vec<ToolSpec>,
+    /// What the reply must fit, if it is to be the run's whole answer.
+    pub output_schema: Option<Schema>,
+    /// The model has chosen to answer, and is asked to do so again.
+    pub is_correction: bool,
     /// The reply must call one of these, if there are any.
     pub required_tools: Vec<String>,
     pub max_tokens: u32,
@@ -85,6 +92,9 @@ impl Request {
             system: Arc::default(),
             messages: vec![Message::User(wording::PROBE.into())],
             tools: Vec::new(),
+            withheld_tools: Vec::new(),
+            output_schema: None,
+            is_correction: false,
             required_tools: Vec::new(),
             max_tokens: 16,
             is_doubled: false,
@@ -147,6 +157,18 @@ fn pageable(state: &State) -> &'static [Origin] {
     &[Origin::Aside]
 }
 
+/// The tools of the latest turn up to `index` that has any.
+fn last_offered(plan: &Plan, state: &State, index: usize, is_shortened: bool) -> Vec<ToolSpec> {
+    let mut turns = (0..=index).rev().map(|index| Spec::of(plan, state, index));
+    let Some(spec) = turns.find(|spec| !spec.tools().is_empty()) else { return Vec::new() };
+    let own = spec.tools().iter().filter_map(|name| ToolSpec::of(plan, state, name));
+    let mut tools: Vec<_> = own.collect();
+    if state.has_paged_hide || is_shortened {
+        tools.extend(paging::tool_specs(spec.paging_tools()));
+    }
+    tools
+}
+
 /// Fails when what must stay in view does not fit the window.
 pub fn request(plan: &Plan, state: &State) -> Result<Request, String> {
     let before_any_turn = Turn::default();
@@ -188,11 +210,27 @@ pub fn request(plan: &Plan, state: &State) -> Result<Request, String> {
         tools.extend(paging::tool_specs(spec.paging_tools()));
         (view, input_tokens) = fit(&tools)?;
     }
+    let mut withheld_tools = Vec::new();
+    if tools.is_empty() {
+        let last_offered = last_offered(plan, state, turn.index, view.is_shortened);
+        let needed = input_tokens + last_offered.iter().map(ToolSpec::tokens).sum::<usize>();
+        if needed <= room(plan, state).input as usize {
+            withheld_tools = last_offered;
+        }
+    }
+    // The rest of a cut answer fits no schema, and a server may have failed at holding to one.
+    let can_hold_to_schema = spec.is_last()
+        && required.is_empty()
+        && turn.fragments.is_empty()
+        && turn.tries.malformed_calls == 0;
     Ok(Request {
         model: Model { context_window: state.context_window(plan), ..plan.agent.model.clone() },
         system: state.system.clone(),
         messages: view.messages,
         tools,
+        withheld_tools,
+        output_schema: plan.agent.output_schema.clone().filter(|_| can_hold_to_schema),
+        is_correction: turn.tries.invalid_outputs > 0,
         required_tools: required.into_iter().map(str::to_owned).collect(),
         max_tokens: if turn.tries.doubled_tokens {
             doubled(plan, state, input_tokens)

@@ -117,6 +117,17 @@ impl Tools {
         Box::pin(self.mcp.describe(tool)).await
     }
 
+    /// What the servers say of each of the agent's MCP tools.
+    pub async fn describe_all(&self, plan: &Plan) -> Result<BTreeMap<String, Described>, String> {
+        let mut described = BTreeMap::new();
+        for (name, tool) in &plan.agent.tools {
+            if let Action::Mcp(tool) = &tool.action {
+                described.insert(name.clone(), self.describe(tool).await?);
+            }
+        }
+        Ok(described)
+    }
+
     /// `None` for an agent without a `workspace`.
     pub fn checkout<'a>(&self, plan: &'a Plan, run: RunId) -> Option<Checkout<'a>> {
         Some(Checkout {

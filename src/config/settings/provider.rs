@@ -59,6 +59,9 @@ pub struct ServerSettings {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Form {
+    /// Of the way that bodies are built, so that an earlier release's call is shown as it was sent.
+    #[serde(skip_serializing_if = "is_default")]
+    pub revision: u32,
     #[serde(skip_serializing_if = "is_default")]
     pub protocol: Protocol,
     #[serde(skip_serializing_if = "is_default")]
@@ -76,6 +79,17 @@ pub enum Protocol {
     #[default]
     Openai,
     Anthropic,
+    Responses,
+}
+
+impl Protocol {
+    /// Whose API it is, as OpenTelemetry's conventions name it.
+    pub fn maker(self) -> &'static str {
+        match self {
+            Self::Openai | Self::Responses => "openai",
+            Self::Anthropic => "anthropic",
+        }
+    }
 }
 
 /// What a run does while its provider is unavailable.
@@ -97,7 +111,7 @@ pub struct Prices {
     pub cache_write: Option<Amount>,
 }
 
-/// Where a server departs from the usual form of a request. Each is also learned from its refusals.
+/// Where a server departs from the usual form of a request. Most are also learned from its refusals.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Quirks {
@@ -130,6 +144,35 @@ pub struct Quirks {
     pub no_cache_control: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub adaptive_thinking: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub bound_thinking: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub thinking_between_tools: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub no_forced_call: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub no_thinking_off: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub no_reasoning_object: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub no_encrypted_reasoning: bool,
+    /// The `reasoning_effort` of a chat completion request that has tools.
+    #[serde(skip_serializing_if = "is_default")]
+    pub effort_with_tools: EffortWithTools,
+    #[serde(skip_serializing_if = "is_default")]
+    pub no_structured_output: bool,
+    /// The model can still call tools while the server holds its answer to a schema.
+    #[serde(skip_serializing_if = "is_default")]
+    pub structured_output_with_tools: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum EffortWithTools {
+    #[default]
+    Usual,
+    Omitted,
+    None,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -146,6 +189,7 @@ pub enum EmptyContent {
 enum Kind {
     #[default]
     Openai,
+    Responses,
     Anthropic,
     Replay,
 }
@@ -210,6 +254,9 @@ fn read(keys: &At<ProviderKeys>, findings: &mut Findings) -> Result<ProviderSett
     let source = match (keys.kind, &keys.base_url, &keys.file) {
         (Kind::Openai, Some(url), None) => {
             Source::Server(Box::new(keys.read_server(Protocol::Openai, url, findings)?))
+        }
+        (Kind::Responses, Some(url), None) => {
+            Source::Server(Box::new(keys.read_server(Protocol::Responses, url, findings)?))
         }
         (Kind::Anthropic, Some(url), None) => {
             Source::Server(Box::new(keys.read_server(Protocol::Anthropic, url, findings)?))

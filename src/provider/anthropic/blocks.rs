@@ -19,9 +19,8 @@ impl Assembly for Blocks {
     fn add(&mut self, event: &Value, listener: Listener) -> bool {
         // The counts are running totals.
         for usage in [&event["message"]["usage"], &event["usage"]] {
-            self.usage.extend(
-                other_fields(usage, &[]).into_iter().filter(|(_, tokens)| count(tokens) > 0),
-            );
+            let given = other_fields(usage, &[]).into_iter();
+            self.usage.extend(given.filter(|(_, tokens)| tokens.is_object() || count(tokens) > 0));
         }
         let index = event["index"].as_u64().unwrap_or_default();
         let delta = &event["delta"];

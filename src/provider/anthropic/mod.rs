@@ -1,6 +1,8 @@
 //! Anthropic's Messages format.
 
 mod blocks;
+mod history;
+mod remedy;
 mod reply;
 mod request;
 
@@ -9,16 +11,23 @@ use serde_json::Value;
 
 use self::blocks::Blocks;
 use super::fault::Fault;
-use super::protocol::Protocol;
+use super::protocol::{Protocol, Remedy};
+use super::quirks::Rejection;
 use super::stream::Assembly;
-use super::wire::Outgoing;
-use crate::run::Reply;
+use super::wire::{Outgoing, is_version};
+use crate::config::Quirks;
+use crate::run::{Reply, Usage};
 
 pub struct Anthropic;
 
 impl Protocol for Anthropic {
     fn operation(&self) -> &'static str {
         "/messages"
+    }
+
+    /// The maker's clients add `/v1/messages` to any base, so a version in mid-path is a gateway's own.
+    fn has_version(&self, path: &str) -> bool {
+        path.rsplit('/').next().is_some_and(is_version)
     }
 
     fn required_headers(&self) -> &'static [(&'static str, &'static str)] {
@@ -34,6 +43,16 @@ impl Protocol for Anthropic {
         true
     }
 
+    fn known_quirks(&self, url: &Url, mut set: Quirks) -> Quirks {
+        set.structured_output_with_tools |= url.domain() == Some("api.anthropic.com");
+        set
+    }
+
+    /// Reading the cache is free of the rate limits, and writing it is not.
+    fn limited_tokens(&self, usage: &Usage) -> u64 {
+        usage.tokens().saturating_sub(usage.cached_tokens)
+    }
+
     fn body(&self, outgoing: &Outgoing) -> Value {
         request::body(outgoing)
     }
@@ -44,5 +63,15 @@ impl Protocol for Anthropic {
 
     fn reply(&self, body: &Value) -> Result<Reply, Fault> {
         reply::reply(body)
+    }
+
+    fn relate(&self, reply: &mut Reply, outgoing: &Outgoing) {
+        if !reply.echo.is_empty() {
+            reply.bound_to = history::digest(outgoing, &request::preamble(outgoing));
+        }
+    }
+
+    fn remedy(&self, rejection: &Rejection) -> Option<Remedy> {
+        remedy::remedy(rejection)
     }
 }

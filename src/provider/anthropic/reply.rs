@@ -55,6 +55,7 @@ fn finish(reason: &str) -> Finish {
     match reason {
         "end_turn" | "tool_use" | "stop_sequence" => Finish::Stop,
         "max_tokens" | "model_context_window_exceeded" | "pause_turn" => Finish::Length,
+        "schema_enforcement_failed" => Finish::Malformed,
         "refusal" => Finish::Refused,
         other => Finish::Other(crate::data::text::head(other, 40).to_owned()),
     }
@@ -69,6 +70,7 @@ fn usage(usage: &Value) -> Usage {
         output_tokens: count(&usage["output_tokens"]),
         cached_tokens,
         cache_write_tokens,
+        reasoning_tokens: count(&usage["output_tokens_details"]["thinking_tokens"]),
         ..Usage::default()
     }
 }

@@ -1,6 +1,8 @@
 //! OpenAI's chat completions format, as its many imitators speak it.
 
 mod chunks;
+pub mod dialect;
+mod remedy;
 mod reply;
 mod request;
 
@@ -9,9 +11,11 @@ use serde_json::Value;
 
 use self::chunks::Chunks;
 use super::fault::Fault;
-use super::protocol::Protocol;
+use super::protocol::{Protocol, Remedy};
+use super::quirks::Rejection;
 use super::stream::Assembly;
-use super::wire::{Outgoing, is_azure_deployment};
+use super::wire::Outgoing;
+use crate::config::Quirks;
 use crate::run::Reply;
 
 pub struct Openai;
@@ -21,17 +25,24 @@ impl Protocol for Openai {
         "/chat/completions"
     }
 
+    fn has_version(&self, path: &str) -> bool {
+        dialect::has_version(path)
+    }
+
     fn required_headers(&self) -> &'static [(&'static str, &'static str)] {
         &[]
     }
 
     fn usual_key_header(&self, url: &Url) -> &'static str {
-        let is_on_azure = url.domain().is_some_and(|host| host.ends_with(".azure.com"));
-        if is_on_azure || is_azure_deployment(url) { "api-key" } else { "authorization" }
+        dialect::key_header(url)
     }
 
     fn describes_each_model(&self) -> bool {
         false
+    }
+
+    fn known_quirks(&self, url: &Url, set: Quirks) -> Quirks {
+        dialect::known_quirks(url, set)
     }
 
     fn body(&self, outgoing: &Outgoing) -> Value {
@@ -44,5 +55,9 @@ impl Protocol for Openai {
 
     fn reply(&self, body: &Value) -> Result<Reply, Fault> {
         reply::reply(body)
+    }
+
+    fn remedy(&self, rejection: &Rejection) -> Option<Remedy> {
+        remedy::remedy(rejection)
     }
 }

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use crate::config::EmptyContent;
+use super::dialect;
+use crate::config::{EffortWithTools, EmptyContent};
 use crate::provider::wire::{Outgoing, valid_arguments, valid_name};
 use crate::run::{Call, Message, Reply, ToolSpec};
 
@@ -23,22 +24,29 @@ pub fn body(outgoing: &Outgoing) -> Value {
     if !request.tools.is_empty() {
         body["tools"] = request.tools.iter().map(tool).collect();
     }
-    if !request.required_tools.is_empty() && !quirks.no_tool_choice {
+    if outgoing.forces_call() {
         // Naming one tool would forbid the others that the model may need to call first.
         body["tool_choice"] = "required".into();
     }
-    if let Some(temperature) = request.model.temperature
-        && !quirks.no_temperature
-    {
+    if let Some(temperature) = outgoing.temperature() {
         body["temperature"] = temperature.into();
     }
-    if let Some(effort) = &request.model.reasoning_effort
-        && !quirks.no_reasoning_effort
-    {
-        body["reasoning_effort"] = effort.as_str().into();
+    let effort = match quirks.effort_with_tools {
+        EffortWithTools::Omitted if !request.tools.is_empty() => None,
+        EffortWithTools::None if !request.tools.is_empty() => Some(dialect::NO_EFFORT),
+        _ => dialect::effort(outgoing),
+    };
+    if let Some(effort) = effort {
+        body["reasoning_effort"] = effort.into();
     }
-    if request.model.thinking == Some(false) && !quirks.no_template_kwargs {
-        body["chat_template_kwargs"] = json!({"enable_thinking": false});
+    dialect::add_template_switch(&mut body, outgoing);
+    if dialect::turns_thinking_off(&request.model) && !quirks.no_reasoning_object {
+        // For OpenRouter. Ollama reads the effort from this object, once there is one.
+        body["reasoning"] = json!({"enabled": false, "effort": dialect::NO_EFFORT});
+    }
+    if let Some(closed) = outgoing.structured_output() {
+        let format = dialect::schema_format(closed);
+        body["response_format"] = json!({"type": "json_schema", "json_schema": format});
     }
     if outgoing.stream {
         body["stream"] = true.into();
@@ -50,7 +58,7 @@ pub fn body(outgoing: &Outgoing) -> Value {
 }
 
 fn tool(tool: &ToolSpec) -> Value {
-    json!({"type": "function", "function": {"name": tool.name, "description": tool.description, "parameters": tool.parameters}})
+    json!({"type": "function", "function": dialect::function(tool)})
 }
 
 fn messages(outgoing: &Outgoing) -> Vec<Value> {

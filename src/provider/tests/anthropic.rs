@@ -124,3 +124,69 @@ fn withheld_tools_stay_defined_for_the_history() {
         (&json!("ping"), &json!("none"))
     );
 }
+
+#[test]
+fn thinking_tokens_are_counted_and_cache_reads_take_nothing_of_the_limit() {
+    let mut all = stream_events();
+    let ending = all.iter_mut().find(|event| event["type"] == "message_delta").unwrap();
+    ending["usage"]["output_tokens_details"] = json!({"thinking_tokens": 4});
+    let usage = streamed(Protocol::Anthropic, &events(&all)).unwrap().usage;
+
+    assert_eq!((usage.output_tokens, usage.reasoning_tokens), (7, 4));
+    assert_eq!(named(Protocol::Anthropic).limited_tokens(&usage), 32);
+    assert_eq!(named(Protocol::Responses).limited_tokens(&usage), 132);
+}
+
+#[test]
+fn a_model_that_refuses_a_forced_call_can_still_be_forbidden_one() {
+    let request = Request { required_tools: vec!["ping".into()], ..after(reply()) };
+    let said = r#"tool_choice: type "tool" and "any" are not supported for this model."#;
+    let quirks = learned(Protocol::Anthropic, &request, &[said]).unwrap();
+    let choice = |request: &Request| {
+        body(Protocol::Anthropic, "maker", request, quirks)["tool_choice"].clone()
+    };
+
+    assert_eq!(choice(&request), Value::Null);
+    assert_eq!(choice(&Request { tools: Vec::new(), ..after(reply()) }), json!({"type": "none"}));
+}
+
+#[test]
+fn a_refused_temperature_is_left_out_but_one_out_of_range_shows() {
+    let mut request = after(reply());
+    request.model.temperature = Some(1.5);
+    let drops = |said| learned(Protocol::Anthropic, &request, &[said]).map(|to| to.no_temperature);
+
+    assert_eq!(drops("`temperature` is deprecated for this model."), Some(true));
+    assert_eq!(drops("`temperature` may only be set to 1 when thinking is enabled"), Some(true));
+    assert_eq!(drops("temperature: range: 0..1"), None);
+}
+
+#[test]
+fn no_echo_sends_no_thinking_and_asks_for_none_amid_calls() {
+    let mut request = after(reply());
+    request.model.thinking = Some(true);
+    let quirks = Quirks { no_echo: true, ..Quirks::default() };
+
+    let amid_calls = body(Protocol::Anthropic, "maker", &request, quirks);
+    assert_eq!(amid_calls["messages"][1]["content"], json!([blocks()[2], blocks()[3]]));
+    assert_eq!(amid_calls.get("thinking"), None);
+
+    request.messages.truncate(1);
+    assert_eq!(body(Protocol::Anthropic, "maker", &request, quirks)["thinking"]["type"], "enabled");
+}
+
+#[test]
+fn a_note_in_place_of_the_text_is_sent_beside_the_thinking() {
+    let mut expected = blocks();
+    expected[2]["text"] = "[left out]".into();
+    let request = after(Reply { text: "[left out]".into(), ..reply() });
+    assert_eq!(sent(&request)["messages"][1]["content"], expected);
+}
+
+#[test]
+fn thinking_that_is_not_shown_still_takes_room() {
+    let mut thought = Reply { protocol: Some(Protocol::Anthropic), ..reply() };
+    thought.usage.reasoning_tokens = 5000;
+    assert!(thought.tokens() > 5000);
+    assert!(Reply { echo: Default::default(), ..thought }.tokens() < 100);
+}

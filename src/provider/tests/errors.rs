@@ -119,3 +119,28 @@ fn an_empty_code_does_not_hide_the_type() {
     let fault = fault_of(400, json!({"error": {"code": "", "type": "bad_request"}}));
     assert_eq!(fault.summary, "HTTP 400 (bad_request)");
 }
+
+#[test]
+fn a_spend_cap_is_a_lack_of_credit() {
+    let details = json!({"error_code": "enforced_spend_limit_reached"});
+    let enforced =
+        json!({"error": {"type": "rate_limit_error", "message": "No.", "details": details}});
+    for fault in [
+        fault_of(429, enforced),
+        saying(429, "You have reached your API usage limits: until the first."),
+        saying(400, "You have reached your specified API usage limits."),
+        saying(400, "You have reached your specified workspace API usage limits."),
+    ] {
+        assert_eq!(fault.kind, Kind::Outage(Cause::NoCredit), "{fault:?}");
+    }
+}
+
+#[test]
+fn an_invalid_prompt_is_a_refusal() {
+    let kind = |said: &str| {
+        fault_of(400, json!({"error": {"code": "invalid_prompt", "message": said}})).kind
+    };
+    assert_eq!(kind("Invalid prompt: your prompt was flagged."), Kind::Filtered);
+    assert_eq!(kind("Invalid Responses API request"), Kind::Rejected);
+    assert_eq!(kind("The prompt is too long."), Kind::Overflow(None));
+}

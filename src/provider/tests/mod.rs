@@ -1,12 +1,16 @@
 //! What parsing and body building show alone. The daemon's part is in `tests/e2e/providers`.
 
 mod anthropic;
+mod binding;
 mod circuit;
 mod errors;
 mod properties;
 mod replies;
 mod requests;
+mod responses;
+mod schemas;
 mod streams;
+mod switches;
 mod thinking;
 mod windows;
 
@@ -16,8 +20,9 @@ use std::time::Duration;
 use axum::body::Bytes;
 use serde_json::{Value, json};
 
-use super::fault::Fault;
-use super::protocol::named;
+use super::adapt::remedy_for;
+use super::fault::{self, Fault};
+use super::protocol::{Remedy, named};
 use super::wire::{self, Outgoing};
 use super::{Delta, stream};
 use crate::config::{Model, Protocol, Quirks, Schema};
@@ -94,6 +99,9 @@ fn after(reply: Reply) -> Request {
             description: "Pings.".into(),
             parameters: Schema::unchecked(json!({})),
         }],
+        withheld_tools: Vec::new(),
+        output_schema: None,
+        is_correction: false,
         required_tools: Vec::new(),
         max_tokens: 4096,
         input_tokens: 100,
@@ -104,8 +112,26 @@ fn after(reply: Reply) -> Request {
 }
 
 fn body(protocol: Protocol, provider: &str, request: &Request, quirks: Quirks) -> Value {
-    Outgoing { request, provider, model: "m", stream: false, quirks }
-        .body(named(protocol), &Default::default())
+    Outgoing { request, protocol, provider, model: "m", stream: false, quirks }
+        .body(&Default::default())
+}
+
+/// What follows when `maker` answers `request` with a 400 that `said` this.
+fn remedy(protocol: Protocol, request: &Request, quirks: Quirks, said: &str) -> Option<Remedy> {
+    let outgoing =
+        Outgoing { request, protocol, provider: "maker", model: "m", stream: false, quirks };
+    let fault = fault::of_response(400, &Default::default(), said.as_bytes());
+    remedy_for(&fault, &outgoing, &Default::default())
+}
+
+/// The quirks after each of these rejections in turn, if each has some.
+fn learned(protocol: Protocol, request: &Request, rejections: &[&str]) -> Option<Quirks> {
+    rejections.iter().try_fold(Quirks::default(), |quirks, said| {
+        match remedy(protocol, request, quirks, said)? {
+            Remedy::Quirks(next) => Some(next),
+            _ => None,
+        }
+    })
 }
 
 fn calling(name: &str, arguments: Value) -> Value {

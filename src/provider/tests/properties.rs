@@ -5,9 +5,8 @@ use proptest::sample::{Index, select};
 use reqwest::header::HeaderMap;
 
 use super::*;
-use crate::provider::{fault, quirks};
 
-const PROTOCOLS: [Protocol; 2] = [Protocol::Openai, Protocol::Anthropic];
+const PROTOCOLS: [Protocol; 3] = [Protocol::Openai, Protocol::Anthropic, Protocol::Responses];
 
 /// The keys and values that the parsers look for, so that random JSON gets deep into them.
 const WORDS: &str = "choices message delta content tool_calls function function_call name arguments id index \
@@ -82,7 +81,8 @@ fn send_back(outcome: Result<Reply, Fault>) {
     let Ok(reply) = outcome else { return };
     let request = after(reply);
     for protocol in PROTOCOLS {
-        assert!(body(protocol, "maker", &request, Quirks::default())["messages"].is_array());
+        let history = if protocol == Protocol::Responses { "input" } else { "messages" };
+        assert!(body(protocol, "maker", &request, Quirks::default())[history].is_array());
     }
 }
 
@@ -125,6 +125,8 @@ proptest! {
         send_back(whole(Protocol::Openai, &damaged(completion, &changes)));
         let message = json!({"content": [{"type": "thinking"}, {"type": "tool_use", "name": "ping", "input": {}}], "usage": {"input_tokens": 1}});
         send_back(whole(Protocol::Anthropic, &damaged(message, &changes)));
+        let response = json!({"output": super::responses::items(), "usage": {"input_tokens": 1}});
+        send_back(whole(Protocol::Responses, &damaged(response, &changes)));
     }
 
     #[test]
@@ -141,7 +143,9 @@ proptest! {
             for fault in [fault::of_response(status, &headers, &body), fault::of_response(status, &HeaderMap::new(), &body), fault::of_event(&body)] {
                 prop_assert!(fault.retry_after <= Some(Duration::from_secs(3600)));
                 prop_assert!(fault.detail().starts_with(&fault.summary));
-                quirks::after_rejection(Quirks::default(), &error, &fault.said);
+                for protocol in PROTOCOLS {
+                    remedy(protocol, &after(Reply::default()), Quirks::default(), &fault.said);
+                }
             }
             for protocol in PROTOCOLS {
                 send_back(wire::parse(&body, 128).and_then(|body| wire::reply(named(protocol), &body)));

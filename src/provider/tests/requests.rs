@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::config::EmptyContent;
-use crate::provider::{endpoint, quirks};
+use crate::provider::endpoint;
 
 fn sent(request: &Request, quirks: Quirks) -> Value {
     body(Protocol::Openai, "maker", request, quirks)
@@ -66,7 +66,7 @@ fn a_field_that_the_server_rejects_is_left_out() {
     request.model.reasoning_effort = Some("low".into());
     request.model.thinking = Some(false);
     let first = sent(&request, Quirks::default());
-    let learn = |said: &str| quirks::after_rejection(Quirks::default(), &first, said);
+    let learn = |said: &str| learned(Protocol::Openai, &request, &[said]);
     for field in ["tool_choice", "temperature", "reasoning_effort", "chat_template_kwargs"] {
         let learned = learn(&format!("Unrecognized request argument supplied: {field}"));
         let mut expected = first.clone();
@@ -82,4 +82,19 @@ fn an_azure_host_gets_azures_key_header() {
     let url =
         endpoint::url("https://acme.openai.azure.com/openai/v1", named(Protocol::Openai)).unwrap();
     assert_eq!(named(Protocol::Openai).usual_key_header(&url), "api-key");
+}
+
+#[test]
+fn a_gateway_with_a_version_in_mid_path_gets_what_the_makers_clients_send() {
+    for (protocol, base, path) in [
+        (Protocol::Anthropic, "/v1/acme/gate/anthropic", "/v1/acme/gate/anthropic/v1/messages"),
+        (Protocol::Anthropic, "/v1/acme/anthropic/v1/", "/v1/acme/anthropic/v1/messages"),
+        (Protocol::Anthropic, "/v1/acme/messages", "/v1/acme/messages"),
+        (Protocol::Openai, "/v1/acme/gate/openai", "/v1/acme/gate/openai/chat/completions"),
+        (Protocol::Responses, "/v1/acme/gate/openai", "/v1/acme/gate/openai/responses"),
+        (Protocol::Responses, "", "/v1/responses"),
+    ] {
+        let url = endpoint::url(&format!("https://h{base}"), named(protocol)).unwrap();
+        assert_eq!(url.path(), path);
+    }
 }

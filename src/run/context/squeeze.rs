@@ -89,7 +89,7 @@ impl Squeeze<'_> {
 
     fn shed_reasoning(&mut self, position: usize, tolerated: usize) {
         let Block::Exchange { reply, results } = self.blocks[position].clone() else { return };
-        if self.excess > 0 && reply.reasoning.len() > tolerated * BYTES_PER_TOKEN {
+        if self.excess > 0 && reply.reasoning_bytes() > tolerated * BYTES_PER_TOKEN {
             // What is echoed holds the reasoning too.
             let reply =
                 Reply { reasoning: String::new(), echo: Object::new(), ..Reply::clone(&reply) };

@@ -198,3 +198,21 @@ fn a_retry_with_more_tokens_takes_its_room_from_the_prompt_as_the_server_counted
     let full = Run::with(keys).play([blank(24_768, false)]);
     assert_eq!(full.state().failure.unwrap().reason, Reason::Truncated);
 }
+
+#[test]
+fn only_a_whole_answer_is_held_to_the_schema() {
+    let keys = "skills: [kit]\noutput_schema: {type: array}";
+    let turns = "System.\n---\nFirst.\n---\nrequire_tool: [read]\nSecond.";
+    let run = Run::new(plan(keys, turns), "The task.").play([
+        say("Done."),
+        call("read"),
+        cut("[1,"),
+        say("2"),
+        reply(Finish::Malformed, "", &[]),
+        say("[1,2]"),
+    ]);
+
+    let held: Vec<_> = run.requests.iter().map(|request| request.output_schema.is_some()).collect();
+    assert_eq!(held, [false, false, true, false, true, false]);
+    assert!(run.requests[4].is_correction && !run.requests[2].is_correction);
+}

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::otlp::{Kind, Span};
 use super::{derive, root};
-use crate::config::{Plan, Protocol, Settings, Source};
+use crate::config::{Plan, Settings, Source};
 use crate::data::traceparent::TraceParent;
 use crate::run::{
     self, Event, Finish, Finished, LaunchOutcome, Reply, RunId, Stamped, State, ToolOutcome, Usage,
@@ -279,8 +279,7 @@ fn set_usage(span: &mut Span, usage: &Usage) {
 /// The conventions name a provider by the API that it speaks.
 fn protocol(settings: &Settings, provider: &str) -> Option<&'static str> {
     Some(match &settings.providers.get(provider)?.source {
-        Source::Server(server) if server.protocol == Protocol::Anthropic => "anthropic",
-        Source::Server(_) => "openai",
+        Source::Server(server) => server.protocol.maker(),
         Source::Replay(_) => "replay",
     })
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::Arc;
 
-use crate::config::{Action, Command, Effect, Hook, Model, Plan, Runner, Secrets, Tool};
+use crate::config::{Command, Effect, Hook, Model, Plan, Runner, Secrets, Tool};
 use crate::harness::{Enabled, Folder, Harnesses, Running};
 use crate::provider::{Providers, Slot};
 use crate::run::{Described, Launch, Outcome, Refusals, Request, RunId, RunnerFailure};
@@ -57,13 +57,7 @@ impl Effects {
 
     /// What MCP servers say of the plan's tools.
     pub async fn describe_tools(&self, plan: &Plan) -> Result<BTreeMap<String, Described>, String> {
-        let mut described = BTreeMap::new();
-        for (name, tool) in &plan.agent.tools {
-            if let Action::Mcp(tool) = &tool.action {
-                described.insert(name.clone(), self.tools.describe(tool).await?);
-            }
-        }
-        Ok(described)
+        self.tools.describe_all(plan).await
     }
 
     /// `None` for a call that need not wait for its turn.
