@@ -6,6 +6,7 @@ mod fallback;
 mod guarantees;
 mod loop_scenarios;
 mod pipelines;
+mod reasoning;
 mod routes;
 mod runner;
 mod scenario;

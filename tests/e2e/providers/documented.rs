@@ -10,12 +10,8 @@ const BEARER: Option<(&str, &str)> = Some(("authorization", "Bearer made-up-key"
 type Server = (&'static str, &'static str, Option<(&'static str, &'static str)>);
 
 const SERVERS: [Server; 10] = [
-    ("OpenAI", CHAT, BEARER),
-    (
-        "Azure",
-        "/openai/deployments/my-deployment/chat/completions?api-version=2024-10-21",
-        Some(("api-key", "made-up-key")),
-    ),
+    ("OpenAI", "/v1/responses", BEARER),
+    ("Azure", "/openai/v1/responses", Some(("api-key", "made-up-key"))),
     ("Anthropic", "/v1/messages", Some(("x-api-key", "made-up-key"))),
     ("Gemini", "/v1beta/openai/chat/completions", BEARER),
     ("Mistral", CHAT, BEARER),
@@ -49,9 +45,7 @@ async fn each_servers_configuration_gives_its_path_and_key_header() {
         let settings = settings_for(heading, &project.model.server.url);
         project.write("currier.yaml", &settings);
         project.write("input.txt", "Help");
-        if heading == "Anthropic" {
-            project.model.script([messages_reply(json!([{"type": "text", "text": "Re: Help"}]))]);
-        }
+        project.model.play(|seen| Move::Say(format!("Re: {}", seen.newest)));
         let mut command = project.command(&["run", "triage", "input.txt"]);
         command.envs(between(&settings, "{{env:", "}}").map(|name| (name, "made-up-key")));
 

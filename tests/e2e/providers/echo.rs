@@ -16,7 +16,7 @@ fn signed_message() -> Value {
 }
 
 /// Kills the daemon in the run's first tool call, and lets another finish the run.
-async fn run_across_a_kill(project: &Project, meanwhile: impl FnOnce()) {
+pub(super) async fn run_across_a_kill(project: &Project, meanwhile: impl FnOnce()) {
     let tool = project.tools.hold(|_| true);
     let mut daemon = project.serve().await;
     project.submit(&daemon, &item("t-1", "Help")).await;

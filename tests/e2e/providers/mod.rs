@@ -2,18 +2,24 @@
 
 mod blame;
 mod circuit;
+mod claude;
 mod connection;
 mod cost;
 mod credit;
 mod cut;
+mod doctor;
 mod documented;
 mod echo;
 mod fallback;
+mod gpt;
 mod habits;
 mod limits;
 mod real_model;
 mod replay;
+mod responses;
 mod reuse;
+mod schemas;
+mod sdk_types;
 mod streaming;
 mod tls;
 mod window;
@@ -31,6 +37,31 @@ async fn with_one_attempt() -> Project {
 
 fn set(project: &Project, key: &str, value: impl Into<Value>) {
     project.set(&format!("providers.default.{key}"), value);
+}
+
+/// A project whose provider is of this kind, and whose model follows the rules of this one.
+async fn on_model(kind: &str, model: &str) -> Project {
+    let project = with_one_attempt().await;
+    set(&project, "kind", kind);
+    set(&project, "model", model);
+    project.model.play(look_up_once);
+    project
+}
+
+/// Each kind, with a model that its maker serves today.
+const TODAYS: [(&str, &str); 3] =
+    [("openai", "gpt-6-luna"), ("responses", "gpt-6.3-astra"), ("anthropic", "claude-sonnet-5-6")];
+
+const CLOSED_SCHEMA: &str = "output_schema: {type: object, additionalProperties: false, \
+    required: [folder], properties: {folder: {type: string, minLength: 3}}}";
+const FILED: &str = r#"{"folder":"bugs"}"#;
+
+fn look_up_once(seen: &Seen) -> Move {
+    if seen.results.is_empty() && seen.can_call("lookup") {
+        Move::Call("lookup", json!({}))
+    } else {
+        Move::Say(FILED.into())
+    }
 }
 
 fn completion(message: Value, finish_reason: &str, usage: Value) -> Reply {

@@ -8,8 +8,14 @@ use tokio::sync::Mutex;
 
 use super::*;
 
-const FORMS: [(&str, bool); 4] =
-    [("openai", false), ("openai", true), ("anthropic", false), ("anthropic", true)];
+const FORMS: [(&str, bool); 6] = [
+    ("openai", false),
+    ("openai", true),
+    ("responses", false),
+    ("responses", true),
+    ("anthropic", false),
+    ("anthropic", true),
+];
 
 /// The server's URL, and its script, which stops it when this process ends. Tests take turns, so
 /// that none waits out its deadline behind another or evicts its cached prompt.
@@ -113,7 +119,7 @@ async fn a_context_overflow() {
 #[tokio::test]
 async fn the_server_is_asked_for_its_window() {
     let server = SERVER.lock().await;
-    for kind in ["openai", "anthropic"] {
+    for kind in ["openai", "responses", "anthropic"] {
         let project = project_on(&server.0, (kind, false)).await;
         let keys = "reflection: false\ntemperature: 0\nmax_output_tokens: 4";
         project.agent("triage", keys, "Be brief.");
@@ -124,5 +130,36 @@ async fn the_server_is_asked_for_its_window() {
         let events = events_up_to_a_reply(&daemon).await;
         assert_eq!(of_type(&events, "window_learned")[0]["tokens"], 1024);
         assert_eq!(of_type(&events, "context_overflowed"), [&Value::Null; 0]);
+    }
+}
+
+#[tokio::test]
+async fn structured_output_holds_the_model_to_the_schema() {
+    let server = SERVER.lock().await;
+    let project = project_on(&server.0, ("openai", false)).await;
+    let keys = "temperature: 0\nthinking: false\noutput_schema: {type: object, required: [k7], \
+        additionalProperties: false, properties: {k7: {enum: [zq1, zq2]}}}";
+    project.agent("triage", keys, "Write a poem.");
+
+    let daemon = project.serve().await;
+    let run = project.run_until(&daemon, &item("t-1", "The sea"), "completed").await;
+
+    let events = daemon.api.events(&run).await;
+    assert_eq!(of_type(&events, "model_called").len(), 1);
+    assert_eq!(of_type(&events, "request_adapted"), [&Value::Null; 0]);
+}
+
+#[tokio::test]
+async fn a_response_that_the_token_limit_cut_is_no_whole_answer() {
+    let server = SERVER.lock().await;
+    for stream in [false, true] {
+        let project = project_on(&server.0, ("responses", stream)).await;
+        project.agent("triage", "temperature: 0\nmax_output_tokens: 16", "Write a long story.");
+        let daemon = project.serve().await;
+
+        project.submit(&daemon, &item("t-1", "Tell me a long story about the sea.")).await;
+
+        let events = events_up_to_a_reply(&daemon).await;
+        assert_eq!(of_type(&events, "model_replied")[0]["reply"]["finish"], "length");
     }
 }

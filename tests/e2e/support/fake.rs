@@ -85,6 +85,10 @@ impl Reply {
         Self { body: body.to_string(), ..self }
     }
 
+    pub fn status_and_body(&self) -> (u16, &str) {
+        (self.status.as_u16(), &self.body)
+    }
+
     pub fn header(mut self, name: &'static str, value: &str) -> Self {
         self.headers.insert(name, value.parse().unwrap());
         self

@@ -1,12 +1,14 @@
 //! A fake OpenAI-compatible model. Its reply depends on the request alone, never on how many came
-//! before, so a call that is repeated after a crash gets the same reply.
+//! before, so a call that is repeated after a crash gets the same reply. Whatever its script, it
+//! refuses what the real services would.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
 use super::fake::Hold;
+use super::services::{self, Exchange, Move, Seen};
 use super::{Fake, Reply, Request, text};
 
 /// The body of one chat completion request.
@@ -99,12 +101,13 @@ fn completion(message: &Value, finish_reason: &str) -> Reply {
 
 pub struct Model {
     pub server: Fake,
+    exchanges: Arc<Mutex<Vec<Exchange>>>,
 }
 
 impl Model {
     /// Until it is given a script, it answers `Re: ` and the input.
     pub async fn start() -> Self {
-        let model = Self { server: Fake::start().await };
+        let model = Self { server: Fake::start().await, exchanges: Arc::default() };
         model.reply_with(|chat| answer(&format!("Re: {}", chat.input())));
         model
     }
@@ -114,7 +117,37 @@ impl Model {
     }
 
     pub fn reply_with(&self, script: impl Fn(&Chat) -> Reply + Send + 'static) {
-        self.server.reply_with(move |request| script(&Chat::of(request)));
+        self.server.reply_with(move |request| {
+            let chat = Chat::of(request);
+            services::refusal(request, &chat.0).unwrap_or_else(|| script(&chat))
+        });
+    }
+
+    /// Plays the maker's service for the request's path and model, whole or streamed as it asks.
+    pub fn play(&self, script: impl Fn(&Seen) -> Move + Send + 'static) {
+        let exchanges = self.exchanges.clone();
+        self.server.reply_with(move |request| {
+            let reply = services::serve(request, &script);
+            exchanges.lock().unwrap().push(Exchange::of(request, &reply));
+            reply
+        });
+    }
+
+    /// All that `play` has answered.
+    pub fn exchanges(&self) -> Vec<Exchange> {
+        self.exchanges.lock().unwrap().clone()
+    }
+
+    /// The bodies that `play` took.
+    pub fn taken(&self) -> Vec<Value> {
+        let taken = self.exchanges().into_iter().filter(|exchange| exchange.status == 200);
+        taken.map(|exchange| exchange.request).collect()
+    }
+
+    /// What `play` said of the others.
+    pub fn refusals(&self) -> Vec<String> {
+        let refused = self.exchanges().into_iter().filter(|exchange| exchange.status != 200);
+        refused.map(|exchange| exchange.reply).collect()
     }
 
     /// Plays Ollama: `script` sees only what fits `window`, and `/api/ps` tells that once a request
