@@ -122,7 +122,6 @@ pub(super) fn next<'a>(
     Step::Dispatch(std::iter::once(first).chain(neighbours).take(width).collect())
 }
 
-#[expect(clippy::large_enum_variant, reason = "it is acted on at once, and never stored")]
 enum Verdict<'a> {
     Dispatch(Dispatch<'a>),
     Record(Event),
