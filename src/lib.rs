@@ -2,6 +2,7 @@
 //!
 //! The product is the `currier` binary. `docs/architecture.md` explains the modules.
 
+mod access;
 mod api;
 mod broker;
 mod cli;

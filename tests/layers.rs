@@ -5,7 +5,7 @@ use std::path::Path;
 use regex::Regex;
 
 const TOP: &str = "system data sandbox config run telemetry process store broker provider harness workspace \
-    tool route worker api cli fuzz simulation";
+    access tool route worker api cli fuzz simulation";
 const WORKER: &str = "request_error lifecycle plans hides queues base observe outbox journal \
     executor scheduler health waits intake fleet upkeep inspect control reload";
 const CONFIG: &str = "syntax plan settings definitions load describe tests";

@@ -209,6 +209,21 @@ tests:
               summary: "The provider main is unavailable."
               runbook_url: file:///usr/share/doc/currier/docs/runbook.md#currierproviderunavailable
 
+  - name: a tool's server stays away, and another only pauses now and then
+    interval: 1m
+    input_series:
+      - {series: 'currier_tool_unavailable{job="currier", instance="a", service="wiki", cause="unreachable"}', values: 1x10}
+      - {series: 'currier_tool_unavailable{job="currier", instance="a", service="crm", cause="throttled"}', values: 1 1 0 1 1 0 1}
+    alert_rule_test:
+      - {alertname: CurrierToolUnavailable, eval_time: 2m, exp_alerts: []}
+      - alertname: CurrierToolUnavailable
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: currier, service: wiki}
+            exp_annotations:
+              summary: "Tool calls are waiting for wiki."
+              runbook_url: file:///usr/share/doc/currier/docs/runbook.md#curriertoolunavailable
+
   - name: one tool is broken, one mostly works, and one has failed once
     interval: 1m
     input_series:

@@ -117,6 +117,15 @@ groups:
           summary: "The provider {{ $labels.provider }} is unavailable."
           runbook_url: file:///usr/share/doc/currier/docs/runbook.md#currierproviderunavailable
 
+      # Sooner than the usual `unavailable_after`, when its calls begin to fail.
+      - alert: CurrierToolUnavailable
+        expr: max by (job, service) (currier_tool_unavailable) == 1
+        for: 3m
+        labels: {severity: warning}
+        annotations:
+          summary: "Tool calls are waiting for {{ $labels.service }}."
+          runbook_url: file:///usr/share/doc/currier/docs/runbook.md#curriertoolunavailable
+
       - alert: CurrierToolFailing
         expr: |
           sum by (job, tool) (increase(currier_tool_calls_total{outcome=~"error|unknown"}[15m])) >= 3

@@ -106,7 +106,7 @@ pub async fn main(path: &Path, Arguments { json }: Arguments) -> Result {
         checks.push(check(
             format!("tool {name}"),
             "start or install what the tool calls, or correct its definition",
-            tool(&tools, definition),
+            tool(&tools, name, definition),
         ));
     }
     let asked = config.agents.values().filter_map(|plan| Some(plan.agent.harness.as_ref()?.runner));
@@ -294,10 +294,11 @@ async fn store(settings: &Settings) -> Outcome {
     }
 }
 
-async fn tool(tools: &Tools, tool: &Tool) -> Outcome {
+async fn tool(tools: &Tools, name: &str, tool: &Tool) -> Outcome {
     match &tool.action {
         Action::Mcp(tool) => {
-            tools.describe(tool).await.map(|_| format!("the MCP server {} offers it", tool.server))
+            tools.list(name, tool, None).await.map_err(|unsent| unsent.to_string())?;
+            Ok(format!("the MCP server {} offers it", tool.server))
         }
         Action::Command(command) => match config::find_program(&command.program) {
             Some(program) => Ok(program.display().to_string()),
@@ -305,6 +306,7 @@ async fn tool(tools: &Tools, tool: &Tool) -> Outcome {
             None => Err(format!("there is no program {}", command.program.display())),
         },
         Action::Http(request) => {
+            tools.log_in(request).await?;
             let arguments =
                 request.url.variables().into_iter().map(|name| (name, "x".into())).collect();
             let url = http::parse_filled_url(

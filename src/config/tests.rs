@@ -1,5 +1,7 @@
 //! Loading whole projects. `project` also builds the plans for the loop's tests.
 
+mod services;
+
 use super::*;
 
 const SETTINGS: &str = "providers:\n  default: {base_url: 'http://127.0.0.1:1', model: m, prices: {input: 1, output: 2}}\n";

@@ -5,11 +5,11 @@ use std::time::Duration;
 use reqwest::Request;
 
 use super::{Senders, Undelivered};
-use crate::config::{Format, JsonTemplate, Post, Secrets};
+use crate::access::{LinkError, Manner, NoToken};
+use crate::config::{Access, Format, JsonTemplate, Post, Secrets};
 use crate::data::digest;
 use crate::data::json::{self, Object};
 use crate::data::traceparent::{TRACEPARENT, TraceParent};
-use crate::system::steady::Deadline;
 use crate::system::{crash_point, http};
 
 const USUAL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -68,25 +68,39 @@ impl Senders {
         {
             http::set_header(request.headers_mut(), TRACEPARENT, &parent.to_string())?;
         }
-        self.exchange("http", request, &secrets).await?.into_proof()
+        self.exchange_by(&post.access, "http", request, secrets).await?.into_proof()
     }
 
     pub(super) async fn exchange(
         &self,
         kind: &str,
-        mut request: Request,
+        request: Request,
         secrets: &Secrets,
     ) -> Result<Answer, String> {
+        self.exchange_by(&Access::default(), kind, request, secrets.clone())
+            .await
+            .map_err(|failure| failure.cause)
+    }
+
+    async fn exchange_by(
+        &self,
+        access: &Access,
+        kind: &str,
+        mut request: Request,
+        mut secrets: Secrets,
+    ) -> Result<Answer, Undelivered> {
         // reqwest's own timeout would run on through a freeze.
         let timeout = request.timeout_mut().take().unwrap_or(USUAL_TIMEOUT);
-        let deadline = Deadline::after(timeout);
-        let client = self.client()?;
-        let response = crash_point::around(|| format!("route:{kind}"), async {
-            deadline.bound(client.execute(request)).await
-        })
-        .await;
-        let response = response.map_err(|_| format!("the request timed out after {timeout:?}"))?;
-        let response = response.map_err(|error| secrets.scrub(http::describe(error)))?;
+        let link = self.links.link(access, Manner::Plain, None)?;
+        let sending = link.send(request, timeout, &mut secrets);
+        let sent = crash_point::around(|| format!("route:{kind}"), sending).await;
+        let (response, deadline) = sent.map_err(|error| match error {
+            LinkError::NoToken(NoToken::Refused(cause)) => cause.into(),
+            LinkError::NoToken(NoToken::Away { detail, retry_after, .. }) => {
+                Undelivered { cause: detail, retry_after }
+            }
+            LinkError::Send(error) => secrets.scrub(error.into_cause()).into(),
+        })?;
         let status = response.status();
         let retry_after = http::retry_after(response.headers());
         let body = match deadline.bound(http::read_body(response, ANSWER_BYTES)).await {

@@ -7,13 +7,13 @@ mod notify;
 mod wording;
 
 use std::collections::BTreeMap;
-use std::sync::OnceLock;
 use std::time::Duration;
 
 pub use self::file::file_name;
 pub use self::file_write::{FILE_CLAIM, FileError, Written, write_file};
 pub use self::http::Content;
 pub use self::notify::Notification;
+use crate::access::Links;
 use crate::config::Backend;
 
 /// Why one try did not deliver.
@@ -32,8 +32,7 @@ impl From<String> for Undelivered {
 
 pub struct Senders {
     backends: BTreeMap<String, notify::Paced>,
-    /// Built on first use, since it reads the system's certificates.
-    client: OnceLock<Result<reqwest::Client, String>>,
+    links: Links,
 }
 
 impl Senders {
@@ -41,13 +40,6 @@ impl Senders {
         let paced = |(name, backend): (&String, &Backend)| {
             (name.clone(), notify::Paced::new(backend.clone()))
         };
-        Self { backends: backends.iter().map(paced).collect(), client: OnceLock::new() }
-    }
-
-    fn client(&self) -> Result<&reqwest::Client, String> {
-        let client = self.client.get_or_init(|| {
-            crate::system::http::client().build().map_err(crate::system::http::describe)
-        });
-        client.as_ref().map_err(String::clone)
+        Self { backends: backends.iter().map(paced).collect(), links: Links::default() }
     }
 }

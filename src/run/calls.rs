@@ -88,7 +88,7 @@ pub(super) fn next<'a>(
         _ => None,
     });
     if let Some((call, outcome)) = failure {
-        let tool = if plan.agent.tools.contains_key(&call.name) { &call.name } else { "a tool" };
+        let tool = if state.tool(plan, &call.name).is_some() { &call.name } else { "a tool" };
         let detail = format!(
             "a call to {tool} ended as `{}`, and fail_on_tool_error is set",
             outcome.as_str()
@@ -210,7 +210,7 @@ impl<'a> Vetting<'a, '_> {
     fn settle_unknown(&self, progress: &CallState, cause: &str) -> Option<Event> {
         let name = &self.call.name;
         let on_unknown =
-            self.plan.agent.tools.get(name).map(|tool| tool.on_unknown).unwrap_or_default();
+            self.state.tool(self.plan, name).map(|tool| tool.on_unknown).unwrap_or_default();
         Some(match (progress.effect, on_unknown) {
             (Some(Effect::ReadOnly | Effect::Idempotent), _)
                 if progress.unanswered < DISPATCHES_WITHOUT_ANSWER =>
@@ -251,18 +251,16 @@ impl<'a> Vetting<'a, '_> {
             let paging = paging::parse(self.plan, self.state, self.turn, name, &arguments()?)?;
             return Ok((Effect::ReadOnly, Work::Paging(paging)));
         }
-        let is_offered = spec.tools().iter().any(|offered| offered == name);
-        let tool = if is_offered { self.plan.agent.tools.get(name) } else { None };
+        let offered = spec.tools();
+        let is_offered = offered.iter().any(|offered| offered == name);
+        let tool = if is_offered { self.state.tool(self.plan, name) } else { None };
         let Some(tool) = tool else {
-            let hint = match text::near_miss(
-                name,
-                spec.tools().iter().map(String::as_str),
-                name.len() / 4,
-            ) {
-                Some(near) => format!("; did you mean `{near}`?"),
-                None if spec.tools().is_empty() => String::new(),
-                None => format!("; the tools are: {}", spec.tools().join(", ")),
-            };
+            let hint =
+                match text::near_miss(name, offered.iter().map(String::as_str), name.len() / 4) {
+                    Some(near) => format!("; did you mean `{near}`?"),
+                    None if offered.is_empty() => String::new(),
+                    None => format!("; the tools are: {}", offered.join(", ")),
+                };
             return Err(format!(
                 "the tool `{}` is not available in this turn{hint}",
                 text::head(name, 64)
@@ -327,7 +325,7 @@ pub fn tool_returned(
         .as_ref()
         .and_then(|batch| batch.reply.calls.get(index))
         .map_or("", |call| &call.name);
-    let tool = plan.agent.tools.get(name);
+    let tool = state.tool(plan, name);
     let (outcome, text) = match outcome {
         Outcome::Unknown(cause) => {
             return (Event::ToolUnknown { index, cause, interrupted: false }, None);

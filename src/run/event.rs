@@ -177,6 +177,15 @@ pub enum Event {
         index: usize,
         effect: Effect,
     },
+    /// The call that was started certainly had no effect, and may be sent again.
+    ToolDeferred {
+        index: usize,
+        cause: String,
+    },
+    /// The run waits for a tool's host or server to return, or for its turn under that one's limit.
+    ToolAwaited {
+        cause: String,
+    },
     ToolUnknown {
         index: usize,
         cause: String,
@@ -337,6 +346,9 @@ pub struct Described {
     pub description: String,
     pub parameters: Schema,
     pub effect: Effect,
+    /// The plan's patterns that match it, unless the plan names it. The first gives its definition.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub patterns: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

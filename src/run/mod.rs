@@ -34,6 +34,7 @@ mod step;
 #[cfg(test)]
 mod tests;
 mod timeline;
+mod toolbox;
 mod traits;
 mod turn;
 pub mod version;

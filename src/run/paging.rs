@@ -131,9 +131,10 @@ pub(super) fn input_sizes(plan: &Plan, state: &State) -> Sizes {
     let later_prompts = agent.turns.iter().skip(1).map(|turn| turn.prompt.source());
     let prompts: usize =
         later_prompts.chain([&*system, &prompt, ""]).map(|text| tokens(text.len())).sum();
-    let tools: usize = agent
-        .tools
-        .keys()
+    let written: Vec<_> = agent.tools.keys().cloned().collect();
+    let tools: usize = state
+        .tool_names(&written)
+        .iter()
         .filter_map(|name| ToolSpec::of(plan, state, name))
         .map(|tool| tool.tokens())
         .sum();

@@ -50,7 +50,7 @@ pub struct ToolSpec {
 
 impl ToolSpec {
     pub(super) fn of(plan: &Plan, state: &State, name: &str) -> Option<Self> {
-        let tool = plan.agent.tools.get(name)?;
+        let tool = state.tool(plan, name)?;
         let described = state.described.as_ref().and_then(|all| all.get(name));
         let open_object =
             || Schema::unchecked(serde_json::json!({"type": "object", "properties": {}}));
@@ -161,7 +161,8 @@ fn pageable(state: &State) -> &'static [Origin] {
 fn last_offered(plan: &Plan, state: &State, index: usize, is_shortened: bool) -> Vec<ToolSpec> {
     let mut turns = (0..=index).rev().map(|index| Spec::of(plan, state, index));
     let Some(spec) = turns.find(|spec| !spec.tools().is_empty()) else { return Vec::new() };
-    let own = spec.tools().iter().filter_map(|name| ToolSpec::of(plan, state, name));
+    let names = spec.tools();
+    let own = names.iter().filter_map(|name| ToolSpec::of(plan, state, name));
     let mut tools: Vec<_> = own.collect();
     if state.has_paged_hide || is_shortened {
         tools.extend(paging::tool_specs(spec.paging_tools()));
@@ -202,7 +203,7 @@ pub fn request(plan: &Plan, state: &State) -> Result<Request, String> {
         Ok((view, input_tokens))
     };
 
-    let own = if offers_tools { spec.tools() } else { &[] };
+    let own = if offers_tools { spec.tools() } else { Default::default() };
     let mut tools: Vec<_> = own.iter().filter_map(|name| ToolSpec::of(plan, state, name)).collect();
     let (mut view, mut input_tokens) = fit(&tools)?;
     let requires_paging = required.iter().any(|name| spec.paging_tools().contains(name));

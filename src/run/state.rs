@@ -63,6 +63,8 @@ pub struct State {
     pub fallbacks: Vec<Fallback>,
     /// Why the run waits for its provider, if it does.
     pub awaited: Option<String>,
+    /// The same for a tool.
+    pub awaited_tool: Option<String>,
     pub messages: Vec<Incoming>,
     pub group: Option<Group>,
     pub delegation: Delegation,
@@ -199,6 +201,8 @@ pub(super) struct CallState {
     pub effect: Option<Effect>,
     /// Ever, even if it is to be sent again.
     pub was_started: bool,
+    /// `phase` and `was_started` before the latest start, for if that has no effect.
+    pub before_start: (Phase, bool),
     pub unanswered: u32,
     pub needs_person: bool,
     pub consent: Consent,

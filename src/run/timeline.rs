@@ -115,6 +115,10 @@ impl Event {
             Self::ToolStarted { index, effect } => {
                 words.title(Plain, on_call("Calling", index)).saying(&spelling(effect))
             }
+            Self::ToolDeferred { index, cause } => {
+                words.title(Warn, on_call("Put off", index)).saying(cause)
+            }
+            Self::ToolAwaited { cause } => words.title(Warn, "Waiting for a tool").saying(cause),
             Self::ToolUnknown { index, cause, .. } => {
                 words.title(Warn, on_call("No answer from", index)).saying(cause)
             }

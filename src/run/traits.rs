@@ -5,7 +5,7 @@ use super::names::{Checkpoint, Reason};
 
 pub struct Traits {
     pub checkpoint: Option<Checkpoint>,
-    /// Whether the time before the event was the run's, and not a dead worker's or a failing provider's.
+    /// Whether the time before the event was the run's, and not a dead worker's or a failing service's.
     pub ends_work: bool,
     /// Whether the event moves the run's `updated_at`, which the bytes of an output depend on.
     pub is_update: bool,
@@ -41,9 +41,11 @@ impl Event {
             Self::ToolsCompleted => checkpoint(Checkpoint::ToolsCompleted),
             Self::FinalResponse { .. } => checkpoint(Checkpoint::FinalResponse),
 
-            Self::Started { .. } | Self::ModelUnavailable { .. } | Self::Stalled => {
-                Traits { ends_work: false, ..usual }
-            }
+            Self::Started { .. }
+            | Self::ModelUnavailable { .. }
+            | Self::ToolDeferred { .. }
+            | Self::ToolAwaited { .. }
+            | Self::Stalled => Traits { ends_work: false, ..usual },
             Self::MessageReceived(_) | Self::CancelRequested | Self::RequestAdapted { .. } => {
                 Traits { ends_work: false, is_update: false, ..usual }
             }

@@ -2,6 +2,7 @@
 //!
 //! Reflection mode puts one reading turn per page ahead of the agent's own turns.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::event::{Event, Opening};
@@ -52,8 +53,8 @@ impl<'a> Spec<'a> {
     }
 
     /// The agent's own tools in this turn.
-    pub fn tools(&self) -> &'a [String] {
-        if self.is_reading() { &[] } else { &self.scope().tools }
+    pub fn tools(&self) -> Cow<'a, [String]> {
+        self.state.tool_names(if self.is_reading() { &[] } else { &self.scope().tools })
     }
 
     pub fn paging_tools(&self) -> &'static [&'static str] {

@@ -25,6 +25,8 @@ pub enum Wait {
     },
     /// For a provider or a harness to take it.
     Provider,
+    /// For a tool's host or server.
+    Tool,
 }
 
 impl State {
@@ -44,6 +46,9 @@ impl State {
         if let Some(until) = self.wake_at {
             return Some(Wait::Retry { until });
         }
+        if self.awaited_tool.is_some() {
+            return Some(Wait::Tool);
+        }
         self.awaited.is_some().then_some(Wait::Provider)
     }
 
@@ -53,7 +58,7 @@ impl State {
         let name = match wait {
             Wait::Approval { index, .. } | Wait::Resolution { index } => self.call_id(index),
             Wait::Fallback => self.held_launch()?,
-            Wait::Group { .. } | Wait::Retry { .. } | Wait::Provider => return None,
+            Wait::Group { .. } | Wait::Retry { .. } | Wait::Provider | Wait::Tool => return None,
         };
         (name == call_id).then_some(wait)
     }

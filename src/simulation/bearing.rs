@@ -18,9 +18,10 @@ impl<'a> Bearing<'a> {
     pub fn of(event: &'a Event) -> Self {
         match event {
             Event::Started { .. } => Self::Claim,
-            Event::Released | Event::RetryScheduled { .. } | Event::ProviderAwaited { .. } => {
-                Self::Release
-            }
+            Event::Released
+            | Event::RetryScheduled { .. }
+            | Event::ProviderAwaited { .. }
+            | Event::ToolAwaited { .. } => Self::Release,
             Event::DeadLettered { .. } => Self::Death,
             Event::AwaitingTools { reply } | Event::ModelReplied { reply } => {
                 Self::Answer(&reply.text)
@@ -58,6 +59,7 @@ impl<'a> Bearing<'a> {
             | Event::GoalMet
             | Event::GoalOpen { .. }
             | Event::ToolStarted { .. }
+            | Event::ToolDeferred { .. }
             | Event::ToolUnknown { .. }
             | Event::FileWritten { .. }
             | Event::ToolsCompleted

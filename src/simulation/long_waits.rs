@@ -5,6 +5,7 @@ use std::io::{Read as _, Seek as _};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use reqwest::{Method, Request, Response};
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -35,10 +36,16 @@ thread_local! {
 
 /// A world without faults, with this many items on `orders`.
 fn begin(orders: usize, model: Model) {
-    World::begin(1);
-    let machine = MACHINE.get().unwrap();
-    MACHINE.set(Some(Machine { serve: |request| Box::pin(serve(request)), ..machine }));
+    begin_with(orders, |request| Box::pin(serve(request)));
     MODEL.set(model);
+}
+
+pub fn begin_with(
+    orders: usize,
+    serve: fn(Request) -> BoxFuture<'static, Result<Response, SendError>>,
+) {
+    World::begin(1);
+    MACHINE.set(Some(Machine { serve, ..MACHINE.get().unwrap() }));
     SimulatedDisk::make_database();
     for number in 0..orders {
         let order = item("orders", &format!("order-{number}"), json!({}));
@@ -68,7 +75,7 @@ async fn serve(request: Request) -> Result<Response, SendError> {
     })
 }
 
-fn reply(message: Value) -> Response {
+pub fn reply(message: Value) -> Response {
     response(200, json!({"choices": [{"message": message, "finish_reason": "stop"}]}).to_string())
 }
 
@@ -85,7 +92,7 @@ async fn until(what: &str, is_so: impl Fn() -> bool) {
     tokio::time::timeout(Duration::from_secs(900), waiting).await.expect(what);
 }
 
-async fn until_published(count: usize) {
+pub async fn until_published(count: usize) {
     until("the outputs do not come", || world(|world| world.queues.published.len() >= count)).await;
 }
 

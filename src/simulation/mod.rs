@@ -3,6 +3,7 @@
 //! The broker, the model, the tools and the disk are simulated, and so are the clock and fresh ids.
 //! One thread runs it all. A kill is the dropping of the runtime, with every task in it.
 
+mod absent_tools;
 mod bearing;
 mod broker;
 mod disk;

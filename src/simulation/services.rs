@@ -79,11 +79,12 @@ pub async fn serve(request: Request) -> Result<Response, SendError> {
 impl World {
     fn call_tool(&mut self, exchange: Exchange) -> Answer {
         let result = json!(format!("result {}", mark(self.exchanges.len())));
-        let answer = match self.strikes(Fault::ToolFailure, 4).then(|| self.rng.u8(..4)) {
+        let answer = match self.strikes(Fault::ToolFailure, 4).then(|| self.rng.u8(..5)) {
             None => Answer::Status(200, result),
             Some(0) => return Answer::Refused,
             Some(1) => Answer::Status(500, result),
             Some(2) => Answer::Broken,
+            Some(3) => return Answer::Status(429, Value::Null),
             Some(_) => Answer::Silence,
         };
         self.exchanges.push(exchange);

@@ -158,6 +158,8 @@ fn a_seed_always_tells_the_same_story_and_the_stories_have_every_fault() {
         "tool_unknown",
         "retry_scheduled",
         "provider_awaited",
+        "tool_deferred",
+        "tool_awaited",
         "released",
         "dead_lettered",
     ] {

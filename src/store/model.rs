@@ -70,7 +70,11 @@ impl Timer {
         match state.wait()? {
             Wait::Group { deadline } => Some((Self::Group, deadline?)),
             Wait::Approval { deadline, .. } => Some((Self::Approval, deadline?)),
-            Wait::Resolution { .. } | Wait::Fallback | Wait::Retry { .. } | Wait::Provider => None,
+            Wait::Resolution { .. }
+            | Wait::Fallback
+            | Wait::Retry { .. }
+            | Wait::Provider
+            | Wait::Tool => None,
         }
     }
 }

@@ -40,6 +40,13 @@ pub enum SendError {
     Broken(String),
 }
 
+impl SendError {
+    pub fn into_cause(self) -> String {
+        let (Self::NotSent(cause) | Self::TimedOut(cause) | Self::Broken(cause)) = self;
+        cause
+    }
+}
+
 pub async fn send(
     client: &reqwest::Client,
     request: reqwest::Request,

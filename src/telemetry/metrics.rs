@@ -56,6 +56,8 @@ catalogue! {
     RUNNER_QUOTA_REMAINING: Gauge "runner_quota_remaining" ["runner"] "Runs that are left of the runner's quota.",
     RUNNER_QUOTA_RENEWAL_TIME_SECONDS: Gauge "runner_quota_renewal_time_seconds" ["runner"] "When the quota's window ends, in seconds since 1970, or 0 until a run opens one.",
     TOOL_CALLS: Counter "tool_calls_total" ["tool", "outcome"] "Tool calls that got a result.",
+    TOOL_UNAVAILABLE: Gauge "tool_unavailable" ["service", "cause"] "1 for the cause that keeps calls waiting for a tool's host or MCP server.",
+    TOOL_REFUSALS: Counter "tool_refusals_total" ["service", "cause"] "Tries that found a tool's host or MCP server away.",
     CACHE_LOOKUPS: Counter "cache_lookups_total" ["queue", "outcome"] "Lookups in the response cache.",
     OUTBOX_PENDING: Gauge "outbox_pending" [] "Outputs, dead letters and hooks not yet delivered.",
     OUTBOX_FAILED: Gauge "outbox_failed" [] "Outputs and dead letters whose route was given up on.",

@@ -1,13 +1,11 @@
 //! HTTP tools.
 
-use std::pin::pin;
-use std::sync::OnceLock;
-
 use reqwest::header::{CONTENT_TYPE, HeaderValue};
-use reqwest::{Client, Request, Response, Url, redirect};
+use reqwest::{Request, Response, Url};
 use serde_json::Value;
 
-use super::{Call, form, result_text};
+use super::{Away, Call, Cause, Unsent, form, result_text};
+use crate::access::{LinkError, Links, Manner};
 use crate::config::{Body, Effect, Http, Secrets};
 use crate::data::json::{self, Object};
 use crate::data::text;
@@ -16,75 +14,66 @@ use crate::system::http::{self, BodyError, SendError, path_segments, set_header}
 use crate::system::in_flight::Share;
 use crate::system::steady::Deadline;
 
-const REDIRECTS: usize = 5;
 const ERROR_BODY_BYTES: usize = 4096;
 
-/// Built on first use, since each reads the system's certificates.
-#[derive(Default)]
-pub struct Clients {
-    repeatable: OnceLock<Result<Client, String>>,
-    once: OnceLock<Result<Client, String>>,
-}
-
-impl Clients {
-    fn for_effect(&self, effect: Effect) -> Result<&Client, String> {
-        let client = match effect {
-            // A kept connection that the server has just closed would make the outcome unknown,
-            // and following a redirect would send the call twice.
-            Effect::Once => self.once.get_or_init(|| {
-                http::client().pool_max_idle_per_host(0).build().map_err(http::describe)
-            }),
-            _ => self.repeatable.get_or_init(|| {
-                http::client().redirect(within_origin()).build().map_err(http::describe)
-            }),
-        };
-        client.as_ref().map_err(String::clone)
-    }
-
-    pub async fn call(
-        &self,
-        http: &Http,
-        call: &Call<'_>,
-        limit: usize,
-        secrets: &mut Secrets,
-        share: &mut Share,
-    ) -> Outcome {
-        let (client, request) = match self
-            .for_effect(call.effect)
-            .and_then(|client| Ok((client, request(http, call, secrets)?)))
-        {
-            Ok(ready) => ready,
-            Err(cause) => return Outcome::Failed(format!("the request was not sent: {cause}")),
-        };
-        let deadline = Deadline::after(call.tool.timeout);
-        let sent = deadline.bound(pin!(http::send(client, request))).await;
-        match sent.unwrap_or_else(|_| Err(SendError::TimedOut(String::new()))) {
-            Ok(response) => {
-                Box::pin(outcome(response, call.effect, limit, deadline, secrets, share)).await
-            }
-            Err(SendError::NotSent(cause)) => {
-                Outcome::Failed(format!("the request was not sent: {cause}"))
-            }
-            Err(SendError::TimedOut(_)) => {
-                Outcome::Unknown(format!("the tool did not answer within {:?}", call.tool.timeout))
-            }
-            Err(SendError::Broken(cause)) => {
-                Outcome::Unknown(format!("the connection failed before an answer came ({cause})"))
-            }
+pub async fn call(
+    links: &Links,
+    http: &Http,
+    call: &Call<'_>,
+    limit: usize,
+    secrets: &mut Secrets,
+    share: &mut Share,
+) -> Result<Outcome, Away> {
+    let (response, deadline) = match send(links, http, call, secrets).await {
+        Ok(answer) => answer,
+        Err(Miss::Unanswered(cause)) => return Ok(Outcome::Unknown(cause)),
+        Err(Miss::Unsent(unsent)) => {
+            return match unsent.reworded(|cause| format!("the request was not sent: {cause}")) {
+                Unsent::Away(away) => Err(away),
+                Unsent::Failed(cause) => Ok(Outcome::Failed(cause)),
+            };
         }
+    };
+    let had_no_effect =
+        |away: &Away| away.cause == Cause::Throttled || call.effect == Effect::ReadOnly;
+    match Away::of_response(&response).filter(had_no_effect) {
+        Some(away) => {
+            let (body, _share) =
+                Box::pin(read_body(response, limit, deadline)).await.unwrap_or_default();
+            let said = secrets.scrub(result_text(&body, encoding_rs::UTF_8));
+            Err(Away { said: text::head(said.trim(), ERROR_BODY_BYTES).to_owned(), ..away })
+        }
+        None => Ok(Box::pin(outcome(response, call.effect, limit, deadline, secrets, share)).await),
     }
 }
 
-fn within_origin() -> redirect::Policy {
-    redirect::Policy::custom(|attempt| {
-        let stays = attempt
-            .previous()
-            .first()
-            .is_some_and(|first| first.origin() == attempt.url().origin());
-        if stays && attempt.previous().len() <= REDIRECTS {
-            attempt.follow()
-        } else {
-            attempt.stop()
+/// Why there is no response.
+enum Miss {
+    Unsent(Unsent),
+    Unanswered(String),
+}
+
+async fn send(
+    links: &Links,
+    http: &Http,
+    call: &Call<'_>,
+    secrets: &mut Secrets,
+) -> Result<(Response, Deadline), Miss> {
+    let unsent = |cause: String| Miss::Unsent(cause.into());
+    let manner = if call.effect == Effect::Once { Manner::Once } else { Manner::Repeatable };
+    let link = links.link(&http.access, manner, None).map_err(unsent)?;
+    let request = request(http, call, secrets).map_err(unsent)?;
+    let timeout = call.tool.timeout;
+    link.send(request, timeout, secrets).await.map_err(|error| match error {
+        LinkError::NoToken(error) => Miss::Unsent(error.into()),
+        LinkError::Send(SendError::NotSent(cause)) => {
+            Miss::Unsent(Unsent::Away(Away::unreachable(cause)))
+        }
+        LinkError::Send(SendError::TimedOut(_)) => {
+            Miss::Unanswered(format!("the tool did not answer within {timeout:?}"))
+        }
+        LinkError::Send(SendError::Broken(cause)) => {
+            Miss::Unanswered(format!("the connection failed before an answer came ({cause})"))
         }
     })
 }
@@ -264,6 +253,7 @@ mod tests {
         let reference = format!("{{{{file:{}}}}}", file.path().display());
         let tool = serde_json::from_str(&tool.to_string().replace("SECRET", &reference)).unwrap();
         let call = Call {
+            name: "t",
             tool: &tool,
             effect: Effect::ReadOnly,
             arguments: &Object::new(),

@@ -1,9 +1,12 @@
 //! Carrying out tool calls. What an outcome means for the run is decided in `run`.
 
+mod away;
 mod command;
 mod form;
+mod gate;
 mod http;
 mod mcp;
+mod waiter;
 mod workshop;
 
 use std::collections::BTreeMap;
@@ -11,10 +14,18 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use self::away::{Away, Cause, Unsent};
 pub use self::command::Script;
+use self::gate::Gates;
+pub use self::gate::Pass;
+pub use self::mcp::{Listed, join_listed};
+pub use self::waiter::{Admission, Waiter};
 pub use self::workshop::Site;
 use self::workshop::Workshop;
-use crate::config::{Action, Effect, McpServer, McpTool, Plan, Secrets, Settings, Tool};
+use crate::access::{Links, Manner};
+use crate::config::{
+    Action, Effect, Http, McpServer, McpTool, Pacing, Plan, Secrets, Settings, Tool,
+};
 use crate::data::json::Object;
 use crate::run::{Described, Outcome, RunId};
 use crate::sandbox::Sandboxes;
@@ -22,7 +33,8 @@ use crate::system::in_flight::{self, Share};
 use crate::workspace::Checkout;
 
 pub struct Tools {
-    http: http::Clients,
+    links: Arc<Links>,
+    gates: Gates,
     mcp: mcp::Servers,
     workshop: Workshop,
     result_limit: usize,
@@ -30,6 +42,8 @@ pub struct Tools {
 }
 
 pub struct Call<'a> {
+    /// As the model knows it.
+    pub name: &'a str,
     pub tool: &'a Tool,
     pub effect: Effect,
     pub arguments: &'a Object,
@@ -50,9 +64,11 @@ impl Tools {
     ) -> Self {
         let workshop = Workshop::new(settings, sandboxes);
         let result_limit = settings.limits.tool_result_bytes;
+        let links = Arc::new(Links::default());
         Self {
-            http: http::Clients::default(),
-            mcp: mcp::Servers::new(mcp_servers, workshop.clone(), result_limit),
+            mcp: mcp::Servers::new(mcp_servers, workshop.clone(), links.clone(), result_limit),
+            links,
+            gates: Gates::default(),
             workshop,
             result_limit,
             patch_bytes: settings.limits.hide_bytes,
@@ -63,69 +79,156 @@ impl Tools {
         self.mcp.replace(servers);
     }
 
+    /// `None` for a tool that has no host or server.
+    pub fn waiter(&self, tool: &Tool) -> Option<Waiter> {
+        let pacing = match &tool.action {
+            Action::Http(http) => http.pacing,
+            Action::Mcp(tool) => self.mcp.pacing(tool),
+            Action::Command(_) => return None,
+        };
+        Some(Waiter::new(self.gates.named(&service_of(tool)?), pacing))
+    }
+
+    /// Listing is no call, and runs that start together share it.
+    pub fn listing_waiter(&self, tool: &McpTool) -> Waiter {
+        let pacing = Pacing { requests_per_minute: None, ..self.mcp.pacing(tool) };
+        Waiter::new(self.gates.named(&tool.server), pacing)
+    }
+
+    pub fn is_any_unavailable(&self) -> bool {
+        self.gates.is_any_unavailable()
+    }
+
+    pub fn update_gauges(&self) {
+        self.gates.update_gauges();
+    }
+
     /// The wait of a call that must take its turn. Waiting sends nothing, and so can be given up.
-    pub fn request_turn(&self, tool: &Tool, effect: Effect) -> Option<impl Future<Output = Turn>> {
+    pub fn request_turn(
+        &self,
+        tool: &Tool,
+        effect: Effect,
+        pass: &Pass,
+    ) -> Option<impl Future<Output = Result<Turn, Away>>> {
         match &tool.action {
-            Action::Mcp(mcp) if effect != Effect::ReadOnly => {
-                Some(self.wait_for_turn(mcp, effect, tool.timeout))
-            }
+            Action::Mcp(mcp) if effect != Effect::ReadOnly => Some(async move {
+                let turn = self.wait_for_turn(mcp, effect, tool.timeout, Some(pass)).await;
+                turn.inspect_err(|away| pass.turned_away(away))
+            }),
             _ => None,
         }
     }
 
-    async fn wait_for_turn(&self, tool: &McpTool, effect: Effect, timeout: Duration) -> Turn {
-        Turn(Box::new(Box::pin(self.mcp.wait_for_turn(tool, effect, timeout)).await))
+    async fn wait_for_turn(
+        &self,
+        tool: &McpTool,
+        effect: Effect,
+        timeout: Duration,
+        pass: Option<&Pass>,
+    ) -> Result<Turn, Away> {
+        match Box::pin(self.mcp.wait_for_turn(tool, effect, timeout, pass)).await {
+            Ok(turn) => Ok(Turn(Box::new(Ok(turn)))),
+            Err(Unsent::Failed(cause)) => Ok(Turn(Box::new(Err(cause)))),
+            Err(Unsent::Away(away)) => Err(away),
+        }
     }
 
     /// Dispatches the call exactly once. `turn` is what `request_turn` gave. The share is the
     /// result's, until that is stored.
-    pub async fn call(&self, call: Call<'_>, turn: Option<Turn>) -> (Outcome, Share) {
+    pub async fn call(
+        &self,
+        call: Call<'_>,
+        pass: Option<&Pass>,
+        turn: Option<Turn>,
+    ) -> (Result<Outcome, Away>, Share) {
         let mut secrets = Secrets::default();
         let mut share = Share::default();
         let outcome = match &call.tool.action {
             Action::Http(http) => {
-                self.http.call(http, &call, self.result_limit, &mut secrets, &mut share).await
+                let limit = self.result_limit;
+                http::call(&self.links, http, &call, limit, &mut secrets, &mut share).await
             }
             Action::Command(command) => {
-                Box::pin(self.run_command(command, &call, &mut secrets, &mut share)).await
+                Ok(Box::pin(self.run_command(command, &call, &mut secrets, &mut share)).await)
             }
             Action::Mcp(tool) => {
-                let turn = match turn {
-                    Some(turn) => turn,
-                    None => self.wait_for_turn(tool, call.effect, call.tool.timeout).await,
-                };
-                match *turn.0 {
-                    Ok(turn) => Box::pin(turn.send(tool, &call, &mut secrets)).await,
-                    Err(cause) => Outcome::Failed(format!("the call was not sent: {cause}")),
-                }
+                Box::pin(self.call_server(tool, &call, pass, turn, &mut secrets)).await
             }
         };
-        if let Outcome::Done(text) = &outcome
+        let outcome = outcome.map_err(|away| away.scrubbed(&secrets));
+        match (pass, &outcome) {
+            (Some(pass), Err(away)) => pass.turned_away(away),
+            (Some(pass), Ok(Outcome::Done(_) | Outcome::Failed(_))) => pass.answered(),
+            _ => {}
+        }
+        if let Ok(Outcome::Done(text)) = &outcome
             && !share.is_counted()
         {
             share = in_flight::pass(text.len()).await;
         }
-        let outcome = match outcome {
+        let scrubbed = |outcome| match outcome {
             Outcome::Done(text) => Outcome::Done(secrets.scrub(text)),
             Outcome::Failed(text) => Outcome::Failed(secrets.scrub(text)),
             Outcome::Unknown(text) => Outcome::Unknown(secrets.scrub(text)),
         };
-        (outcome, share)
+        (outcome.map(scrubbed), share)
     }
 
-    pub async fn describe(&self, tool: &McpTool) -> Result<Described, String> {
-        Box::pin(self.mcp.describe(tool)).await
+    async fn call_server(
+        &self,
+        tool: &McpTool,
+        call: &Call<'_>,
+        pass: Option<&Pass>,
+        turn: Option<Turn>,
+        secrets: &mut Secrets,
+    ) -> Result<Outcome, Away> {
+        let turn = match turn {
+            Some(turn) => turn,
+            None => self.wait_for_turn(tool, call.effect, call.tool.timeout, pass).await?,
+        };
+        match *turn.0 {
+            Ok(turn) => turn.send(tool, call, secrets).await,
+            Err(cause) => Ok(Outcome::Failed(format!("the call was not sent: {cause}"))),
+        }
     }
 
-    /// What the servers say of each of the agent's MCP tools.
+    /// What `list` would give, if the server need not be asked.
+    pub fn known(&self, name: &str, tool: &McpTool) -> Option<Listed> {
+        self.mcp.known(name, tool)
+    }
+
+    /// The server's tools that a plan's entry of this name asks for. There is at least one.
+    pub async fn list(
+        &self,
+        name: &str,
+        tool: &McpTool,
+        pass: Option<Pass>,
+    ) -> Result<Listed, Unsent> {
+        let listed = Box::pin(self.mcp.list(name, tool)).await;
+        match (pass, &listed) {
+            (Some(pass), Err(Unsent::Away(away))) => pass.turned_away(away),
+            (Some(pass), _) => pass.answered(),
+            (None, _) => {}
+        }
+        listed
+    }
+
+    /// Reads the tool's `ca_file`, and gets a token if it needs one.
+    pub async fn log_in(&self, http: &Http) -> Result<(), String> {
+        let link = self.links.link(&http.access, Manner::Once, None)?;
+        link.log_in().await.map_err(|error| error.detail().to_owned())
+    }
+
+    /// What the servers say of each of the agent's MCP tools, with no wait for one that is away.
     pub async fn describe_all(&self, plan: &Plan) -> Result<BTreeMap<String, Described>, String> {
-        let mut described = BTreeMap::new();
+        let mut listed = Vec::new();
         for (name, tool) in &plan.agent.tools {
             if let Action::Mcp(tool) = &tool.action {
-                described.insert(name.clone(), self.describe(tool).await?);
+                let found = self.list(name, tool, None).await;
+                listed.push((name, tool, found.map_err(|unsent| unsent.to_string())?));
             }
         }
-        Ok(described)
+        join_listed(&plan.agent.tools, listed)
     }
 
     /// `None` for an agent without a `workspace`.
@@ -163,6 +266,15 @@ impl Tools {
         let write =
             move || crate::system::file::replace_beneath(&work_dir, &relative, text.as_bytes());
         tokio::task::spawn_blocking(write).await?
+    }
+}
+
+/// The name of the tool's host or MCP server.
+pub fn service_of(tool: &Tool) -> Option<String> {
+    match &tool.action {
+        Action::Http(http) => Some(http.origin()),
+        Action::Mcp(tool) => Some(tool.server.clone()),
+        Action::Command(_) => None,
     }
 }
 

@@ -11,6 +11,7 @@ use super::queues::Queues;
 use crate::harness::Harnesses;
 use crate::provider::Providers;
 use crate::store::Store;
+use crate::tool::Tools;
 
 const OUTAGE_POLL: Duration = Duration::from_millis(250);
 
@@ -20,19 +21,26 @@ pub struct Health {
     plans: Arc<Plans>,
     queues: Arc<Queues>,
     providers: Arc<Providers>,
+    tools: Arc<Tools>,
     harnesses: Arc<Harnesses>,
     /// Some daemon of the fleet has lost its broker, a provider or its lease.
     is_fleet_impeded: AtomicBool,
 }
 
 impl Health {
-    pub(super) fn new(base: &Base, providers: Arc<Providers>, harnesses: Arc<Harnesses>) -> Self {
+    pub(super) fn new(
+        base: &Base,
+        providers: Arc<Providers>,
+        tools: Arc<Tools>,
+        harnesses: Arc<Harnesses>,
+    ) -> Self {
         Self {
             store: base.store.clone(),
             lifecycle: base.lifecycle.clone(),
             plans: base.plans.clone(),
             queues: base.queues.clone(),
             providers,
+            tools,
             harnesses,
             is_fleet_impeded: AtomicBool::new(false),
         }
@@ -87,8 +95,13 @@ impl Health {
         let has_paused_queue = self.queues.all_limits().iter().any(|(_, limit)| limit.is_paused());
         self.unready_reason().is_some()
             || self.providers.is_any_unavailable()
+            || self.tools.is_any_unavailable()
             || has_paused_runner
             || has_paused_queue
+    }
+
+    pub(super) fn update_tool_gauges(&self) {
+        self.tools.update_gauges();
     }
 
     pub(super) fn is_anyone_impeded(&self) -> bool {

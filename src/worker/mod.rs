@@ -116,7 +116,8 @@ impl Worker {
         let journals = Arc::new(Journals::new(&base, outbox.clone(), observer.clone()));
         let executor = Arc::new(Executor::new(&base, journals.clone(), observer.clone(), effects));
         let scheduler = Arc::new(Scheduler::new(&base, journals.clone(), executor.clone()));
-        let health = Arc::new(Health::new(&base, providers.clone(), harnesses.clone()));
+        let health =
+            Arc::new(Health::new(&base, providers.clone(), tools.clone(), harnesses.clone()));
         let waits =
             Arc::new(Waits::new(&base, journals.clone(), scheduler.clone(), health.clone()));
         let intake = Arc::new(Intake::new(

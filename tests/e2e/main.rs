@@ -30,6 +30,7 @@ mod leather;
 mod limits;
 mod mcp;
 mod monitoring;
+mod oauth;
 mod odd_messages;
 mod old_stores;
 mod overflow;

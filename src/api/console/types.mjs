@@ -53,6 +53,7 @@
  * @property {Usage} usage
  * @property {number} model_calls
  * @property {string | null} waiting_for_provider
+ * @property {string | null} waiting_for_tool
  * @property {{key: string, size: number} | null} group
  * @property {string[]} item_ids
  * @property {{call_id: string, outcome: string}[]} tool_events

@@ -42,6 +42,7 @@ export function why(run) {
   if (run.status === "running" && inFlight) return `calling ${inFlight.tool}`;
   if (run.status === "waiting") {
     if (run.waiting_for_provider) return `waiting for its provider: ${run.waiting_for_provider}`;
+    if (run.waiting_for_tool) return `waiting for a tool: ${run.waiting_for_tool}`;
     if (isGathering(run)) return `its group has ${run.item_ids.length} of ${run.group?.size} items`;
     return `will retry after ${count(run.attempts, "failed attempt")}`;
   }
@@ -51,7 +52,7 @@ export function why(run) {
 /** Like `why`, with what only the journal says: a tool's own error, or what is being retried. @param {Run} run */
 export async function rootCause(run) {
   if (run.set_aside) return why(run);
-  const isRetrying = run.status === "waiting" && !run.waiting_for_provider;
+  const isRetrying = run.status === "waiting" && !run.waiting_for_provider && !run.waiting_for_tool;
   if (!isRetrying && run.reason !== "tool_error") return why(run);
   /** @type {{events: JournalEvent[]}} */
   const { events } = await get(runPath(run.run_id, "/events"));

@@ -14,7 +14,7 @@ use crate::system::clock;
 const WATCH_INTERVAL: Duration = Duration::from_millis(200);
 const GIST_BYTES: usize = 160;
 
-const HEADINGS: [&str; 11] = [
+const HEADINGS: [&str; 12] = [
     "run_id",
     "queue",
     "item_id",
@@ -25,6 +25,7 @@ const HEADINGS: [&str; 11] = [
     "detail",
     "set_aside",
     "waiting_for_provider",
+    "waiting_for_tool",
     "attempts",
 ];
 

@@ -7,7 +7,7 @@ use crate::config::syntax::{FlagOr, Span};
 
 pub type ApprovalKeys = FlagOr<Terms>;
 
-#[derive(Deserialize, schemars::JsonSchema)]
+#[derive(Clone, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Terms {
     /// After this long without an answer, the call is denied.

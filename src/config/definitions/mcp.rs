@@ -1,17 +1,18 @@
 //! `mcp-servers.yaml`.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::command::CommandKeys;
+use super::service::{AuthKeys, PerMinute, read_access, read_pacing};
 use super::stand_in::StandIns;
-use crate::config::plan::{Command, SecretText, secret_reference};
+use crate::config::plan::{Access, Command, Pacing, SecretText, secret_reference};
 use crate::config::settings::sandbox::SandboxKeys;
 use crate::config::settings::workplace::{Workplace, WorkplaceKind};
-use crate::config::syntax::{At, Catalogue, Findings, Problem, Within, not_null};
+use crate::config::syntax::{At, Catalogue, Findings, Problem, Span, Within, not_null};
 
 const DATA_ENDINGS: [&str; 4] = [".db", ".jsonl", ".sqlite", ".sqlite3"];
 
@@ -20,12 +21,13 @@ pub struct McpServer {
     pub transport: McpTransport,
     /// Each takes one write at a time, and any reads. Over stdio, each is a process of its own.
     pub connections: usize,
+    pub pacing: Pacing,
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum McpTransport {
     Stdio(Command),
-    Http { url: SecretText, headers: BTreeMap<String, SecretText> },
+    Http { url: SecretText, headers: BTreeMap<String, SecretText>, access: Box<Access> },
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -52,6 +54,11 @@ struct ServerKeys {
     url: Option<At<String>>,
     #[serde(default)]
     headers: BTreeMap<String, At<String>>,
+    #[serde(default, deserialize_with = "not_null")]
+    auth: Option<AuthKeys>,
+    ca_file: Option<At<PathBuf>>,
+    unavailable_after: Option<Span>,
+    requests_per_minute: Option<PerMinute>,
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
@@ -122,6 +129,10 @@ fn workplaces(command: &CommandKeys) -> Vec<Workplace> {
 impl ServerKeys {
     fn read(&self, findings: &mut Findings) -> Result<McpServer, Problem> {
         let transport = match (self.transport, &self.command, &self.url) {
+            (_, Some(_), None) if self.auth.is_some() || self.ca_file.is_some() => {
+                let key = if self.auth.is_some() { "auth" } else { "ca_file" };
+                return Err(self.name.place.problem_with(key, "is for a server with `url`"));
+            }
             (None | Some(Transport::Stdio), Some(command), None) => {
                 McpTransport::Stdio(self.command(command).read(findings)?)
             }
@@ -132,6 +143,12 @@ impl ServerKeys {
             (None | Some(Transport::Http), None, Some(url)) => McpTransport::Http {
                 url: SecretText::read("url", url, findings),
                 headers: SecretText::read_all(&self.headers, findings),
+                access: read_access(
+                    self.auth.as_ref(),
+                    self.ca_file.as_ref(),
+                    self.headers.keys(),
+                    findings,
+                )?,
             },
             _ => {
                 return Err(self.name.place.problem_with(
@@ -140,7 +157,11 @@ impl ServerKeys {
                 ));
             }
         };
-        Ok(McpServer { transport, connections: self.connections.map_or(1, |most| most.0 as usize) })
+        Ok(McpServer {
+            transport,
+            connections: self.connections.map_or(1, |most| most.0 as usize),
+            pacing: read_pacing(self.unavailable_after, self.requests_per_minute),
+        })
     }
 
     /// `command` splits at spaces, with no quoting; `args` is for arguments that hold them.

@@ -15,6 +15,7 @@ pub mod protection;
 mod route;
 pub mod schedule;
 pub mod search;
+mod service;
 pub mod skills;
 pub mod stand_in;
 mod tool;

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::mcp::McpServer;
 use super::stand_in::StandIns;
 use super::tool::ToolKeys;
-use crate::config::plan::{Extract, PAGING_TOOLS, Prompt, REFERENCE, Scope, Tool};
+use crate::config::plan::{Action, Extract, PAGING_TOOLS, Prompt, REFERENCE, Scope, Tool};
 use crate::config::syntax::{At, Catalogue, Findings, Problem, yaml_json};
 use crate::data::json::Object;
 
@@ -92,6 +92,7 @@ impl Skills {
         if !findings.errors.is_empty() {
             return all;
         }
+        all.share_limits();
         for extract in skills.iter().flat_map(|file| &file.extract) {
             findings.check(all.add_extract(extract));
         }
@@ -108,28 +109,16 @@ impl Skills {
         stand_ins: &StandIns,
         findings: &mut Findings,
     ) -> Result<(), Problem> {
-        for keys in &file.tools {
-            let stand_in = stand_ins.find(keys)?;
-            let tool = match stand_in {
-                Some(stand_in) => keys.read_through(stand_in, findings)?,
-                None => {
-                    let tool = keys.read(findings)?;
-                    if let Some(mcp) = &keys.mcp {
-                        servers.get("server", &mcp.server)?;
-                    }
-                    check_required_env(file, &keys.name, &tool)?;
-                    tool
-                }
-            };
-            let has_own_timeout =
-                stand_in.into_iter().chain([keys]).any(|keys| keys.own_timeout().is_some());
-            let defined = Defined { tool, has_own_timeout };
-            if !(keys.mcp.is_some() && self.has_same(&keys.name, &defined)) {
-                self.tools.add(&keys.name, defined)?;
+        let mut names = Vec::new();
+        for entry in &file.tools {
+            let listed = entry.spell_out(stand_ins)?;
+            for keys in listed.as_deref().unwrap_or(std::slice::from_ref(entry)) {
+                self.add_tool(file, keys, servers, stand_ins, findings)?;
+                names.push(keys.name.value.clone());
             }
         }
         let skill = Skill {
-            tools: file.tools.iter().map(|tool| tool.name.value.clone()).collect(),
+            tools: names,
             prompt: file
                 .system_prompt_append
                 .as_ref()
@@ -138,6 +127,53 @@ impl Skills {
             variables: file.parameters.clone(),
         };
         self.skills.add(&file.name, skill)
+    }
+
+    fn add_tool(
+        &mut self,
+        file: &SkillFile,
+        keys: &ToolKeys,
+        servers: &Catalogue<McpServer>,
+        stand_ins: &StandIns,
+        findings: &mut Findings,
+    ) -> Result<(), Problem> {
+        let stand_in = stand_ins.find(keys)?;
+        let tool = match stand_in {
+            Some(stand_in) => keys.read_through(stand_in, findings)?,
+            None => {
+                let tool = keys.read(findings)?;
+                if let Some(mcp) = &keys.mcp {
+                    servers.get("server", &mcp.server)?;
+                }
+                check_required_env(file, &keys.name, &tool)?;
+                tool
+            }
+        };
+        let has_own_timeout =
+            stand_in.into_iter().chain([keys]).any(|keys| keys.own_timeout().is_some());
+        let defined = Defined { tool, has_own_timeout };
+        if keys.mcp.is_some() && self.has_same(&keys.name, &defined) {
+            return Ok(());
+        }
+        self.tools.add(&keys.name, defined)
+    }
+
+    /// A limit is the host's, so each of its tools gets the lowest that any of them names.
+    fn share_limits(&mut self) {
+        let mut lowest = BTreeMap::new();
+        for (_, defined) in self.tools.iter() {
+            if let Action::Http(http) = &defined.tool.action
+                && let Some(most) = http.pacing.requests_per_minute
+            {
+                let known = lowest.entry(http.origin()).or_insert(most);
+                *known = most.min(*known);
+            }
+        }
+        for defined in self.tools.values_mut() {
+            if let Action::Http(http) = &mut defined.tool.action {
+                http.pacing.requests_per_minute = lowest.get(&http.origin()).copied();
+            }
+        }
     }
 
     /// Several skills may offer one tool of a server, if they say the same about it.

@@ -34,6 +34,11 @@ impl<'a> StandIns<'a> {
         self.0.contains(server)
     }
 
+    /// `None` unless the server is replaced.
+    pub fn commands_of(&self, server: &At<String>) -> Option<impl Iterator<Item = &String>> {
+        Some(self.0.get("server", server).ok()?.iter().map(|(name, _)| name))
+    }
+
     /// `None` unless `tool` names a server that is replaced.
     pub fn find(&self, tool: &ToolKeys) -> Result<Option<&'a ToolKeys>, Problem> {
         let Some(mcp) = tool.mcp.as_ref().filter(|mcp| self.replace(&mcp.server)) else {

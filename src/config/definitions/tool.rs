@@ -1,5 +1,7 @@
 //! One tool of a skill file.
 
+mod list;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, PathBuf};
 use std::time::Duration;
@@ -10,6 +12,7 @@ use serde_json::Value;
 
 use super::approval::ApprovalKeys;
 use super::command::CommandKeys;
+use super::service::{AuthKeys, PerMinute, read_access, read_pacing};
 use crate::config::plan::{
     Action, Body, Effect, Field, Http, JsonTemplate, McpTool, OnUnknown, PAGING_TOOLS, RunReads,
     Schema, Tool,
@@ -24,7 +27,11 @@ type Fields = BTreeMap<String, At<String>>;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ToolKeys {
+    /// Required, unless `mcp` has `tools`.
+    #[serde(default)]
     pub name: At<String>,
+    #[serde(skip)]
+    is_pattern: bool,
     description: Option<String>,
     #[serde(rename = "type")]
     kind: Option<Kind>,
@@ -62,6 +69,11 @@ struct HttpKeys {
     query: Option<Fields>,
     body: Option<At<Json>>,
     form: Option<At<Json>>,
+    #[serde(default, deserialize_with = "not_null")]
+    auth: Option<AuthKeys>,
+    ca_file: Option<At<PathBuf>>,
+    unavailable_after: Option<Span>,
+    requests_per_minute: Option<PerMinute>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -69,6 +81,8 @@ struct HttpKeys {
 pub struct McpKeys {
     pub server: At<String>,
     pub tool: Option<At<String>>,
+    /// Several tools, by their names or by patterns with `*`.
+    tools: Option<At<Vec<At<String>>>>,
 }
 
 impl ToolKeys {
@@ -157,12 +171,15 @@ impl ToolKeys {
     /// The rule is the strictest of the model servers' rules.
     fn check_name(&self) -> Result<(), Problem> {
         let name = self.name.as_str();
+        if name.is_empty() {
+            return Err(self.name.place.problem_with("name", "is required"));
+        }
         let is_valid = name.len() <= 64
             && name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
             && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
         let fault = if PAGING_TOOLS.contains(&name) {
             "is the name of a built-in tool"
-        } else if !is_valid {
+        } else if !is_valid && !self.is_pattern {
             "must be up to 64 letters, digits, `_` or `-`, and start with a letter or `_`"
         } else {
             return Ok(());
@@ -220,6 +237,13 @@ impl HttpKeys {
             headers: read_headers(&self.headers, findings)?,
             query: read_fields(self.query.iter().flatten(), findings)?,
             query_arguments: Vec::new(),
+            access: read_access(
+                self.auth.as_ref(),
+                self.ca_file.as_ref(),
+                self.headers.keys(),
+                findings,
+            )?,
+            pacing: read_pacing(self.unavailable_after, self.requests_per_minute),
             body: match (&self.body, &self.form) {
                 (Some(body), None) => {
                     Body::Json(JsonTemplate::read("body", &body.0, &body.place, findings)?)

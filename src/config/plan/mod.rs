@@ -13,6 +13,7 @@ mod run_reads;
 mod schema;
 mod scrub;
 mod secret;
+mod service;
 mod template;
 mod template_values;
 
@@ -34,6 +35,7 @@ pub use self::run_reads::RunReads;
 pub use self::schema::Schema;
 pub(super) use self::secret::{REFERENCE, credential_folders, reveal_now};
 pub use self::secret::{SecretText, Secrets, secret_reference};
+pub use self::service::{Access, Auth, Pacing};
 pub use self::template::{Field, Prompt, names as template_names};
 use crate::data::json::{Object, is_default};
 use crate::sandbox::Sandbox;
@@ -160,6 +162,8 @@ pub struct Post {
     /// Signs the body.
     pub secret: Option<SecretText>,
     pub format: Format,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub access: Box<Access>,
     pub timeout: Option<Duration>,
 }
 
@@ -477,6 +481,10 @@ pub struct Http {
     /// Arguments that go in the query under their own names, when they are given.
     pub query_arguments: Vec<String>,
     pub body: Body,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub access: Box<Access>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pacing: Pacing,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -51,6 +51,10 @@ impl<T> Catalogue<T> {
         self.entries.iter().map(|(name, entry)| (name, &entry.value))
     }
 
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.entries.values_mut().map(|entry| &mut entry.value)
+    }
+
     pub fn into_map(self) -> BTreeMap<String, T> {
         self.entries.into_iter().map(|(name, entry)| (name, entry.value)).collect()
     }

@@ -108,6 +108,13 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for At<T> {
     }
 }
 
+/// For a key that is left out.
+impl<T: Default> Default for At<T> {
+    fn default() -> Self {
+        Self { value: T::default(), place: place_of_next_value() }
+    }
+}
+
 fn place_of_next_value() -> Place {
     FILE.with_borrow(|file| file.at(typed::LINE.get()))
 }

@@ -1,6 +1,6 @@
 //! How events change the progress of a reply's tool calls.
 
-use std::mem::take;
+use std::mem::{replace, take};
 use std::sync::Arc;
 
 use crate::config::{Effect, PAGING_TOOLS};
@@ -50,9 +50,15 @@ impl State {
 
     pub(super) fn start_call(&mut self, index: usize, effect: Effect) {
         if let Some(call) = self.call_mut(index) {
-            call.phase = Phase::InFlight;
+            call.before_start = (replace(&mut call.phase, Phase::InFlight), call.was_started);
             call.effect = Some(effect);
             call.was_started = true;
+        }
+    }
+
+    pub(super) fn defer_call(&mut self, index: usize) {
+        if let Some(call) = self.call_mut(index) {
+            (call.phase, call.was_started) = take(&mut call.before_start);
         }
     }
 

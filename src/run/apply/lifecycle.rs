@@ -48,6 +48,11 @@ impl State {
         self.awaited = Some(cause.to_owned());
     }
 
+    pub(super) fn await_tool(&mut self, cause: &str) {
+        self.status = Status::Waiting;
+        self.awaited_tool = Some(cause.to_owned());
+    }
+
     pub(super) fn await_retry(&mut self, until: Millis) {
         self.status = Status::Waiting;
         self.wake_at = Some(until);
@@ -59,6 +64,7 @@ impl State {
     fn stop_waiting(&mut self) {
         self.wake_at = None;
         self.awaited = None;
+        self.awaited_tool = None;
     }
 
     /// What hinders the current step is counted until the run gets past it.

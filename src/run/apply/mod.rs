@@ -112,6 +112,8 @@ impl State {
             Event::ChangesSaved(changes) => self.take_changes(changes),
             Event::ChangesUnsaved { .. } => self.note_unsaved_changes(),
             Event::ToolStarted { index, effect } => self.start_call(*index, *effect),
+            Event::ToolDeferred { index, .. } => self.defer_call(*index),
+            Event::ToolAwaited { cause } => self.await_tool(cause),
             Event::ToolUnknown { index, cause, interrupted } => {
                 self.lose_call(*index, cause, *interrupted);
             }

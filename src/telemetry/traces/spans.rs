@@ -128,6 +128,10 @@ impl Reader {
                 self.calling.insert(*index, tool_span(state, *at, *index, tool));
                 self.dispatched.insert(*index);
             }
+            Event::ToolDeferred { index, .. } => {
+                let deferred = |span| Span { end: *at, error: Some("unavailable"), ..span };
+                self.closed.extend(self.calling.remove(index).map(deferred));
+            }
             Event::ToolUnknown { index, .. } => {
                 let unanswered = |span| Span { end: *at, error: Some("unknown"), ..span };
                 self.closed.extend(self.calling.remove(index).map(unanswered));
@@ -146,6 +150,7 @@ impl Reader {
             Event::Redriven { .. }
             | Event::RetryScheduled { .. }
             | Event::ProviderAwaited { .. }
+            | Event::ToolAwaited { .. }
             | Event::Parked { .. }
             | Event::ApprovalAsked { .. }
             | Event::ApprovalGranted { .. }

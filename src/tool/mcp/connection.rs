@@ -3,33 +3,35 @@
 use std::collections::HashMap;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use reqwest::header::HeaderMap;
 use rmcp::model::{CallToolRequestParams, ClientRequest, ErrorCode, PingRequest, ProtocolVersion};
-use rmcp::service::{ClientLifecycleMode, RunningService, serve_client_with_lifecycle};
+use rmcp::service::{
+    ClientInitializeError, ClientLifecycleMode, RunningService, serve_client_with_lifecycle,
+};
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::async_rw::AsyncRwTransport;
-use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 use rmcp::{RoleClient, ServiceError};
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, oneshot, watch};
 
-use super::fault::Refusal;
+use super::fault::{Fault, Refusal};
 use super::http::Client;
 use super::limit::MessageLimit;
 use super::quiet::Quiet;
+use super::remote::{OLD_SSE, Remote};
 use super::usage::Usage;
 use super::{Surroundings, result};
-use crate::config::{Effect, McpServer, McpTool, McpTransport, Schema, Secrets};
+use crate::access::Link;
+use crate::config::{Command, Effect, McpServer, McpTool, McpTransport, Schema, Secrets};
 use crate::data::json::Object;
 use crate::data::text;
 use crate::process::{self, Child};
 use crate::run::{Described, Outcome, SAID};
 use crate::sandbox::{Sandbox, Snapshot};
-use crate::system::http::set_header;
 use crate::system::steady::timeout;
-use crate::tool::Call;
+use crate::tool::{Away, Call, Cause, Unsent, Workshop};
 
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
 /// A server over HTTP cannot be stopped, so a write that timed out keeps its turn for this long.
@@ -39,11 +41,15 @@ pub struct Connection {
     service: RunningService<RoleClient, ()>,
     /// `None` over HTTP.
     process: Option<Mutex<Child>>,
+    /// `None` over stdio.
+    link: Option<Link>,
     /// What the process's sandbox was made for, if it has one.
     confined_to: Option<Snapshot>,
     secrets: Secrets,
     limit: MessageLimit,
     usage: watch::Sender<Usage>,
+    /// A call has had a 429, and none has been sent since.
+    was_throttled: AtomicBool,
 }
 
 /// One call's use of a connection.
@@ -62,100 +68,150 @@ pub struct Request {
 }
 
 impl Connection {
-    /// Tries the older handshake first: many servers ignore a request that they do not know.
     pub async fn open(
         server: &McpServer,
         surroundings: &Surroundings,
         secrets: &mut Secrets,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, Unsent> {
+        let limit = || MessageLimit::new(surroundings.result_limit);
+        // The older comes first: many servers ignore a request that they do not know.
+        let older = ClientLifecycleMode::Initialize;
         let newer = ClientLifecycleMode::Discover {
             preferred_versions: vec![ProtocolVersion::V_2026_07_28],
         };
-        match Self::connect(server, surroundings, ClientLifecycleMode::Initialize, secrets).await {
-            Ok(connection) => Ok(connection),
-            Err(cause) => {
-                Self::connect(server, surroundings, newer, secrets).await.map_err(|_| cause)
+        match &server.transport {
+            McpTransport::Stdio(command) => {
+                let workshop = &surroundings.workshop;
+                match Self::spawn(command, workshop, limit(), older, secrets).await {
+                    Ok(connection) => Ok(connection),
+                    Err(cause) => Self::spawn(command, workshop, limit(), newer, secrets)
+                        .await
+                        .map_err(|_| cause),
+                }
+            }
+            McpTransport::Http { url, headers, access } => {
+                let remote = Remote::new(url, headers, access, &surroundings.links, secrets)?;
+                remote.link.log_in().await?;
+                let cause = match Self::connect(&remote, limit(), older, secrets).await {
+                    Err(Unsent::Failed(cause)) => cause,
+                    settled => return settled,
+                };
+                match Self::connect(&remote, limit(), newer, secrets).await {
+                    Err(Unsent::Failed(_)) if remote.speaks_old_sse().await => {
+                        Err(OLD_SSE.to_owned().into())
+                    }
+                    Err(Unsent::Failed(_)) => Err(cause.into()),
+                    settled => settled,
+                }
             }
         }
+    }
+
+    async fn spawn(
+        command: &Command,
+        workshop: &Workshop,
+        limit: MessageLimit,
+        handshake: ClientLifecycleMode,
+        secrets: &mut Secrets,
+    ) -> Result<Self, Unsent> {
+        let mut confined_to = None;
+        if command.sandbox != Sandbox::Off {
+            let snapshot = workshop.sandboxes.snapshot().await;
+            confined_to = Some(snapshot.ok_or("its sandbox could not be made".to_owned())?);
+        }
+        let spawned = workshop
+            .confined(command, &Object::new(), None, secrets)
+            .and_then(|invocation| invocation.spawn());
+        let mut child = spawned.map_err(|error| error.to_string())?;
+        let (stdin, stdout, stderr) = child.take_pipes().map_err(|error| error.to_string())?;
+        let stderr = tokio::spawn(process::last_words(stderr));
+        let transport = AsyncRwTransport::new_client(limit.bound(stdout), stdin)
+            .with_max_line_length(limit.bytes());
+        let error = match serve_client_with_lifecycle((), Quiet(transport), handshake).await {
+            Ok(service) => {
+                let process = Some(Mutex::new(child));
+                return Ok(Self { process, confined_to, ..Self::new(service, limit, secrets) });
+            }
+            Err(error) => error,
+        };
+        drop(child);
+        let said = secrets.scrub(stderr.await.unwrap_or_default());
+        let cause = format!("{}{SAID}{}", limit.explain(&error), text::tail(&said, 300));
+        // A server often exits at once while its own database or container is down.
+        let has_exited = matches!(
+            error,
+            ClientInitializeError::ConnectionClosed(_)
+                | ClientInitializeError::TransportError { .. }
+        );
+        if has_exited && limit.blame(&error).is_none() {
+            return Err(Unsent::Away(Away::unreachable(cause)));
+        }
+        Err(cause.into())
     }
 
     async fn connect(
-        server: &McpServer,
-        &Surroundings { ref workshop, result_limit }: &Surroundings,
+        remote: &Remote,
+        limit: MessageLimit,
         handshake: ClientLifecycleMode,
         secrets: &mut Secrets,
-    ) -> Result<Self, String> {
-        let limit = MessageLimit::new(result_limit);
-        let confined_to = match &server.transport {
-            McpTransport::Stdio(command) if command.sandbox != Sandbox::Off => {
-                Some(workshop.sandboxes.snapshot().await.ok_or("its sandbox could not be made")?)
+    ) -> Result<Self, Unsent> {
+        let client = Client::new(remote.link.clone(), limit.clone(), secrets.clone());
+        let transport = StreamableHttpClientTransport::with_client(client.clone(), remote.config());
+        let served = serve_client_with_lifecycle((), Quiet(transport), handshake).await;
+        remote.link.add_secrets_to(secrets);
+        match served {
+            Ok(service) => {
+                Ok(Self { link: Some(remote.link.clone()), ..Self::new(service, limit, secrets) })
             }
-            _ => None,
-        };
-        let (service, process) = match &server.transport {
-            McpTransport::Stdio(command) => {
-                let spawned = workshop
-                    .confined(command, &Object::new(), None, secrets)
-                    .and_then(|invocation| invocation.spawn());
-                let mut child = spawned.map_err(|error| error.to_string())?;
-                let (stdin, stdout, stderr) =
-                    child.take_pipes().map_err(|error| error.to_string())?;
-                let stderr = tokio::spawn(process::last_words(stderr));
-                let transport = AsyncRwTransport::new_client(limit.bound(stdout), stdin)
-                    .with_max_line_length(result_limit);
-                match serve_client_with_lifecycle((), Quiet(transport), handshake).await {
-                    Ok(service) => (service, Some(Mutex::new(child))),
-                    Err(error) => {
-                        drop(child);
-                        return Err(format!(
-                            "{}{SAID}{}",
-                            limit.explain(&error),
-                            text::tail(&secrets.scrub(stderr.await.unwrap_or_default()), 300)
-                        ));
-                    }
-                }
-            }
-            McpTransport::Http { url, headers } => {
-                let mut config =
-                    StreamableHttpClientTransportConfig::with_uri(url.reveal(secrets)?);
-                // A call that rmcp held back would time out unsent, and pass for one in doubt.
-                config.max_concurrent_requests = usize::MAX;
-                let mut revealed = HeaderMap::new();
-                for (name, value) in headers {
-                    set_header(&mut revealed, name, &value.reveal(secrets)?)
-                        .map_err(|_| format!("the header {name} is not valid"))?;
-                }
-                config.custom_headers =
-                    revealed.iter().map(|(name, value)| (name.clone(), value.clone())).collect();
-                let client = Client::new(limit.clone(), secrets.clone())?;
-                let transport = StreamableHttpClientTransport::with_client(client, config);
-                (
-                    serve_client_with_lifecycle((), Quiet(transport), handshake)
-                        .await
-                        .map_err(|error| limit.explain(&error))?,
-                    None,
-                )
-            }
-        };
-        let usage = watch::Sender::default();
-        Ok(Self { service, process, confined_to, secrets: secrets.clone(), limit, usage })
+            Err(error) => Err(client.setback().unwrap_or_else(|| limit.explain(&error).into())),
+        }
     }
 
-    pub async fn list_tools(&self) -> Result<HashMap<String, Described>, String> {
-        let tools = self.service.list_all_tools().await;
-        let tools = tools.map_err(|error| self.limit.explain(&error))?;
+    fn new(
+        service: RunningService<RoleClient, ()>,
+        limit: MessageLimit,
+        secrets: &Secrets,
+    ) -> Self {
+        Self {
+            service,
+            process: None,
+            link: None,
+            confined_to: None,
+            secrets: secrets.clone(),
+            limit,
+            usage: watch::Sender::default(),
+            was_throttled: AtomicBool::new(false),
+        }
+    }
+
+    pub fn secrets(&self) -> Secrets {
+        let mut secrets = self.secrets.clone();
+        self.add_tokens_to(&mut secrets);
+        secrets
+    }
+
+    pub fn add_tokens_to(&self, secrets: &mut Secrets) {
+        if let Some(link) = &self.link {
+            link.add_secrets_to(secrets);
+        }
+    }
+
+    pub async fn list_tools(&self) -> Result<HashMap<String, Described>, Unsent> {
+        let tools = self.service.list_all_tools().await.map_err(|error| {
+            let unsent = Fault::behind(&error).and_then(|fault| fault.unsent(Effect::ReadOnly));
+            unsent.unwrap_or_else(|| self.secrets().scrub(self.limit.explain(&error)).into())
+        })?;
         Ok(tools.iter().map(|tool| (tool.name.to_string(), described(tool))).collect())
     }
 
-    pub async fn is_usable(&self, surroundings: &Surroundings) -> bool {
+    /// With an error, the connection stays, and can take no call now.
+    pub async fn is_usable(&self, surroundings: &Surroundings) -> Result<bool, Unsent> {
         if self.is_retired() || self.service.is_transport_closed() {
-            return false;
+            return Ok(false);
         }
-        // A restarted HTTP server has forgotten the session, and many refuse its requests in a form
-        // that never reaches the caller. A ping finds that out before a call is put in doubt.
-        let Some(process) = &self.process else { return self.answers_ping().await };
+        let Some(process) = &self.process else { return self.has_session().await };
         if process.lock().await.has_exited() {
-            return false;
+            return Ok(false);
         }
         if self.confined_to.is_some()
             && self.confined_to != surroundings.workshop.sandboxes.snapshot().await
@@ -165,7 +221,23 @@ impl Connection {
             self.usage.send_modify(|usage| usage.is_retired |= usage.in_flight == 0);
         }
         self.review().await;
-        !self.is_retired()
+        Ok(!self.is_retired())
+    }
+
+    /// A restarted HTTP server has forgotten the session, and many refuse its requests in a form
+    /// that never reaches the caller. A ping finds that out before a call is put in doubt.
+    async fn has_session(&self) -> Result<bool, Unsent> {
+        if let Some(link) = &self.link {
+            link.log_in().await?;
+        }
+        // Under a tight limit, a ping would use up what each pause has earned.
+        if self.was_throttled.swap(false, Ordering::Relaxed) {
+            return Ok(true);
+        }
+        match timeout(PING_TIMEOUT, self.ping()).await {
+            Ok(answer) => answer.map_err(Unsent::Away),
+            Err(_) => Ok(false),
+        }
     }
 
     /// `None` if the connection has meanwhile been retired or put in doubt.
@@ -189,23 +261,27 @@ impl Connection {
         tokio::select! {
             biased;
             _ = usage.wait_for(|usage| usage.in_flight == 0) => {}
-            true = self.ping() => {}
+            Ok(true) = self.ping() => {}
         }
     }
 
-    async fn ping(&self) -> bool {
+    /// The error says nothing of the session.
+    async fn ping(&self) -> Result<bool, Away> {
         match self.service.send_request(ClientRequest::PingRequest(PingRequest::default())).await {
-            Ok(_) => true,
+            Ok(_) => Ok(true),
             // The newer protocol has no ping, and no session to lose.
             Err(ServiceError::McpError(error)) => {
-                self.process.is_some() || error.code == ErrorCode::METHOD_NOT_FOUND
+                Ok(self.process.is_some() || error.code == ErrorCode::METHOD_NOT_FOUND)
             }
-            Err(_) => false,
+            Err(error) => match Fault::behind(&error) {
+                Some(Fault::Unsent(Unsent::Away(away))) => Err(away.clone()),
+                _ => Ok(false),
+            },
         }
     }
 
     async fn answers_ping(&self) -> bool {
-        timeout(PING_TIMEOUT, self.ping()).await.unwrap_or(false)
+        matches!(timeout(PING_TIMEOUT, self.ping()).await, Ok(Ok(true)))
     }
 
     /// Decides whether a process that left a read unanswered stays.
@@ -238,9 +314,9 @@ impl Connection {
 }
 
 impl Request {
-    pub fn of(tool: &McpTool, call: &Call<'_>) -> Self {
+    pub fn of(tool: McpTool, call: &Call<'_>) -> Self {
         Self {
-            tool: tool.clone(),
+            tool,
             arguments: call.arguments.clone(),
             key: call.idempotency_key.to_owned(),
             timeout: call.tool.timeout,
@@ -249,12 +325,12 @@ impl Request {
 }
 
 impl Ticket {
-    pub fn secrets(&self) -> &Secrets {
-        &self.connection.secrets
+    pub fn connection(&self) -> Arc<Connection> {
+        self.connection.clone()
     }
 
     /// Reports the outcome as soon as there is one, and returns when the next write may follow.
-    pub async fn send(self, request: Request, report: oneshot::Sender<Outcome>) {
+    pub async fn send(self, request: Request, report: oneshot::Sender<Result<Outcome, Away>>) {
         let Request { tool, arguments, key, timeout: patience } = request;
         let connection = self.connection.clone();
         let mut parameters =
@@ -264,11 +340,20 @@ impl Ticket {
 
         if let Ok(answer) = timeout(patience, &mut answer).await {
             let outcome = match answer {
-                Ok(result) => self.answered(result::outcome(&result)),
-                Err(ServiceError::McpError(error)) => {
-                    self.answered(Outcome::Failed(error.message.into_owned()))
+                Ok(result) => Ok(self.answered(result::outcome(&result))),
+                Err(ServiceError::McpError(error)) => Ok(self.answered(result::of_error(&error))),
+                Err(error) => {
+                    match Fault::behind(&error).and_then(|fault| fault.unsent(self.effect)) {
+                        Some(Unsent::Away(away)) => {
+                            connection
+                                .was_throttled
+                                .store(away.cause == Cause::Throttled, Ordering::Relaxed);
+                            Err(away)
+                        }
+                        Some(Unsent::Failed(cause)) => Ok(Outcome::Failed(cause)),
+                        None => Ok(self.lost(&tool, &error).await),
+                    }
                 }
-                Err(error) => self.lost(&tool, &error).await,
             };
             report.send(outcome).ok();
             return;
@@ -276,7 +361,7 @@ impl Ticket {
 
         tracing::warn!(server = tool.server, tool = tool.tool, "an MCP call timed out");
         let outcome =
-            Outcome::Unknown(format!("the MCP server did not answer within {patience:?}"));
+            Ok(Outcome::Unknown(format!("the MCP server did not answer within {patience:?}")));
         match (&connection.process, self.effect) {
             (Some(_), Effect::ReadOnly) => {
                 connection.usage.send_modify(|usage| usage.note_timeout(&key));
@@ -347,5 +432,6 @@ fn described(tool: &rmcp::model::Tool) -> Described {
             Some((_, Some(true))) => Effect::Idempotent,
             _ => Effect::Once,
         },
+        patterns: Vec::new(),
     }
 }

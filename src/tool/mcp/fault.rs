@@ -4,7 +4,9 @@ use std::error::Error;
 
 use rmcp::transport::streamable_http_client::StreamableHttpError;
 
+use crate::config::Effect;
 use crate::data::json::RESERVED_KEY;
+use crate::tool::{Away, Unsent};
 
 /// A message that we would not read.
 #[derive(Debug, Clone, Copy, PartialEq, thiserror::Error)]
@@ -22,17 +24,34 @@ pub enum Fault {
     Refused(Refusal),
     #[error("an event is too large")]
     EventTooLarge,
+    /// The server has not acted on the message.
+    #[error("{0}")]
+    Unsent(Unsent),
+    /// The server seems to be away, and may have acted on the message first.
+    #[error("{0}")]
+    Gateway(Away),
+    #[error("{0}")]
+    Broken(String),
     #[error("{0}")]
     Other(String),
 }
 
-impl Refusal {
-    /// Finds the refusal of an answer over HTTP among the causes that rmcp wraps around it.
-    pub fn behind(error: &(dyn Error + 'static)) -> Option<Self> {
+impl Fault {
+    /// Finds it among the causes that rmcp wraps around it.
+    pub fn behind<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a Self> {
         let mut causes = std::iter::successors(Some(error), |&error| error.source());
         causes.find_map(|cause| match cause.downcast_ref() {
-            Some(StreamableHttpError::Client(Fault::Refused(refusal))) => Some(*refusal),
+            Some(StreamableHttpError::Client(fault)) => Some(fault),
             _ => None,
         })
+    }
+
+    /// `None` unless a message with this effect has certainly changed nothing.
+    pub fn unsent(&self, effect: Effect) -> Option<Unsent> {
+        match self {
+            Self::Unsent(unsent) => Some(unsent.clone()),
+            Self::Gateway(away) if effect == Effect::ReadOnly => Some(Unsent::Away(away.clone())),
+            _ => None,
+        }
     }
 }

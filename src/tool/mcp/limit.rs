@@ -9,7 +9,7 @@ use tokio_util::bytes::BytesMut;
 use tokio_util::codec::{Decoder, FramedRead};
 use tokio_util::io::StreamReader;
 
-use super::fault::Refusal;
+use super::fault::{Fault, Refusal};
 use crate::data::json;
 
 /// How many times the limit a line may reach before it is taken to be endless.
@@ -49,7 +49,10 @@ impl MessageLimit {
         if error.to_string().contains("exceeded the maximum") {
             return Some(self.too_much());
         }
-        Refusal::behind(error)
+        match Fault::behind(error)? {
+            Fault::Refused(refusal) => Some(*refusal),
+            _ => None,
+        }
     }
 
     pub fn too_much(&self) -> Refusal {

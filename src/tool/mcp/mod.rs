@@ -7,8 +7,10 @@ mod connection;
 mod fault;
 mod http;
 mod limit;
+mod listing;
 mod pool;
 mod quiet;
+mod remote;
 mod result;
 mod usage;
 
@@ -16,11 +18,12 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+pub use self::listing::{Listed, join as join_listed};
 use self::pool::Pool;
 pub use self::pool::Turn;
-use super::Workshop;
-use crate::config::{Effect, McpServer, McpTool};
-use crate::run::Described;
+use super::{Pass, Unsent, Workshop};
+use crate::access::Links;
+use crate::config::{Effect, McpServer, McpTool, Pacing};
 use crate::system::lock::lock;
 
 /// For a turn. It outlasts a write that hangs for the default time.
@@ -35,6 +38,7 @@ pub struct Servers {
 #[derive(Clone)]
 struct Surroundings {
     workshop: Workshop,
+    links: Arc<Links>,
     result_limit: usize,
 }
 
@@ -42,9 +46,10 @@ impl Servers {
     pub fn new(
         servers: &BTreeMap<String, McpServer>,
         workshop: Workshop,
+        links: Arc<Links>,
         result_limit: usize,
     ) -> Self {
-        let surroundings = Surroundings { workshop, result_limit };
+        let surroundings = Surroundings { workshop, links, result_limit };
         let this = Self { pools: Mutex::default(), surroundings };
         this.replace(servers);
         this
@@ -62,8 +67,16 @@ impl Servers {
         }
     }
 
-    pub async fn describe(&self, tool: &McpTool) -> Result<Described, String> {
-        self.pool(tool)?.describe(&tool.tool).await
+    pub fn pacing(&self, tool: &McpTool) -> Pacing {
+        self.pool(tool).map(|pool| pool.server.pacing).unwrap_or_default()
+    }
+
+    pub fn known(&self, name: &str, tool: &McpTool) -> Option<Listed> {
+        self.pool(tool).ok()?.known(name, tool)
+    }
+
+    pub async fn list(&self, name: &str, tool: &McpTool) -> Result<Listed, Unsent> {
+        self.pool(tool)?.list(name, tool).await
     }
 
     /// The error says why the call cannot be sent.
@@ -72,8 +85,9 @@ impl Servers {
         tool: &McpTool,
         effect: Effect,
         timeout: Duration,
-    ) -> Result<Turn, String> {
-        self.pool(tool)?.wait_for_turn(effect, LONGEST_WAIT.max(2 * timeout)).await
+        pass: Option<&Pass>,
+    ) -> Result<Turn, Unsent> {
+        self.pool(tool)?.wait_for_turn(effect, LONGEST_WAIT.max(2 * timeout), pass).await
     }
 
     fn pool(&self, tool: &McpTool) -> Result<Arc<Pool>, String> {

@@ -7,14 +7,14 @@ use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::Instant;
 
-use super::Surroundings;
 use super::connection::{Connection, Request, Ticket};
+use super::{Listed, Surroundings};
 use crate::config::{Effect, McpServer, McpTool, McpTransport, Secrets};
 use crate::run::{Described, Outcome};
 use crate::sandbox;
 use crate::system::lock::lock;
 use crate::system::steady::timeout;
-use crate::tool::Call;
+use crate::tool::{Away, Call, Pass, Unsent};
 
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -36,7 +36,7 @@ pub struct Pool {
 struct Lane {
     connection: Mutex<Option<Arc<Connection>>>,
     /// Held while the connection is replaced. It keeps the last failure, for those who waited.
-    starting: tokio::sync::Mutex<Option<(Instant, String)>>,
+    starting: tokio::sync::Mutex<Option<(Instant, Unsent)>>,
 }
 
 #[derive(Clone, Default)]
@@ -81,10 +81,20 @@ impl Pool {
         }
     }
 
-    pub async fn describe(&self, tool: &str) -> Result<Described, String> {
-        let known = || lock(&self.tools).get(tool).cloned();
-        if let Some(described) = known() {
-            return Ok(described);
+    /// `name` is that of the plan's entry.
+    pub fn known(&self, name: &str, wanted: &McpTool) -> Option<Listed> {
+        let is_pattern = McpTool::is_pattern(name);
+        let fits = |tool: &str| if is_pattern { wanted.matches(tool) } else { tool == wanted.tool };
+        let tools = lock(&self.tools);
+        let fitting = tools.iter().filter(|(tool, _)| fits(tool));
+        let listed: Listed = fitting.map(|(tool, said)| (tool.clone(), said.clone())).collect();
+        Some(listed).filter(|listed| !listed.is_empty())
+    }
+
+    pub async fn list(&self, name: &str, wanted: &McpTool) -> Result<Listed, Unsent> {
+        let known = || self.known(name, wanted);
+        if let Some(listed) = known() {
+            return Ok(listed);
         }
         // The server may have gained the tool since, or its program may have.
         let lane = &self.lanes[0];
@@ -97,7 +107,23 @@ impl Pool {
         {
             *lock(&self.tools) = tools;
         }
-        known().ok_or_else(|| format!("the MCP server {} has no tool {tool}", self.name))
+        known().ok_or_else(|| self.lacks(&wanted.tool).into())
+    }
+
+    fn lacks(&self, tool: &str) -> String {
+        format!("the MCP server {} has no tool {tool}", self.name)
+    }
+
+    /// The server's name for what the model calls `name`. Only a pattern leaves that open.
+    fn name_of(&self, tool: &McpTool, name: &str) -> Option<String> {
+        if !McpTool::is_pattern(&tool.tool) {
+            return Some(tool.tool.clone());
+        }
+        let fits = |listed: &&String| {
+            **listed == tool.tool
+                || (tool.matches(listed) && McpTool::name_for_model(listed) == name)
+        };
+        lock(&self.tools).keys().filter(fits).min().cloned()
     }
 
     /// Sends nothing of the call, so it can be dropped at any point.
@@ -105,9 +131,14 @@ impl Pool {
         self: Arc<Self>,
         effect: Effect,
         patience: Duration,
-    ) -> Result<Turn, String> {
+        pass: Option<&Pass>,
+    ) -> Result<Turn, Unsent> {
         let wait = async {
             let seat = self.seat(effect).await;
+            if let Some(pass) = pass.filter(|_| effect != Effect::ReadOnly) {
+                pass.keep_distance().await;
+                pass.check().map_err(Unsent::Away)?;
+            }
             loop {
                 let connection = self.connection(&self.lanes[seat.lane]).await?;
                 if let Some(ticket) = connection.begin(effect).await {
@@ -116,7 +147,7 @@ impl Pool {
             }
         };
         timeout(patience, wait).await.unwrap_or_else(|_| {
-            Err(format!("the MCP server {} stayed busy for {patience:?}", self.name))
+            Err(format!("the MCP server {} stayed busy for {patience:?}", self.name).into())
         })
     }
 
@@ -137,11 +168,11 @@ impl Pool {
     }
 
     /// The lane's connection, which is replaced if need be. The old process is gone before the new starts.
-    async fn connection(&self, lane: &Lane) -> Result<Arc<Connection>, String> {
+    async fn connection(&self, lane: &Lane) -> Result<Arc<Connection>, Unsent> {
         let asked_at = Instant::now();
         let found = lane.current();
         if let Some(connection) = &found
-            && connection.is_usable(&self.surroundings).await
+            && connection.is_usable(&self.surroundings).await?
         {
             return Ok(connection.clone());
         }
@@ -169,23 +200,26 @@ impl Pool {
         }
     }
 
-    async fn start(&self) -> Result<Arc<Connection>, String> {
+    async fn start(&self) -> Result<Arc<Connection>, Unsent> {
         let mut secrets = Secrets::default();
         let open = async {
             let connection =
                 Connection::open(&self.server, &self.surroundings, &mut secrets).await?;
             let tools = connection.list_tools().await?;
             *lock(&self.tools) = tools;
-            Ok::<_, String>(connection)
+            Ok::<_, Unsent>(connection)
         };
         let name = &self.name;
         match timeout(START_TIMEOUT, open).await {
             Ok(Ok(connection)) => Ok(Arc::new(connection)),
-            Ok(Err(cause)) => {
+            Ok(Err(unsent)) => Err(unsent.reworded(|cause| {
                 self.point_out_denial(&cause);
-                Err(format!("the MCP server {name} did not start: {}", secrets.scrub(cause)))
+                format!("the MCP server {name} did not start: {}", secrets.scrub(cause))
+            })),
+            Err(_) => {
+                let cause = format!("the MCP server {name} did not start within {START_TIMEOUT:?}");
+                Err(Unsent::Away(Away::unreachable(cause)))
             }
-            Err(_) => Err(format!("the MCP server {name} did not start within {START_TIMEOUT:?}")),
         }
     }
 }
@@ -207,19 +241,30 @@ impl Drop for Seat {
 impl Turn {
     /// The server works on whether or not the caller waits, so a task of its own sees the call
     /// through, and keeps the turn until then.
-    pub async fn send(self, tool: &McpTool, call: &Call<'_>, secrets: &mut Secrets) -> Outcome {
+    pub async fn send(
+        self,
+        tool: &McpTool,
+        call: &Call<'_>,
+        secrets: &mut Secrets,
+    ) -> Result<Outcome, Away> {
         let Self { ticket, seat } = self;
-        secrets.clone_from(ticket.secrets());
-        let request = Request::of(tool, call);
-        let (report, outcome) = oneshot::channel();
         let pool = seat.pool.clone();
+        let Some(name) = pool.name_of(tool, call.name) else {
+            return Ok(Outcome::Failed(pool.lacks(call.name)));
+        };
+        let request = Request::of(McpTool { server: tool.server.clone(), tool: name }, call);
+        let connection = ticket.connection();
+        *secrets = connection.secrets();
+        let (report, outcome) = oneshot::channel();
         tokio::spawn(async move {
             ticket.send(request, report).await;
             drop(seat);
         });
         let outcome =
-            outcome.await.unwrap_or_else(|_| Outcome::Unknown("the call was cut off".into()));
-        if let Outcome::Failed(said) = &outcome {
+            outcome.await.unwrap_or_else(|_| Ok(Outcome::Unknown("the call was cut off".into())));
+        // A token may have been renewed meanwhile.
+        connection.add_tokens_to(secrets);
+        if let Ok(Outcome::Failed(said)) = &outcome {
             pool.point_out_denial(said);
         }
         outcome
@@ -235,7 +280,8 @@ mod tests {
     fn pool(keys: &str, old: Option<&Pool>) -> Arc<Pool> {
         let servers = format!("servers: [{{name: s, command: /bin/true, {keys}}}]");
         let config = crate::config::tests::project(&[("mcp-servers.yaml", &servers)]).unwrap();
-        let surroundings = Surroundings { workshop: Default::default(), result_limit: 1 };
+        let surroundings =
+            Surroundings { workshop: Default::default(), links: Arc::default(), result_limit: 1 };
         Arc::new(Pool::new("s", &config.mcp_servers["s"], &surroundings, old))
     }
 
@@ -248,9 +294,9 @@ mod tests {
         let pool = pool("", None);
         let _writing = seat(&pool, Effect::Idempotent);
 
-        let turn = pool.wait_for_turn(Effect::Once, Duration::from_secs(240)).await;
+        let turn = pool.wait_for_turn(Effect::Once, Duration::from_secs(240), None).await;
 
-        assert_eq!(turn.err().unwrap(), "the MCP server s stayed busy for 240s");
+        assert_eq!(turn.err().unwrap().to_string(), "the MCP server s stayed busy for 240s");
     }
 
     #[tokio::test]

@@ -1,4 +1,5 @@
 //! Leaves out a server's notifications. rmcp starts a task for each, faster than the tasks end.
+//! Results are mended on their way past.
 
 use rmcp::RoleClient;
 use rmcp::model::{ClientJsonRpcMessage, JsonRpcMessage, ServerJsonRpcMessage, ServerNotification};
@@ -20,7 +21,10 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Quiet<T> {
         // The task of the last message, which may be one of a flood too, gets to run first.
         tokio::task::yield_now().await;
         loop {
-            let message = self.0.receive().await?;
+            let mut message = self.0.receive().await?;
+            if let JsonRpcMessage::Response(response) = &mut message {
+                super::result::mend(&mut response.result);
+            }
             if is_of_use(&message) {
                 return Some(message);
             }

@@ -1,10 +1,13 @@
 //! A tool's result as text for the model.
 
-use rmcp::model::CallToolResult;
+use rmcp::model::{CallToolResult, ContentBlock, ErrorData, ServerResult};
+use serde::Deserialize as _;
 use serde_json::{Value, json};
 
 use crate::data::json;
 use crate::run::Outcome;
+
+const LINK_FIELDS: [&str; 6] = ["uri", "name", "title", "description", "mimeType", "size"];
 
 pub fn outcome(result: &CallToolResult) -> Outcome {
     let parts: Vec<Value> = result.content.iter().map(|part| json!(part)).collect();
@@ -18,9 +21,37 @@ pub fn outcome(result: &CallToolResult) -> Outcome {
     if result.is_error == Some(true) { Outcome::Failed(text) } else { Outcome::Done(text) }
 }
 
+pub fn of_error(error: &ErrorData) -> Outcome {
+    Outcome::Failed(match error.data.as_ref().filter(|data| !data.is_null()) {
+        Some(data) => format!("{}\n{data}", error.message),
+        None => error.message.to_string(),
+    })
+}
+
+/// rmcp takes a result with one part that it cannot read for no result at all, though the call was
+/// carried out. This puts words in the place of such parts.
+pub fn mend(result: &mut ServerResult) {
+    let ServerResult::CustomResult(custom) = result else { return };
+    let Some(parts) = custom.0.get_mut("content").and_then(Value::as_array_mut) else { return };
+    for part in parts.iter_mut().filter(|part| ContentBlock::deserialize(&**part).is_err()) {
+        *part = json!({"type": "text", "text": text_of(part)});
+    }
+    if let Ok(mended) = CallToolResult::deserialize(&custom.0) {
+        *result = ServerResult::CallToolResult(mended);
+    }
+}
+
 fn text_of(part: &Value) -> String {
-    match part["text"].as_str().or(part["resource"]["text"].as_str()).or(part["uri"].as_str()) {
-        Some(text) => text.to_owned(),
+    if let Some(text) = part["text"].as_str().or(part["resource"]["text"].as_str()) {
+        return text.to_owned();
+    }
+    if part["uri"].is_string() {
+        let field = |key: &&str| Some(((*key).to_owned(), part.get(key)?.clone()));
+        let link: json::Object = LINK_FIELDS.iter().filter_map(field).collect();
+        return format!("Link: {}", Value::Object(link));
+    }
+    match part["resource"]["uri"].as_str() {
+        Some(uri) => format!("(The resource {uri} is not text, and is not shown.)"),
         None => format!("(A part of type {} is not shown.)", part["type"]),
     }
 }
@@ -106,6 +137,37 @@ mod tests {
         ];
         for (texts, data) in cases {
             assert_eq!(shown(texts, data), Outcome::Done(texts.join("\n")), "{data}");
+        }
+    }
+
+    #[test]
+    fn a_part_that_is_unknown_or_malformed_hides_no_other() {
+        let parts = json!([
+            {"type": "text", "text": "Sent."},
+            {"type": "video", "data": "AAAA"},
+            {"type": "image"},
+            7,
+            {"type": "resource_link", "uri": "file:///a", "name": "a", "description": "The log"},
+            {"type": "resource_link", "uri": "file:///b"},
+            {"type": "resource", "resource": {"uri": "file:///c", "blob": "AAAA"}},
+        ]);
+        let shown = [
+            "Sent.",
+            r#"(A part of type "video" is not shown.)"#,
+            r#"(A part of type "image" is not shown.)"#,
+            "(A part of type null is not shown.)",
+            r#"Link: {"uri":"file:///a","name":"a","description":"The log"}"#,
+            r#"Link: {"uri":"file:///b"}"#,
+            "(The resource file:///c is not text, and is not shown.)",
+        ];
+        for sent in [
+            json!({"content": parts}),
+            json!({"content": parts, "resultType": "complete", "isError": false, "_meta": {}}),
+        ] {
+            let mut result = serde_json::from_str(&sent.to_string()).unwrap();
+            mend(&mut result);
+            let ServerResult::CallToolResult(result) = result else { panic!("{result:?}") };
+            assert_eq!(outcome(&result), Outcome::Done(shown.join("\n")));
         }
     }
 

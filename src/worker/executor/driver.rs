@@ -9,6 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, RwLockReadGuard, RwLockWriteGuard};
 use tokio_util::sync::CancellationToken;
 
 use super::Executor;
+use super::tool_waits::ToolWaits;
 use crate::config::{Cargo, Hook, Plan};
 use crate::provider::Slot;
 use crate::run::{self, Event, Failure, Reason, State, Status, Step, Suspicion, Wait};
@@ -30,6 +31,7 @@ pub struct Driver<'a> {
     /// The same for a harness, and when its wait may end, in steady time.
     pub runner_slot: Option<OwnedSemaphorePermit>,
     pub runner_due: Option<Millis>,
+    pub tool_waits: ToolWaits,
     alone: Option<RwLockWriteGuard<'a, ()>>,
     /// One of the queue's `concurrency`.
     slot: Option<OwnedSemaphorePermit>,
@@ -61,6 +63,7 @@ impl<'a> Driver<'a> {
             reserved: None,
             runner_slot: None,
             runner_due: None,
+            tool_waits: ToolWaits::default(),
             alone: None,
             slot: Some(slot),
             share: Share::default(),
@@ -188,7 +191,7 @@ impl<'a> Driver<'a> {
 
     /// An outage can be long, and other queues need the memory. Returns how many bytes went.
     fn let_go_of_payloads(&mut self) -> usize {
-        if !self.share.is_counted() || self.writer.state.wait() != Some(Wait::Provider) {
+        if !self.share.is_counted() || !self.waits_in_its_slot() {
             return 0;
         }
         let bytes = self.writer.state.payload_bytes();
@@ -219,12 +222,21 @@ impl<'a> Driver<'a> {
 
     /// An interrupted wait goes on to a claim, which finds out what has become of the run.
     async fn goes_on_after_waiting(&mut self) -> bool {
-        match self.interrupt.run_until_cancelled(self.outwait_provider()).await {
-            Some(goes_on) => goes_on,
-            None => {
-                self.writer.state.wait() == Some(Wait::Provider) && !self.draining().is_cancelled()
+        let interrupt = self.interrupt;
+        let wait = async {
+            match self.writer.state.wait() {
+                Some(Wait::Tool) => Box::pin(self.outwait_tool()).await,
+                _ => self.outwait_provider().await,
             }
+        };
+        match interrupt.run_until_cancelled(wait).await {
+            Some(goes_on) => goes_on,
+            None => self.waits_in_its_slot() && !self.draining().is_cancelled(),
         }
+    }
+
+    fn waits_in_its_slot(&self) -> bool {
+        matches!(self.writer.state.wait(), Some(Wait::Provider | Wait::Tool))
     }
 
     fn record_start(&mut self) {

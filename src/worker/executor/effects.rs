@@ -1,17 +1,16 @@
 //! A run's only way to models, tools and harnesses. Its outputs go through the outbox.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::Arc;
 
-use crate::config::{Command, Effect, Hook, Model, Plan, Runner, Secrets, Tool};
+use crate::config::{Command, Effect, Hook, McpTool, Model, Plan, Runner, Secrets, Tool};
 use crate::harness::{Enabled, Folder, Harnesses, Running};
 use crate::provider::{Providers, Slot};
-use crate::run::{Described, Launch, Outcome, Refusals, Request, RunId, RunnerFailure};
+use crate::run::{Launch, Outcome, Refusals, Request, RunId, RunnerFailure};
 use crate::system::crash_point;
 use crate::system::in_flight::Share;
-use crate::tool::{Call, Script, Tools, Turn};
+use crate::tool::{Away, Call, Listed, Pass, Script, Tools, Turn, Unsent, Waiter};
 use crate::workspace::Checkout;
 
 pub struct Effects {
@@ -55,24 +54,48 @@ impl Effects {
         self.providers.window(model)
     }
 
-    /// What MCP servers say of the plan's tools.
-    pub async fn describe_tools(&self, plan: &Plan) -> Result<BTreeMap<String, Described>, String> {
-        self.tools.describe_all(plan).await
+    /// What an MCP server has said of the tools that the plan's entry of this name asks for.
+    pub fn known_tools(&self, name: &str, tool: &McpTool) -> Option<Listed> {
+        self.tools.known(name, tool)
+    }
+
+    pub async fn list_tools(
+        &self,
+        name: &str,
+        tool: &McpTool,
+        pass: Pass,
+    ) -> Result<Listed, Unsent> {
+        self.tools.list(name, tool, Some(pass)).await
+    }
+
+    pub fn listing_waiter(&self, tool: &McpTool) -> Waiter {
+        self.tools.listing_waiter(tool)
+    }
+
+    /// `None` for a tool that has no host or server.
+    pub fn tool_waiter(&self, tool: &Tool) -> Option<Waiter> {
+        self.tools.waiter(tool)
     }
 
     /// `None` for a call that need not wait for its turn.
-    pub fn request_turn(&self, tool: &Tool, effect: Effect) -> Option<impl Future<Output = Turn>> {
-        self.tools.request_turn(tool, effect)
+    pub fn request_turn(
+        &self,
+        tool: &Tool,
+        effect: Effect,
+        pass: &Pass,
+    ) -> Option<impl Future<Output = Result<Turn, Away>>> {
+        self.tools.request_turn(tool, effect, pass)
     }
 
     pub async fn call_tool(
         &self,
-        name: &str,
         call: Call<'_>,
+        pass: Option<&Pass>,
         turn: Option<Turn>,
-    ) -> (Outcome, Share) {
+    ) -> (Result<Outcome, Away>, Share) {
+        let name = call.name;
         // Pinned, since the wrapper would otherwise hold a copy of the whole future.
-        let dispatched = pin!(self.tools.call(call, turn));
+        let dispatched = pin!(self.tools.call(call, pass, turn));
         crash_point::around(|| format!("tool:{name}"), dispatched).await
     }
 

@@ -10,6 +10,7 @@ mod reads;
 mod runner_call;
 mod scripts;
 mod tool_calls;
+mod tool_waits;
 
 use std::sync::Arc;
 
@@ -209,7 +210,7 @@ impl Executor {
 fn is_due(state: &State, slept_for: Option<Millis>) -> bool {
     match state.wait() {
         _ if !Status::ACTIVE.contains(&state.status) => false,
-        None | Some(Wait::Provider) => true,
+        None | Some(Wait::Provider | Wait::Tool) => true,
         Some(Wait::Retry { until }) => slept_for == Some(until) || until <= clock::now(),
         Some(
             Wait::Group { .. } | Wait::Approval { .. } | Wait::Resolution { .. } | Wait::Fallback,

@@ -9,39 +9,46 @@ use futures_util::stream::FuturesUnordered;
 use super::Executor;
 use super::driver::{Driver, Result};
 use crate::config::Effect;
-use crate::run::{Dispatch, Event, Outcome, Reason, SideEffect, Work};
+use crate::run::{Dispatch, Event, Outcome, SideEffect, Work};
 use crate::store;
 use crate::system::in_flight::Share;
 use crate::system::steady;
 use crate::telemetry::logs::run_log;
-use crate::tool::{Call, Site, Turn};
+use crate::tool::{Away, Call, Pass, Site, Turn};
 
 impl Driver<'_> {
     /// Each result is committed as it comes, so a crash in a batch loses no finished call.
     pub async fn dispatch(&mut self, calls: Vec<Dispatch<'_>>) -> Result {
         let executor = self.executor;
         let site = Site::of(self.plan, self.writer.state.id);
+        let calls = self.admit(calls);
         let mut turn = None;
         // A write is not started while it stands in line, so nothing that ends the wait puts it in doubt.
-        if let [Dispatch { work: Work::Tool { tool, .. }, effect, .. }] = &calls[..]
-            && let Some(wait) = executor.effects.request_turn(tool, *effect)
+        if let [(call, Some(pass))] = &calls[..]
+            && let Work::Tool { tool, .. } = &call.work
+            && let Some(wait) = executor.effects.request_turn(tool, call.effect, pass)
         {
-            turn = Box::pin(self.wait_for_turn(wait)).await?;
+            match Box::pin(self.wait_for_turn(wait)).await? {
+                Some(Ok(granted)) => turn = Some(granted),
+                Some(Err(away)) => self.defer(call, away, false),
+                None => {}
+            }
             if turn.is_none() {
                 return Ok(());
             }
         }
         let time_left = self.writer.time_left(self.plan);
         let mut in_flight = FuturesUnordered::new();
-        for call in &calls {
+        for (call, pass) in &calls {
             self.writer.record(Event::ToolStarted { index: call.index, effect: call.effect });
             let turn = turn.take();
-            in_flight
-                .push(async move { (call, executor.call_tool(site, call, turn, time_left).await) });
+            in_flight.push(async move {
+                (call, executor.call_tool(site, call, pass.as_ref(), turn, time_left).await)
+            });
         }
         // A cancel waits for a call that changes things, so that its outcome is known. Such a call
         // is dispatched alone.
-        let stop = match calls.first().map(|call| call.effect) {
+        let stop = match calls.first().map(|(call, _)| call.effect) {
             Some(Effect::Once) => executor.lifecycle.abandoned(),
             Some(Effect::Idempotent) => executor.lifecycle.halted(),
             Some(Effect::ReadOnly) | None => self.interrupt,
@@ -55,7 +62,14 @@ impl Driver<'_> {
             else {
                 break;
             };
-            let (outcome, share) = outcome?;
+            let (outcome, share) = match outcome? {
+                (Ok(outcome), share) => (outcome, share),
+                (Err(away), _) => {
+                    self.defer(call, away, true);
+                    continue;
+                }
+            };
+            self.tool_waits.forget(&call.idempotency_key);
             if site.workspace.is_some() && call.work.is_command() && call.effect != Effect::ReadOnly
             {
                 Box::pin(self.save_changes()).await?;
@@ -87,22 +101,13 @@ impl Driver<'_> {
     }
 
     /// `None` after a cancel, a stop, a pause or the end of the run's time. The next step sees which.
-    async fn wait_for_turn(&mut self, wait: impl Future<Output = Turn>) -> Result<Option<Turn>> {
+    async fn wait_for_turn<T>(&mut self, wait: impl Future<Output = T>) -> Result<Option<T>> {
         let time_left = self.writer.time_left(self.plan);
         let wait = self.draining().run_until_cancelled(steady::timeout(time_left, wait));
         match self.perform(wait).await? {
             Some(Some(Ok(turn))) if !self.is_paused() => Ok(Some(turn)),
             _ => Ok(None),
         }
-    }
-
-    pub async fn describe_tools(&mut self) -> Result {
-        match self.perform(self.executor.effects.describe_tools(self.plan)).await? {
-            Some(Ok(tools)) => self.writer.record(Event::ToolsDescribed { tools }),
-            Some(Err(cause)) => self.writer.record(Event::failed(Reason::Error, cause)),
-            None => {}
-        }
-        Ok(())
     }
 }
 
@@ -111,24 +116,27 @@ impl Executor {
         &self,
         site: Site<'_>,
         dispatch: &Dispatch<'_>,
+        pass: Option<&Pass>,
         turn: Option<Turn>,
         time_left: Duration,
-    ) -> store::Result<(Outcome, Share)> {
+    ) -> store::Result<(std::result::Result<Outcome, Away>, Share)> {
         let Dispatch { name, effect, idempotency_key, work, .. } = dispatch;
         let call = match work {
-            Work::Paging(paging) => return Ok((self.hides.page(paging).await?, Share::default())),
+            Work::Paging(paging) => {
+                return Ok((Ok(self.hides.page(paging).await?), Share::default()));
+            }
             Work::Tool { tool, arguments, values } => {
                 let values = values.as_ref().unwrap_or(arguments);
-                Call { tool, effect: *effect, arguments, values, site, idempotency_key }
+                Call { name, tool, effect: *effect, arguments, values, site, idempotency_key }
             }
         };
-        let dispatched = pin!(self.effects.call_tool(name, call, turn));
+        let dispatched = pin!(self.effects.call_tool(call, pass, turn));
         Ok(match effect {
             // Cutting a `once` call short would turn a known outcome into an unknown one.
             Effect::Once => self.once_calls.track_future(dispatched).await,
             Effect::Idempotent | Effect::ReadOnly => {
                 steady::timeout(time_left, dispatched).await.unwrap_or_else(|_| {
-                    (Outcome::Unknown("the run's time ran out".into()), Share::default())
+                    (Ok(Outcome::Unknown("the run's time ran out".into())), Share::default())
                 })
             }
         })

@@ -75,6 +75,7 @@ impl Inspector {
 
     fn set_own_gauges(&self) {
         self.providers.update_gauges();
+        self.health.update_tool_gauges();
         for (runner, enabled) in self.harnesses.all() {
             RUNNER_PAUSED.set([runner.as_str()], enabled.paused_until().is_some().into());
         }

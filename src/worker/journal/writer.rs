@@ -130,7 +130,7 @@ impl<'a> RunWriter<'a> {
             return;
         }
         let Some((tool, words)) = self.state.approval_request() else { return };
-        let approval = plan.agent.tools.get(tool).and_then(|tool| tool.approval.as_ref());
+        let approval = self.state.tool(plan, tool).and_then(|tool| tool.approval.as_ref());
         let Some(backend) = approval.and_then(|approval| approval.notify.clone()) else { return };
         let id = format!("{}.approval.{}", self.state.id, self.state.seq);
         let target = Target::Notify { backend, parts_sent: 0 };

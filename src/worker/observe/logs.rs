@@ -114,6 +114,8 @@ pub fn log(state: &State, Stamped { at, event, .. }: &Stamped) {
         | Event::GoalMet
         | Event::GoalOpen { .. }
         | Event::ToolStarted { .. }
+        | Event::ToolDeferred { .. }
+        | Event::ToolAwaited { .. }
         | Event::ToolFinished(_)
         | Event::FileWritten { .. }
         | Event::ToolsCompleted

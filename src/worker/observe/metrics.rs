@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use crate::config::{PAGING_TOOLS, Plan, Runner};
+use crate::config::{McpTool, PAGING_TOOLS, Plan, Runner};
 use crate::run::{
     Checkpoint, Event, Fault, LaunchOutcome, Reason, Stamped, State, Status, ToolOutcome,
 };
 use crate::store::OutboxEntry;
 use crate::telemetry::metrics::*;
+use crate::tool::{self, Cause};
 use crate::worker::plans::Plans;
 
 #[deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
@@ -89,6 +90,8 @@ pub fn count(state: &State, Stamped { at, event, .. }: &Stamped) {
         | Event::GoalMet
         | Event::GoalOpen { .. }
         | Event::ToolStarted { .. }
+        | Event::ToolDeferred { .. }
+        | Event::ToolAwaited { .. }
         | Event::ToolUnknown { .. }
         | Event::FileWritten { .. }
         | Event::ToolsCompleted
@@ -168,7 +171,14 @@ fn declare_runners(plan: &Plan) {
 }
 
 fn declare_tools(plan: &Plan) {
-    for tool in plan.agent.tools.keys().map(String::as_str).chain(PAGING_TOOLS) {
+    for service in plan.agent.tools.values().filter_map(tool::service_of) {
+        for cause in Cause::ALL {
+            TOOL_REFUSALS.add([&service, cause.into()], 0);
+            TOOL_UNAVAILABLE.set([&service, cause.into()], 0.0);
+        }
+    }
+    let named = plan.agent.tools.keys().filter(|name| !McpTool::is_pattern(name));
+    for tool in named.map(String::as_str).chain(PAGING_TOOLS) {
         for outcome in ToolOutcome::ALL.iter().filter(|outcome| **outcome != ToolOutcome::Rejected)
         {
             TOOL_CALLS.add([tool, outcome.as_str()], 0);

@@ -1,5 +1,6 @@
 //! Killing the daemon. To put a feature under the sweep, add a test to `scenarios`.
 
+mod absent_tool;
 mod control;
 mod crash_loop;
 mod fallback;

@@ -3,6 +3,7 @@
 mod hostile;
 mod http;
 mod memory;
+pub mod scripted;
 mod sharing;
 mod stdio;
 

@@ -172,7 +172,10 @@ async fn a_server_that_died_while_idle_costs_a_once_call_nothing() {
 
 #[tokio::test]
 async fn a_server_that_cannot_start_is_quoted_before_any_model_call() {
-    let project = with_filesystem("echo no licence >&2").await;
+    let project = Project::embedded().await;
+    let args = ["-c", "echo no licence >&2"];
+    let server = json!({"command": "/bin/sh", "args": args, "unavailable_after": "200ms"});
+    define(&project, server, &["read_text_file"]);
 
     let run = project.run_once("Help").await;
 

@@ -20,6 +20,7 @@ mod rabbitmq;
 mod services;
 mod shortcuts;
 mod stand_ins;
+mod tls;
 mod wait;
 mod webhook;
 
@@ -42,6 +43,7 @@ pub use rabbitmq::{Message, Queue, Rabbit, start_lasting_node};
 pub use services::{Exchange, Move, Seen};
 pub use shortcuts::{follow_up, run_path, tool_events};
 pub use stand_ins::StandIns;
+pub use tls::tls_before;
 pub use wait::{eventually, within_deadline};
 pub use webhook::{WEBHOOK_SECRET, signature};
 

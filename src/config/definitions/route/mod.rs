@@ -8,6 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::service::{AuthKeys, read_access};
 use super::tool::{read_headers, read_method, read_url};
 use crate::config::plan::{
     Agent, Cargo, Condition, Destination, Ending, Format, Post, Prompt, REFERENCE, Route,
@@ -15,7 +16,8 @@ use crate::config::plan::{
 };
 use crate::config::settings::Settings;
 use crate::config::syntax::{
-    At, Findings, Json, OneOrMany, Place, Problem, QueueName, Span, is_definition, with_aliases,
+    At, Findings, Json, OneOrMany, Place, Problem, QueueName, Span, is_definition, not_null,
+    with_aliases,
 };
 use crate::data::text;
 
@@ -45,6 +47,9 @@ pub struct RouteKeys {
     text: Option<At<String>>,
     secret: Option<At<String>>,
     format: Option<Format>,
+    #[serde(default, deserialize_with = "not_null")]
+    auth: Option<AuthKeys>,
+    ca_file: Option<At<PathBuf>>,
     timeout: Option<Span>,
     #[serde(alias = "notify")]
     backend: Option<At<String>>,
@@ -219,7 +224,9 @@ impl Routes<'_> {
     }
 
     fn http(&mut self, keys: &RouteKeys, url: &At<String>) -> Result<Destination, Problem> {
+        let headers = keys.headers.iter().flat_map(BTreeMap::keys);
         let post = Post {
+            access: read_access(keys.auth.as_ref(), keys.ca_file.as_ref(), headers, self.findings)?,
             method: read_method(keys.method.as_ref(), "POST")?,
             url: read_url(url, self.findings)?,
             headers: read_headers(&keys.text_headers()?, self.findings)?,
@@ -260,6 +267,8 @@ impl RouteKeys {
             (Kind::Http, "url", self.url.is_some()),
             (Kind::Http, "method", self.method.is_some()),
             (Kind::Http, "secret", self.secret.is_some()),
+            (Kind::Http, "auth", self.auth.is_some()),
+            (Kind::Http, "ca_file", self.ca_file.is_some()),
             (Kind::Http, "format", self.format.is_some()),
             (Kind::Http, "timeout", self.timeout.is_some()),
             (Kind::Notify, "backend", self.backend.is_some()),

@@ -1,0 +1,5 @@
+name: orders
+agent: clerk
+queue: orders
+max_attempts: 1
+output: {queue: done}
