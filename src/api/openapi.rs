@@ -82,6 +82,7 @@ fn without_token(generator: &mut SchemaGenerator) -> Value {
         "parameters": path_parameters("{name}").collect::<Vec<_>>(),
         "requestBody": {"content": content(Content::Bytes, generator)},
         "responses": {
+            "200": {"description": "Slack's challenge, sent back"},
             "202": {"description": "Stored", "content": content(Content::Json(SchemaGenerator::subschema_for::<Accepted>), generator)},
             "204": {"description": "No route takes the event"},
             "default": problem,

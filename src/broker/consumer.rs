@@ -4,54 +4,11 @@ use async_trait::async_trait;
 use futures_util::{FutureExt as _, StreamExt as _};
 use lapin::options::{BasicAckOptions, BasicCancelOptions, BasicConsumeOptions, BasicQosOptions};
 use lapin::types::FieldTable;
-use lapin::{Acker, BasicProperties, Channel};
+use lapin::{Acker, Channel};
 
-use super::properties::{self, DeathMark};
 use super::topology::short;
-use super::{BrokerError, Consumer, call};
-use crate::data::traceparent::TraceParent;
+use super::{BrokerError, Consumer, Inbound, call};
 use crate::system::crash_point;
-
-pub struct Inbound {
-    pub body: Vec<u8>,
-    /// In AMQP's own encoding, to go out again on a dead letter.
-    pub properties: Vec<u8>,
-    pub message_id: Option<String>,
-    pub correlation_id: Option<String>,
-    pub reply_to: Option<String>,
-    pub cannot_be_answered: bool,
-    pub traceparent: Option<TraceParent>,
-    pub redelivered: bool,
-    /// Set on a dead letter that was moved back.
-    pub death: Option<DeathMark>,
-    pub joined_item: Option<String>,
-}
-
-impl Inbound {
-    fn new(body: Vec<u8>, properties: &BasicProperties, redelivered: bool) -> Self {
-        Self {
-            body,
-            properties: properties::encode(properties),
-            message_id: properties.message_id().as_ref().map(ToString::to_string),
-            correlation_id: properties.correlation_id().as_ref().map(ToString::to_string),
-            reply_to: properties
-                .reply_to()
-                .as_ref()
-                .map(ToString::to_string)
-                .filter(|queue| !queue.is_empty()),
-            cannot_be_answered: properties::cannot_be_answered(properties),
-            traceparent: properties::traceparent(properties),
-            redelivered,
-            death: DeathMark::of(properties),
-            joined_item: properties::joined_item(properties),
-        }
-    }
-
-    /// A message that comes out of the store, not from the broker.
-    pub fn stored(body: Vec<u8>, properties: Vec<u8>) -> Self {
-        Self::new(body, &properties::decode(&properties), false)
-    }
-}
 
 /// Lives as long as its channel.
 pub struct ChannelConsumer {
@@ -115,12 +72,8 @@ impl Consumer for ChannelConsumer {
             };
             match next.transpose()? {
                 Some(delivery) => {
-                    deliveries.push(Inbound::new(
-                        delivery.data,
-                        &delivery.properties,
-                        delivery.redelivered,
-                    ));
-                    self.newest = Some(delivery.acker);
+                    self.newest = Some(delivery.acker.clone());
+                    deliveries.push(Inbound::delivered(delivery));
                 }
                 None => self.subscription = None,
             }

@@ -1,8 +1,10 @@
 //! The message broker. lapin's types stay inside this module.
 
+mod bindings;
 mod browser;
 mod channel_pool;
 mod consumer;
+mod inbound;
 mod link;
 mod mending;
 mod properties;
@@ -11,6 +13,7 @@ mod rabbitmq;
 mod scratch;
 mod socket;
 mod topology;
+mod variables;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -20,11 +23,12 @@ use async_trait::async_trait;
 use futures_util::future::join_all;
 
 pub use self::browser::Browser;
-pub use self::consumer::Inbound;
+pub use self::inbound::Inbound;
 pub use self::properties::{DeathMark, Label};
 pub use self::publisher::{Address, Publication, PublishError};
 pub use self::rabbitmq::RabbitMq;
 pub use self::scratch::ScratchQueues;
+use crate::config::Binding;
 
 /// A broker can hang on any call, for one while a quorum queue has no leader.
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
@@ -44,6 +48,10 @@ pub enum BrokerError {
 pub trait Broker: Send + Sync {
     /// Declares those that are new, and waits for as long as that makes progress.
     async fn set_queues(self: Arc<Self>, queues: BTreeSet<String>);
+    /// Keeps these bound from now on, and waits until each has been tried. None is ever removed.
+    async fn set_bindings(&self, bindings: BTreeSet<Binding>);
+    /// Names a binding that is missing, if one is.
+    fn missing_binding(&self) -> Option<String>;
     /// Waits for a connection. The consumer starts out paused.
     async fn consumer(&self, queue: &str) -> Result<Box<dyn Consumer>, BrokerError>;
     /// Publishes in order, and gives one outcome for each.

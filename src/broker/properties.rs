@@ -13,6 +13,18 @@ use crate::run::{Failure, RunId};
 const JOINED_HEADER: &str = "x-currier-item";
 const PERSISTENT: u8 = 2;
 
+/// The mark on currier's own items, which no `item` block is applied to.
+const FORMAT_HEADER: &str = "x-currier-format";
+const ITEM_FORMAT: &str = "item";
+
+/// Where a message came from. These are added as it arrives, so that a redrive has them.
+pub(super) const EXCHANGE_HEADER: &str = "x-currier-exchange";
+pub(super) const ROUTING_KEY_HEADER: &str = "x-currier-routing-key";
+pub(super) const WEBHOOK_HEADER: &str = "x-currier-webhook";
+
+/// Spring puts one in `content_encoding`, before the charset.
+const COMPRESSIONS: [&str; 5] = ["gzip", "x-gzip", "deflate", "zlib", "zip"];
+
 /// What a publication's properties say.
 pub enum Label<'a> {
     Item {
@@ -70,7 +82,35 @@ impl DeathMark {
 
 /// The id of the item in a dead letter, if that item had joined another's run.
 pub(super) fn joined_item(properties: &BasicProperties) -> Option<String> {
-    Some(properties.headers().as_ref()?.inner().get(JOINED_HEADER)?.as_long_string()?.to_string())
+    text_header(properties, JOINED_HEADER)
+}
+
+pub(super) fn text_header(properties: &BasicProperties, name: &str) -> Option<String> {
+    Some(properties.headers().as_ref()?.inner().get(name)?.as_long_string()?.to_string())
+}
+
+/// `name` is one of ours, so it fits.
+pub(super) fn with_header(properties: BasicProperties, name: &str, text: &str) -> BasicProperties {
+    let mut headers = properties.headers().clone().unwrap_or_default();
+    headers.insert(name.into(), AMQPValue::LongString(text.into()));
+    properties.with_headers(headers)
+}
+
+pub(super) fn marked_as_item(properties: BasicProperties) -> BasicProperties {
+    with_header(properties, FORMAT_HEADER, ITEM_FORMAT)
+}
+
+pub(super) fn is_marked_as_item(properties: &BasicProperties) -> bool {
+    text_header(properties, FORMAT_HEADER).is_some_and(|format| format == ITEM_FORMAT)
+}
+
+/// kombu names it in a header.
+pub(super) fn compression(properties: &BasicProperties) -> Option<String> {
+    let encodings =
+        properties.content_encoding().iter().flat_map(|it| it.as_str().split([',', ':']));
+    let is_named = |known: &&str| encodings.clone().any(|it| it.trim().eq_ignore_ascii_case(known));
+    let named = COMPRESSIONS.into_iter().find(is_named).map(str::to_owned);
+    named.or_else(|| text_header(properties, "compression"))
 }
 
 /// Whether a reply could reach its caller only with bytes that are not text.
@@ -125,16 +165,11 @@ impl Label<'_> {
     pub(super) fn properties(&self) -> BasicProperties {
         let properties = match *self {
             Self::Item { id, correlation_id, traceparent } => {
-                let mut properties = BasicProperties::default()
+                let mut properties = marked_as_item(BasicProperties::default())
                     .with_content_type("application/json".into())
                     .with_message_id(ShortString::truncated(id));
                 if let Some(parent) = traceparent {
-                    let mut headers = FieldTable::default();
-                    headers.insert(
-                        TRACEPARENT.into(),
-                        AMQPValue::LongString(parent.to_string().into()),
-                    );
-                    properties = properties.with_headers(headers);
+                    properties = with_header(properties, TRACEPARENT, &parent.to_string());
                 }
                 correlation_id.into_iter().fold(properties, |properties, id| {
                     properties.with_correlation_id(ShortString::truncated(id))
@@ -151,7 +186,13 @@ impl Label<'_> {
                     .map(|headers| headers.inner().clone())
                     .unwrap_or_default();
                 if received.len() > LARGEST_KEPT_BYTES {
-                    headers = [(DROPPED_HEADER.into(), AMQPValue::Boolean(true))].into();
+                    let for_redrive = [FORMAT_HEADER, EXCHANGE_HEADER, ROUTING_KEY_HEADER];
+                    headers.retain(|name, value| {
+                        let is_short =
+                            value.as_long_string().is_some_and(|it| it.as_bytes().len() < 256);
+                        is_short && for_redrive.contains(&name.as_str())
+                    });
+                    headers.insert(DROPPED_HEADER.into(), AMQPValue::Boolean(true));
                 }
                 // These would route copies of the letter to other queues.
                 headers.retain(|name, _| !["CC", "BCC"].contains(&name.as_str()));

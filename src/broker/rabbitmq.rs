@@ -7,6 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio_util::sync::CancellationToken;
 
+use super::bindings::Bindings;
 use super::channel_pool::ChannelPool;
 use super::consumer::ChannelConsumer;
 use super::link::Link;
@@ -15,7 +16,7 @@ use super::topology::Topology;
 use super::{
     Address, Broker, BrokerError, Browser, Consumer, Counts, Publication, PublishError, call,
 };
-use crate::config::BrokerSettings;
+use crate::config::{Binding, BrokerSettings};
 
 /// For a scrape or a shutdown, which must not wait on a broker that hangs.
 const BRIEF_TIMEOUT: Duration = Duration::from_secs(2);
@@ -23,6 +24,7 @@ const BRIEF_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct RabbitMq {
     pub(super) settings: BrokerSettings,
     pub(super) topology: Topology,
+    pub(super) bindings: Bindings,
     pub(super) consuming: Link,
     pub(super) publishing: Link,
     pub(super) channels: ChannelPool,
@@ -35,6 +37,7 @@ impl RabbitMq {
         let broker = Arc::new(Self {
             settings,
             topology: Topology::new(queues),
+            bindings: Bindings::default(),
             consuming: Link::new("consume"),
             publishing: Link::new("publish"),
             channels: ChannelPool::new(CHANNELS),
@@ -43,12 +46,26 @@ impl RabbitMq {
         let this = broker.clone();
         tokio::spawn(broker.closed.clone().run_until_cancelled_owned(async move {
             tokio::join!(
-                this.consuming.maintain(&this.settings, || this
-                    .declare_until_done(this.topology.doubt_all())),
+                this.consuming.maintain(&this.settings, || this.set_up()),
                 this.publishing.maintain(&this.settings, || async {}),
             )
         }));
         broker
+    }
+
+    /// Doubts all at once, so that a new connection is not ready before it has seen for itself.
+    fn set_up(&self) -> impl Future<Output = ()> {
+        let queues = self.topology.doubt_all();
+        self.bindings.doubt(|_| true);
+        async {
+            tokio::join!(self.declare_until_done(queues), self.keep_bound());
+        }
+    }
+
+    /// Like `set_bindings`, without the wait.
+    pub fn with_bindings(self: Arc<Self>, bindings: BTreeSet<Binding>) -> Arc<Self> {
+        self.bindings.replace(bindings);
+        self
     }
 
     /// Connects once to one of the URLs, for `doctor`.
@@ -73,6 +90,17 @@ impl Broker for RabbitMq {
         }));
         // The broker drops what a producer sends to a queue that is not there yet.
         self.topology.until_declared(&new).await;
+    }
+
+    async fn set_bindings(&self, bindings: BTreeSet<Binding>) {
+        self.bindings.replace(bindings);
+        if self.is_connected() {
+            self.bindings.until_tried().await;
+        }
+    }
+
+    fn missing_binding(&self) -> Option<String> {
+        self.bindings.trouble()
     }
 
     async fn consumer(&self, queue: &str) -> Result<Box<dyn Consumer>, BrokerError> {

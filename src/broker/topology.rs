@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use lapin::Channel;
 use lapin::options::QueueDeclareOptions;
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 use tokio::sync::watch;
@@ -17,9 +18,9 @@ use crate::system::retry;
 
 const CALLS_AT_ONCE: usize = 16;
 /// With no queue declared for this long, a reload stops waiting for the rest.
-const DECLARING_PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const DECLARING_PATIENCE: Duration = Duration::from_secs(10);
 
-const NOT_FOUND: u16 = 404;
+pub(super) const NOT_FOUND: u16 = 404;
 const PRECONDITION_FAILED: u16 = 406;
 
 /// RabbitMQ 4 would otherwise delete a message after 20 returns.
@@ -30,7 +31,7 @@ pub(super) fn short(text: &str) -> Result<ShortString, BrokerError> {
 }
 
 impl BrokerError {
-    fn has_code(&self, code: u16) -> bool {
+    pub(super) fn has_code(&self, code: u16) -> bool {
         matches!(self, Self::Amqp(error) if matches!(error.kind(), lapin::ErrorKind::ProtocolError(error) if error.get_id() == code))
     }
 }
@@ -134,7 +135,13 @@ impl RabbitMq {
             {
                 Ok(())
             }
-            declared => declared.map(|_| tracing::info!(queue, "queue declared")),
+            declared => {
+                declared?;
+                tracing::info!(queue, "queue declared");
+                // A queue that was deleted has lost its bindings.
+                self.bindings.doubt(|binding| binding.queue == queue);
+                Ok(())
+            }
         }
     }
 
@@ -153,20 +160,30 @@ impl RabbitMq {
         }
     }
 
-    /// Has a channel to itself meanwhile, which a refusal closes.
     async fn declare_with(
         &self,
         queue: &str,
         options: QueueDeclareOptions,
         arguments: FieldTable,
     ) -> Result<lapin::Queue, BrokerError> {
+        let queue = short(queue)?;
+        let declare =
+            async |channel: Channel| call(channel.queue_declare(queue, options, arguments)).await;
+        self.on_own_channel(declare).await
+    }
+
+    /// The work has a channel to itself meanwhile, which a refusal closes.
+    pub(super) async fn on_own_channel<T, F: Future<Output = Result<T, BrokerError>>>(
+        &self,
+        work: impl FnOnce(Channel) -> F,
+    ) -> Result<T, BrokerError> {
         let _permit = self.topology.channels.in_use.acquire().await;
         let channel = match self.topology.channels.take_idle() {
             Some(channel) => channel,
             None => self.consuming.channel().await?,
         };
-        let found = call(channel.queue_declare(short(queue)?, options, arguments)).await?;
+        let outcome = work(channel.clone()).await?;
         self.topology.channels.give_back(channel);
-        Ok(found)
+        Ok(outcome)
     }
 }

@@ -93,6 +93,7 @@ pub async fn main(path: &Path, Arguments { json }: Arguments) -> Result {
             RabbitMq::reach(broker, number),
         ));
     }
+    checks.extend(exchanges(&config));
     for ((name, _), model) in models(&config) {
         checks.push(check(
             format!("provider {name}"),
@@ -178,6 +179,16 @@ async fn rehearse(plan: &Plan, provider: &str, providers: &Providers, tools: &To
         }
     }
     worst
+}
+
+fn exchanges(config: &Config) -> Vec<LocalBoxFuture<'_, Finding>> {
+    let Some(broker) = &config.settings.broker else { return Vec::new() };
+    let bindings = config.curings.values().flat_map(|plan| &plan.inlet.bindings);
+    let names: std::collections::BTreeSet<_> = bindings.map(|it| it.exchange.as_str()).collect();
+    let advice = "have its owner declare it, or correct the curing's `bind`";
+    let find =
+        |name| check(format!("exchange {name}"), advice, RabbitMq::find_exchange(broker, name));
+    names.into_iter().map(find).collect()
 }
 
 /// A spent quota is a warning, since the items only wait.

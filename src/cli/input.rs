@@ -52,7 +52,7 @@ impl Variables {
     }
 }
 
-fn name_and_value(text: &str) -> std::result::Result<(String, String), &'static str> {
+pub fn name_and_value(text: &str) -> std::result::Result<(String, String), &'static str> {
     text.split_once('=')
         .map(|(name, value)| (name.to_owned(), value.to_owned()))
         .ok_or("write it as NAME=VALUE")

@@ -13,6 +13,7 @@ mod open_files;
 mod output;
 mod own_folders;
 mod queues;
+mod queues_try;
 mod quotas;
 mod reload;
 mod run;
@@ -67,7 +68,7 @@ enum Verb {
     Runs(WithJson<runs::Verb>),
     /// List, redrive and drop dead letters
     Dlq(WithJson<dlq::Verb>),
-    /// List, pause and resume queues
+    /// List, pause and resume queues, and try a message on one
     Queues(WithJson<queues::Verb>),
     /// Make the daemon read its definitions again, as SIGHUP does
     Reload,
@@ -139,7 +140,8 @@ fn execute(Arguments { config, verb }: Arguments) -> Result {
         reason = "ring has no post-quantum key exchange, but builds in a fraction of aws-lc's time"
     )]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    if !matches!(verb, Verb::Validate | Verb::ImportLeather(_)) {
+    let is_trial = matches!(verb, Verb::Queues(WithJson { verb: queues::Verb::Try(_), .. }));
+    if !is_trial && !matches!(verb, Verb::Validate | Verb::ImportLeather(_)) {
         config::allow_pass();
     }
     let path = || config_path(config.as_deref());

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::json;
 
 use super::client::{Client, with_client};
-use super::{Result, WithJson, cell, complain, say};
+use super::{Result, WithJson, cell, complain, queues_try, say};
 
 const STATUSES: [&str; 6] = ["queued", "running", "waiting", "parked", "dead", "completed"];
 
@@ -17,15 +17,18 @@ pub enum Verb {
     Pause { queue: String },
     /// Undo a pause
     Resume { queue: String },
+    /// Print the item that a message would make, without contacting anything
+    Try(queues_try::Arguments),
 }
 
 pub async fn main(config: &Path, WithJson { verb, json }: WithJson<Verb>) -> Result {
+    let (queue, action) = match &verb {
+        Verb::List => return with_client(config, async |client| list(client, json).await).await,
+        Verb::Try(arguments) => return queues_try::main(config, arguments, json).await,
+        Verb::Pause { queue } => (queue, "pause"),
+        Verb::Resume { queue } => (queue, "resume"),
+    };
     with_client(config, async |client| {
-        let (queue, action) = match &verb {
-            Verb::List => return list(client, json).await,
-            Verb::Pause { queue } => (queue, "pause"),
-            Verb::Resume { queue } => (queue, "resume"),
-        };
         let answer = client.post(&["queues", queue, action], &json!({})).await?;
         say(if json { answer.to_string() } else { format!("{queue}: {action}d") });
         Ok(())

@@ -15,7 +15,7 @@ pub mod tests;
 pub use self::definitions::mcp::{McpServer, McpTransport};
 pub use self::definitions::schedule::{Calendar, Schedule};
 pub use self::definitions::search::split_ending;
-pub use self::definitions::webhook::{Webhook, WebhookRoute};
+pub use self::definitions::webhook::{Scheme, Webhook, WebhookRoute};
 pub use self::describe::{FILE_KINDS, file_schema};
 pub use self::load::{Config, load, load_settings};
 pub use self::plan::*;

@@ -36,9 +36,3 @@ pub fn of_json(mut value: serde_json::Value) -> String {
 pub fn sign(secret: &str, bytes: &[u8]) -> String {
     hex::encode(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()), bytes))
 }
-
-/// Compares in constant time.
-pub fn is_signed(secret: &str, bytes: &[u8], signature: &str) -> bool {
-    let key = hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes());
-    hex::decode(signature).is_ok_and(|signature| hmac::verify(&key, bytes, &signature).is_ok())
-}

@@ -106,7 +106,7 @@ pub struct Parsed {
 }
 
 /// Why a body is not an item. The detail never quotes a value of the body.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Invalid {
     pub too_large: bool,
     pub detail: String,
@@ -115,11 +115,11 @@ pub struct Invalid {
 }
 
 impl Invalid {
-    fn malformed(detail: impl Into<String>) -> Self {
+    pub fn malformed(detail: impl Into<String>) -> Self {
         Self { too_large: false, detail: detail.into(), id: None }
     }
 
-    fn too_large(what: &str, limit: usize, setting: &str) -> Self {
+    pub(super) fn too_large(what: &str, limit: usize, setting: &str) -> Self {
         let detail = format!("{what} is past the limit of {limit} (limits.{setting})");
         Self { too_large: true, detail, id: None }
     }
@@ -140,25 +140,59 @@ fn parse_noting_id(
     fallbacks: Fallbacks,
     limits: &Limits,
 ) -> Result<Parsed, Invalid> {
-    if body.len() > limits.item_bytes {
-        let what = format!("the item's size of {} bytes", body.len());
-        return Err(Invalid::too_large(&what, limits.item_bytes, "item_bytes"));
-    }
+    check_size(body, limits)?;
     let body =
         text::decode(body).ok_or_else(|| Invalid::malformed("the body is not UTF-8 text"))?;
     let fields = Fields::parse(&body, limits)?;
     *id = fields.id("id")?.or(id.take());
+    check_json(&body, limits)?;
+    let parsed = QueueItem::read(&fields, id.clone())?.complete(fallbacks);
+    if parsed.item.hide_id.is_none() && !fields.has("payload") {
+        fields.refuse_unknown()?;
+    }
+    Ok(parsed)
+}
+
+/// An item of fields that a mapping has made, which are held to the same limits as a producer's.
+pub fn of_fields(fields: Object, fallbacks: Fallbacks, limits: &Limits) -> Result<Parsed, Invalid> {
+    let body = json::to_bytes(&fields);
+    drop(fields);
+    parse(&body, fallbacks, limits)
+}
+
+pub fn check_size(body: &[u8], limits: &Limits) -> Result<(), Invalid> {
+    if body.len() > limits.item_bytes {
+        let what = format!("the item's size of {} bytes", body.len());
+        return Err(Invalid::too_large(&what, limits.item_bytes, "item_bytes"));
+    }
+    Ok(())
+}
+
+/// What passes is fit for `json::parse_trusted`.
+pub fn check_json(body: &str, limits: &Limits) -> Result<(), Invalid> {
     if !json::depth_within(body.as_bytes(), limits.json_depth) {
         return Err(Invalid::too_large("the item's JSON nesting", limits.json_depth, "json_depth"));
     }
     if json::has_reserved_key(body.as_bytes()) {
         return Err(Invalid::malformed(format!("the key `{}` is reserved", json::RESERVED_KEY)));
     }
-    let parsed = QueueItem::read(&fields, id.clone())?.complete(fallbacks);
-    if parsed.item.hide_id.is_none() && !fields.has("payload") {
-        fields.refuse_unknown()?;
+    Ok(())
+}
+
+pub fn check_hide(text: &str, limits: &Limits) -> Result<(), Invalid> {
+    if text.len() > limits.hide_bytes {
+        let what = format!("the hide's size of {} bytes", text.len());
+        return Err(Invalid::too_large(&what, limits.hide_bytes, "hide_bytes"));
     }
-    Ok(parsed)
+    Ok(())
+}
+
+impl Parsed {
+    pub fn with_hide(self, text: String, limits: &Limits) -> Result<Self, Invalid> {
+        check_hide(&text, limits)?;
+        let hide_id = Some(hide::id_for(&digest::of(text.as_bytes())));
+        Ok(Self { item: Item { hide_id, ..self.item }, inline_hide: Some(text) })
+    }
 }
 
 impl QueueItem {
@@ -297,11 +331,9 @@ impl<'a> Fields<'a> {
         const SHAPE: &str = r#"an object such as {"text": "…"}"#;
         let Some(mut hide) = self.get::<Object>("hide", SHAPE)? else { return Ok(None) };
         match hide.remove("text") {
-            Some(serde_json::Value::String(text)) if text.len() > self.limits.hide_bytes => {
-                let what = format!("the hide's size of {} bytes", text.len());
-                Err(Invalid::too_large(&what, self.limits.hide_bytes, "hide_bytes"))
+            Some(serde_json::Value::String(text)) => {
+                check_hide(&text, self.limits).map(|()| Some(text))
             }
-            Some(serde_json::Value::String(text)) => Ok(Some(text)),
             _ => Err(Invalid::malformed(format!("`hide` must be {SHAPE}"))),
         }
     }

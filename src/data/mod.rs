@@ -1,6 +1,7 @@
 //! What comes from outside, as values: the item's wire format, hides, JSON, numbers and text, and
 //! the limits on them. Nothing here does I/O.
 
+pub mod compressed;
 pub mod digest;
 pub mod hide;
 pub mod item;

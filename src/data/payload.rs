@@ -87,8 +87,7 @@ impl<'a> Bulk<'a> {
     const KEY: &'static str = "$serde_json::private::Bulk";
 
     pub fn of_text(value: &'a RawValue) -> Option<Self> {
-        let text = value.get();
-        (text.len() >= BULK_FROM_BYTES && text.starts_with(['[', '{'])).then_some(Self(text))
+        Self::is_large(value.get()).then_some(Self(value.get()))
     }
 
     pub fn in_object(fields: &'a Object) -> Option<Self> {
@@ -97,10 +96,16 @@ impl<'a> Bulk<'a> {
     }
 
     fn or_parsed(value: &RawValue) -> Value {
-        match Bulk::of_text(value) {
-            Some(Bulk(text)) => serde_json::json!({Self::KEY: text}),
-            None => parse(value.get()),
-        }
+        Self::if_large(value.get()).unwrap_or_else(|| parse(value.get()))
+    }
+
+    /// `json` must have been checked as `parse_trusted` asks.
+    pub fn if_large(json: &str) -> Option<Value> {
+        Self::is_large(json).then(|| serde_json::json!({Self::KEY: json}))
+    }
+
+    fn is_large(json: &str) -> bool {
+        json.len() >= BULK_FROM_BYTES && json.starts_with(['[', '{'])
     }
 
     pub fn parts(&self) -> Parts<'a> {

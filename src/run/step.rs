@@ -192,7 +192,7 @@ fn read_input<'a>(plan: &Plan, state: &State) -> Option<Step<'a>> {
         None if state.group.is_some() => Some(Step::AssembleGroup),
         None if agent.turns.is_empty() => {
             let detail = format!(
-                "the item has no `hide` or `hide_id`, and the agent {} has no turns",
+                "the item has no `hide` or `hide_id`, and the agent {} has no turns; for another system's messages, give the curing an `item` block",
                 agent.name
             );
             Some(Step::Record(Event::failed(Reason::HideUnresolved, detail)))

@@ -11,6 +11,7 @@ use crate::broker::{
     Address, Broker, BrokerError, Browser, Consumer, Counts, Inbound, Label, Publication,
     PublishError,
 };
+use crate::config::Binding;
 use crate::system::clock::Millis;
 
 pub const INPUTS: [&str; 3] = ["orders", "chats", "notes"];
@@ -109,6 +110,12 @@ pub struct SimulatedBroker;
 #[async_trait]
 impl Broker for SimulatedBroker {
     async fn set_queues(self: Arc<Self>, _: BTreeSet<String>) {}
+
+    async fn set_bindings(&self, _: BTreeSet<Binding>) {}
+
+    fn missing_binding(&self) -> Option<String> {
+        None
+    }
 
     async fn consumer(&self, queue: &str) -> Result<Box<dyn Consumer>, BrokerError> {
         self.until_publishable().await;

@@ -29,6 +29,7 @@ macro_rules! catalogue {
 catalogue! {
     ITEMS_RECEIVED: Counter "items_received_total" ["queue"] "Deliveries taken from the queue, duplicates included.",
     ITEMS_DUPLICATE: Counter "items_duplicate_total" ["queue"] "Deliveries dropped as duplicates.",
+    ITEMS_FILTERED: Counter "items_filtered_total" ["queue"] "Messages and webhook events that the `when` of an `item` block rejected.",
     RUNS: Gauge "runs" ["queue", "status"] "Runs in the store.",
     RUNS_FINISHED: Counter "runs_finished_total" ["queue", "stop_reason"] "Runs that ended.",
     RUNS_RESUMED: Counter "runs_resumed_total" ["checkpoint"] "Runs taken up after a restart, by their last checkpoint.",

@@ -79,8 +79,11 @@ impl Health {
         if let Some(lack) = self.queues.lack_of_disk() {
             return Some(lack);
         }
-        if let Some(trouble) = self.queues.broker()?.trouble() {
-            return Some(trouble.to_owned());
+        let broker = self.queues.broker()?;
+        if let Some(trouble) =
+            broker.trouble().map(str::to_owned).or_else(|| broker.missing_binding())
+        {
+            return Some(trouble);
         }
         let is_idle =
             |queue: &String| self.queues.limit(queue).is_none_or(|limit| !limit.is_consuming());

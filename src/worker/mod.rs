@@ -49,7 +49,7 @@ use self::hides::Hides;
 use self::inspect::Inspector;
 pub use self::inspect::{FailingDelivery, Feed, News, Overview, Tally};
 use self::intake::Intake;
-pub use self::intake::{Accepted, Posted};
+pub use self::intake::{Accepted, Opened, Reader, WebhookEvent, webhook_message};
 use self::journal::Journals;
 use self::lifecycle::Lifecycle;
 use self::observe::Observer;

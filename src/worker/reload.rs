@@ -1,12 +1,17 @@
 //! Taking up new definitions while the daemon runs. Runs that have begun keep theirs.
 
 use super::{RequestError, Worker};
-use crate::config::{self, Config, Findings, Plan};
+use crate::config::{self, Binding, Config, Findings, Plan};
 use crate::store;
 use crate::telemetry::metrics;
 
 const SETTINGS_CHANGED: &str =
     "the settings file has changed; apart from `definitions` and `defaults`, that takes a restart";
+
+/// Someone else may have made the same binding, and what it would have brought is lost without it.
+fn still_bound(Binding { queue, exchange, key }: &Binding) -> String {
+    format!("`{queue}` stays bound to `{exchange}` by `{key}` until you unbind it in RabbitMQ")
+}
 
 impl Worker {
     /// Returns the warnings. After a refusal, the old definitions stand.
@@ -37,7 +42,11 @@ impl Worker {
         if config.settings.digest != self.settings.digest {
             warnings.push(SETTINGS_CHANGED.into());
         }
+        let bound = self.queues.bindings();
         self.adopt(config).await?;
+        if self.queues.broker().is_some() {
+            warnings.extend(bound.difference(&self.queues.bindings()).map(still_bound));
+        }
         for warning in &warnings {
             tracing::warn!(warning, "definitions");
         }
@@ -66,6 +75,7 @@ impl Worker {
         self.intake.start(&new_queues, config.schedules);
         if let Some(broker) = self.queues.broker() {
             broker.clone().set_queues(self.queues.all_names()).await;
+            broker.set_bindings(self.queues.bindings()).await;
         }
         Ok(())
     }

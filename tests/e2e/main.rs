@@ -23,6 +23,7 @@ mod fleet;
 mod groups;
 mod hides;
 mod hooks;
+mod inbound;
 mod injection;
 mod inspection;
 mod intake;

@@ -29,6 +29,7 @@ async fn counters_start_at_zero() {
     for name in [
         "items_received_total",
         "items_duplicate_total",
+        "items_filtered_total",
         "runs_finished_total",
         "runs_resumed_total",
         "checkpoints_total",

@@ -47,6 +47,7 @@ pub fn read(
         timeout: keys.timeout.map_or(usual_timeout(agent.harness.is_some()), Span::limit),
         agent,
         collect: None,
+        inlet: Default::default(),
         max_attempts: DEFAULT_ATTEMPTS,
         retry_delay: DEFAULT_RETRY_DELAY,
         page_size_bytes: None,

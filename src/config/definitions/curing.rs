@@ -6,10 +6,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::agent::usual_timeout;
+use super::inlet::{BindKeys, ItemKeys, MESSAGE_VARIABLES};
 use super::route::{Output, Routes};
-use crate::config::plan::{Collect, CollectBy, Plan};
+use crate::config::plan::{Collect, CollectBy, Inlet, Plan};
 use crate::config::settings::Settings;
-use crate::config::syntax::{At, Catalogue, Findings, Problem, Span, Within};
+use crate::config::syntax::{At, Catalogue, Findings, OneOrMany, Problem, Span, Within, not_null};
 
 pub const DEFAULT_ATTEMPTS: u32 = 3;
 const DEFAULT_COLLECT_SECONDS: u32 = 900;
@@ -26,6 +27,9 @@ pub struct CuringFile {
     agent: At<String>,
     queue: Option<At<String>>,
     queue_prefix: Option<At<String>>,
+    bind: Option<OneOrMany<BindKeys>>,
+    #[serde(default, deserialize_with = "not_null")]
+    item: Option<ItemKeys>,
     collect_size: Option<Within<0, 10_000>>,
     collect_by: Option<At<CollectBy>>,
     collect_timeout_seconds: Option<u32>,
@@ -77,6 +81,19 @@ impl CuringFile {
         }))
     }
 
+    fn inlet(&self, settings: &Settings, findings: &mut Findings) -> Result<Inlet, Problem> {
+        let mut bindings = Vec::new();
+        for keys in self.bind.iter().flat_map(|all| &all.0) {
+            bindings.extend(keys.read(&self.queue()?)?);
+            if settings.broker.is_none() {
+                let message = "does nothing without a `broker` in the settings";
+                findings.warnings.push(keys.exchange.place.problem_with("bind", message));
+            }
+        }
+        let mapping = self.item.as_ref().map(|keys| keys.read(&MESSAGE_VARIABLES, findings));
+        Ok(Inlet { bindings, mapping: mapping.transpose()? })
+    }
+
     pub fn read(
         &self,
         agents: &Catalogue<Plan>,
@@ -94,6 +111,7 @@ impl CuringFile {
             routes: Routes { settings, agent: &alone.agent, findings }
                 .add(alone.routes.clone(), self.output.as_ref())?,
             collect: self.collect()?,
+            inlet: self.inlet(settings, findings)?,
             max_attempts: self
                 .max_attempts
                 .and_then(|attempts| unless_zero(attempts.0))

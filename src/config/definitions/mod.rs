@@ -8,6 +8,7 @@ mod command;
 pub mod curing;
 pub mod discover;
 mod harness;
+mod inlet;
 pub mod lifecycle;
 pub mod mcp;
 pub mod pipeline;

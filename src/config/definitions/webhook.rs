@@ -2,16 +2,43 @@
 
 use std::collections::BTreeMap;
 
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD_NO_PAD;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::inlet::{ItemKeys, MESSAGE_VARIABLES};
 use super::pipeline::split_fixed_group;
 use super::route::read_queue;
-use crate::config::plan::{Plan, Prompt, SecretText, Secrets};
-use crate::config::syntax::{At, Bytes, Findings, Problem};
+use crate::config::plan::{Mapping, Plan, Prompt, SecretText, Secrets};
+use crate::config::syntax::{At, Bytes, Findings, Problem, not_null};
 use crate::data::text;
 
 const USUAL_BODY_BYTES: usize = 5 * 1024 * 1024;
+
+/// What a route's `item` can name, beside a message's variables.
+const EVENT_VARIABLES: [&str; 2] = ["event_type", "delivery_id"];
+
+/// How the sender signs, and where it puts an event's id and type.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Scheme {
+    #[default]
+    Github,
+    Stripe,
+    Slack,
+    Shopify,
+    Gitlab,
+    Standard,
+}
+
+impl Scheme {
+    /// The key that a secret of Standard Webhooks stands for.
+    pub fn standard_key(secret: &str) -> Option<Vec<u8>> {
+        let encoded = secret.strip_prefix("whsec_").unwrap_or(secret).trim_end_matches('=');
+        BASE64_STANDARD_NO_PAD.decode(encoded).ok().filter(|key| !key.is_empty())
+    }
+}
 
 #[derive(Debug, Clone)]
 pub struct Webhook {
@@ -19,6 +46,7 @@ pub struct Webhook {
     pub source: String,
     /// Beside `/webhooks/<name>`.
     pub path: Option<String>,
+    pub scheme: Scheme,
     pub secret: SecretText,
     pub max_body_bytes: usize,
     pub signature_header: String,
@@ -36,6 +64,7 @@ pub struct WebhookRoute {
     pub queue: String,
     pub group_key: Option<Prompt>,
     pub hide_kind: Option<String>,
+    pub item: Option<Mapping>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -43,6 +72,8 @@ pub struct WebhookRoute {
 pub struct WebhookKeys {
     source: Option<String>,
     path: Option<At<String>>,
+    #[serde(default)]
+    scheme: Scheme,
     secret: At<String>,
     max_body_bytes: Option<Bytes>,
     signature_header: Option<String>,
@@ -59,6 +90,8 @@ struct RouteKeys {
     event_type: Option<String>,
     queue: At<String>,
     hide_kind: Option<String>,
+    #[serde(default, deserialize_with = "not_null")]
+    item: Option<ItemKeys>,
 }
 
 pub fn read_all(
@@ -98,13 +131,14 @@ fn read(
             keys.secret.place.problem_with("secret", "is empty, so every request will be refused"),
         );
     }
+    check_scheme(keys, &secret)?;
     let path = keys.path.as_ref().filter(|path| path.value != format!("/webhooks/{name}"));
     if let Some(path) = path {
         take_path(path, paths)?;
     }
     let mut routes: Vec<WebhookRoute> = Vec::new();
     for written in &keys.routes {
-        let route = written.read(curings)?;
+        let route = written.read(curings, findings)?;
         let overlaps = |other: &WebhookRoute| {
             other.event_type.is_none()
                 || route.event_type.is_none()
@@ -126,6 +160,7 @@ fn read(
         name: name.to_owned(),
         source: keys.source.clone().unwrap_or_else(|| name.to_owned()),
         path: path.map(|path| path.value.clone()),
+        scheme: keys.scheme,
         secret,
         max_body_bytes: keys.max_body_bytes.map_or(USUAL_BODY_BYTES, |bytes| bytes.0),
         signature_header: header(&keys.signature_header, "X-Hub-Signature-256"),
@@ -133,6 +168,26 @@ fn read(
         delivery_header: header(&keys.delivery_header, "X-GitHub-Delivery"),
         routes,
     })
+}
+
+fn check_scheme(keys: &At<WebhookKeys>, secret: &SecretText) -> Result<(), Problem> {
+    for (key, header) in [
+        ("signature_header", &keys.signature_header),
+        ("event_header", &keys.event_header),
+        ("delivery_header", &keys.delivery_header),
+    ] {
+        if header.is_some() && keys.scheme != Scheme::Github {
+            return Err(keys.place.problem_with(key, "goes only with `scheme: github`"));
+        }
+    }
+    let is_no_key = |secret: String| !secret.is_empty() && Scheme::standard_key(&secret).is_none();
+    if keys.scheme == Scheme::Standard
+        && secret.reveal(&mut Secrets::default()).is_ok_and(is_no_key)
+    {
+        let message = "must be base64, with or without `whsec_`, for `scheme: standard`";
+        return Err(keys.secret.place.problem_with("secret", message));
+    }
+    Ok(())
 }
 
 fn take_path(path: &At<String>, taken: &mut Vec<String>) -> Result<(), Problem> {
@@ -150,7 +205,11 @@ fn take_path(path: &At<String>, taken: &mut Vec<String>) -> Result<(), Problem> 
 }
 
 impl RouteKeys {
-    fn read(&self, curings: &BTreeMap<String, Plan>) -> Result<WebhookRoute, Problem> {
+    fn read(
+        &self,
+        curings: &BTreeMap<String, Plan>,
+        findings: &mut Findings,
+    ) -> Result<WebhookRoute, Problem> {
         let (mut queue, mut group_key) = read_queue("queue", &self.queue)?;
         split_fixed_group(&mut queue, &mut group_key, |prefix| curings.contains_key(prefix));
         if !curings.contains_key(&queue) {
@@ -160,12 +219,14 @@ impl RouteKeys {
                 .place
                 .problem_with("queue", format!("no curing reads `{queue}`{hint}")));
         }
+        let variables = [&MESSAGE_VARIABLES[..], &EVENT_VARIABLES].concat();
         Ok(WebhookRoute {
             name: self.name.clone().unwrap_or_default(),
             event_type: self.event_type.clone().filter(|event| !event.is_empty()),
             queue,
             group_key,
             hide_kind: self.hide_kind.clone().filter(|kind| !kind.is_empty()),
+            item: self.item.as_ref().map(|keys| keys.read(&variables, findings)).transpose()?,
         })
     }
 }

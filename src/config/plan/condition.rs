@@ -1,5 +1,6 @@
-//! A route's `when`: a Jinja expression over the answer.
+//! A `when`: a Jinja expression over an answer or a message.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 
@@ -54,15 +55,10 @@ impl Condition {
         answer: Option<&Schema>,
         has_workspace: bool,
     ) -> Result<Self, Problem> {
-        let source = written.trim();
-        let source =
-            source.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}")).unwrap_or(source);
+        let condition = Self::compile(written)?;
         let problem = |message: String| written.place.problem_with("when", message);
-        let expression = ENVIRONMENT
-            .compile_expression(source)
-            .map_err(|error| problem(format!("the expression is not valid: {}", cause(&error))))?;
         let fields: Vec<_> = answer.iter().flat_map(|schema| schema.properties()).collect();
-        for name in expression.undeclared_variables(true) {
+        for name in condition.names(true) {
             let mut path = name.split('.');
             match (path.next().unwrap_or_default(), path.next()) {
                 ("answer", Some(field)) if !fields.is_empty() && !fields.contains(&field) => {
@@ -78,7 +74,29 @@ impl Condition {
                 _ => {}
             }
         }
+        Ok(condition)
+    }
+
+    /// Checks only the syntax.
+    pub(in crate::config) fn compile(written: &At<String>) -> Result<Self, Problem> {
+        let source = written.trim();
+        let source =
+            source.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}")).unwrap_or(source);
+        ENVIRONMENT.compile_expression(source).map_err(|error| {
+            let message = format!("the expression is not valid: {}", cause(&error));
+            written.place.problem_with("when", message)
+        })?;
         Ok(Self(source.to_owned()))
+    }
+
+    pub(in crate::config) fn variables(&self) -> BTreeSet<String> {
+        self.names(false)
+    }
+
+    /// With `nested`, a field is named as `a.b`.
+    fn names(&self, nested: bool) -> BTreeSet<String> {
+        let expression = ENVIRONMENT.compile_expression(&self.0);
+        expression.iter().flat_map(|expression| expression.undeclared_variables(nested)).collect()
     }
 
     pub fn source(&self) -> &str {
@@ -93,17 +111,20 @@ impl Condition {
 
     /// The fields of `answer` that it names.
     pub fn named_fields(&self) -> Vec<String> {
-        let Ok(expression) = ENVIRONMENT.compile_expression(&self.0) else { return Vec::new() };
         let field =
             |path: String| Some(path.strip_prefix("answer.")?.split('.').next()?.to_owned());
-        expression.undeclared_variables(true).into_iter().filter_map(field).collect()
+        self.names(true).into_iter().filter_map(field).collect()
     }
 
     /// Whether, with these variables, it gets as far as asking for a field of `answer`.
     pub fn reads_a_field(&self, variables: &Object) -> bool {
+        self.reads_a_field_of("answer", variables)
+    }
+
+    pub(super) fn reads_a_field_of(&self, name: &'static str, variables: &Object) -> bool {
         let spy = Arc::new(FieldSpy::default());
-        let answer = Value::from_dyn_object(spy.clone());
-        let _ = self.evaluate(template_values::context(variables, [("answer", answer)]));
+        let stand_in = Value::from_dyn_object(spy.clone());
+        let _ = self.evaluate(template_values::context(variables, [(name, stand_in)]));
         spy.was_asked.load(Ordering::Relaxed)
     }
 
@@ -112,7 +133,7 @@ impl Condition {
     }
 }
 
-/// Stands in for an answer that has no fields, and notes whether one is asked for.
+/// Stands in for text, which has no fields, and notes whether one is asked for.
 #[derive(Debug, Default)]
 struct FieldSpy {
     was_asked: AtomicBool,

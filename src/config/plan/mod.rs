@@ -5,6 +5,7 @@
 
 mod condition;
 mod grant;
+mod inlet;
 mod json_template;
 mod options;
 mod pass;
@@ -27,6 +28,7 @@ use strum::IntoStaticStr;
 
 pub use self::condition::{CHECKOUT_VARIABLES, Condition, ROUTE_VARIABLES};
 pub use self::grant::Grant;
+pub use self::inlet::{Binding, Inlet, Mapping};
 pub use self::json_template::JsonTemplate;
 pub use self::pass::allow_pass;
 pub use self::paths::find_program;
@@ -55,6 +57,8 @@ pub struct Plan {
     pub page_size_bytes: Option<u64>,
     #[serde(default)]
     pub collect: Option<Collect>,
+    #[serde(skip)]
+    pub inlet: Inlet,
 }
 
 /// How a queue's items are gathered into groups.

@@ -252,15 +252,17 @@ impl Control {
         if state.status != Status::Dead || state.deaths != letter.deaths {
             return Ok(());
         }
-        if matches!(action, DeadLetterAction::Drop) || !state.was_refused() {
-            batch.bytes += state.payload_bytes();
-            batch.letters.push((letter, Some(state)));
-        } else if self.plans.current(&state.queue).is_some()
-            && let Some(message) = self.intake.dead_letter_of(&state).await?
+        let is_redrive = matches!(action, DeadLetterAction::Redrive);
+        if is_redrive
+            && self.plans.current(&state.queue).is_some()
+            && let Some(message) = self.intake.letter_to_read_again(&state).await?
         {
             batch.bytes += message.body.len();
             batch.messages.push(message);
             batch.letters.push((letter, None));
+        } else if !is_redrive || !state.was_refused() {
+            batch.bytes += state.payload_bytes();
+            batch.letters.push((letter, Some(state)));
         }
         Ok(())
     }

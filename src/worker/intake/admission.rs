@@ -9,9 +9,10 @@ use futures_util::future::join_all;
 
 use super::Intake;
 use super::arrival::Arrival;
-use crate::broker::{DeathMark, Inbound};
+use super::reading::Opened;
+use crate::broker::Inbound;
 use crate::run::{Event, Incoming, State};
-use crate::store::{ConversationTurn, NewHide, Original, Result, StoreError};
+use crate::store::{ConversationTurn, NewHide, Result, StoreError};
 use crate::system::in_flight;
 use crate::telemetry::metrics;
 use crate::worker::journal::{Latest, new_run_id};
@@ -36,11 +37,12 @@ impl Intake {
             while bytes < PORTION_BYTES
                 && let Some(inbound) = deliveries.next()
             {
-                bytes += inbound.body.len();
-                portion.push(inbound);
+                let message = Opened::new(inbound, &self.settings.limits);
+                bytes += message.bytes();
+                portion.push(message);
             }
             // Many small items wait for nothing.
-            let is_large = |inbound: &Inbound| inbound.body.len() >= in_flight::LARGE_BYTES;
+            let is_large = |message: &Opened| message.bytes() >= in_flight::LARGE_BYTES;
             let _share =
                 in_flight::pass(if portion.iter().any(is_large) { bytes } else { 0 }).await;
             self.admit_together(queue, portion).await?;
@@ -49,11 +51,21 @@ impl Intake {
     }
 
     /// Admissions share a commit, except that those of one conversation or group go in order.
-    async fn admit_together(&self, queue: &str, deliveries: Vec<Inbound>) -> Result<()> {
+    async fn admit_together(&self, queue: &str, messages: Vec<Opened>) -> Result<()> {
+        let mut letters = Vec::new();
         let mut sequences: Vec<Vec<Arrival>> = Vec::new();
         let mut sequence_of = HashMap::new();
-        for inbound in deliveries {
-            let arrival = self.read_arrival(queue, inbound).await?;
+        for message in messages {
+            if let Some(mark) = message.inbound.death {
+                if Box::pin(self.redrive_if_begun(queue, &message.inbound)).await? {
+                    continue;
+                }
+                letters.push(mark);
+            }
+            let Some(arrival) = self.read_arrival(queue, message).await? else {
+                metrics::ITEMS_FILTERED.add([queue], 1);
+                continue;
+            };
             let position = match arrival.group.as_ref().or(arrival.conversation()) {
                 Some(key) => *sequence_of.entry(key.clone()).or_insert(sequences.len()),
                 None => sequences.len(),
@@ -70,16 +82,9 @@ impl Intake {
             Result::Ok(())
         };
         // None is dropped midway, since its run could then be stored and never scheduled.
-        join_all(sequences.into_iter().map(in_order)).await.into_iter().collect()
-    }
-
-    /// For a run that was dead on arrival, what moving its dead letter back would deliver.
-    pub async fn dead_letter_of(&self, dead: &State) -> Result<Option<Inbound>> {
-        let original = self.store.original(dead.id, &dead.item.id).await?;
-        Ok(original.map(|Original { body, properties }| Inbound {
-            death: Some(DeathMark { run: dead.id, death: dead.deaths }),
-            ..Inbound::stored(body, properties)
-        }))
+        join_all(sequences.into_iter().map(in_order)).await.into_iter().collect::<Result<()>>()?;
+        let closings = letters.into_iter().map(|mark| self.close_superseded(queue, mark));
+        join_all(closings).await.into_iter().collect()
     }
 
     async fn admit(&self, mut arrival: Arrival) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Reads a delivery into an item, or into the reason why it cannot run.
 
 use super::Intake;
+use super::reading::{Opened, Reader, Refusal};
 use crate::broker::{DeathMark, Inbound};
 use crate::config::{CollectBy, Plan, Settings};
 use crate::data::item::{self, Fallbacks, Invalid, Item, MAX_HOPS, Parsed};
@@ -37,7 +38,7 @@ struct Content {
     refusal: Option<Failure>,
 }
 
-/// The one place where the worker reads a message's body as an item.
+/// Reads a body that must be an item as it stands.
 pub fn decode(
     body: &[u8],
     fallbacks: Fallbacks<'_>,
@@ -47,30 +48,43 @@ pub fn decode(
 }
 
 impl Intake {
-    pub(super) async fn read_arrival(&self, queue: &str, inbound: Inbound) -> Result<Arrival> {
+    pub(super) fn reader<'a>(&'a self, queue: &'a str, today: Option<&'a NamedPlan>) -> Reader<'a> {
+        Reader {
+            queue,
+            curing: today.map_or("", |today| &today.plan.curing),
+            mapping: today.and_then(|today| today.plan.inlet.mapping.as_ref()),
+            webhooks: &self.webhooks,
+            limits: &self.settings.limits,
+        }
+    }
+
+    /// `None` for a message that a `when` rejects.
+    pub(super) async fn read_arrival(
+        &self,
+        queue: &str,
+        message: Opened,
+    ) -> Result<Option<Arrival>> {
+        let inbound = &message.inbound;
         // A dead letter that had no id of its own is known by the one that was minted for it.
         let dead = match inbound.death {
             Some(mark) => self.store.run(mark.run).await?.filter(|run| run.queue == queue),
             None => None,
         };
-        let own_id = inbound.message_id.as_deref().filter(|id| !id.is_empty());
         let minted_id =
             dead.as_ref().map(|run| inbound.joined_item.as_deref().unwrap_or(&run.item_id));
-        let fallbacks = Fallbacks {
-            id: own_id.or(minted_id),
-            correlation_id: inbound.correlation_id.as_deref(),
-        };
+        let plan = self.plans.current(queue);
         let Content { mut item, fingerprint, inline_hide, refusal } =
-            match decode(&inbound.body, fallbacks, &self.settings) {
-                Ok(parsed) => Content::of_item(parsed, &inbound),
-                Err(invalid) => Content::of_refusal(invalid, &inbound),
+            match self.reader(queue, plan.as_ref()).read(&message, minted_id) {
+                Ok(Some(parsed)) => Content::of_item(parsed, inbound),
+                Ok(None) => return Ok(None),
+                Err(refusal) => Content::of_refusal(refusal, inbound),
             };
+        let inbound = message.inbound;
         // Tracing is decided once, here, because an output's bytes may depend on the journal alone.
         item.traceparent = item.traceparent.or(inbound.traceparent);
         item.is_traced =
             self.settings.traces.is_some() && item.traceparent.is_none_or(TraceParent::is_sampled);
-        let plan = self.plans.current(queue);
-        Ok(Arrival {
+        Ok(Some(Arrival {
             key: ItemKey::of_owner(queue.to_owned(), item.id.clone()),
             group: plan.as_ref().and_then(|today| group_key(&today.plan, &item)),
             plan,
@@ -81,7 +95,7 @@ impl Intake {
             original: Original { body: inbound.body, properties: inbound.properties },
             redelivered: inbound.redelivered,
             death: inbound.death,
-        })
+        }))
     }
 }
 
@@ -109,10 +123,9 @@ impl Content {
         }
     }
 
-    fn of_refusal(invalid: Invalid, inbound: &Inbound) -> Self {
-        let id = invalid.id.unwrap_or_else(item::mint_id);
+    fn of_refusal(Refusal { failure, id }: Refusal, inbound: &Inbound) -> Self {
+        let id = id.unwrap_or_else(item::mint_id);
         let correlation_id = inbound.correlation_id.clone().filter(|id| !id.is_empty());
-        let reason = if invalid.too_large { Reason::TooLarge } else { Reason::Malformed };
         Self {
             item: Item {
                 correlation_id: correlation_id.unwrap_or_else(|| id.clone()),
@@ -122,7 +135,7 @@ impl Content {
             },
             fingerprint: digest::of(&inbound.body),
             inline_hide: None,
-            refusal: Some(Failure::new(reason, invalid.detail)),
+            refusal: Some(failure),
         }
     }
 }

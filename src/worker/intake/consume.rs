@@ -141,10 +141,7 @@ impl Intake {
                 continue;
             }
             let positions = messages.iter().map(|(position, _)| *position).collect();
-            let inbound = |(_, Queued { id, body })| Inbound {
-                message_id: Some(id),
-                ..Inbound::stored(body, Vec::new())
-            };
+            let inbound = |(_, Queued { id, body })| Inbound::embedded(id, body);
             let deliveries: Vec<_> = messages.into_iter().map(inbound).collect();
             window.note(&deliveries);
             match (self.admit_all(&queue, deliveries).await, self.store.fleet()) {

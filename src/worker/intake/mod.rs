@@ -5,8 +5,14 @@ mod arrival;
 mod consume;
 mod enqueue;
 mod groups;
+mod letters;
+mod mapping;
+mod reading;
 mod repeats;
 mod schedules;
+#[cfg(test)]
+mod tests;
+mod webhook_items;
 mod webhooks;
 mod window;
 
@@ -16,7 +22,9 @@ use tokio_util::sync::CancellationToken;
 
 pub(super) use self::admission::PORTION_BYTES;
 pub(super) use self::arrival::decode;
-pub use self::webhooks::{Accepted, Posted};
+pub use self::reading::{Opened, Reader};
+pub use self::webhook_items::{WebhookEvent, message as webhook_message};
+pub use self::webhooks::Accepted;
 use super::base::Base;
 use super::hides::Hides;
 use super::journal::Journals;

@@ -1,23 +1,17 @@
 //! A verified webhook becomes one hide and an item for each route, in one commit.
 
 use serde::Serialize;
-use serde_json::json;
 
 use super::Intake;
-use crate::config::{Webhook, WebhookRoute};
-use crate::data::json::Object;
-use crate::data::traceparent::{TRACEPARENT, TraceParent};
-use crate::data::{digest, json};
+use super::mapping::Mapped;
+use super::reading::Refusal;
+use super::webhook_items::{Leg, WebhookEvent};
+use crate::config::Webhook;
+use crate::data::item::{self, Fallbacks};
+use crate::data::json;
 use crate::store::{NewHide, Queued, WriteBatch};
+use crate::telemetry::metrics;
 use crate::worker::request_error::{RequestError, check_id};
-
-pub struct Posted {
-    pub event_type: String,
-    /// The sender's own id for it, which a repeat shares.
-    pub delivery_id: Option<String>,
-    pub traceparent: Option<TraceParent>,
-    pub body: Vec<u8>,
-}
 
 #[derive(Serialize, schemars::JsonSchema)]
 #[schemars(rename = "WebhookAccepted")]
@@ -26,11 +20,12 @@ pub struct Accepted {
     /// Those of the first route.
     curing: String,
     queue: String,
-    routes: Vec<Leg>,
+    routes: Vec<Routed>,
 }
 
 #[derive(Serialize, schemars::JsonSchema)]
-struct Leg {
+#[schemars(rename = "Leg")]
+struct Routed {
     id: String,
     curing: String,
     queue: String,
@@ -41,103 +36,95 @@ impl Intake {
     pub async fn accept_webhook(
         &self,
         webhook: &Webhook,
-        posted: Posted,
+        event: WebhookEvent,
+        body: Vec<u8>,
     ) -> Result<Option<Accepted>, RequestError> {
-        let takes = |route: &&WebhookRoute| {
-            route.event_type.as_ref().is_none_or(|wanted| *wanted == posted.event_type)
-        };
-        let routes: Vec<_> = webhook.routes.iter().filter(takes).collect();
+        let limits = &self.settings.limits;
+        let routes: Vec<_> =
+            webhook.routes.iter().filter(|route| event.is_taken_by(route)).collect();
         let Some(first) = routes.first() else { return Ok(None) };
-        let delivery_id =
-            posted.delivery_id.unwrap_or_else(|| crate::system::id::fresh().to_string());
-        check_id("the delivery id", &delivery_id, &self.settings.limits)?;
-        if !posted.event_type.is_empty() {
-            check_id("the event type", &posted.event_type, &self.settings.limits)?;
+        check_id("the delivery id", &event.delivery_id, limits)?;
+        for name in event.other_type.iter().chain([&event.event_type]) {
+            if !name.is_empty() {
+                check_id("the event type", name, limits)?;
+            }
         }
         self.queues.check_disk()?;
-        self.hides.check_size(posted.body.len() as u64)?;
+        self.hides.check_size(body.len() as u64)?;
 
-        let mut hide = NewHide::of_bytes(posted.body, first.hide_kind.clone());
-        // leather's definitions gather by this id, so two events with one body must not share it.
-        hide.id = format!(
-            "hide_{}",
-            &digest::of_json(json!([webhook.name, delivery_id, hide.info.digest]))[..32]
-        );
-        let payload = Object::from_iter(
-            [
-                ("source", &webhook.source),
-                ("webhook", &webhook.name),
-                ("event_type", &posted.event_type),
-                ("delivery_id", &delivery_id),
-                ("hide_id", &hide.id),
-            ]
-            .map(|(name, value)| (name.to_owned(), json!(value))),
-        );
-        let mut legs = Vec::new();
-        let mut messages = Vec::new();
+        let to_map = if routes.iter().any(|route| route.item.is_some()) { &body[..] } else { &[] };
+        let to_map = to_map.to_vec();
+        let mut hide = NewHide::of_bytes(body, first.hide_kind.clone());
+        hide.id = event.hide_id(webhook, &hide.info.digest);
+        let mut batch = WriteBatch::default();
+        let mut routed = Vec::new();
+        let mut rejecting = Vec::new();
         let mut reservations = Vec::new();
-        for route in &routes {
-            reservations.push(self.queues.reserve(&route.queue).await?);
-            let leg = self.leg(webhook, route, &delivery_id);
-            let message = message(&leg, route, &hide, payload.clone(), posted.traceparent)?;
-            messages.push((leg.queue.clone(), message));
-            legs.push(leg);
+        for route in routes {
+            let queue = &route.queue;
+            let today = self.plans.current(queue);
+            let curing = today.map(|today| today.plan.curing.clone()).unwrap_or_default();
+            let leg =
+                Leg { webhook, route, event: &event, hide_id: &hide.id, curing: &curing, limits };
+            let Some(message) = message(&leg, &to_map, &mut batch.hides)? else {
+                rejecting.push(queue);
+                continue;
+            };
+            reservations.push(self.queues.reserve(queue).await?);
+            routed.push(Routed { id: message.id.clone(), curing, queue: queue.clone() });
+            batch.messages.push((queue.clone(), message));
         }
-        let accepted = Accepted {
+        let first = routed.first().map(|first| (first.curing.clone(), first.queue.clone()));
+        let accepted = first.map(|(curing, queue)| Accepted {
             hide_id: hide.id.clone(),
-            curing: legs[0].curing.clone(),
-            queue: legs[0].queue.clone(),
-            routes: legs,
-        };
-        let batch = WriteBatch { messages, hides: vec![hide], ..WriteBatch::default() };
-        self.queues.enqueue_embedded(batch).await?;
-        Ok(Some(accepted))
-    }
-
-    fn leg(&self, webhook: &Webhook, route: &WebhookRoute, delivery_id: &str) -> Leg {
-        let parts = [&*webhook.name, delivery_id, &route.name];
-        let id = parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(":");
-        Leg {
-            id: if id.len() > self.settings.limits.id_bytes {
-                digest::of(id.as_bytes())
-            } else {
-                id
-            },
-            curing: self
-                .plans
-                .current(&route.queue)
-                .map(|today| today.plan.curing.clone())
-                .unwrap_or_default(),
-            queue: route.queue.clone(),
+            curing,
+            queue,
+            routes: routed,
+        });
+        if accepted.is_some() {
+            batch.hides.push(hide);
+            self.queues.enqueue_embedded(batch).await?;
         }
+        for queue in rejecting {
+            metrics::ITEMS_FILTERED.add([queue], 1);
+        }
+        Ok(accepted)
     }
 }
 
+/// `None` when the route's `when` rejects the event.
 fn message(
     leg: &Leg,
-    route: &WebhookRoute,
-    hide: &NewHide,
-    mut payload: Object,
-    traceparent: Option<TraceParent>,
-) -> Result<Queued, RequestError> {
-    payload.insert("curing".into(), json!(leg.curing));
-    let mut variables = payload.clone();
-    variables.insert("correlation_id".into(), json!(hide.id));
-    let group_key = route
-        .group_key
-        .as_ref()
-        .map(|key| key.render(&variables))
-        .transpose()
-        .map_err(RequestError::Invalid)?;
-    let item = json!({
-        "id": leg.id,
-        "hide_id": hide.id,
-        "hide_kind": hide.info.kind,
-        "correlation_id": hide.id,
-        "group_key": group_key,
-        "curing_name": leg.curing,
-        "payload": payload,
-        TRACEPARENT: traceparent,
-    });
-    Ok(Queued { id: leg.id.clone(), body: json::to_bytes(&item) })
+    body: &[u8],
+    hides: &mut Vec<NewHide>,
+) -> Result<Option<Queued>, RequestError> {
+    let queued = leg.item(body).and_then(|item| item.map(|it| queued(leg, it, hides)).transpose());
+    match queued {
+        Ok(queued) => Ok(queued),
+        Err(refusal) if leg.route.item.is_none() => {
+            Err(RequestError::Invalid(refusal.failure.detail))
+        }
+        // Few senders try again after an error, so the event is kept, and intake dead-letters it.
+        Err(refusal) => Ok(Some(Queued {
+            id: refusal.id.unwrap_or_else(|| leg.usual_id()),
+            body: leg.as_message(body).packed(),
+        })),
+    }
+}
+
+fn queued(leg: &Leg, item: Mapped, hides: &mut Vec<NewHide>) -> Result<Queued, Refusal> {
+    let Mapped { mut fields, text } = item;
+    if let Some(text) = &text {
+        item::check_hide(text, leg.limits)?;
+    }
+    let kind = fields.get("hide_kind").and_then(|kind| kind.as_str()).map(str::to_owned);
+    let hide = text.map(|text| NewHide::of_text(text, kind));
+    fields.insert("hide_id".into(), hide.as_ref().map_or(leg.hide_id, |hide| &hide.id).into());
+    let body = json::to_bytes(&fields);
+    let id = match leg.route.item {
+        Some(_) => item::parse(&body, Fallbacks::default(), leg.limits)?.item.id,
+        None => leg.usual_id(),
+    };
+    hides.extend(hide);
+    Ok(Queued { id, body })
 }

@@ -132,6 +132,7 @@ pub fn declare(plans: &Plans) {
 fn declare_queue(queue: &str, plan: &Plan) {
     ITEMS_RECEIVED.add([queue], 0);
     ITEMS_DUPLICATE.add([queue], 0);
+    ITEMS_FILTERED.add([queue], 0);
     QUEUE_DEPTH.set([queue], 0.0);
     let routes = plan.routes.iter().map(|route| route.name.as_str());
     for route in [OutboxEntry::DEAD_LETTER, OutboxEntry::APPROVAL].into_iter().chain(routes) {

@@ -19,7 +19,7 @@ use super::lifecycle::Lifecycle;
 use super::plans::Plans;
 use super::request_error::RequestError;
 use crate::broker::{Broker, RabbitMq};
-use crate::config::{Destination, Settings};
+use crate::config::{Binding, Destination, Settings};
 use crate::store::{Result, Store, WriteBatch};
 use crate::system::lock::lock;
 
@@ -62,7 +62,9 @@ impl Queues {
     /// Returns at once. The connections are made, and made again, in the background.
     pub(super) fn connect(&self) {
         if let Some(settings) = &self.settings.broker {
-            self.broker.get_or_init(|| RabbitMq::start(settings.clone(), self.all_names()));
+            self.broker.get_or_init(|| {
+                RabbitMq::start(settings.clone(), self.all_names()).with_bindings(self.bindings())
+            });
         }
     }
 
@@ -88,6 +90,11 @@ impl Queues {
             names.insert(queue);
         }
         names
+    }
+
+    pub(super) fn bindings(&self) -> BTreeSet<Binding> {
+        let plans = self.plans.all_current();
+        plans.iter().flat_map(|(_, plan)| &plan.inlet.bindings).cloned().collect()
     }
 
     pub(super) fn limit(&self, queue: &str) -> Option<Arc<IntakeLimit>> {

@@ -5,6 +5,7 @@ mod control;
 mod crash_loop;
 mod fallback;
 mod guarantees;
+mod inbound;
 mod loop_scenarios;
 mod pipelines;
 mod reasoning;

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-use super::{Daemon, Fake, Model, Proxy, Queue, Rabbit, within_deadline};
+use super::{Daemon, Exchange, Fake, Model, Proxy, Queue, Rabbit, within_deadline};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_currier");
 
@@ -147,6 +147,10 @@ impl Project {
     pub fn queue(&self, name: &str) -> Queue {
         let rabbit = self.rabbit.as_ref().expect("the project has no broker");
         rabbit.queue(&self.queue_name(name))
+    }
+
+    pub fn exchange(&self, name: &str) -> Exchange {
+        self.rabbit.as_ref().expect("the project has no broker").exchange(self.queue_name(name))
     }
 
     pub fn tickets(&self) -> Queue {

@@ -10,7 +10,7 @@ use lapin::types::{AMQPValue, FieldTable, ShortString};
 use lapin::{BasicProperties, Channel, Confirmation, Connection};
 use serde_json::Value;
 
-use super::{eventually, within_deadline};
+use super::{Exchange, eventually, within_deadline};
 
 static NODE: LazyLock<(String, Child)> = LazyLock::new(|| start_lasting_node(&[]));
 
@@ -49,6 +49,10 @@ impl Rabbit {
         let channel = connection.create_channel().await.unwrap();
         channel.confirm_select(Default::default()).await.unwrap();
         Self { connection, channel }
+    }
+
+    pub fn exchange(&self, name: String) -> Exchange {
+        Exchange { name, channel: self.channel.clone() }
     }
 
     pub fn queue(&self, name: &str) -> Queue {

@@ -1,5 +1,11 @@
 //! `/webhooks/{name}`. The signature stands in for a token.
 
+mod event;
+mod request;
+mod signature;
+#[cfg(test)]
+mod tests;
+
 use std::sync::Arc;
 
 use axum::body::Body;
@@ -9,12 +15,14 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
 use serde::Deserialize;
+use serde_json::json;
 
+use self::request::Request;
 use super::body::read_up_to;
 use super::{Problem, Shared};
 use crate::config::{Secrets, Webhook};
-use crate::data::digest;
-use crate::worker::{Posted, Worker};
+use crate::system::clock;
+use crate::worker::Worker;
 
 #[derive(Deserialize)]
 struct Parameters {
@@ -44,41 +52,27 @@ async fn receive(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Problem> {
-    let header = |name: &str| {
-        Some(headers.get(name)?.to_str().ok()?.trim().to_owned()).filter(|value| !value.is_empty())
-    };
     let (body, _share) =
         read_up_to(body, webhook.max_body_bytes, "the webhook's max_body_bytes").await?;
-    verify(&webhook, header(&webhook.signature_header), &body)?;
-    let posted = Posted {
-        event_type: header(&webhook.event_header).or(parameters.event_type).unwrap_or_default(),
-        delivery_id: header(&webhook.delivery_header).or_else(|| header("idempotency-key")),
-        traceparent: super::traceparent(&headers),
-        body,
-    };
-    Ok(
-        match super::to_the_end(async move { worker.intake.accept_webhook(&webhook, posted).await })
-            .await?
-        {
-            Some(accepted) => (StatusCode::ACCEPTED, Json(accepted)).into_response(),
-            None => StatusCode::NO_CONTENT.into_response(),
-        },
-    )
+    let mut request = Request { headers, body };
+    verify(&webhook, &request)?;
+    request.decode_form();
+    if let Some(challenge) = event::challenge(&webhook, &request) {
+        return Ok(Json(json!({"challenge": challenge})).into_response());
+    }
+    let event = event::read(&webhook, &request, parameters.event_type);
+    let accept = async move { worker.intake.accept_webhook(&webhook, event, request.body).await };
+    Ok(match super::to_the_end(accept).await? {
+        Some(accepted) => (StatusCode::ACCEPTED, Json(accepted)).into_response(),
+        None => StatusCode::NO_CONTENT.into_response(),
+    })
 }
 
-fn verify(webhook: &Webhook, signature: Option<String>, body: &[u8]) -> Result<(), Problem> {
+fn verify(webhook: &Webhook, request: &Request) -> Result<(), Problem> {
     let secret = webhook.secret.reveal(&mut Secrets::default()).map_err(|cause| {
         tracing::warn!(webhook = webhook.name, cause, "cannot read the webhook's secret");
         Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the webhook's secret cannot be read")
     })?;
-    let signature = signature.unwrap_or_default();
-    if !secret.is_empty()
-        && digest::is_signed(&secret, body, signature.strip_prefix("sha256=").unwrap_or(&signature))
-    {
-        return Ok(());
-    }
-    Err(Problem::new(
-        StatusCode::UNAUTHORIZED,
-        format!("{} must hold the HMAC-SHA256 of the body, in hex", webhook.signature_header),
-    ))
+    signature::verify(webhook, &secret, request, clock::now() / 1000)
+        .map_err(|fault| Problem::new(StatusCode::UNAUTHORIZED, fault))
 }

@@ -1,0 +1,105 @@
+//! How other systems' messages reach a queue, and become items. No run needs this, so it is not stored.
+
+use serde_json::Value;
+
+use super::condition::Condition;
+use super::json_template::JsonTemplate;
+use super::secret::Secrets;
+use super::template::Prompt;
+use crate::data::json::Object;
+
+#[derive(Debug, Clone, Default)]
+pub struct Inlet {
+    pub bindings: Vec<Binding>,
+    pub mapping: Option<Mapping>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Binding {
+    pub queue: String,
+    pub exchange: String,
+    pub key: String,
+}
+
+/// An `item` block.
+#[derive(Debug, Clone, Default)]
+pub struct Mapping {
+    pub(in crate::config) when: Option<Condition>,
+    pub(in crate::config) id: Option<Prompt>,
+    pub(in crate::config) text: Option<Prompt>,
+    pub(in crate::config) payload: Option<JsonTemplate>,
+    /// The item's other ids, by the names of their fields.
+    pub(in crate::config) keys: Vec<(&'static str, Prompt)>,
+    pub(in crate::config) when_reads_body: bool,
+    pub(in crate::config) fields_read_body: bool,
+}
+
+impl Mapping {
+    pub fn when_reads_body(&self) -> bool {
+        self.when_reads_body
+    }
+
+    pub fn fields_read_body(&self) -> bool {
+        self.fields_read_body
+    }
+
+    /// `is_body_text` says that `body` is there, and is not JSON.
+    pub fn takes(&self, variables: &Object, is_body_text: bool) -> Result<bool, String> {
+        let Some(when) = &self.when else { return Ok(true) };
+        // The field would count as absent, and a broken producer's messages would vanish.
+        if is_body_text && when.reads_a_field_of("body", variables) {
+            return Err("`when` reads a field of the body".into());
+        }
+        when.holds(variables)
+    }
+
+    pub fn id(&self, variables: &Object) -> Result<Option<String>, String> {
+        let id = self.id.as_ref().map(|id| render("id", id, variables)).transpose()?;
+        Ok(id.filter(|id| !id.is_empty()))
+    }
+
+    pub fn text(&self, variables: &Object) -> Result<Option<String>, String> {
+        self.text.as_ref().map(|text| render("text", text, variables)).transpose()
+    }
+
+    pub fn keys(&self, variables: &Object) -> Result<Object, String> {
+        let mut keys = Object::new();
+        for (name, template) in &self.keys {
+            let key = render(name, template, variables)?;
+            if !key.is_empty() {
+                keys.insert((*name).into(), key.into());
+            }
+        }
+        Ok(keys)
+    }
+
+    pub fn payload(&self, variables: &Object) -> Result<Object, String> {
+        let Some(payload) = &self.payload else { return Ok(Object::new()) };
+        match payload.render(variables, &mut Secrets::default()) {
+            Ok(Some(Value::Object(fields))) => Ok(fields),
+            Ok(Some(Value::Null)) => Ok(Object::new()),
+            Ok(Some(_)) => Err("`item.payload`: its value is not an object".into()),
+            Ok(None) => Err("`item.payload`: its value is not defined".into()),
+            Err(cause) => Err(format!("`item.payload`: {cause}")),
+        }
+    }
+
+    /// Each way in which the templates write this name, whatever its case.
+    pub fn spellings<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
+        let prompts = self.id.iter().chain(&self.text).chain(self.keys.iter().map(|(_, key)| key));
+        let fields = self.payload.iter().flat_map(JsonTemplate::fields);
+        (prompts.map(Prompt::source))
+            .chain(fields.map(|field| field.written_text()))
+            .chain(self.when.iter().map(Condition::source))
+            .flat_map(|source| source.split(|c: char| !c.is_alphanumeric() && !"-_".contains(c)))
+            .filter(move |word| word.eq_ignore_ascii_case(name))
+    }
+}
+
+fn render(key: &str, template: &Prompt, variables: &Object) -> Result<String, String> {
+    template.render(variables).map_err(|cause| {
+        // What follows is advice for a prompt's author.
+        let cause = cause.split("; put it in").next().unwrap_or_default();
+        format!("`item.{key}`: {cause}")
+    })
+}
