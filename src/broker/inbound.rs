@@ -4,7 +4,8 @@ use lapin::BasicProperties;
 use lapin::types::{AMQPValue, ShortString};
 
 use super::properties::{
-    self, DeathMark, EXCHANGE_HEADER, ROUTING_KEY_HEADER, WEBHOOK_HEADER, text_header, with_header,
+    self, DeathMark, EXCHANGE_HEADER, Label, ROUTING_KEY_HEADER, WEBHOOK_HEADER, text_header,
+    with_header,
 };
 use super::variables;
 use crate::data::json::Object;
@@ -28,6 +29,8 @@ pub struct Inbound {
     pub joined_item: Option<String>,
     /// It has the mark that currier sets on its own items.
     pub is_item: bool,
+    /// Of a body that a route has shaped.
+    pub hops: u32,
     /// What the producer calls the body's compression.
     pub compression: Option<String>,
     /// What a webhook noted of a request that it could not make an item of.
@@ -52,6 +55,7 @@ impl Inbound {
             death: DeathMark::of(properties),
             joined_item: properties::joined_item(properties),
             is_item: properties::is_marked_as_item(properties),
+            hops: properties::hops(properties),
             compression: properties::compression(properties),
             webhook: text_header(properties, WEBHOOK_HEADER),
         }
@@ -73,6 +77,10 @@ impl Inbound {
     /// A message that comes out of the store, not from the broker.
     pub fn stored(body: Vec<u8>, properties: Vec<u8>) -> Self {
         Self::new(body, &properties::decode(&properties), false)
+    }
+
+    pub fn labelled(body: Vec<u8>, label: &Label) -> Self {
+        Self::new(body, &label.properties(), false)
     }
 
     pub fn of_webhook(body: Vec<u8>, note: &str) -> Self {

@@ -6,6 +6,7 @@ use lapin::types::{AMQPValue, FieldTable, ShortString};
 use serde_json::Value;
 
 use super::mending::{DROPPED_HEADER, LARGEST_KEPT_BYTES, MENDED_HEADER};
+use crate::data::item::HOPS_HEADER;
 use crate::data::json::Object;
 use crate::data::traceparent::{TRACEPARENT, TraceParent};
 use crate::run::{Failure, RunId};
@@ -38,6 +39,8 @@ pub enum Label<'a> {
         correlation_id: Option<&'a str>,
         traceparent: Option<TraceParent>,
         headers: &'a Object,
+        /// Otherwise a template has made the body.
+        is_item: bool,
     },
     DeadLetter {
         received: &'a [u8],
@@ -104,6 +107,10 @@ pub(super) fn is_marked_as_item(properties: &BasicProperties) -> bool {
     text_header(properties, FORMAT_HEADER).is_some_and(|format| format == ITEM_FORMAT)
 }
 
+pub(super) fn hops(properties: &BasicProperties) -> u32 {
+    text_header(properties, HOPS_HEADER).and_then(|hops| hops.parse().ok()).unwrap_or_default()
+}
+
 /// kombu names it in a header.
 pub(super) fn compression(properties: &BasicProperties) -> Option<String> {
     let encodings =
@@ -161,22 +168,28 @@ fn with_headers(properties: BasicProperties, headers: &Object) -> BasicPropertie
     properties.with_headers(table)
 }
 
+fn of_json(id: &str, correlation_id: Option<&str>, parent: Option<TraceParent>) -> BasicProperties {
+    let mut properties = BasicProperties::default()
+        .with_content_type("application/json".into())
+        .with_message_id(ShortString::truncated(id));
+    if let Some(parent) = parent {
+        properties = with_header(properties, TRACEPARENT, &parent.to_string());
+    }
+    if let Some(id) = correlation_id {
+        properties = properties.with_correlation_id(ShortString::truncated(id));
+    }
+    properties
+}
+
 impl Label<'_> {
     pub(super) fn properties(&self) -> BasicProperties {
         let properties = match *self {
             Self::Item { id, correlation_id, traceparent } => {
-                let mut properties = marked_as_item(BasicProperties::default())
-                    .with_content_type("application/json".into())
-                    .with_message_id(ShortString::truncated(id));
-                if let Some(parent) = traceparent {
-                    properties = with_header(properties, TRACEPARENT, &parent.to_string());
-                }
-                correlation_id.into_iter().fold(properties, |properties, id| {
-                    properties.with_correlation_id(ShortString::truncated(id))
-                })
+                marked_as_item(of_json(id, correlation_id, traceparent))
             }
-            Self::Output { id, correlation_id, traceparent, headers } => {
-                with_headers(Self::Item { id, correlation_id, traceparent }.properties(), headers)
+            Self::Output { id, correlation_id, traceparent, headers, is_item } => {
+                let properties = with_headers(of_json(id, correlation_id, traceparent), headers);
+                if is_item { marked_as_item(properties) } else { properties }
             }
             Self::DeadLetter { received, joined, queue, failure, mark } => {
                 let original = decode(received);

@@ -15,6 +15,9 @@ use crate::system::in_flight;
 /// An item that has passed through more curings than this is in a cycle.
 pub const MAX_HOPS: u32 = 32;
 
+/// Counts the hops of a body that a route has shaped, which has no field for them.
+pub const HOPS_HEADER: &str = "x-currier-hops";
+
 /// An output carries its answer inline up to this size.
 const INLINE_ANSWER_BYTES: usize = 256 * 1024;
 

@@ -75,12 +75,14 @@ impl Mapping {
 
     pub fn payload(&self, variables: &Object) -> Result<Object, String> {
         let Some(payload) = &self.payload else { return Ok(Object::new()) };
-        match payload.render(variables, &mut Secrets::default()) {
+        // A value that stands by itself may be absent. Within text it would leave a gap.
+        let used = payload.select(variables, &|_| true);
+        match used.and_then(|used| payload.render(&used, &mut Secrets::default())) {
             Ok(Some(Value::Object(fields))) => Ok(fields),
             Ok(Some(Value::Null)) => Ok(Object::new()),
             Ok(Some(_)) => Err("`item.payload`: its value is not an object".into()),
             Ok(None) => Err("`item.payload`: its value is not defined".into()),
-            Err(cause) => Err(format!("`item.payload`: {cause}")),
+            Err(cause) => Err(fault("payload", &cause)),
         }
     }
 
@@ -97,9 +99,11 @@ impl Mapping {
 }
 
 fn render(key: &str, template: &Prompt, variables: &Object) -> Result<String, String> {
-    template.render(variables).map_err(|cause| {
-        // What follows is advice for a prompt's author.
-        let cause = cause.split("; put it in").next().unwrap_or_default();
-        format!("`item.{key}`: {cause}")
-    })
+    template.render(variables).map_err(|cause| fault(key, &cause))
+}
+
+fn fault(key: &str, cause: &str) -> String {
+    // What follows is advice for a prompt's author.
+    let cause = cause.split("; put it in").next().unwrap_or_default();
+    format!("`item.{key}`: {cause}")
 }

@@ -102,6 +102,7 @@ impl Intake {
 impl Content {
     fn of_item(Parsed { mut item, inline_hide }: Parsed, inbound: &Inbound) -> Self {
         item.reply_to.clone_from(&inbound.reply_to);
+        item.hops = item.hops.max(inbound.hops);
         let cycle = || {
             format!(
                 "the item has passed through more than {MAX_HOPS} curings, so they form a cycle"

@@ -6,7 +6,7 @@ use super::{Opened, Reader, WebhookEvent, webhook_message};
 use crate::broker::Inbound;
 use crate::config::Config;
 use crate::config::tests::project;
-use crate::data::json::RESERVED_KEY;
+use crate::data::json::{self, RESERVED_KEY};
 
 fn load(curing_keys: &str, settings: &str) -> Config {
     let settings =
@@ -154,6 +154,8 @@ fn a_message_that_cannot_be_mapped_names_the_template_and_keeps_its_id() {
         json!({"id": "m", "dead": "template_error: `item.text`: `body.data.text` is not defined"})
     );
     assert_dead(&mapped(block, "{}"), "template_error: `item.id`: `body.id` is not defined");
+    let gap = mapped("{payload: {note: 'For {{ body.org }}'}}", "{}");
+    assert_eq!(gap["dead"], "template_error: `item.payload`: `body.org` is not defined");
     let whole = "{payload: '{{ body.data }}'}";
     assert_eq!(mapped(whole, r#"{"data": {"a": 1}}"#)["payload"], json!({"a": 1}));
     for body in [r#"{"data": [1]}"#, "{}"] {
@@ -252,4 +254,46 @@ fn a_routes_own_id_makes_one_item_of_two_deliveries() {
     let [first, second] = ["d-1", "d-2"].map(|id| through_webhook("{id: '{{ body.order }}'}", id));
     assert_eq!(first["id"], "7");
     assert_eq!(first, second);
+}
+
+fn load_curing(keys: &str) -> Result<Config, String> {
+    let curing = format!("name: c\nagent: a\nqueue: q\n{keys}\n");
+    project(&[("a.agent.md", "---\nname: a\n---\nHi"), ("c.curing.yaml", &curing)])
+}
+
+#[test]
+fn each_fault_of_bind_or_item_names_its_line_and_key() {
+    for (keys, fault) in [
+        ("item:", "`item`"),
+        ("item: {txt: x}", "unknown key `txt`; did you mean `text`?"),
+        ("item: {when: type == 'a'}", "`when`: `type` is not defined"),
+        ("item: {when: 'body.a =='}", "`when`: the expression is not valid"),
+        ("item: {text: '{{ data.text }}'}", "`text`: `data` is not defined"),
+        ("item: {id: '{{ headers.ce-id }}'}", r#"headers["a-name"]"#),
+        ("item: {id: body.id}", "`id`: would be the same for every message"),
+        ("item: {text: '{{env:HOME}}'}", "`text`: this text is stored"),
+        ("item: {payload: {a: ['{{env:HOME}}']}}", "`payload`: is stored"),
+        ("item: {payload: {a: '{{ org }}'}}", "`payload`: `org` is not defined"),
+        ("item: {payload: [1]}", "`payload`: must be a mapping"),
+        ("bind: [{exchange: ''}]", "`exchange`: must have 1 to 255 bytes"),
+        ("bind: [{exchange: e, key: []}]", "`key`: must be one or more"),
+        ("bind: [{exchange: '{{env:HOME}}'}]", "cannot be a template"),
+    ] {
+        let error = load_curing(keys).err().unwrap_or_else(|| panic!("{keys} is accepted"));
+        assert!(error.starts_with("c.curing.yaml:4: ") && error.contains(fault), "{error}");
+    }
+}
+
+#[test]
+fn each_key_is_a_binding_and_none_means_all() {
+    let config = load_curing("bind: [{exchange: e, key: [a, b]}, {exchange: f}]").unwrap();
+    let bindings = config.curings["q"].inlet.bindings.iter();
+    let bound: Vec<_> = bindings.map(|it| [&*it.queue, &it.exchange, &it.key]).collect();
+    assert_eq!(bound, [["q", "e", "a"], ["q", "e", "b"], ["q", "f", "#"]]);
+}
+
+#[test]
+fn bind_and_item_leave_the_stored_plan_as_it_is() {
+    let stored = |keys| json::to_bytes(&load_curing(keys).unwrap().curings["q"]);
+    assert_eq!(stored("bind: {exchange: e}\nitem: {}"), stored(""));
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use futures_util::future::join_all;
 
 use super::{Outbox, divert};
-use crate::broker::{Address, DeathMark, Label, Publication, PublishError};
+use crate::broker::{Address, DeathMark, Inbound, Label, Publication, PublishError};
 use crate::route::{self, FileError, Notification, Undelivered, Written};
 use crate::store::{OutboxEntry, Queued, Result, Target, WriteBatch};
 use crate::system::lock::lock;
@@ -124,7 +124,11 @@ impl Outbox {
             batch.iter().filter(|(entry, _)| matches!(entry.target, Target::Queue { .. }));
         let messages: Vec<_> = outputs
             .map(|(entry, body)| {
-                (queue.clone(), Queued { id: entry.id.clone(), body: body.clone() })
+                let mut body = body.clone();
+                if entry.envelope.is_shaped {
+                    body = Inbound::labelled(body, &label(entry)).packed();
+                }
+                (queue.clone(), Queued { id: entry.id.clone(), body })
             })
             .collect();
         if !messages.is_empty() {
@@ -214,6 +218,7 @@ pub(super) fn label<'a>(entry: &'a OutboxEntry) -> Label<'a> {
         correlation_id,
         traceparent: entry.traceparent,
         headers: &entry.envelope.headers,
+        is_item: !entry.envelope.is_shaped,
     };
     match &entry.target {
         Target::DeadLetter { failure, death, joined, properties } => Label::DeadLetter {

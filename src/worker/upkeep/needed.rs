@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::Upkeep;
 use super::cutoffs::Cutoffs;
+use crate::broker::Inbound;
 use crate::data::item::Fallbacks;
 use crate::run::{RunId, State};
 use crate::store::{Result, Row, RunHead, Table, Target, Walk};
@@ -135,7 +136,8 @@ impl Upkeep {
         while let Some(page) = walk.next_page().await? {
             for row in page {
                 let Row::Message { message, .. } = row else { continue };
-                needed.hides_and_plans.extend(self.hide_named_in(&message.body));
+                let body = Inbound::embedded(message.id, message.body).body;
+                needed.hides_and_plans.extend(self.hide_named_in(&body));
             }
         }
         Ok(())

@@ -12,7 +12,10 @@ async fn reload_with(project: &Project, daemon: &Daemon, keys: &str) {
 
 async fn redrive(project: &Project, daemon: &Daemon) {
     project.point_cli_at(daemon);
-    project.cli(&["dlq", "redrive", &project.queue_name("tickets")]).await.success();
+    project
+        .cli(&["dlq", "redrive", "--all", "--queue", &project.queue_name("tickets")])
+        .await
+        .success();
 }
 
 #[tokio::test]
@@ -93,6 +96,23 @@ async fn curriers_own_items_pass_a_block_by_their_mark() {
     assert_eq!(project.replies().take().await.answer(), "Re: Embedded");
     project.tickets().send(&item("lookalike", "Help")).await;
     assert_eq!(project.replies().take().await.answer(), "Re: Mapped lookalike");
+}
+
+#[tokio::test]
+async fn what_a_route_shapes_is_mapped_and_cannot_go_round_for_ever() {
+    for project in [Project::embedded().await, Project::on_rabbitmq().await] {
+        let curing = r#"{name: triage, agent: triage, queue: $PROJECT-tickets,
+  item: {text: "{{ headers.verb }} {{ body.said }}"},
+  output: {queue: $PROJECT-tickets, body: {said: "{{ text }}"}, headers: {verb: Heard}}}"#;
+        project.write("triage.curing.yaml", curing);
+        let daemon = project.serve().await;
+
+        project.submit(&daemon, &json!({"hops": 31, "hide": {"text": "Help"}})).await;
+
+        assert_eq!(daemon.wait_for_log("dead-lettered").await["reason"], "too_many_hops");
+        assert_eq!(project.model.chats().len(), 2);
+        assert_eq!(project.model.last_chat().input(), "Heard Re: Help");
+    }
 }
 
 #[tokio::test]

@@ -28,7 +28,7 @@ async fn post(daemon: &Daemon, scheme: &str, headers: &Headers, body: &str) -> R
 #[tokio::test]
 async fn each_scheme_takes_its_makers_signature_and_finds_the_id_and_type() {
     let form = ("Content-Type", "application/x-www-form-urlencoded");
-    let cases: [(&str, &str, &[(&str, &str)]); 6] = [
+    let cases: [(_, _, &[_]); 6] = [
         (
             "github",
             "payload=%7B%22text%22%3A%22Gr%C3%BC%C3%9Fe%22%7D",

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::Outputs;
 use crate::config::{Cargo, Destination, JsonTemplate, Route, Secrets, Shape};
-use crate::data::item::Item;
+use crate::data::item::{HOPS_HEADER, Item};
 use crate::data::json::{self, Object};
 use crate::store::Envelope;
 
@@ -31,8 +31,13 @@ impl Outputs<'_> {
             }
             Some(Shape::Body(body)) => json::to_bytes(&self.render(route, body)?),
         };
-        let envelope = Envelope { is_shaped: route.shape.is_some(), headers: self.headers(route)? };
-        Ok((bytes, envelope))
+        let is_shaped = route.shape.is_some();
+        let mut headers = self.headers(route)?;
+        if is_shaped && matches!(route.to, Destination::Queue { .. } | Destination::Exchange { .. })
+        {
+            headers.insert(HOPS_HEADER.into(), item.hops.saturating_add(1).to_string().into());
+        }
+        Ok((bytes, Envelope { is_shaped, headers }))
     }
 
     fn headers(&self, route: &Route) -> Result<Object, String> {
