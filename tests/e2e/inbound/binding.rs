@@ -3,7 +3,7 @@
 use super::bound_project;
 use crate::support::*;
 
-async fn expect_to_arrive(project: &Project, events: &Exchange, key: &str) {
+async fn expect_to_arrive(project: &Project, events: &Topic, key: &str) {
     assert!(events.publish(key, &Message::new(key)).await, "nothing is bound to {key}");
     assert_eq!(project.replies().take().await.answer(), format!("Re: {key}"));
 }

@@ -31,7 +31,7 @@ async fn script(name: &str, arguments: [&str; 3]) -> String {
 }
 
 /// A project whose curing has these keys, and is bound to all of an exchange that exists.
-async fn bound_project(keys: &str) -> (Project, Exchange) {
+async fn bound_project(keys: &str) -> (Project, Topic) {
     let project = Project::on_rabbitmq().await;
     let events = project.exchange("events");
     events.declare().await;

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-use super::{Daemon, Exchange, Fake, Model, Proxy, Queue, Rabbit, within_deadline};
+use super::{Daemon, Fake, Model, Proxy, Queue, Rabbit, Topic, within_deadline};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_currier");
 
@@ -149,7 +149,7 @@ impl Project {
         rabbit.queue(&self.queue_name(name))
     }
 
-    pub fn exchange(&self, name: &str) -> Exchange {
+    pub fn exchange(&self, name: &str) -> Topic {
         self.rabbit.as_ref().expect("the project has no broker").exchange(self.queue_name(name))
     }
 

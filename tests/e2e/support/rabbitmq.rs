@@ -10,7 +10,7 @@ use lapin::types::{AMQPValue, FieldTable, ShortString};
 use lapin::{BasicProperties, Channel, Confirmation, Connection};
 use serde_json::Value;
 
-use super::{Exchange, eventually, within_deadline};
+use super::{Topic, eventually, within_deadline};
 
 static NODE: LazyLock<(String, Child)> = LazyLock::new(|| start_lasting_node(&[]));
 
@@ -51,8 +51,8 @@ impl Rabbit {
         Self { connection, channel }
     }
 
-    pub fn exchange(&self, name: String) -> Exchange {
-        Exchange { name, channel: self.channel.clone() }
+    pub fn exchange(&self, name: String) -> Topic {
+        Topic { name, channel: self.channel.clone() }
     }
 
     pub fn queue(&self, name: &str) -> Queue {

@@ -5,12 +5,12 @@ use lapin::{Channel, Confirmation, ExchangeKind};
 
 use super::Message;
 
-pub struct Exchange {
+pub struct Topic {
     pub name: String,
     pub(super) channel: Channel,
 }
 
-impl Exchange {
+impl Topic {
     pub async fn declare(&self) {
         let name = self.name.as_str().into();
         let kind = ExchangeKind::Topic;
