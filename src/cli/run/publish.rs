@@ -100,6 +100,10 @@ impl<'a> Publisher<'a> {
         let Address::Queue(queue) = &output.address else {
             return Err(Failure::Other("no broker is configured".into()));
         };
+        if output.entry.envelope.is_shaped {
+            let cause = "a `body` is no item, so only `serve` can put it on an embedded queue";
+            return Err(Failure::Other(cause.into()));
+        }
         with_client_creating_store(self.config, async |client| {
             let request = client.request(Method::POST, &["queues", queue, "items"])?;
             Client::send(request.body(output.body.clone())).await.map(drop)

@@ -1,6 +1,7 @@
 //! Other systems' messages and webhooks, sent and signed by those systems' own libraries.
 
 mod binding;
+mod example;
 mod mapping;
 mod trying;
 mod webhooks;
