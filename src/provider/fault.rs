@@ -22,6 +22,8 @@ pub struct Fault {
     /// In the server's words, which may quote the prompt.
     pub said: String,
     pub retry_after: Option<Duration>,
+    /// The HTTP status, if the server gave one.
+    pub status: Option<u16>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -66,7 +68,7 @@ impl Cause {
 
 impl Fault {
     pub fn new(kind: Kind, summary: impl Into<String>) -> Self {
-        Self { kind, summary: summary.into(), said: String::new(), retry_after: None }
+        Self { kind, summary: summary.into(), said: String::new(), retry_after: None, status: None }
     }
 
     /// The cause to report if this fault turns out to be the provider's.
@@ -161,6 +163,7 @@ fn classify(status: Option<u16>, headers: &HeaderMap, error: &Value) -> Fault {
         summary,
         said,
         retry_after,
+        status,
     }
 }
 

@@ -85,9 +85,18 @@ impl Lane {
 
     /// A request of our own, such as a probe. The reply's usage is as the server gave it.
     pub async fn send(&self, request: &Request, time_left: Duration) -> Result<Reply, Fault> {
+        self.send_with(request, &mut self.quirks_for(request), time_left).await
+    }
+
+    /// The same, with `quirks` as in `call`.
+    pub async fn send_with(
+        &self,
+        request: &Request,
+        quirks: &mut Quirks,
+        time_left: Duration,
+    ) -> Result<Reply, Fault> {
         let start = Instant::now();
-        let mut quirks = self.quirks_for(request);
-        let outcome = self.exchange(request, &mut quirks, time_left, &|_| {}).await;
+        let outcome = self.exchange(request, quirks, time_left, &|_| {}).await;
         self.count(&outcome, start.elapsed());
         outcome
     }

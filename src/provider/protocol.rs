@@ -15,8 +15,10 @@ use crate::run::{Reply, Usage};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Remedy {
-    /// Send it with these, which then hold for the model.
+    /// Send it with these.
     Quirks(Quirks),
+    /// A guess: send it with these, which leave out a switch for `thinking: false`.
+    DropSwitch(Quirks),
     /// Send it without the reasoning so far, which says nothing of other runs.
     DropEcho,
     /// Send it without structured output, which says nothing of other schemas.

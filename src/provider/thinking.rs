@@ -36,7 +36,8 @@ pub fn set_apart(mut reply: Reply) -> Reply {
     if thoughts.is_empty() {
         return reply;
     }
-    if reply.reasoning.is_empty() {
+    if reply.reasoning == reply.commentary {
+        thoughts.extend((!reply.commentary.is_empty()).then_some(reply.commentary.as_str()));
         reply.reasoning = thoughts.join("\n");
     }
     reply.text = answer.to_owned();

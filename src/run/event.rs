@@ -406,6 +406,10 @@ pub enum Flaw {
     MalformedCall,
     RequiredTool,
     InvalidOutput,
+    /// The model only said what it is about to do.
+    Commentary,
+    /// The server may have failed at holding the reply to `output_schema`.
+    HeldToSchema,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

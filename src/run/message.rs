@@ -24,6 +24,9 @@ pub struct Reply {
     pub finish: Finish,
     #[serde(skip_serializing_if = "is_default")]
     pub reasoning: String,
+    /// The part of `reasoning` in which the model only says what it is about to do.
+    #[serde(skip_serializing_if = "is_default")]
+    pub commentary: String,
     /// The reasoning had no opening tag, so it may have begun in a reply that the token limit cut.
     #[serde(skip_serializing_if = "is_default")]
     pub closes_thought: bool,
@@ -143,6 +146,15 @@ pub fn tokens(bytes: usize) -> usize {
 }
 
 impl Reply {
+    /// The model has said what it will do, and has yet to do it.
+    pub fn is_only_commentary(&self) -> bool {
+        self.calls.is_empty() && self.text.trim().is_empty() && !self.commentary.trim().is_empty()
+    }
+
+    pub fn has_thought(&self) -> bool {
+        self.usage.reasoning_tokens > 0 || self.reasoning.len() > self.commentary.len()
+    }
+
     pub fn tokens(&self) -> usize {
         let calls = self
             .calls

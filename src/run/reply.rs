@@ -19,6 +19,7 @@ use crate::data::{json, text};
 const CONTINUATIONS: u32 = 3;
 const OUTPUT_CORRECTIONS: u32 = 2;
 const MALFORMED_RETRIES: u32 = 2;
+const COMMENTARIES: u32 = 5;
 const OVERFLOWS: u32 = 6;
 const CALLS_PER_REPLY: usize = 1024;
 const SMALLEST_INPUT_TOKENS: u32 = 512;
@@ -52,7 +53,7 @@ pub fn model_replied(state: &State, request: &Request, mut reply: Reply) -> Even
 pub(super) fn judge(plan: &Plan, state: &State, turn: &Turn, reply: &Reply) -> Event {
     let spec = Spec::of(plan, state, turn.index);
     let has_calls = !reply.calls.is_empty() && spec.finalization(turn).is_none();
-    match &reply.finish {
+    let verdict = match &reply.finish {
         Finish::Refused => Event::failed(
             Reason::Refused,
             "the model refused, or a content filter stopped its reply",
@@ -77,10 +78,20 @@ pub(super) fn judge(plan: &Plan, state: &State, turn: &Turn, reply: &Reply) -> E
             Reason::Error,
             format!("the model asked for more than {CALLS_PER_REPLY} calls at once"),
         ),
+        Finish::Stop if reply.is_only_commentary() && turn.tries.commentaries < COMMENTARIES => {
+            returned(Flaw::Commentary, wording::GO_ON.to_owned())
+        }
         Finish::Stop | Finish::Other(_) => {
             judge_text(plan, &spec, turn, &(turn.fragments.clone() + &reply.text))
         }
+    };
+    // No run dies of an empty reply before it has been asked for without the schema.
+    let is_empty = !has_calls && reply.text.trim().is_empty() && reply.finish != Finish::Refused;
+    let goes_on = matches!(verdict, Event::ReplyDiscarded { .. } | Event::ReplyReturned { .. });
+    if is_empty && !goes_on && request::held_schema(plan, &spec, turn).is_some() {
+        return Event::ReplyDiscarded { flaw: Flaw::HeldToSchema };
     }
+    verdict
 }
 
 fn judge_cut(plan: &Plan, state: &State, turn: &Turn, reply: &Reply, has_calls: bool) -> Event {

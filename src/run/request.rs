@@ -170,6 +170,14 @@ fn last_offered(plan: &Plan, state: &State, index: usize, is_shortened: bool) ->
     tools
 }
 
+/// The schema that the server may hold the next reply to. The rest of a cut answer fits none.
+pub(super) fn held_schema<'a>(plan: &'a Plan, spec: &Spec, turn: &Turn) -> Option<&'a Schema> {
+    let offers_tools = spec.finalization(turn).is_none() && !spec.withholds_tools(turn);
+    let must_call = offers_tools && !spec.required(turn).is_empty();
+    let is_whole_answer = spec.is_last() && !must_call && turn.fragments.is_empty();
+    plan.agent.output_schema.as_ref().filter(|_| is_whole_answer && !turn.tries.drops_schema)
+}
+
 /// Fails when what must stay in view does not fit the window.
 pub fn request(plan: &Plan, state: &State) -> Result<Request, String> {
     let before_any_turn = Turn::default();
@@ -219,18 +227,13 @@ pub fn request(plan: &Plan, state: &State) -> Result<Request, String> {
             withheld_tools = last_offered;
         }
     }
-    // The rest of a cut answer fits no schema, and a server may have failed at holding to one.
-    let can_hold_to_schema = spec.is_last()
-        && required.is_empty()
-        && turn.fragments.is_empty()
-        && turn.tries.malformed_calls == 0;
     Ok(Request {
         model: Model { context_window: state.context_window(plan), ..plan.agent.model.clone() },
         system: state.system.clone(),
         messages: view.messages,
         tools,
         withheld_tools,
-        output_schema: plan.agent.output_schema.clone().filter(|_| can_hold_to_schema),
+        output_schema: held_schema(plan, &spec, turn).cloned(),
         is_correction: turn.tries.invalid_outputs > 0,
         required_tools: required.into_iter().map(str::to_owned).collect(),
         max_tokens: if turn.tries.doubled_tokens {

@@ -180,7 +180,9 @@ pub(super) struct Tries {
     pub continuations: u32,
     pub malformed_calls: u32,
     pub invalid_outputs: u32,
+    pub commentaries: u32,
     pub doubled_tokens: bool,
+    pub drops_schema: bool,
 }
 
 #[derive(Debug)]

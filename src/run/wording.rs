@@ -9,6 +9,7 @@ pub const LOST_RESULT: &str =
     "error: no result was recorded for this call, so its outcome is unknown.";
 pub const SNIPPED: &str = "[Earlier messages were left out to fit the context window.]";
 pub const ANSWER_NOW: &str = "Your last replies were empty. Give your final answer now, as text.";
+pub const GO_ON: &str = "Go on.";
 pub const OUT_OF_ROUNDS: &str = "You have no tool rounds left. Give your final answer now, and say plainly what is done and what is not.";
 pub const CUT_CALL: &str = "Your tool call was cut off by the token limit, and did not run. Send it again, shorter if you can.";
 pub const GOAL_OPEN: &str = "The goal is not met yet. Keep working on it.";

@@ -1,11 +1,13 @@
 //! JSON Schemas for tool arguments, goals and answers.
 
+use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
 
 use jsonschema::error::{ValidationError, ValidationErrorKind};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use super::References;
 use crate::config::syntax::{At, Problem};
 use crate::data::json::Object;
 use crate::data::text;
@@ -71,18 +73,39 @@ impl Schema {
         *self.derived.bytes.get_or_init(|| self.json.to_string().len())
     }
 
+    /// The names that the root declares, itself or through its references and alternatives.
     pub fn properties(&self) -> impl Iterator<Item = &str> {
-        self.json["properties"]
-            .as_object()
-            .into_iter()
-            .flat_map(|all| all.keys().map(String::as_str))
+        let mut seen = HashSet::new();
+        self.definitions().into_iter().map(|(name, _)| name).filter(move |name| seen.insert(*name))
+    }
+
+    /// Each of `properties`, as often as it is given a schema.
+    fn definitions(&self) -> Vec<(&str, &Value)> {
+        let references = References::within(&self.json);
+        let mut seen = HashSet::new();
+        let mut waiting = vec![self.json()];
+        let mut definitions = Vec::new();
+        while let Some(part) = waiting.pop() {
+            if !seen.insert(std::ptr::from_ref(part)) {
+                continue;
+            }
+            let own = part["properties"].as_object().into_iter().flatten();
+            definitions.extend(own.map(|(name, schema)| (name.as_str(), schema)));
+            let lists = ["allOf", "anyOf", "oneOf"].map(|key| part[key].as_array());
+            let inner = lists.into_iter().flatten().flatten();
+            waiting.extend(references.target(part).into_iter().chain(inner).rev());
+        }
+        definitions
     }
 
     /// Turns each number or boolean that is given for a `string` property into its text, so that
     /// the property's other rules judge it.
     pub fn spell_out_scalars(&self, arguments: &mut Object) {
+        let definitions = self.definitions();
         for (name, value) in arguments {
-            let takes_text = self.json["properties"][name]["type"] == "string";
+            let own = definitions.iter().filter(|(defined, _)| defined == name);
+            let mut types = own.filter_map(|(_, schema)| schema.get("type")).peekable();
+            let takes_text = types.peek().is_some() && types.all(|kind| kind == "string");
             if takes_text && (value.is_number() || value.is_boolean()) {
                 *value = value.to_string().into();
             }
@@ -194,6 +217,29 @@ fn has_huge_number(value: &Value) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn properties_count_wherever_the_root_declares_them() {
+        let with = |name: &str, kind: &str| json!({"properties": {name: {"type": kind}}});
+        let schema = Schema::unchecked(json!({
+            "properties": {"a": {"description": "Typed below."}},
+            "$ref": "#named",
+            "allOf": [with("a", "string"), {"$ref": "#"}],
+            "anyOf": [with("c", "string"), with("c", "integer")],
+            "oneOf": [{"$ref": "#/$defs/d"}],
+            "$defs": {
+                "b": {"$anchor": "named", "allOf": [with("b", "string")]},
+                "d": with("d", "string"),
+                "unused": with("e", "string"),
+            },
+        }));
+        assert_eq!(schema.properties().collect::<Vec<_>>(), ["a", "b", "c", "d"]);
+
+        let mut arguments =
+            ["a", "b", "c"].map(|name| (name.into(), 1.into())).into_iter().collect();
+        schema.spell_out_scalars(&mut arguments);
+        assert_eq!(Value::Object(arguments), json!({"a": "1", "b": "1", "c": 1}));
+    }
 
     #[test]
     fn a_deep_value_that_misses_a_recursive_choice_is_told_where() {

@@ -4,6 +4,7 @@
 //! messages, and refuse it after any other. Turns, paging and governance change all three. So each
 //! reply keeps a digest of what was sent before it, and under `bound_thinking` its thinking goes
 //! back only after exactly that. No rule here needs to know what the change was.
+//! Thinking may be left out only from the oldest on, so a void block takes all earlier ones with it.
 
 use std::collections::HashMap;
 
@@ -13,61 +14,92 @@ use crate::data::{digest, json};
 use crate::provider::wire::{Outgoing, list, text, valid_arguments, valid_name};
 use crate::run::{Call, Message, Reply};
 
-/// Each block so far, in the message that it belongs to.
-struct History {
-    turns: Vec<(&'static str, Vec<Value>)>,
-    /// Of the preamble and those blocks, if it is wanted.
-    digest: Option<String>,
-}
-
-impl History {
-    /// Results are the user's to give, so they and any text after them form one message.
-    fn add(&mut self, role: &'static str, blocks: Vec<Value>) {
-        if let Some(so_far) = &mut self.digest {
-            for block in &blocks {
-                *so_far = digest::of(&json::to_bytes(&(&*so_far, role, block)));
-            }
-        }
-        match self.turns.last_mut() {
-            Some((last, earlier)) if *last == role => earlier.extend(blocks),
-            _ => self.turns.push((role, blocks)),
-        }
-    }
+/// One of our messages, as blocks.
+struct Part<'a> {
+    role: &'static str,
+    /// Without thinking.
+    bare: Vec<Value>,
+    /// The reply, if it came with thinking.
+    signed: Option<&'a Reply>,
+    /// With that thinking, unless it has been shed.
+    whole: Option<Vec<Value>>,
 }
 
 pub fn messages(outgoing: &Outgoing, preamble: &Value) -> Vec<Value> {
-    let turns = build(outgoing, outgoing.quirks.bound_thinking.then_some(preamble)).turns;
+    let mut turns: Vec<(&str, Vec<Value>)> = Vec::new();
+    for (role, blocks) in sent(outgoing, preamble) {
+        match turns.last_mut() {
+            // Results are the user's to give, so they and any text after them form one message.
+            Some((last, earlier)) if *last == role => earlier.extend(blocks),
+            _ => turns.push((role, blocks)),
+        }
+    }
     turns.into_iter().map(|(role, blocks)| json!({"role": role, "content": blocks})).collect()
 }
 
 /// What the thinking in the reply to `outgoing` is bound to.
 pub fn digest(outgoing: &Outgoing, preamble: &Value) -> String {
-    build(outgoing, Some(preamble)).digest.unwrap_or_default()
+    let start = digest::of(&json::to_bytes(preamble));
+    sent(outgoing, preamble).fold(start, |so_far, (role, blocks)| extended(so_far, role, &blocks))
 }
 
-fn build(outgoing: &Outgoing, digested_preamble: Option<&Value>) -> History {
+fn extended(digest: String, role: &str, blocks: &[Value]) -> String {
+    blocks.iter().fold(digest, |so_far, block| digest::of(&json::to_bytes(&(so_far, role, block))))
+}
+
+fn sent(outgoing: &Outgoing, preamble: &Value) -> impl Iterator<Item = (&'static str, Vec<Value>)> {
+    let parts = parts(outgoing);
+    let from = if outgoing.quirks.bound_thinking { valid_from(&parts, preamble) } else { 0 };
+    parts.into_iter().enumerate().map(move |(position, part)| {
+        (part.role, part.whole.filter(|_| position >= from).unwrap_or(part.bare))
+    })
+}
+
+/// The position from which all thinking is valid, once none before it is sent.
+fn valid_from(parts: &[Part], preamble: &Value) -> usize {
+    let mut from = 0;
+    let mut bare = digest::of(&json::to_bytes(preamble));
+    let mut kept = bare.clone();
+    for (position, part) in parts.iter().enumerate() {
+        let whole_after = |digest: &str| {
+            part.whole.as_ref().filter(|_| part.signed.is_some_and(|one| one.bound_to == digest))
+        };
+        if part.signed.is_some() && whole_after(&kept).is_none() {
+            kept.clone_from(&bare);
+            from = if whole_after(&bare).is_some() { position } else { position + 1 };
+        }
+        let blocks = whole_after(&kept).unwrap_or(&part.bare);
+        kept = extended(kept, part.role, blocks);
+        bare = extended(bare, part.role, &part.bare);
+    }
+    from
+}
+
+fn parts<'a>(outgoing: &Outgoing<'a>) -> Vec<Part<'a>> {
     let ids = outgoing.replaced_ids();
     let echoes_from = outgoing.echoes_from();
-    let digest = digested_preamble.map(|preamble| digest::of(&json::to_bytes(preamble)));
-    let mut history = History { turns: Vec::new(), digest };
-    for (position, message) in outgoing.request.messages.iter().enumerate() {
-        match message {
-            Message::User(text) => history.add("user", vec![json!({"type": "text", "text": text})]),
-            Message::Assistant(reply) => {
-                let is_void = outgoing.quirks.bound_thinking
-                    && history.digest.as_ref() != Some(&reply.bound_to);
-                let is_own = outgoing.made(reply) && position >= echoes_from;
-                let layout = reply.echo.get("content").filter(|_| is_own && !is_void);
-                history.add("assistant", assistant(reply, is_own, layout, &ids));
-            }
-            Message::Tool { call_id, text, failed } => {
-                let id = ids.get(call_id.as_str()).unwrap_or(call_id);
-                let result = json!({"type": "tool_result", "tool_use_id": id, "content": text, "is_error": failed});
-                history.add("user", vec![result]);
+    let users = |block| Part { role: "user", bare: vec![block], signed: None, whole: None };
+    let part = |(position, message): (usize, &'a Message)| match message {
+        Message::User(text) => users(json!({"type": "text", "text": text})),
+        Message::Assistant(reply) => {
+            let is_own = outgoing.made(reply) && position >= echoes_from;
+            let layout = reply.echo.get("content").filter(|_| is_own);
+            let is_signed = layout.is_some() || (is_own && !reply.bound_to.is_empty());
+            Part {
+                role: "assistant",
+                bare: assistant(reply, is_own, None, &ids),
+                signed: is_signed.then_some(reply),
+                whole: layout.map(|layout| assistant(reply, is_own, Some(layout), &ids)),
             }
         }
-    }
-    history
+        Message::Tool { call_id, text, failed } => {
+            let id = ids.get(call_id.as_str()).unwrap_or(call_id);
+            users(
+                json!({"type": "tool_result", "tool_use_id": id, "content": text, "is_error": failed}),
+            )
+        }
+    };
+    outgoing.request.messages.iter().enumerate().map(part).collect()
 }
 
 fn assistant(

@@ -24,7 +24,6 @@ pub fn reply(body: &Value) -> Result<Reply, Fault> {
             // A function call without a name, or a result, would have no counterpart in the history.
             "function_call" | "function_call_output" | "" => continue,
             "message" if is_commentary(item) => thoughts.push(joined(&item["content"])),
-            "message" => reply.text += &joined(&item["content"]),
             "reasoning" if list(&item["content"]).is_empty() => {
                 thoughts.push(joined(&item["summary"]));
             }
@@ -38,8 +37,20 @@ pub fn reply(body: &Value) -> Result<Reply, Fault> {
     }
     thoughts.retain(|thought| !thought.is_empty());
     reply.reasoning = thoughts.join("\n");
+    reply.text = answer(items);
+    reply.commentary = said_in(items.iter().filter(|item| is_commentary(item)), "\n");
     reply.echo.insert("output".into(), layout.into());
     Ok(reply)
+}
+
+pub fn answer(items: &[Value]) -> String {
+    said_in(items.iter().filter(|item| !is_commentary(item)), "\n\n")
+}
+
+fn said_in<'a>(items: impl Iterator<Item = &'a Value>, separator: &str) -> String {
+    let messages = items.filter(|item| item["type"] == "message");
+    let texts = messages.map(|message| joined(&message["content"]));
+    texts.filter(|text| !text.is_empty()).collect::<Vec<_>>().join(separator)
 }
 
 /// Whether a message only says what the model is about to do.

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use super::reply::{is_commentary, joined};
+use super::reply::{answer, joined};
 use crate::provider::openai::dialect;
+use crate::provider::thinking;
 use crate::provider::wire::{Outgoing, list, text, valid_arguments, valid_name};
 use crate::run::{Call, Message, Reply, Request, ToolSpec};
 
@@ -89,11 +90,10 @@ fn assistant(
     ids: &HashMap<&str, String>,
 ) -> Vec<Value> {
     let layout = reply.echo.get("output").filter(|_| outgoing.made(reply)).map_or(&[][..], list);
-    let is_message = |item: &&Value| item["type"] == "message";
-    let answers = layout.iter().filter(is_message).filter(|item| !is_commentary(item));
+    let said = without_thinking(answer(layout), reply);
+    let is_commentary = said.trim().is_empty() && reply.text == reply.commentary;
     // Governance may have put a note in place of the text.
-    let has_same_text =
-        answers.map(|item| joined(&item["content"])).collect::<String>() == reply.text;
+    let has_same_text = said == reply.text || (is_commentary && !layout.is_empty());
     let layout = if has_same_text { layout } else { &[] };
     let mut reasoning = layout.iter().filter(|item| item["type"] == "reasoning");
     let is_whole = may_echo
@@ -109,7 +109,7 @@ fn assistant(
             "function_call" => calls.next(),
             "reasoning" if is_whole => readable_reasoning(outgoing, item),
             _ if is_whole => Some(item.clone()),
-            "message" => without_id(item),
+            "message" => without_id(item, reply),
             _ => None,
         });
     }
@@ -130,8 +130,13 @@ fn readable_reasoning(outgoing: &Outgoing, item: &Value) -> Option<Value> {
     is_readable.then_some(item)
 }
 
-fn without_id(message: &Value) -> Option<Value> {
-    let said = joined(&message["content"]);
+/// `text`, as it was read when `reply` came.
+fn without_thinking(text: String, reply: &Reply) -> String {
+    thinking::set_apart(Reply { text, finish: reply.finish.clone(), ..Reply::default() }).text
+}
+
+fn without_id(message: &Value, reply: &Reply) -> Option<Value> {
+    let said = without_thinking(joined(&message["content"]), reply);
     let mut plain = plain_message("assistant", &said);
     if message["phase"].is_string() {
         plain["phase"] = message["phase"].clone();

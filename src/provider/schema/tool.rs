@@ -6,17 +6,18 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
+use crate::config::References;
 use crate::data::json::Object;
-use crate::provider::wire::{list, text};
+use crate::provider::wire::list;
 
 const COMBINATIONS: [&str; 3] = ["allOf", "anyOf", "oneOf"];
 const OTHERS_REFUSED: [&str; 4] = ["$ref", "not", "enum", "const"];
 
-/// References can form a cycle, or double at each step.
+/// References can double at each step.
 const MOST_PARTS: usize = 256;
 
 /// An MCP server chooses the schema, so what is copied from it has a bound too.
-const MOST_MOVED_BYTES: usize = 256 * 1024;
+const MOST_COPIED_BYTES: usize = 256 * 1024;
 
 pub fn for_tool(schema: &Value) -> Object {
     let mut root = schema.as_object().cloned().unwrap_or_default();
@@ -28,10 +29,12 @@ pub fn for_tool(schema: &Value) -> Object {
     if is_plain {
         return root;
     }
-    let shape = Reader { root: schema, parts_left: MOST_PARTS }.shape(schema);
-    let property = |(name, forms): (&str, Vec<&Value>)| match forms[..] {
-        [only] => (name.to_owned(), only.clone()),
-        _ => (name.to_owned(), json!({"anyOf": forms})),
+    let references = References::within(schema);
+    let shape = Reader { references, path: Vec::new(), parts_left: MOST_PARTS }.shape(schema);
+    let mut room = MOST_COPIED_BYTES;
+    let property = |Property { name, form, .. }| match form {
+        Form::One(only) => (name, only.clone()),
+        several => (name, several.written(&mut room)),
     };
     root.insert("properties".into(), shape.properties.into_iter().map(property).collect());
     if !shape.required.is_empty() {
@@ -44,32 +47,115 @@ pub fn for_tool(schema: &Value) -> Object {
     root
 }
 
+/// The schemas that one property is given.
+#[derive(PartialEq)]
+enum Form<'a> {
+    One(&'a Value),
+    All(Vec<Self>),
+    Any(Vec<Self>),
+}
+
+impl<'a> Form<'a> {
+    fn and(self, other: Self) -> Self {
+        let parts = |form| if let Self::All(parts) = form { parts } else { vec![form] };
+        Self::joined(parts(self), parts(other), Self::All)
+    }
+
+    fn or(self, other: Self) -> Self {
+        let parts = |form| if let Self::Any(parts) = form { parts } else { vec![form] };
+        Self::joined(parts(self), parts(other), Self::Any)
+    }
+
+    fn joined(mut parts: Vec<Self>, mut more: Vec<Self>, join: fn(Vec<Self>) -> Self) -> Self {
+        more.retain(|part| !parts.contains(part));
+        parts.extend(more);
+        <[Self; 1]>::try_from(parts).map_or_else(join, |[only]| only)
+    }
+
+    fn only_value(&self) -> Option<&'a Value> {
+        match self {
+            Self::One(schema) => match list(&schema["enum"]) {
+                [only] => Some(only),
+                _ => schema.get("const"),
+            },
+            Self::All(parts) => parts.iter().find_map(Self::only_value),
+            Self::Any(_) => None,
+        }
+    }
+
+    fn written(&self, room: &mut usize) -> Value {
+        let mut each = |parts: &[Self]| parts.iter().map(|part| part.written(room)).collect();
+        match self {
+            Self::Any(parts) => json!({"anyOf": Value::Array(each(parts))}),
+            Self::All(parts) => all_of(each(parts)),
+            Self::One(_) if *room == 0 => json!({}),
+            Self::One(schema) => {
+                *room = room.saturating_sub(schema.to_string().len());
+                (*schema).clone()
+            }
+        }
+    }
+}
+
+/// One schema if no keywords clash, since more servers understand that.
+fn all_of(parts: Vec<Value>) -> Value {
+    // What these mean depends on the keywords beside them.
+    const RELATIVE: [&str; 3] = ["additionalProperties", "unevaluatedProperties", "$ref"];
+    let mut merged = Object::new();
+    for (key, value) in parts.iter().filter_map(Value::as_object).flatten() {
+        let earlier = merged.insert(key.clone(), value.clone());
+        if RELATIVE.contains(&key.as_str()) || earlier.is_some_and(|earlier| earlier != *value) {
+            return json!({"allOf": parts});
+        }
+    }
+    merged.into()
+}
+
+struct Property<'a> {
+    name: &'a str,
+    form: Form<'a>,
+    /// Some alternative says nothing of it, so `form` need not hold.
+    is_partial: bool,
+}
+
 #[derive(Default)]
 struct Shape<'a> {
-    /// Each with the schemas that the alternatives give it.
-    properties: Vec<(&'a str, Vec<&'a Value>)>,
+    properties: Vec<Property<'a>>,
     required: Vec<&'a str>,
     /// Descriptions, and in words what the plain object no longer says.
     notes: Vec<String>,
+    /// It refers back to a schema that it is a part of.
+    is_circular: bool,
 }
 
 impl<'a> Shape<'a> {
-    fn forms_of(&mut self, name: &'a str) -> &mut Vec<&'a Value> {
-        let known = self.properties.iter().position(|(own, _)| *own == name);
-        let position = known.unwrap_or(self.properties.len());
-        if known.is_none() {
-            self.properties.push((name, Vec::new()));
-        }
-        &mut self.properties[position].1
+    fn has(&self, name: &str) -> bool {
+        self.properties.iter().any(|own| own.name == name)
     }
 
-    /// Both must hold, so either one's schema for a property allows all that is valid.
-    fn and(&mut self, other: Self) {
-        for (name, forms) in other.properties {
-            let own = self.forms_of(name);
-            if own.iter().all(|form| form.as_object().is_none_or(Object::is_empty)) {
-                *own = forms;
+    /// Adds `new`, or what `join` makes of it and the property of its name.
+    fn add(&mut self, new: Property<'a>, join: fn(Property<'a>, Property<'a>) -> Property<'a>) {
+        match self.properties.iter().position(|own| own.name == new.name) {
+            Some(position) => {
+                let own = self.properties.remove(position);
+                self.properties.insert(position, join(own, new));
             }
+            None => self.properties.push(new),
+        }
+    }
+
+    fn and(&mut self, other: Self) {
+        self.is_circular |= other.is_circular;
+        for property in other.properties {
+            self.add(property, |own, new| Property {
+                name: own.name,
+                is_partial: own.is_partial && new.is_partial,
+                form: if own.is_partial || new.is_partial {
+                    own.form.or(new.form)
+                } else {
+                    own.form.and(new.form)
+                },
+            });
         }
         for name in other.required {
             if !self.required.contains(&name) {
@@ -92,10 +178,16 @@ impl<'a> Shape<'a> {
                 any.required.clone_from(&alternative.required);
             }
             any.required.retain(|name| alternative.required.contains(name));
-            for (name, forms) in alternative.properties {
-                let own = any.forms_of(name);
-                let new: Vec<_> = forms.into_iter().filter(|form| !own.contains(form)).collect();
-                own.extend(new);
+            for own in &mut any.properties {
+                own.is_partial |= !alternative.has(own.name);
+            }
+            for mut property in alternative.properties {
+                property.is_partial |= number > 0 && !any.has(property.name);
+                any.add(property, |own, new| Property {
+                    name: own.name,
+                    is_partial: own.is_partial || new.is_partial,
+                    form: own.form.or(new.form),
+                });
             }
         }
         if lines.len() > 1 {
@@ -106,15 +198,13 @@ impl<'a> Shape<'a> {
     }
 
     fn in_words(&self) -> String {
-        let word = |name: &str, forms: &[&Value]| match forms {
-            [only] if only.get("const").is_some() => format!("{name} = {}", only["const"]),
-            [only] if list(&only["enum"]).len() == 1 => format!("{name} = {}", only["enum"][0]),
-            _ if self.required.contains(&name) => name.to_owned(),
-            _ => format!("{name} (optional)"),
+        let word = |Property { name, form, .. }: &Property| match form.only_value() {
+            Some(value) => format!("{name} = {value}"),
+            None if self.required.contains(name) => (*name).to_owned(),
+            None => format!("{name} (optional)"),
         };
-        let is_listed = |name: &str| self.properties.iter().any(|(own, _)| *own == name);
-        let unlisted = self.required.iter().filter(|name| !is_listed(name));
-        let listed = self.properties.iter().map(|(name, forms)| word(name, forms));
+        let unlisted = self.required.iter().filter(|name| !self.has(name));
+        let listed = self.properties.iter().map(word);
         let words: Vec<_> = listed.chain(unlisted.map(|name| (*name).to_owned())).collect();
         let words = if words.is_empty() { "no more".into() } else { words.join(", ") };
         self.notes.iter().fold(words, |words, note| format!("{words}. {note}"))
@@ -122,7 +212,9 @@ impl<'a> Shape<'a> {
 }
 
 struct Reader<'a> {
-    root: &'a Value,
+    references: References<'a>,
+    /// The schemas that are being read, from the root down.
+    path: Vec<&'a Value>,
     parts_left: usize,
 }
 
@@ -130,15 +222,23 @@ impl<'a> Reader<'a> {
     fn shape(&mut self, schema: &'a Value) -> Shape<'a> {
         let Some(left) = self.parts_left.checked_sub(1) else { return Shape::default() };
         self.parts_left = left;
+        if self.path.iter().any(|outer| std::ptr::eq(*outer, schema)) {
+            return Shape { is_circular: true, ..Shape::default() };
+        }
+        self.path.push(schema);
+        let property = |(name, form): (&'a String, _)| Property {
+            name,
+            form: Form::One(form),
+            is_partial: false,
+        };
         let properties = schema["properties"].as_object().into_iter().flatten();
         let mut shape = Shape {
-            properties: properties.map(|(name, form)| (name.as_str(), vec![form])).collect(),
+            properties: properties.map(property).collect(),
             required: list(&schema["required"]).iter().filter_map(Value::as_str).collect(),
             notes: schema["description"].as_str().map(str::to_owned).into_iter().collect(),
+            is_circular: false,
         };
-        for part in
-            target(self.root, text(&schema["$ref"])).into_iter().chain(list(&schema["allOf"]))
-        {
+        for part in self.references.target(schema).into_iter().chain(list(&schema["allOf"])) {
             shape.and(self.shape(part));
         }
         for choice in ["anyOf", "oneOf"] {
@@ -146,8 +246,10 @@ impl<'a> Reader<'a> {
             let can_apply =
                 |part: &&Value| part["type"].as_str().is_none_or(|kind| kind == "object");
             let alternatives = list(&schema[choice]).iter().filter(can_apply);
-            shape.and(Shape::one_of(alternatives.map(|part| self.shape(part)).collect()));
+            let shapes = alternatives.map(|part| self.shape(part));
+            shape.and(Shape::one_of(shapes.filter(|one| !one.is_circular).collect()));
         }
+        self.path.pop();
         shape
     }
 }
@@ -164,7 +266,7 @@ fn mend_references(root: &mut Object, original: &Value) {
         redirect(value, &mut wanted);
     }
     let mut moved = HashSet::new();
-    let mut room = MOST_MOVED_BYTES;
+    let mut room = MOST_COPIED_BYTES;
     while let Some(reference) = wanted.pop() {
         if !moved.insert(reference.clone()) {
             continue;

@@ -40,7 +40,7 @@ fn signatures(request: &Request, quirks: Quirks) -> String {
 }
 
 #[test]
-fn a_change_voids_the_thinking_after_it_and_none_before_or_made_since() {
+fn a_change_voids_the_thinking_so_far_and_none_made_since() {
     type Change = fn(&mut Request);
     let changes: [(Change, &str); 7] = [
         (|request| request.max_tokens = 99, "abc"),
@@ -48,13 +48,13 @@ fn a_change_voids_the_thinking_after_it_and_none_before_or_made_since() {
         (|request| request.tools.clear(), ""),
         (|request| request.system = "You file.".into(), ""),
         (|request| request.tools[0].description = "Pongs.".into(), ""),
-        (|request| _ = request.messages.drain(3..5), "a"),
+        (|request| _ = request.messages.drain(3..5), ""),
         (
             |request| {
                 let text = "left out".into();
                 request.messages[4] = Message::Tool { call_id: "b".into(), text, failed: false };
             },
-            "ab",
+            "",
         ),
     ];
     for (change, kept) in changes {
@@ -86,4 +86,17 @@ fn thinking_that_is_still_refused_is_dropped_for_good() {
 
     assert_eq!(signatures(&request, bound()), "d");
     assert_eq!(signatures(&request, Quirks::default()), "d");
+}
+
+#[test]
+fn tools_that_change_and_change_back_leave_no_gap() {
+    let mut request = after_three_rounds();
+    for (description, name) in [("Pongs.", "d"), ("Pings.", "e"), ("Pongs.", "f")] {
+        request.tools[0].description = description.into();
+        assert_eq!(signatures(&request, bound()), "");
+        add_round(&mut request, name, bound());
+        assert_eq!(signatures(&request, bound()), name);
+    }
+    add_round(&mut request, "g", bound());
+    assert_eq!(signatures(&request, bound()), "fg");
 }

@@ -141,3 +141,16 @@ fn an_error_in_a_stream_counts_by_its_code_in_each_shape() {
         assert_eq!(streamed(Protocol::Responses, &events(&[event])).unwrap_err().kind, kind);
     }
 }
+
+#[test]
+fn final_messages_are_paragraphs_and_go_back_as_they_came() {
+    for (texts, answer) in
+        [(&["First.", "Second."][..], "First.\n\nSecond."), (&["<think>Hm.</think>Two."], "Two.")]
+    {
+        let mut output = vec![items().remove(0)];
+        output.extend(texts.iter().map(|text| message("final_answer", text)));
+
+        assert_eq!(reply_of(&output).text, answer);
+        assert_eq!(echoed(reply_of(&output), Quirks::default()), output);
+    }
+}

@@ -146,3 +146,46 @@ fn a_rejection_that_nothing_else_explains_drops_it_and_spares_the_effort() {
         }
     }
 }
+
+#[test]
+fn each_definition_of_a_property_is_kept() {
+    let with = |name: &str, schema: Value| json!({"properties": {name: schema}});
+    let (text, number) = (json!({"type": "string"}), json!({"type": "integer"}));
+    let mut based = with("x", json!({"description": "The value."}));
+    based["oneOf"] = json!([with("x", text.clone()), with("x", number.clone())]);
+    assert_eq!(
+        flat(&based)["properties"]["x"],
+        json!({"description": "The value.", "anyOf": [text, number]})
+    );
+
+    let parts = [with("a", text.clone()), with("b", text.clone())];
+    let both = json!({"allOf": parts.clone().map(|part| with("o", part))});
+    assert_eq!(flat(&both)["properties"]["o"], json!({"allOf": parts}));
+
+    // The second alternative allows any text.
+    let mut partly = with("x", text.clone());
+    partly["anyOf"] = json!([with("x", json!({"const": "a"})), with("y", number)]);
+    assert_eq!(flat(&partly)["properties"]["x"], json!({"anyOf": [text, {"const": "a"}]}));
+}
+
+#[test]
+fn a_reference_by_anchor_or_id_is_followed() {
+    let properties = json!({"x": {"type": "string"}});
+    for (reference, key, name) in [
+        ("#args", "$anchor", "args"),
+        ("#args", "$id", "#args"),
+        ("urn:x:t#/$defs/A", "title", "A"),
+        ("urn:x:args", "$id", "urn:x:args"),
+    ] {
+        let arguments = json!({key: name, "properties": properties});
+        let schema = json!({"$id": "urn:x:t", "$ref": reference, "$defs": {"A": arguments}});
+        assert_eq!(flat(&schema)["properties"], properties, "{reference}");
+    }
+}
+
+#[test]
+fn a_cycle_adds_nothing() {
+    let only = object(json!({"x": {"type": "string"}}), &["x"]);
+    let sent = flat(&json!({"description": "Finds.", "anyOf": [{"$ref": "#"}, only]}));
+    assert_eq!((&sent["description"], &sent["required"]), (&json!("Finds."), &json!(["x"])));
+}

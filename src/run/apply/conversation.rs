@@ -77,7 +77,7 @@ impl State {
         let so_far = self.keep_reply();
         self.say(correction.clone(), Origin::Aside);
         self.turn_mut().note(flaw);
-        if flaw == Flaw::CutText {
+        if matches!(flaw, Flaw::CutText | Flaw::Commentary) {
             self.turn_mut().fragments = so_far;
         }
     }
@@ -176,7 +176,10 @@ impl State {
         let reply = turn.reply.take().unwrap_or_default();
         let fragments = take(&mut turn.fragments);
         let answer = fragments + &reply.text;
-        self.transcript.push(TranscriptEntry::Assistant(if reply.calls.is_empty() {
+        self.transcript.push(TranscriptEntry::Assistant(if reply.is_only_commentary() {
+            // A message without text would be left out of the view, or refused by a fallback.
+            Arc::new(Reply { text: reply.commentary.clone(), ..Reply::clone(&reply) })
+        } else if reply.calls.is_empty() {
             reply
         } else {
             Arc::new(Reply { text: reply.text.clone(), ..Reply::default() })
@@ -191,6 +194,9 @@ impl State {
 
 impl Turn {
     fn note(&mut self, flaw: Flaw) {
+        // A server that cannot hold to a schema gives nothing, only spaces, or a broken call.
+        self.tries.drops_schema |=
+            matches!(flaw, Flaw::Blank | Flaw::NoRoom | Flaw::MalformedCall | Flaw::HeldToSchema);
         match flaw {
             Flaw::Blank => self.tries.blanks += 1,
             Flaw::NoRoom => self.tries.doubled_tokens = true,
@@ -202,6 +208,8 @@ impl Turn {
             Flaw::MalformedCall => self.tries.malformed_calls += 1,
             Flaw::RequiredTool => self.rounds += 1,
             Flaw::InvalidOutput => self.tries.invalid_outputs += 1,
+            Flaw::Commentary => self.tries.commentaries += 1,
+            Flaw::HeldToSchema => {}
         }
     }
 }

@@ -216,3 +216,19 @@ fn only_a_whole_answer_is_held_to_the_schema() {
     assert_eq!(held, [false, false, true, false, true, false]);
     assert!(run.requests[4].is_correction && !run.requests[2].is_correction);
 }
+
+#[test]
+fn an_empty_reply_is_asked_for_again_without_the_schema() {
+    let keys = "output_schema: {type: array}";
+    for empty in [say(" "), cut("\n\n"), reply(Finish::Error, "", &[])] {
+        let run = Run::with(keys).play([empty, say("[1]")]);
+
+        assert_eq!(run.ending(), "completed: [1]");
+        assert!(run.requests[0].output_schema.is_some() && run.requests[1].output_schema.is_none());
+    }
+
+    let closing = Run::with(&format!("{keys}\ntool_rounds: 1\non_max_rounds: finalize"));
+    let run = closing.play([call("read"), say(""), say("[1]")]);
+    assert!(run.requests[1].is_final && run.requests[2].output_schema.is_none());
+    assert!(run.ending().ends_with("[1]"), "{}", run.ending());
+}

@@ -1,5 +1,6 @@
 //! Model servers: their habits, their limits and their bad days.
 
+mod adapting;
 mod blame;
 mod circuit;
 mod claude;
@@ -76,6 +77,15 @@ fn lookup(id: &str, arguments: &str) -> Value {
 
 fn messages_reply(content: Value) -> Reply {
     Reply::json(&json!({"content": content, "stop_reason": "end_turn"}))
+}
+
+fn response(status: &str, output: Value) -> Reply {
+    Reply::json(&json!({"status": status, "output": output}))
+}
+
+fn phased(phase: &str, text: &str) -> Value {
+    let content = json!([{"type": "output_text", "text": text}]);
+    json!({"type": "message", "id": "msg_1", "role": "assistant", "phase": phase, "content": content})
 }
 
 fn error(status: u16, error: Value) -> Reply {

@@ -117,3 +117,32 @@ async fn a_recording_of_it_plays_back() {
     assert_eq!(project.run_once("Help").await["output"], FILED);
     assert_eq!((project.model.server.count(), project.tools.count()), (2, 2));
 }
+
+#[tokio::test]
+async fn after_commentary_alone_the_model_goes_on_with_its_tools_within_a_bound() {
+    let reasoning = json!({"type": "reasoning", "id": "rs_1", "encrypted_content": "c2ln"});
+    let items = [reasoning, phased("commentary", "I will look it up.")];
+    for (commentaries, calls, requests) in [(3, 1, 5), (usize::MAX, 0, 8)] {
+        let project = on_responses().await;
+        let output = json!(items);
+        project.model.server.reply_with(move |request| {
+            let body = request.json();
+            let count = |kind| types_in(&body).into_iter().filter(|of| *of == kind).count();
+            let call = json!({"type": "function_call", "call_id": "c", "name": "lookup"});
+            let output = if count("function_call") > 0 || body["tools"].is_null() {
+                json!([phased("final_answer", "Done.")])
+            } else if count("reasoning") < commentaries {
+                output.clone()
+            } else {
+                json!([call])
+            };
+            response("completed", output)
+        });
+
+        assert_eq!(project.run_once("Help").await["output"], "Done.");
+
+        assert_eq!((project.tools.count(), project.model.server.count()), (calls, requests));
+        let second = project.model.server.requests()[1].json();
+        assert_eq!(second["input"].as_array().unwrap()[1..3], items);
+    }
+}

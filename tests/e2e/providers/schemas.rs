@@ -62,3 +62,20 @@ async fn a_choice_at_the_root_of_a_tools_schema_is_sent_flat_and_still_checked()
         assert_eq!(project.tools.requests()[0].json(), json!({"id": "1"}), "{kind}");
     }
 }
+
+#[tokio::test]
+async fn a_get_tool_sends_the_arguments_of_an_alternative() {
+    let parameters = "parameters: {type: object, properties: {limit: {type: integer}}, \
+        oneOf: [{properties: {name: {type: string}}, required: [name]}, {required: [id]}]}";
+    for (path, sent) in
+        [("lookup", "/lookup?limit=5&name=Ada"), ("lookup/{{name}}", "/lookup/Ada?limit=5")]
+    {
+        let project = with_one_attempt().await;
+        project.only_tool("lookup", &format!("http: {{url: '$TOOLS/{path}'}}\n{parameters}"));
+        project.model.script([call("lookup", json!({"limit": 5, "name": "Ada"})), answer("Done.")]);
+
+        assert_completed_at_no_attempt(&project.run_once("Help").await);
+
+        assert_eq!(project.tools.requests()[0].uri.to_string(), sent);
+    }
+}
