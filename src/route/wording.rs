@@ -19,7 +19,8 @@ pub struct Measure {
 /// A URL, an e-mail address, or an `@` that is in neither and follows no letter or digit of ASCII.
 static AT_SIGNS: LazyLock<Regex> = LazyLock::new(|| {
     let host = r"(?:[\w-]+\.)+\p{L}{2,}";
-    let url = format!(r"(?:[a-z]+://(?:[\w.%:-]+@)?)?{host}(?::\d+)?[/?#][\w./?#&=%:+~@!$*,;-]*");
+    let start = format!(r"(?:[a-z]+://(?:[\w.%:-]+@)?[\w.-]+|{host})(?::\d+)?");
+    let url = format!(r"{start}[/?#][\w./?#&=%:+~@!$*,;()-]*");
     let address = format!(r"[\w.%+'=-]*[\w+-]@{host}");
     Regex::new(&format!("{url}|{address}|[A-Za-z0-9]@|@")).expect("the pattern is valid")
 });
@@ -86,7 +87,7 @@ mod tests {
             without_mentions("@all (@bo) 你@cy a@b.c"),
             "@\u{2060}all (@\u{2060}bo) 你@\u{2060}cy a@b.c"
         );
-        let kept = "https://medium.com/@ada, www.npmjs.com/@scope/a?by=@me, josé@b.test <a_@b.test> a+@b.test";
+        let kept = "http://localhost:3000/@b http://10.0.0.5/a(b)/@c https://medium.com/@ada, www.npmjs.com/@scope/a?by=@me, josé@b.test <a_@b.test> a+@b.test";
         assert_eq!(without_mentions(kept), kept);
         assert_eq!(without_mentions("/@all @ada.dev a.test,@bo").matches(WORD_JOINER).count(), 3);
     }

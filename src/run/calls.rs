@@ -334,6 +334,11 @@ pub fn tool_returned(
             (ToolOutcome::Ok, wording::EMPTY_RESULT.to_owned())
         }
         Outcome::Done(text) => (ToolOutcome::Ok, text),
+        // It could not be sent again, so the earlier try is still in doubt.
+        Outcome::Failed(cause) if is_write_in_doubt(state, index) => (
+            ToolOutcome::Unknown,
+            format!("error: {cause}; an earlier try got no answer, so the outcome is unknown"),
+        ),
         Outcome::Failed(cause) => (ToolOutcome::Error, format!("error: {cause}")),
     };
     let variables = match tool {
@@ -354,6 +359,13 @@ pub fn tool_returned(
     let finished =
         Finished { index, tool: name.to_owned(), outcome, result, variables, is_withheld: false };
     (Event::ToolFinished(finished), spilled)
+}
+
+fn is_write_in_doubt(state: &State, index: usize) -> bool {
+    let call = state.batch.as_ref().and_then(|batch| batch.calls.get(index));
+    call.is_some_and(|call| {
+        matches!(call.phase, Phase::Unknown(_)) && call.effect != Some(Effect::ReadOnly)
+    })
 }
 
 fn extract(tool: &Tool, result: &str) -> Object {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::event::{Event, Opening};
 use super::names::Reason;
 use super::state::{State, Turn};
-use super::wording;
+use super::{run_values, wording};
 use crate::config::{self, OnMaxRounds, PAGING_TOOLS, Plan, Prompt, Scope};
 use crate::data::json::Object;
 use crate::system::{clock, in_flight};
@@ -134,6 +134,7 @@ impl<'a> Spec<'a> {
         if self.index > 0 {
             return Ok(());
         }
+        run_values::check_all(self.plan, self.state)?;
         let agent = &self.plan.agent;
         let is_extracted = |name: &String| {
             agent

@@ -135,7 +135,9 @@ fn after_five_minutes_the_call_is_an_error() {
         let runs = finish(3);
 
         for call in results(&runs) {
-            assert_eq!(*call.result.text, format!("error: still unavailable after 300s: {said}"));
+            let error =
+                call.result.text.replace(" (that was another call; this one was not sent)", "");
+            assert_eq!(error, format!("error: still unavailable after 300s: {said}"));
         }
         let took = |run: &Run| (run.state.updated_at - run.state.admitted_at) / 1000;
         assert!(runs.iter().all(|run| (300..306).contains(&took(run))));

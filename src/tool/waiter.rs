@@ -57,7 +57,12 @@ impl Waiter {
         if let Some(away) = &trouble
             && self.deadline().left().is_zero()
         {
-            return Admission::GiveUp(self.error(self.last_refusal.as_ref().unwrap_or(away)));
+            return Admission::GiveUp(match &self.last_refusal {
+                Some(own) => self.error(own),
+                None => {
+                    format!("{} (that was another call; this one was not sent)", self.error(away))
+                }
+            });
         }
         let away = trouble.as_ref().or(self.last_refusal.as_ref().filter(|_| !is_rested));
         let cause = away.map_or("at its requests_per_minute", |away| &away.summary);

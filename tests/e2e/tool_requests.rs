@@ -211,6 +211,7 @@ async fn a_form_is_encoded_and_the_run_chooses_the_account() {
         format!("cents=900&metadata%5Bitem%5D=t-1&metadata%5Brun%5D={}", text(&run["run_id"]))
     );
     assert_contains(text(&of_nobody["detail"]), "needs `run.payload.org`");
+    assert_eq!(of_nobody["model_calls"], 0);
 }
 
 #[tokio::test]
@@ -241,4 +242,25 @@ async fn a_cached_answer_serves_only_those_for_whom_the_tools_would_read_the_sam
             json!({"id": id, "hide": {"text": "Help"}, "payload": {"org": org, "ticket": id}});
         assert_eq!(project.run_until(&daemon, &ticket, "completed").await["cached"], is_cached);
     }
+}
+
+#[tokio::test]
+async fn no_call_is_made_for_a_run_that_another_accounts_item_has_joined() {
+    let project = Project::embedded().await;
+    project.only_tool("refund", "http: {method: POST, url: '$TOOLS/{{run.payload.org}}'}");
+    project.model.script([call("refund", json!({})), answer("Done.")]);
+    let model = project.model.hold(|_| true);
+    let daemon = project.serve().await;
+    let of = |org: &str| json!({"id": org, "conversation_id": "7", "hide": {"text": "Help"}, "payload": {"org": org}});
+    project.run_until(&daemon, &of("alice"), "running").await;
+    project.submit(&daemon, &of("bob")).await;
+    daemon.wait_for_log("joined").await;
+
+    model.release();
+
+    assert_contains(
+        text(&daemon.api.wait_for_run("alice", "dead").await["detail"]),
+        "the item bob",
+    );
+    assert_eq!(project.tools.count(), 0);
 }

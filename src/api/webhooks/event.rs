@@ -43,7 +43,8 @@ pub fn read(webhook: &Webhook, request: &Request, spare_type: Option<String>) ->
         ),
         Scheme::Stripe => (request.field(&["id"]), request.field(&["type"])),
         Scheme::Slack => (
-            request.field(&["event_id"]).or_else(|| request.field(&["trigger_id"])),
+            (request.field(&["event_id"]).or_else(|| request.field(&["trigger_id"])))
+                .or_else(|| request.slash_command_id()),
             request.field(&["event", "type"]).or_else(|| request.field(&["type"])),
         ),
         Scheme::Shopify => (shopify("webhook-id"), shopify("topic")),

@@ -38,6 +38,15 @@ impl Request {
         serde_json::from_str(json).ok().filter(|text: &String| !text.is_empty())
     }
 
+    /// Slack sends those as a form. In JSON, a user's text could pass for such a field.
+    pub fn slash_command_id(&self) -> Option<String> {
+        if self.body.trim_ascii_start().starts_with(b"{") {
+            return None;
+        }
+        let (_, value) = form_urlencoded::parse(&self.body).find(|(key, _)| key == "trigger_id")?;
+        Some(value.into_owned()).filter(|value| !value.is_empty())
+    }
+
     /// Takes the JSON out of a form whose one field is `payload`, as GitHub and Slack send it.
     /// Any other body stays, since curl calls whatever it posts a form.
     pub fn decode_form(&mut self) {

@@ -122,3 +122,10 @@ fn settings_that_cannot_work_with_the_scheme_are_refused() {
         assert!(error.contains(fault), "{error}");
     }
 }
+
+#[test]
+fn a_slash_commands_id_is_in_its_form() {
+    let id_of = |body: &str| request(&[], body).slash_command_id();
+    assert_eq!(id_of("command=%2Fx&trigger_id=T1").as_deref(), Some("T1"));
+    assert_eq!(id_of(r#"{"text": "&trigger_id=T1&"}"#), None);
+}

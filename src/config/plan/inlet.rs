@@ -43,7 +43,7 @@ impl Mapping {
         self.fields_read_body
     }
 
-    /// `is_body_text` says that `body` is there, and is not JSON.
+    /// `is_body_text` says that `body` is there, and is text or a JSON string.
     pub fn takes(&self, variables: &Object, is_body_text: bool) -> Result<bool, String> {
         let Some(when) = &self.when else { return Ok(true) };
         // The field would count as absent, and a broken producer's messages would vanish.
@@ -54,18 +54,23 @@ impl Mapping {
     }
 
     pub fn id(&self, variables: &Object) -> Result<Option<String>, String> {
-        let id = self.id.as_ref().map(|id| render("id", id, variables)).transpose()?;
+        let id = self.id.as_ref().map(|id| render_key("id", id, variables)).transpose()?;
         Ok(id.filter(|id| !id.is_empty()))
     }
 
     pub fn text(&self, variables: &Object) -> Result<Option<String>, String> {
-        self.text.as_ref().map(|text| render("text", text, variables)).transpose()
+        let Some(template) = &self.text else { return Ok(None) };
+        let text = render("text", template, variables)?;
+        if text.is_empty() && template.prints_a_null(variables) {
+            return Err("`item.text`: its value is null".into());
+        }
+        Ok(Some(text))
     }
 
     pub fn keys(&self, variables: &Object) -> Result<Object, String> {
         let mut keys = Object::new();
         for (name, template) in &self.keys {
-            let key = render(name, template, variables)?;
+            let key = render_key(name, template, variables)?;
             if !key.is_empty() {
                 keys.insert((*name).into(), key.into());
             }
@@ -96,6 +101,15 @@ impl Mapping {
             .flat_map(|source| source.split(|c: char| !c.is_alphanumeric() && !"-_".contains(c)))
             .filter(move |word| word.eq_ignore_ascii_case(name))
     }
+}
+
+/// A null in part of a key would give different messages the same one.
+fn render_key(name: &str, template: &Prompt, variables: &Object) -> Result<String, String> {
+    let key = render(name, template, variables)?;
+    if !key.is_empty() && template.prints_a_null(variables) {
+        return Err(format!("`item.{name}`: a part of it is null"));
+    }
+    Ok(key)
 }
 
 fn render(key: &str, template: &Prompt, variables: &Object) -> Result<String, String> {

@@ -10,53 +10,97 @@ use super::template::Field;
 
 const PARTS: [&str; 3] = ["id", "item_id", "payload"];
 
-/// By itself, `run` is an argument like any other.
-static A_PART: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"\brun\s*[.\[]").expect("the pattern is valid"));
+const STEP: &str = r#"\s*(?:\.\s*(\w+)|\[\s*(?:"([^"]*)"|'([^']*)')\s*\])"#;
 
-static ALLOWS_ABSENCE: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"\{[{%][^}]*\b(default|if|or)\b").expect("the pattern is valid"));
+static TAG: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?s)\{\{.*?\}\}|\{%.*?%\}"));
+static STEPS: LazyLock<Regex> = LazyLock::new(|| pattern(STEP));
 
-/// Part of the store's format. Paths are such as `payload.org`, and empty for all of `run`.
+/// With what shows that the template has thought of the value's absence.
+static READ: LazyLock<Regex> = LazyLock::new(|| {
+    let tested = r"(?<tested>\bif\s+(?:not\s+)?)?";
+    let spared = r"(?<spared>\s*\|\s*(?:default|d)\b|\s+or\b|\s+is\s+(?:not\s+)?(?:un)?defined)?";
+    pattern(&format!(r"{tested}(?<owner>\.\s*)?\brun\b(?<steps>(?:{STEP})*){spared}"))
+});
+
+fn pattern(source: &str) -> Regex {
+    Regex::new(source).expect("the pattern is valid")
+}
+
+/// Such as `payload` and `org`. It is empty for all of `run`.
+type Path = Vec<String>;
+
+/// Part of the store's format.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct RunReads {
-    paths: BTreeSet<String>,
-    /// Those for whose absence no template provides.
-    pub needed: BTreeSet<String>,
+    pub paths: BTreeSet<Path>,
+    /// The payload's fields for whose absence their template does not provide.
+    pub needed: BTreeSet<Path>,
 }
 
 impl RunReads {
-    /// `None` if they read none.
+    /// `None` if they read no part of it. By itself, `run` is an argument like any other.
     pub(in crate::config) fn of(fields: &[&Field]) -> Result<Option<Self>, String> {
         let mut reads = Self::default();
-        let reading = fields.iter().filter(|field| field.variables().contains("run"));
-        if !reading.clone().any(|field| A_PART.is_match(field.written_text())) {
-            return Ok(None);
+        for field in fields.iter().filter(|field| field.variables().contains("run")) {
+            reads.add(field.written_text());
         }
-        for field in reading {
-            for name in field.paths() {
-                let Some(path) = name.strip_prefix("run.").or((name == "run").then_some("")) else {
-                    continue;
-                };
-                let part = path.split('.').next().unwrap_or_default();
-                if !part.is_empty() && !PARTS.contains(&part) {
-                    return Err(format!(
-                        "a template uses `{name}`; there are `run.payload`, `run.item_id` and `run.id`"
-                    ));
-                }
-                if path.contains('.') && !ALLOWS_ABSENCE.is_match(field.written_text()) {
-                    reads.needed.insert(path.to_owned());
-                }
-                reads.paths.insert(path.to_owned());
+        let mut parts = reads.paths.iter().filter_map(|path| path.first());
+        if let Some(part) = parts.find(|part| !PARTS.contains(&part.as_str())) {
+            return Err(format!(
+                "a template uses `run.{part}`; there are `run.payload`, `run.item_id` and `run.id`"
+            ));
+        }
+        Ok(reads.paths.iter().any(|path| !path.is_empty()).then_some(reads))
+    }
+
+    fn add(&mut self, template: &str) {
+        let mut paths = BTreeSet::new();
+        let mut optional = BTreeSet::new();
+        let all = TAG.find_iter(template).flat_map(|tag| READ.captures_iter(tag.as_str()));
+        for read in all.filter(|read| read.name("owner").is_none()) {
+            let name = |step: regex::Captures| {
+                Some(step.iter().skip(1).flatten().next()?.as_str().to_owned())
+            };
+            let path: Path = STEPS.captures_iter(&read["steps"]).filter_map(name).collect();
+            if read.name("tested").or(read.name("spared")).is_some() {
+                optional.insert(path.clone());
             }
+            paths.insert(path);
         }
-        Ok(Some(reads))
+        self.needed.extend(paths.difference(&optional).filter(|path| path.len() > 1).cloned());
+        self.paths.extend(paths);
     }
 
     /// Whether it reads that, something in it, or something that holds it.
     pub fn includes(&self, wanted: &[&str]) -> bool {
-        let overlaps =
-            |path: &String| path.split('.').zip(wanted).all(|(one, other)| one == *other);
-        self.paths.iter().any(|path| path.is_empty() || overlaps(path))
+        self.paths.iter().any(|path| path.iter().zip(wanted).all(|(one, other)| one == other))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_field_is_needed_unless_its_own_absence_is_provided_for() {
+        for (template, needed) in [
+            ("/{{ run.payload.org }}/{{ n | default(10) }}", "payload.org"),
+            (
+                "{{ run.payload['org-id'] }}{{ run[\"payload\"].a.b | upper }}",
+                "payload.a.b payload.org-id",
+            ),
+            ("{{ a or run.payload.org }}", "payload.org"),
+            ("{{ run.payload.org | default('none') }}{{ run.payload.a or 1 }}", ""),
+            (
+                "{% if run.payload.org %}{{ run.payload.org }}{{ run.payload.a }}{% endif %}",
+                "payload.a",
+            ),
+            ("run.payload.a {{ job.run.payload.b }} {{ run.id }}", ""),
+        ] {
+            let mut reads = RunReads::default();
+            reads.add(template);
+            let found: Vec<_> = reads.needed.iter().map(|path| path.join(".")).collect();
+            assert_eq!(found.join(" "), needed, "{template}");
+        }
     }
 }

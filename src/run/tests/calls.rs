@@ -224,3 +224,16 @@ fn an_id_that_we_supply_is_not_one_that_the_model_used() {
     assert_eq!(reply.calls[0].id, ours);
     assert!(![&ours, ""].contains(&reply.calls[1].id.as_str()));
 }
+
+#[test]
+fn a_write_in_doubt_that_cannot_be_sent_again_stays_unknown() {
+    let mut run = Run::with("");
+    let Move::Reply(reply) = call("put") else { unreachable!() };
+    run.record(Event::AwaitingTools { reply: reply.into() });
+    run.record(Event::ToolStarted { index: 0, effect: crate::config::Effect::Idempotent });
+    run.record(Event::ToolUnknown { index: 0, cause: "no answer".into(), interrupted: false });
+
+    let (event, _) = tool_returned(&run.plan, &run.state(), 0, Outcome::Failed("HTTP 429".into()));
+
+    assert!(matches!(event, Event::ToolFinished(Finished { outcome: ToolOutcome::Unknown, .. })));
+}

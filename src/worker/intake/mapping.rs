@@ -70,7 +70,7 @@ impl Scope<'_> {
         if mapping.when_reads_body() {
             self.add_body()?;
         }
-        let is_taken = mapping.takes(&self.variables, self.not_json.is_some());
+        let is_taken = mapping.takes(&self.variables, self.is_body_text());
         if matches!(is_taken, Ok(false)) {
             return Ok(None);
         }
@@ -93,6 +93,12 @@ impl Scope<'_> {
             }
             Refusal { id: known_id, ..Refusal::new(Reason::TemplateError, cause) }
         })
+    }
+
+    /// A JSON string is often an event that was encoded twice.
+    fn is_body_text(&self) -> bool {
+        let is_json_string = self.body.is_some_and(|body| body.trim_start().starts_with('"'));
+        self.not_json.is_some() || is_json_string
     }
 
     fn add_body(&mut self) -> Result<(), Invalid> {

@@ -297,3 +297,12 @@ fn bind_and_item_leave_the_stored_plan_as_it_is() {
     let stored = |keys| json::to_bytes(&load_curing(keys).unwrap().curings["q"]);
     assert_eq!(stored("bind: {exchange: e}\nitem: {}"), stored(""));
 }
+
+#[test]
+fn a_null_in_a_key_or_as_the_text_and_an_event_encoded_twice_are_refused() {
+    let body = r#"{"source": "s", "id": null}"#;
+    assert_dead(&mapped("{id: '{{ body.source }}:{{ body.id }}'}", body), "template_error");
+    assert_dead(&mapped("{text: '{{ body.id }}'}", body), "template_error");
+    assert_eq!(mapped("{conversation_id: '{{ body.id }}'}", body)["text"], body);
+    assert_dead(&mapped("{when: body.source == 's'}", json!(body).to_string()), "template_error");
+}

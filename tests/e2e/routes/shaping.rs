@@ -133,3 +133,17 @@ async fn a_shape_that_its_route_cannot_send_is_refused() {
         assert_contains(&with_routes(&[route]).await.cli(&["validate"]).await.failure(2), fault);
     }
 }
+
+#[tokio::test]
+async fn a_null_in_a_urls_path_fails_the_delivery() {
+    let project =
+        with_routes(&["{url: '$TOOLS/{{ org }}/cases'}", "{url: '$TOOLS/in/?org={{ org }}'}"])
+            .await;
+    let daemon = project.serve().await;
+    let ticket = json!({"id": "t-1", "hide": {"text": "Help"}, "payload": {"org": null}});
+
+    assert_eq!(
+        states(&settle(&project, &daemon, &ticket).await),
+        ["http=failed", "http#2=delivered"]
+    );
+}

@@ -23,6 +23,7 @@ use super::secret::{REFERENCE, SecretText, Secrets};
 use super::template_values::{self, BY_NAME, to_json};
 use crate::config::syntax::{At, Findings, Problem};
 use crate::data::json::{self, Object};
+use crate::system::http::path_segments;
 
 /// Bounds a loop over outside data.
 pub(super) const FUEL: u64 = 1_000_000;
@@ -33,6 +34,8 @@ static FOR_ARGUMENTS: LazyLock<Environment> =
     LazyLock::new(|| environment(UndefinedBehavior::Chainable, str::to_owned));
 static FOR_URLS: LazyLock<Environment> =
     LazyLock::new(|| environment(UndefinedBehavior::Chainable, percent_encoded));
+static FOR_FINDING_GAPS: LazyLock<Environment> =
+    LazyLock::new(|| environment(UndefinedBehavior::Chainable, |_| "x".into()));
 static FOR_PATHS: LazyLock<Environment> =
     LazyLock::new(|| environment(UndefinedBehavior::Strict, for_file_name));
 
@@ -46,6 +49,15 @@ static FOR_JSON: LazyLock<Environment> = LazyLock::new(|| {
             None => to_json(state, value)?,
         };
         Ok(out.write_str(&json)?)
+    });
+    environment
+});
+
+/// Prints only the nulls.
+static FOR_FINDING_NULLS: LazyLock<Environment> = LazyLock::new(|| {
+    let mut environment = environment(UndefinedBehavior::Chainable, str::to_owned);
+    environment.set_formatter(|out, _, value| {
+        Ok(out.write_str(if value.is_none() { PRINTED_NOTHING } else { "" })?)
     });
     environment
 });
@@ -203,6 +215,11 @@ impl Prompt {
         render_strictly(&FOR_PROMPTS, &self.0, values)
     }
 
+    pub(super) fn prints_a_null(&self, values: &Object) -> bool {
+        let marked = FOR_FINDING_NULLS.render_str(&self.0, template_values::context(values, []));
+        marked.is_ok_and(|marked| marked.contains(PRINTED_NOTHING))
+    }
+
     pub fn render_path(&self, values: &Object) -> Result<String, String> {
         render_strictly(&FOR_PATHS, &self.0, values)
     }
@@ -292,9 +309,16 @@ impl Field {
         self.variables().into_iter().filter_map(with_value).collect()
     }
 
-    /// Its variables with the fields that it names in them, such as `answer.total`.
-    pub(super) fn paths(&self) -> BTreeSet<String> {
-        names::used(&with_secret_variables(&self.0), true)
+    /// For a URL: whether a value that prints nothing leaves a gap in its path.
+    pub fn empties_a_segment(&self, values: &Object) -> bool {
+        let gaps = |url: &str| path_segments(url).filter(|segment| segment.is_empty()).count();
+        let source = REFERENCE.replace_all(&self.0, "S");
+        let render = |environment: &Environment| {
+            environment
+                .render_str(&source, template_values::context(values, []))
+                .unwrap_or_default()
+        };
+        gaps(&render(&FOR_URLS)) > gaps(&render(&FOR_FINDING_GAPS))
     }
 
     /// The text before the first place that an argument can reach, with `S` for each secret.

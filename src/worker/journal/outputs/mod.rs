@@ -289,6 +289,9 @@ impl<'a> Outputs<'a> {
                 for field in post.headers.values().chain([&post.url]) {
                     variables.extend(self.fill(|variables| field.select(variables))?);
                 }
+                if post.url.empties_a_segment(&variables) {
+                    return Err("a value that is part of the URL's path is empty".into());
+                }
                 let body = match &route.shape {
                     Some(Shape::Body(body)) => Some(body.clone()),
                     Some(Shape::Text(_)) | None => None,
