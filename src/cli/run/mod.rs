@@ -8,6 +8,7 @@ use std::io::IsTerminal as _;
 use std::os::unix::fs::FileTypeExt as _;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
@@ -16,7 +17,7 @@ use self::publish::Publisher;
 use super::input::{self, Variables};
 use super::signals::on_signal;
 use super::{Failure, Result, complain, load, printable, say, say_answer, warn_of};
-use crate::config::{LogLevel, LogSettings, Retry};
+use crate::config::{Action, LogLevel, LogSettings, Retry};
 use crate::data::{json, text};
 use crate::run::{Record, RunId, Status};
 use crate::store::Redb;
@@ -24,6 +25,8 @@ use crate::telemetry::logs;
 use crate::worker::Worker;
 
 const PARKED: &str = "a tool call needs approval, or its outcome is unknown, so the run waits for a person; only `serve` keeps such a run";
+
+const TOOL_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -77,6 +80,13 @@ pub async fn main(path: &Path, arguments: Arguments) -> Result {
     // Someone is waiting for this command, so it does not sit out an outage.
     for provider in config.settings.providers.values_mut() {
         provider.retry = Retry::Standard;
+    }
+    let of_tools = plan.agent.tools.values_mut().filter_map(|tool| match &mut tool.action {
+        Action::Http(http) => Some(&mut http.pacing),
+        Action::Command(_) | Action::Mcp(_) => None,
+    });
+    for pacing in of_tools.chain(config.mcp_servers.values_mut().map(|server| &mut server.pacing)) {
+        pacing.unavailable_after.get_or_insert(TOOL_PATIENCE);
     }
     config.curings = [(agent.clone(), plan)].into();
     let publisher = Publisher::new(path, config.settings.broker.take());
