@@ -13,7 +13,17 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from fake_messages import Answer, Create, FakeModel, Json, RateLimit, Read, Reply, Shell, has_tool_call
+from fake_messages import (
+    Answer,
+    Create,
+    FakeModel,
+    Json,
+    RateLimit,
+    Read,
+    Reply,
+    Shell,
+    has_tool_call,
+)
 from project import KEY, Project, eventually
 
 

@@ -182,3 +182,26 @@ async fn giving_up_and_a_redeliver() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_body_whose_template_is_repaired() {
+    sweep(async |crash_at| {
+        let project = Project::embedded().await;
+        set_routes(&project, &["{url: $TOOLS/in, body: {said: '{{ txet }}'}}"]);
+        let mut supervisor = Supervisor::start(&project, crash_at).await;
+        supervisor.run_until(&project, &item("t-1", "Help"), "completed").await;
+        let path = run_path(&supervisor.wait_for_delivery("failed").await, "/redeliver");
+
+        set_routes(&project, &["{url: $TOOLS/in, body: {said: '{{ text }}'}}"]);
+        let repair = async |api: &Api| {
+            Response::try_to(api.request(Method::POST, "/v1/reload")).await?.expect(200);
+            Some(Response::try_to(api.request(Method::POST, &path)).await?.expect(200))
+        };
+        supervisor.until("a redeliver to be accepted", repair).await;
+        let points = supervisor.finish(&project).await;
+
+        assert_eq!(assert_copies(received(&project, "in"), 1)[0].0, json!({"said": "Help"}));
+        points
+    })
+    .await;
+}
