@@ -248,7 +248,10 @@ async fn a_cached_answer_serves_only_those_for_whom_the_tools_would_read_the_sam
 async fn no_call_is_made_for_a_run_that_another_accounts_item_has_joined() {
     let project = Project::embedded().await;
     project.only_tool("refund", "http: {method: POST, url: '$TOOLS/{{run.payload.org}}'}");
-    project.model.script([call("refund", json!({})), answer("Done.")]);
+    project.model.reply_with(|chat| match chat.said_by("user").concat().matches("Help").count() {
+        1 => answer("With what?"),
+        _ => call("refund", json!({})),
+    });
     let model = project.model.hold(|_| true);
     let daemon = project.serve().await;
     let of = |org: &str| json!({"id": org, "conversation_id": "7", "hide": {"text": "Help"}, "payload": {"org": org}});
