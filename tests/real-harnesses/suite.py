@@ -189,6 +189,16 @@ class Suite:
         def test_a_long_rate_limit(self) -> None:
             self.outwait_a_rate_limit(seconds=3600)
 
+        def kill_once_the_call_is_noted(self) -> None:
+            """claude writes its conversation a moment after it has started the tool."""
+            if self.runner == "claude":
+                records = "state/**/home/.claude/projects/*/*.jsonl"
+                eventually(
+                    "claude to note its call",
+                    lambda: any('"tool_use"' in one.read_text() for one in self.folder.glob(records)),
+                )
+            self.project.kill()
+
         def test_a_kill_in_a_tool_call_and_a_resume(self) -> None:
             pids, beside = self.outside / "pids", list[bool]()
             command = f"echo $$ >> {shlex.quote(str(pids))}; exec sleep 600"
@@ -203,7 +213,7 @@ class Suite:
             self.project.start(tools="bash")
             self.project.submit("Help")
             eventually("the tool to start", lambda: pids.exists() and pids.read_text())
-            self.project.kill()
+            self.kill_once_the_call_is_noted()
             self.project.start(tools="bash")
             run = self.completed()
             self.assertEqual(beside, [False])
@@ -217,7 +227,7 @@ class Suite:
             self.project.start(tools="bash", more={"runs_dir": "state/work/runs"})
             self.project.submit("Help")
             eventually("the tool to start", began.exists)
-            self.project.kill()
+            self.kill_once_the_call_is_noted()
             self.model.script = lambda request: (
                 Answer("Sorted.") if "KEPT." in json.dumps(request) else Shell("tr a-z A-Z < made")
             )
