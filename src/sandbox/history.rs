@@ -13,6 +13,8 @@ use crate::data::text;
 
 const USUAL_SETTINGS: &str = "currier.yaml";
 
+const EMPTY_FILE: &str = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391";
+
 /// Every launch waits meanwhile.
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -41,21 +43,44 @@ pub struct Search {
 impl Search {
     /// Why the repository must be closed, if it must.
     pub fn run(&self, memory: &mut Memory) -> Option<String> {
-        self.look(memory)
-            .unwrap_or_else(|error| Some(format!("git cannot say what it holds: {error}")))
+        self.look(memory).unwrap_or_else(unknown)
+    }
+
+    /// The same for a repository elsewhere. Files' names count only if it shares a commit with one of `own`.
+    pub fn run_elsewhere(&self, own: &[Self]) -> Option<String> {
+        let look = || {
+            for search in own {
+                let mut commits = search.git();
+                commits.args(["rev-list", "--all"]);
+                // A `.git` that git cannot read has no commit to share.
+                let commits = output_of(commits).unwrap_or_default();
+                if self.has_each(&commits)?.contains(&true) {
+                    let git_dir = self.git_dir.clone();
+                    return Self { git_dir, ..search.clone() }.look(&mut Memory::default());
+                }
+            }
+            self.exact_copy()
+        };
+        look().unwrap_or_else(unknown)
     }
 
     fn look(&self, memory: &mut Memory) -> io::Result<Option<String>> {
-        if let Some((commit, path)) = self.committed_secret(memory)? {
+        let mut objects = self.git();
+        objects.args(["cat-file", "--batch-all-objects", "--unordered", "--buffer"]);
+        objects.arg("--batch-check=%(objecttype) %(objectname)");
+        let objects = output_of(objects)?;
+        if let Some((commit, path)) = self.committed_secret(&objects, memory)? {
             return Ok(Some(format!("the commit {commit} has {path}")));
         }
         if let Some(path) = self.staged_secret()? {
             return Ok(Some(format!("{path} is staged")));
         }
-        let copy = |file: &PathBuf| {
-            format!("git has an exact copy of {}, under some name", file.display())
-        };
-        Ok(self.secret_by_content()?.map(copy))
+        if let Some(cause) = self.exact_copy()? {
+            return Ok(Some(cause));
+        }
+        Ok(self.nameless_file(&objects)?.map(|id| {
+            format!("the file {id} was staged and has no name now; `git gc --prune=now` removes it")
+        }))
     }
 
     pub fn small_secrets(&self) -> impl Iterator<Item = &PathBuf> {
@@ -66,25 +91,40 @@ impl Search {
         self.secrets.iter().filter(|file| file.is_file()).filter(is_small)
     }
 
-    /// Finds what a file holds today under any name, even if it was only staged.
-    fn secret_by_content(&self) -> io::Result<Option<&PathBuf>> {
+    /// Finds what a file holds today under any name.
+    fn exact_copy(&self) -> io::Result<Option<String>> {
         let files: Vec<_> = self.small_secrets().collect();
         let mut hash = self.git();
         hash.args(["hash-object", "--no-filters", "--"]).args(&files);
+        let mut answers = self.has_each(&output_of(hash)?)?.into_iter().zip(files);
+        let copied = answers.find(|(is_there, _)| *is_there).map(|(_, file)| file.display());
+        Ok(copied.map(|file| format!("git has an exact copy of {file}, under some name")))
+    }
+
+    /// Takes an object's id on each line.
+    fn has_each(&self, ids: &str) -> io::Result<Vec<bool>> {
         let mut check = self.git();
-        check.args(["cat-file", "--batch-check"]).stdin(input_of(&output_of(hash)?)?);
-        let found = output_of(check)?;
-        let mut answers = found.lines().zip(files);
-        Ok(answers.find(|(line, _)| !line.ends_with("missing")).map(|(_, file)| file))
+        check.args(["cat-file", "--batch-check", "--buffer"]).stdin(input_of(ids)?);
+        Ok(output_of(check)?.lines().map(|line| !line.ends_with("missing")).collect())
+    }
+
+    /// One that no commit or index has. It may be an earlier version of any file, and `git fsck` names it.
+    fn nameless_file<'a>(&self, objects: &'a str) -> io::Result<Option<&'a str>> {
+        let mut named = self.git();
+        named.args(["rev-list", "--objects", "--no-object-names", "--missing=allow-any"]);
+        named.args(["--indexed-objects", "--stdin"]).stdin(input_for(of_type("commit ", objects))?);
+        let named = output_of(named)?;
+        let named: HashSet<_> = named.lines().chain([EMPTY_FILE]).collect();
+        Ok(of_type("blob ", objects).find(|id| !named.contains(id)))
     }
 
     /// Every commit counts, even one that no branch leads to, since `git fsck` names those.
-    fn committed_secret(&self, memory: &mut Memory) -> io::Result<Option<(String, String)>> {
-        let mut objects = self.git();
-        objects.args(["cat-file", "--batch-all-objects", "--unordered", "--buffer"]);
-        objects.arg("--batch-check=%(objecttype) %(objectname)");
-        let objects = output_of(objects)?;
-        let commits = objects.lines().filter_map(|line| line.strip_prefix("commit "));
+    fn committed_secret(
+        &self,
+        objects: &str,
+        memory: &mut Memory,
+    ) -> io::Result<Option<(String, String)>> {
+        let commits = of_type("commit ", objects);
         let new: HashSet<_> = commits.filter(|id| !memory.clean_commits.contains(*id)).collect();
         memory.culprit.take_if(|(commit, _)| !new.contains(commit.as_str()));
         if memory.culprit.is_some() {
@@ -93,7 +133,7 @@ impl Search {
         let mut changes = self.git();
         changes.args(["diff-tree", "--stdin", "-r", "-m", "--root", "--diff-filter=d"]);
         changes.args(["--name-only", "-z", "--"]).args(self.patterns());
-        changes.stdin(input_of(&new.iter().flat_map(|id| [id, "\n"]).collect::<String>())?);
+        changes.stdin(input_for(new.iter().copied())?);
         let mut commit = "";
         for entry in output_of(changes)?.split('\0') {
             if new.contains(entry) {
@@ -166,6 +206,19 @@ impl Search {
         git.current_dir(&self.root).stdin(Stdio::null());
         git
     }
+}
+
+fn unknown(error: io::Error) -> Option<String> {
+    Some(format!("git cannot say what it holds: {error}"))
+}
+
+/// The ids, from lines that each have an object's type and id.
+fn of_type<'a>(kind: &'static str, objects: &'a str) -> impl Iterator<Item = &'a str> {
+    objects.lines().filter_map(move |line| line.strip_prefix(kind))
+}
+
+fn input_for<'a>(ids: impl Iterator<Item = &'a str>) -> io::Result<File> {
+    input_of(&ids.flat_map(|id| [id, "\n"]).collect::<String>())
 }
 
 fn input_of(text: &str) -> io::Result<File> {

@@ -184,6 +184,13 @@ impl Sandboxes {
         links_on_the_way(path).iter().any(is_listed)
     }
 
+    /// Says which protected file the bare repository in `git_dir` holds, if any.
+    pub async fn protected_file_in(&self, git_dir: PathBuf) -> Option<String> {
+        let protected = lock(&self.0).clone();
+        let search = move || repository::protected_file_in(git_dir, &protected);
+        tokio::task::spawn_blocking(search).await.unwrap_or_else(|error| Some(error.to_string()))
+    }
+
     /// `None` if it could not be taken.
     pub async fn snapshot(&self) -> Option<Snapshot> {
         let protected = lock(&self.0).clone();

@@ -117,17 +117,23 @@ impl Repository {
     }
 
     fn search(&self, protected: &Protected) -> Search {
-        let mut secrets: Vec<_> = protected.hidden.iter().map(|path| real_path(path)).collect();
-        // A folder of that name is a virtual environment.
-        let env_file = protected.project.iter().map(|project| project.join(".env"));
-        secrets.extend(env_file.filter(|file| !file.is_dir()));
-        Search {
-            root: self.root.clone(),
-            git_dir: self.shared_part.clone(),
-            settings: protected.settings.clone(),
-            secrets,
-        }
+        search_of(self.root.clone(), self.shared_part.clone(), protected)
     }
+}
+
+/// Why programs must not have the bare repository in `git_dir`, if they must not.
+pub fn protected_file_in(git_dir: PathBuf, protected: &Protected) -> Option<String> {
+    let repositories = protected.project.iter().flat_map(|path| Repository::all_holding(path));
+    let own: Vec<_> = repositories.map(|repository| repository.search(protected)).collect();
+    search_of(git_dir.clone(), git_dir, protected).run_elsewhere(&own)
+}
+
+fn search_of(root: PathBuf, git_dir: PathBuf, protected: &Protected) -> Search {
+    let mut secrets: Vec<_> = protected.hidden.iter().map(|path| real_path(path)).collect();
+    // A folder of that name is a virtual environment.
+    let env_file = protected.project.iter().map(|project| project.join(".env"));
+    secrets.extend(env_file.filter(|file| !file.is_dir()));
+    Search { root, git_dir, settings: protected.settings.clone(), secrets }
 }
 
 /// Of each folder of objects, each index and each protected file whose content is compared.

@@ -11,8 +11,8 @@ use super::{Checkout, in_folder};
 const MOST_FILES: usize = 10_000;
 
 /// An empty file, as `update-index --index-info` takes it, and a name for it.
-const EMPTY_FILE: &[u8] = b"100644 e69de29bb2d1d6434b8b29ae775ad8c2e48c5391\t";
-const PLACEHOLDER: &[u8] = b".currier-placeholder";
+pub(super) const EMPTY_FILE: &[u8] = b"100644 e69de29bb2d1d6434b8b29ae775ad8c2e48c5391\t";
+pub(super) const PLACEHOLDER: &[u8] = b".currier-placeholder";
 
 const IGNORED_IN_INDEX: [&str; 5] =
     ["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"];
@@ -30,7 +30,7 @@ pub struct Patch {
 impl Checkout<'_> {
     /// Returns git's id for the files as they are now.
     pub async fn scan(&self) -> Result<String, String> {
-        self.check_submodules().await?;
+        self.check_inner_files().await?;
         let mut written = self.new_files().await?;
         self.check_sizes(&written).await?;
         let listing = ["diff-files", "--name-status", "-z", "--ignore-submodules=all"];
@@ -49,7 +49,9 @@ impl Checkout<'_> {
     /// A new file that is ignored by now counts only if a program has added it to git by force.
     async fn follow_ignore_rules(&self) -> Result<(), String> {
         // A program may have left that index in any state.
-        let forced = self.git_on_their_index(&IGNORED_IN_INDEX).await.unwrap_or_default();
+        let their_index = self.folder.work().join(".git/index");
+        let forced = self.git_on_index(their_index, &IGNORED_IN_INDEX, b"").await;
+        let forced = forced.unwrap_or_default();
         let forced: BTreeSet<_> = entries_of(&forced).map(<[u8]>::to_vec).collect();
         let ours = BTreeSet::from_iter(self.git_list(&IGNORED_IN_INDEX).await?);
         let is_file = |path: &&Vec<u8>| {
@@ -64,26 +66,6 @@ impl Checkout<'_> {
         let mut unwanted = self.git_list(&added).await?;
         unwanted.retain(|path| ours.contains(path) && !forced.contains(path));
         self.update_index(&["--force-remove", "--stdin"], unwanted).await
-    }
-
-    /// git does not look into a submodule's folder, and no patch could carry a file there.
-    async fn check_submodules(&self) -> Result<(), String> {
-        if !self.path_of(b".gitmodules").exists() {
-            return Ok(());
-        }
-        for entry in self.git_list(&["ls-files", "-z", "--stage"]).await? {
-            let Some(fields) = entry.strip_prefix(b"160000 ") else { continue };
-            let name = fields.splitn(2, |byte| *byte == b'\t').last().unwrap_or_default();
-            let folder = self.path_of(name);
-            let has_files = folder.read_dir().is_ok_and(|mut entries| entries.next().is_some());
-            if has_files && !folder.join(".git").exists() {
-                return Err(format!(
-                    "{} is a submodule, and has new files",
-                    String::from_utf8_lossy(name)
-                ));
-            }
-        }
-        Ok(())
     }
 
     async fn update_index(&self, options: &[&str], entries: Vec<Vec<u8>>) -> Result<(), String> {

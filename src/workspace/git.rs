@@ -46,12 +46,19 @@ impl Checkout<'_> {
         Ok(entries_of(&self.git(arguments, b"").await?).map(<[u8]>::to_vec).collect())
     }
 
-    /// With our repository, and the checkout's own index.
-    pub(super) async fn git_on_their_index(&self, arguments: &[&str]) -> Result<Vec<u8>, String> {
-        let work = self.folder.work();
-        let index = ("GIT_INDEX_FILE", work.join(".git/index"));
-        let places = [("GIT_DIR", self.folder.repository()), ("GIT_WORK_TREE", work), index];
-        self.confined_git(arguments, &places, b"").await
+    /// With our repository, and another index.
+    pub(super) async fn git_on_index(
+        &self,
+        index: PathBuf,
+        arguments: &[&str],
+        input: &[u8],
+    ) -> Result<Vec<u8>, String> {
+        let places = [
+            ("GIT_DIR", self.folder.repository()),
+            ("GIT_WORK_TREE", self.folder.work()),
+            ("GIT_INDEX_FILE", index),
+        ];
+        self.confined_git(arguments, &places, input).await
     }
 
     /// A model has steered what lies in the folder, so git gets no more than the model's programs.

@@ -48,7 +48,7 @@ impl Checkout<'_> {
         Ok(paths)
     }
 
-    /// Changes when a file is written. A repository that `prepare` has cloned is left out for good.
+    /// Changes when a file is written. A repository's files are watched by `inner`.
     async fn stamp_of(&self, path: &[u8]) -> Vec<u8> {
         match tokio::fs::symlink_metadata(self.path_of(path)).await {
             Ok(file) if !file.is_dir() => {

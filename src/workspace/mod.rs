@@ -6,6 +6,7 @@
 mod changes;
 mod fetch;
 mod git;
+mod inner;
 mod left_out;
 
 use std::ffi::OsStr;
@@ -41,6 +42,13 @@ impl Checkout<'_> {
         let commit = self.git_line(&["rev-parse", "--verify", fetch::FETCHED_COMMIT]).await?;
         self.git(&["update-ref", "HEAD", &commit], b"").await?;
         let ours = self.folder.repository();
+        if !self.workspace.protected_files
+            && let Some(cause) = self.sandboxes.protected_file_in(ours.clone()).await
+        {
+            return Err(format!(
+                "{cause}, which programs must not read; if they may, set `workspace.protected_files: true`"
+            ));
+        }
         let theirs = self.folder.work().join(".git");
         let source = ours.display().to_string();
         self.their_git(&["clone", "--shared", "--no-checkout", "--template=", &source, "."], b"")

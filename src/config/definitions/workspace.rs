@@ -12,6 +12,9 @@ pub struct WorkspaceKeys {
     repository: At<String>,
     #[serde(rename = "ref")]
     reference: Option<At<String>>,
+    /// Allows a repository whose history holds this project's settings or secret files.
+    #[serde(default)]
+    protected_files: bool,
 }
 
 impl WorkspaceKeys {
@@ -30,6 +33,7 @@ impl WorkspaceKeys {
         let workspace = Workspace {
             repository: SecretText::read("repository", &repository, findings),
             reference: reference.transpose()?,
+            protected_files: self.protected_files,
         };
         if let Some(path) = workspace.local_source().filter(|path| !path.exists()) {
             let message = format!("there is no {} on this machine", path.display());

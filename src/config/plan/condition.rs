@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 
-use minijinja::value::{ObjectRepr, Value};
+use minijinja::value::{Enumerator, ObjectRepr, Value, ValueKind};
 use minijinja::{Environment, UndefinedBehavior};
 use serde::{Deserialize, Serialize};
 
 use super::schema::Schema;
 use super::template::{FUEL, cause};
-use super::template_values;
+use super::{ordering, template_values};
 use crate::config::syntax::{At, Problem};
 use crate::data::json::Object;
 use crate::data::text;
@@ -41,6 +41,7 @@ static ENVIRONMENT: LazyLock<Environment> = LazyLock::new(|| {
     let mut environment = Environment::new();
     environment.set_undefined_behavior(UndefinedBehavior::Chainable);
     environment.set_fuel(Some(FUEL));
+    ordering::add_to(&mut environment);
     environment
 });
 
@@ -122,34 +123,45 @@ impl Condition {
     }
 
     pub(super) fn reads_a_field_of(&self, name: &'static str, variables: &Object) -> bool {
-        let spy = Arc::new(FieldSpy::default());
+        let real = template_values::context(variables, []).get_attr(name).ok();
+        let list = real.filter(|real| real.kind() == ValueKind::Seq);
+        let spy = Arc::new(FieldSpy { list, was_asked: AtomicBool::new(false) });
         let stand_in = Value::from_dyn_object(spy.clone());
         let _ = self.evaluate(template_values::context(variables, [(name, stand_in)]));
         spy.was_asked.load(Ordering::Relaxed)
     }
 
     fn evaluate(&self, context: Value) -> Result<Value, minijinja::Error> {
-        ENVIRONMENT.compile_expression(&self.0)?.eval(context)
+        ENVIRONMENT.compile_expression(&ordering::rewrite(&self.0))?.eval(context)
     }
 }
 
-/// Stands in for text, which has no fields, and notes whether one is asked for.
-#[derive(Debug, Default)]
+/// Stands in for a value that has no fields, and notes whether one is asked for.
+#[derive(Debug)]
 struct FieldSpy {
+    /// The value, if it is a list.
+    list: Option<Value>,
     was_asked: AtomicBool,
 }
 
 impl minijinja::value::Object for FieldSpy {
     fn repr(self: &Arc<Self>) -> ObjectRepr {
-        ObjectRepr::Plain
+        if self.list.is_some() { ObjectRepr::Seq } else { ObjectRepr::Plain }
+    }
+
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        self.list.as_ref().and_then(Value::len).map_or(Enumerator::NonEnumerable, Enumerator::Seq)
     }
 
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        // Text has positions too, so `answer[0]` shows nothing until a field of it is read.
-        if key.is_number() {
-            return Some(Value::from_dyn_object(self.clone()));
+        if !key.is_number() {
+            self.was_asked.store(true, Ordering::Relaxed);
+            return None;
         }
-        self.was_asked.store(true, Ordering::Relaxed);
-        None
+        match &self.list {
+            Some(list) => list.get_item(key).ok(),
+            // Text has positions too, so `answer[0]` shows nothing until a field of it is read.
+            None => Some(Value::from_dyn_object(self.clone())),
+        }
     }
 }

@@ -43,12 +43,12 @@ impl Mapping {
         self.fields_read_body
     }
 
-    /// `is_body_text` says that `body` is there, and is text or a JSON string.
-    pub fn takes(&self, variables: &Object, is_body_text: bool) -> Result<bool, String> {
+    /// `lacks_fields` says that `body` is there, and is no JSON object.
+    pub fn takes(&self, variables: &Object, lacks_fields: bool) -> Result<bool, String> {
         let Some(when) = &self.when else { return Ok(true) };
         // The field would count as absent, and a broken producer's messages would vanish.
-        if is_body_text && when.reads_a_field_of("body", variables) {
-            return Err("`when` reads a field of the body".into());
+        if lacks_fields && when.reads_a_field_of("body", variables) {
+            return Err("`when` reads a field of a body that is no JSON object".into());
         }
         when.holds(variables)
     }

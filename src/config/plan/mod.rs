@@ -8,6 +8,7 @@ mod grant;
 mod inlet;
 mod json_template;
 mod options;
+mod ordering;
 mod pass;
 mod paths;
 mod references;
@@ -237,6 +238,9 @@ pub struct Workspace {
     pub repository: SecretText,
     /// `None` means the repository's `HEAD`.
     pub reference: Option<Prompt>,
+    /// The history may hold the project's settings and secret files.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub protected_files: bool,
 }
 
 impl Workspace {

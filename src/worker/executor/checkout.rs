@@ -119,10 +119,9 @@ impl<'a> Driver<'a> {
 
     /// After `prepare` has ended well.
     pub async fn keep_prepared_files(&self) -> std::result::Result<(), String> {
-        match self.checkout() {
-            Some(checkout) => checkout.leave_out_new_files().await,
-            None => Ok(()),
-        }
+        let Some(checkout) = self.checkout() else { return Ok(()) };
+        checkout.leave_out_new_files().await?;
+        checkout.note_inner_files().await
     }
 
     fn record_saving(&mut self, saving: Saving) {

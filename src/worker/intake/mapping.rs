@@ -70,7 +70,7 @@ impl Scope<'_> {
         if mapping.when_reads_body() {
             self.add_body()?;
         }
-        let is_taken = mapping.takes(&self.variables, self.is_body_text());
+        let is_taken = mapping.takes(&self.variables, self.lacks_fields());
         if matches!(is_taken, Ok(false)) {
             return Ok(None);
         }
@@ -95,10 +95,10 @@ impl Scope<'_> {
         })
     }
 
-    /// A JSON string is often an event that was encoded twice.
-    fn is_body_text(&self) -> bool {
-        let is_json_string = self.body.is_some_and(|body| body.trim_start().starts_with('"'));
-        self.not_json.is_some() || is_json_string
+    /// An event is often encoded twice, as a JSON string, or wrapped in a list.
+    fn lacks_fields(&self) -> bool {
+        let is_other_json = self.body.is_some_and(|body| !body.trim_start().starts_with('{'));
+        self.not_json.is_some() || is_other_json
     }
 
     fn add_body(&mut self) -> Result<(), Invalid> {

@@ -134,7 +134,7 @@ fn when_rejects_only_what_it_could_judge() {
     assert_eq!(mapped(r#"{when: "'urgent' in body"}"#, "calm"), Value::Null);
     assert_eq!(mapped(r#"{when: "'urgent' in body"}"#, "is urgent")["text"], "is urgent");
 
-    let unread = "template_error: `when` reads a field of the body; the body is not JSON";
+    let unread = "template_error: `when` reads a field of a body that is no JSON object; the body is not JSON";
     for body in ["<type>a</type>", r#"{"type": "a""#, r#"{"type": "a", "b": "\ud800"}"#, ""] {
         assert_dead(&mapped(by_type, body), unread);
         assert_dead(&mapped("{when: body.type != 'a'}", body), unread);
@@ -144,6 +144,15 @@ fn when_rejects_only_what_it_could_judge() {
         "template_error: `when` failed",
     );
     assert_dead(&mapped(by_type, b"\xff"), "malformed: the body is not UTF-8");
+}
+
+#[test]
+fn when_reads_a_lists_items_but_no_field_of_it() {
+    let list = r#"[{"type": "a"}]"#;
+    assert_dead(&mapped("{when: body.type == 'a'}", list), "template_error: `when` reads a field");
+    assert_eq!(mapped("{when: body is mapping and body.type == 'a'}", list), Value::Null);
+    assert_eq!(mapped(r#"{when: "body[0].type == 'b'"}"#, list), Value::Null);
+    assert_eq!(mapped(r#"{when: "body[0].type == 'a'"}"#, list)["text"], list);
 }
 
 #[test]

@@ -55,6 +55,8 @@ async fn a_secret_closes_it_under_another_name_or_if_it_was_only_staged() {
         format!("cp currier.yaml a-copy && {COMMIT}"),
         format!("echo A=b > .env && {COMMIT} && rm .env && {COMMIT} && git reset --hard @~2"),
         "git add -f key && git reset".to_owned(),
+        "git add -f currier.yaml && git reset && echo '# Edited' >> currier.yaml".to_owned(),
+        "echo A=b > .env && git add .env && git reset && rm .env".to_owned(),
         "cp notes key".to_owned(),
         format!(
             "mkdir .moved && echo earlier > .moved/key && git add -f .moved && {COMMIT} && git rm -r .moved && {COMMIT}"
@@ -157,4 +159,16 @@ async fn a_server_that_has_it_is_replaced_once_it_holds_a_secret() {
     as_the_user(&project, "git add -f key").await;
 
     assert_contains(&read("after").await, "EACCES");
+}
+
+#[tokio::test]
+async fn what_an_index_or_an_abandoned_commit_names_closes_nothing() {
+    let project = committed(PRIVATE, json!({"cwd": "."})).await;
+    let abandoned = format!("echo a > notes && {COMMIT} && git reset --hard @~");
+    let staged = "echo b > notes && git add notes && touch later && git add -N later";
+    let elsewhere = "git worktree add -q state/other && cd state/other && echo c > c && git add c";
+    as_the_user(&project, &format!("{abandoned} && {staged} && {elsewhere}")).await;
+    let daemon = project.serve().await;
+
+    assert_eq!(succeeding(&project, &daemon, &["git log"]).await, ["git log"]);
 }

@@ -189,7 +189,41 @@ async fn a_file_in_a_submodule_fails_the_run() {
     project.run_until(&daemon, &item("t-1", "echo a > outside"), "completed").await;
     let run = project.run_until(&daemon, &item("t-2", "echo a > lib/new"), "dead").await;
 
-    assert_contains(text(&run["detail"]), "lib is a submodule");
+    assert_contains(text(&run["detail"]), "lib/new has changed, in a submodule");
+}
+
+#[tokio::test]
+async fn a_change_in_a_repository_that_prepare_fetched_fails_the_run_until_it_is_undone() {
+    let library = Source::with("echo a > file; echo '*.o' > .gitignore").await;
+    let url = format!("'{}'", library.path().display());
+    let git = "git -c protocol.file.allow=always";
+    let source = Source::with(&format!("{git} submodule add -q {url} lib")).await;
+    let clones = format!("[ -d dep ] || (git clone -q {url} dep; git clone -q {url} dep/deeper)");
+    let prepare = json!(format!("{git} submodule update --init; {clones}"));
+    let project = with_shell(&format!("{}\nprepare: {prepare}", source.key())).await;
+    route(&project, "[]");
+    let daemon = project.serve().await;
+
+    let harmless = "echo a | tee lib/file dep/file lib/x.o dep/x.o > outside\nrm -rf dep";
+    let run = project.run_until(&daemon, &item("harmless", harmless), "completed").await;
+    assert_eq!(run["changed_files"], json!(["outside"]));
+
+    for (path, deed) in [
+        ("dep/new", "touch dep/new"),
+        ("dep/deeper/file", "rm dep/deeper/file"),
+        ("lib/file", &*format!("cd lib; echo b >> file; {COMMIT}")),
+    ] {
+        let run = project.run_until(&daemon, &item(path, deed), "dead").await;
+        assert_contains(text(&run["detail"]), &format!("{path} has changed"));
+    }
+
+    let redrive = format!("/v1/queues/{}/redrive", project.queue_name("tickets"));
+    let run = daemon.api.wait_for_run("dep/new", "dead").await;
+    daemon.api.post_json(&redrive, &json!({"item_id": "dep/new"})).await.expect(200);
+    daemon.wait_for_logs("dead-lettered", 4).await;
+    std::fs::remove_file(folder_of(&project, &run).join("work/dep/new")).unwrap();
+    daemon.api.post_json(&redrive, &json!({"item_id": "dep/new"})).await.expect(200);
+    daemon.api.wait_for_run("dep/new", "completed").await;
 }
 
 #[tokio::test]

@@ -148,3 +148,40 @@ async fn mistakes_in_the_definitions_are_named() {
         assert_contains(&project.cli(&["validate"]).await.failure(2), fault);
     }
 }
+
+#[tokio::test]
+async fn a_history_with_the_projects_settings_is_checked_out_only_on_request() {
+    let project = with_shell("").await;
+    route(&project, "[]");
+    let home = project.path("");
+    sh_in(&home, &format!("git init -qb main; echo state > .gitignore; {COMMIT}")).await;
+    let clone = Source(TempDir::new().unwrap());
+    clone.sh(&format!("git clone -q '{}' .", home.display())).await;
+    project.write("currier.yaml", &format!("{}\n# Edited\n", project.read("currier.yaml")));
+    let with_copy = Source::with(&format!("cp '{}/currier.yaml' copy", home.display())).await;
+    let unrelated = Source::with("echo 'providers: {}' > currier.yaml").await;
+
+    for (workspace, refusal) in [
+        (json!({"repository": "."}), "has currier.yaml"),
+        (json!({"repository": clone.path()}), "has currier.yaml"),
+        (json!({"repository": with_copy.path()}), "exact copy"),
+        (json!({"repository": ".", "protected_files": true}), ""),
+        (json!({"repository": unrelated.path()}), ""),
+    ] {
+        project.agent("triage", &format!("skills: [crm]\nworkspace: {workspace}"), "You read.");
+        let mut daemon = project.serve().await;
+        let ticket = item(&uuid::Uuid::now_v7().to_string(), "cat currier.yaml");
+        if refusal.is_empty() {
+            assert_contains(
+                said(&project.run_until(&daemon, &ticket, "completed").await),
+                "providers",
+            );
+        } else {
+            assert_contains(
+                text(&project.run_until(&daemon, &ticket, "dead").await["detail"]),
+                refusal,
+            );
+        }
+        daemon.stop().await;
+    }
+}

@@ -26,8 +26,7 @@ const ROUTING_KEY_BYTES: usize = 255;
 
 const MOST_IDS_IN_A_REPLY: usize = 100;
 
-const NOT_JSON: &str =
-    "`when` reads a field of the answer, but the answer is not JSON, and no other route takes it";
+const NOT_JSON: &str = "`when` reads a field of the answer, but the answer is not JSON that has fields, and no other route takes it";
 
 pub struct Outputs<'a> {
     plan: &'a Plan,
@@ -246,7 +245,7 @@ impl<'a> Outputs<'a> {
             let fields = when.named_fields();
             !fields.is_empty() && fields.iter().all(|field| of_block["answer"].get(field).is_none())
         };
-        self.is_prose()
+        (self.is_prose() || self.variables()["answer"].is_array())
             && self.variables_of_block().is_none_or(is_unrelated)
             && when.reads_a_field(self.variables())
             && !self.plan.routes.iter().any(takes_it)

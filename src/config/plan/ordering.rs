@@ -1,0 +1,149 @@
+//! `<`, `<=`, `>` and `>=` in a condition.
+//!
+//! minijinja orders values of different kinds by their kind, so any text is above any number, and a
+//! missing field is below. It has no setting for that, so each comparison is rewritten as a call.
+
+use std::cmp::Ordering;
+use std::sync::LazyLock;
+
+use minijinja::value::{Rest, Value, ValueKind};
+use minijinja::{Environment, Error, ErrorKind};
+use regex::Regex;
+
+const FUNCTION: &str = "__in_order";
+
+/// A string, a word with the dot that makes it a field, an operator of two signs, or any one sign.
+static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"(?s)"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\.?\w+|[<>=!]=|."#)
+        .expect("the pattern is valid")
+});
+
+pub fn add_to(environment: &mut Environment) {
+    environment.add_function(FUNCTION, in_order);
+}
+
+/// Takes an expression that compiles.
+pub fn rewrite(source: &str) -> String {
+    rewrite_to_bracket(&mut TOKEN.find_iter(source).map(|token| token.as_str()))
+}
+
+fn rewrite_to_bracket<'a>(tokens: &mut impl Iterator<Item = &'a str>) -> String {
+    let mut done = String::new();
+    let mut chain = Chain::default();
+    while let Some(token) = tokens.next() {
+        match token {
+            ")" | "]" | "}" => return done + &chain.finish() + token,
+            "(" | "[" | "{" => chain.operand.extend([token, &rewrite_to_bracket(tokens)]),
+            "<" | "<=" | ">" | ">=" => chain.compare(token),
+            // As in `is not`.
+            "not" if !chain.operand.trim().is_empty() => chain.operand += token,
+            "not" | "and" | "or" | "if" | "else" | "," | ":" | "=" => {
+                done.extend([&chain.finish(), token]);
+            }
+            _ => chain.operand += token,
+        }
+    }
+    done + &chain.finish()
+}
+
+/// One expression that is being read, such as `1 < size <= 9`.
+#[derive(Default)]
+struct Chain {
+    /// The operands and operators before the last operand.
+    arguments: String,
+    operand: String,
+}
+
+impl Chain {
+    fn compare(&mut self, operator: &str) {
+        self.arguments += &format!("{}, '{operator}', ", std::mem::take(&mut self.operand));
+    }
+
+    fn finish(&mut self) -> String {
+        let Self { arguments, operand } = std::mem::take(self);
+        if arguments.is_empty() { operand } else { format!(" {FUNCTION}({arguments}{operand}) ") }
+    }
+}
+
+/// Takes operands with an operator between each two.
+fn in_order(chain: Rest<Value>) -> Result<bool, Error> {
+    for link in chain.windows(3).step_by(2) {
+        let Some(order) = compare(&link[0], &link[2])? else { return Ok(false) };
+        let operator = link[1].as_str().unwrap_or_default();
+        let sign = match order {
+            Ordering::Less => '<',
+            Ordering::Equal => '=',
+            Ordering::Greater => '>',
+        };
+        if !operator.contains(sign) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// `None` if one is missing or null.
+fn compare(left: &Value, right: &Value) -> Result<Option<Ordering>, Error> {
+    use ValueKind::{None as Null, Number, String, Undefined};
+
+    match (left.kind(), right.kind()) {
+        (Undefined | Null, _) | (_, Undefined | Null) => Ok(None),
+        (String, Number) => Ok(Some(as_number(left)?.cmp(right))),
+        (Number, String) => Ok(Some(left.cmp(&as_number(right)?))),
+        (one, other) if one == other => Ok(Some(left.cmp(right))),
+        (one, other) => Err(unordered(format!("a {one} cannot be compared with a {other}"))),
+    }
+}
+
+/// Shops and payment services send amounts as text.
+fn as_number(text: &Value) -> Result<Value, Error> {
+    let digits = text.as_str().unwrap_or_default().trim();
+    let float = || digits.parse::<f64>().ok().filter(|number| number.is_finite()).map(Value::from);
+    let number = digits.parse::<i128>().ok().map(Value::from).or_else(float);
+    number.ok_or_else(|| unordered("text that is no number cannot be compared with one".into()))
+}
+
+fn unordered(cause: String) -> Error {
+    Error::new(ErrorKind::InvalidOperation, cause)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::config::Condition;
+
+    fn judge(source: &str) -> Result<bool, String> {
+        let body = json!({"n": 3, "price": "199.00", "word": "many", "null": null, "else": [1, 7]});
+        let condition: Condition = serde_json::from_value(json!(source)).unwrap();
+        condition.holds(json!({"body": body}).as_object().unwrap())
+    }
+
+    #[test]
+    fn text_is_compared_as_its_number_and_a_missing_field_with_nothing() {
+        for source in ["body.price > 5", "1000>=body.price", "'3' <= body.n", "'a' < body.word"] {
+            assert_eq!(judge(source), Ok(true), "{source}");
+        }
+        for source in ["'3' > 5", "body.price > 1000", "body.absent < 5", "body.null <= 5"] {
+            assert_eq!(judge(source), Ok(false), "{source}");
+        }
+        for source in ["body.word > 5", "'NaN' > 5", "body.else > 5", "true < 5"] {
+            assert!(judge(source).unwrap_err().contains("cannot be compared"), "{source}");
+        }
+    }
+
+    #[test]
+    fn the_rest_of_an_expression_keeps_its_meaning() {
+        for source in [
+            "not body.n > 5 and 1 < body.n + 1 <= 4 and not 1 < body.n < 2",
+            "body.n is not string and body.n not in [1] and (body.else | length) * 2 > body.n",
+            "body.else[1 if body.n >= 3 else 0] > 6",
+            "body.else[:1] == [1] and {'a': body.n < 4}.a",
+            r#"'a > "b' == "a > \"b" and body.n != 4"#,
+            "body.n > 2 or body.word > 5",
+            "body.absent | default(4, true) > body.n",
+        ] {
+            assert_eq!(judge(source), Ok(true), "{source}");
+        }
+    }
+}
