@@ -516,7 +516,7 @@ async fn a_fixture_plays_through_a_pipeline_in_its_order_and_goes_on_after_a_kil
         json!({"content": "Print it."}),
     ];
     play_fixture(&project, &completions);
-    assert_contains(&import(&project).await, "plays replies.replay.jsonl");
+    assert_contains(&import(&project).await, "plays replies.jsonl");
     assert_lacks(&import(&project).await, "wrote");
     let path = search_path(&project);
 
@@ -546,9 +546,9 @@ async fn a_fixture_that_runs_out_says_so() {
 }
 
 #[tokio::test]
-async fn a_fixture_that_turns_pages_fits_a_curing_with_its_page_size() {
+async fn a_fixture_that_turns_pages_is_played_with_leathers_page_size() {
     let project = newsroom(json!([])).await;
-    let curing = "name: pages\nagent: editor\nqueue: pages\npage_size_bytes: 3800\n";
+    let curing = "name: pages\nagent: editor\nqueue: pages\n";
     project.write("curings/pages.curing.yaml", curing);
     let completions = [
         json!({"content": "Notes on one."}),
@@ -557,7 +557,7 @@ async fn a_fixture_that_turns_pages_fits_a_curing_with_its_page_size() {
         json!({"content": "All true."}),
     ];
     play_fixture(&project, &completions);
-    assert_contains(&import(&project).await, "replies.jsonl turns pages");
+    import(&project).await;
 
     let daemon = project.serve_with(&[("PATH", &search_path(&project))]).await;
     let request = daemon.api.request(Method::POST, "/v1/queues/pages/items");
@@ -579,14 +579,14 @@ async fn fixtures_that_no_setting_names_are_converted_and_other_files_are_left()
 
     let report = import(&project).await;
 
-    assert_contains(&report, "{kind: replay, file: sample/smoke.replay.jsonl}");
+    let provider = json!({"kind": "replay", "file": "sample/smoke.replay.jsonl"});
+    assert_contains(&report, &provider.to_string());
     assert_contains(&report, "torn.jsonl:2: not a recorded completion");
     assert_lacks(&report, "corpus");
     results(&project, &[("absent", json!({}))]).await;
     assert_eq!(project.read("taken.recorded.jsonl").lines().count(), 2);
     assert_lacks(&import(&project).await, "wrote");
 
-    let provider = "{kind: replay, file: sample/smoke.replay.jsonl}";
     let settings =
         format!("definitions: agents/facts.agent.md\nproviders: {{default: {provider}}}");
     project.write("currier.yaml", &settings);

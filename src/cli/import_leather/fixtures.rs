@@ -5,7 +5,7 @@ use std::io::{BufRead as _, BufReader, Read as _};
 use std::path::Path;
 
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use walkdir::WalkDir;
 
 use super::project::Project;
@@ -14,6 +14,9 @@ use crate::config::{self, PAGING_TOOLS};
 use crate::data::json::{self, Object};
 use crate::provider;
 use crate::run::{Call, Finish, Reply, Usage};
+
+/// leather's, where a curing sets none.
+const PAGE_SIZE_BYTES: u32 = 3800;
 
 const LARGEST_BYTES: usize = 64 << 20;
 /// How much of a file is read to tell whether it is a fixture.
@@ -31,8 +34,8 @@ const KEYS: [&str; 6] = [
 pub struct Recordings {
     /// The files to write, by name.
     pub files: Vec<(String, String)>,
-    /// The one that stands in for the model.
-    pub played: Option<String>,
+    /// The keys of the provider that stands in for the model.
+    pub played: Option<Value>,
 }
 
 #[derive(Deserialize)]
@@ -63,17 +66,16 @@ pub fn convert(
     others.retain(|file| is_fixture(&project.path(file)));
     if let Some(file) = played.map(|file| project.locate(file)) {
         others.remove(&file);
-        let name = recordings.add(project, &file).map_err(Failure::Usage)?;
+        recordings.played = Some(recordings.add(project, &file).map_err(Failure::Usage)?);
         project.notes.push(format!(
-            "`llm_fixture` is set, so `providers.default` plays {name} and asks no model"
+            "`llm_fixture` is set, so `providers.default` plays {file} and asks no model"
         ));
-        recordings.played = Some(name);
     }
     for file in others {
         match recordings.add(project, &file) {
-            Ok(name) => project.notes.push(format!(
-                "to play the fixture {file}, set `providers.default` to {{kind: replay, file: {name}}}"
-            )),
+            Ok(provider) => project
+                .notes
+                .push(format!("to play the fixture {file}, set `providers.default` to {provider}")),
             Err(cause) => project.left_out.push(cause),
         }
     }
@@ -90,21 +92,20 @@ fn with_ending(file: &str, ending: &str) -> String {
 }
 
 impl Recordings {
-    /// Returns the recording's name.
-    fn add(&mut self, project: &mut Project, file: &str) -> std::result::Result<String, String> {
+    /// Returns the keys of a provider that plays it.
+    fn add(&mut self, project: &Project, file: &str) -> std::result::Result<Value, String> {
         let replies = read(&project.path(file))?;
-        let mut calls = replies.iter().flat_map(|reply| &reply.calls);
-        if calls.any(|call| PAGING_TOOLS.contains(&call.name.as_str())) {
-            project.notes.push(format!(
-                "{file} turns pages, so it fits only if its curing sets `page_size_bytes`, which in leather is 3800 when unset"
-            ));
-        }
         // The import writes nothing outside the project.
         let is_outside = file.starts_with('/') || file.split('/').any(|part| part == "..");
         let flattened = file.trim_start_matches(['.', '/']).replace('/', "_");
         let name = with_ending(if is_outside { &flattened } else { file }, "replay");
-        self.files.push((name.clone(), provider::recording_in_order(replies)));
-        Ok(name)
+        let mut provider = json!({"kind": "replay", "file": name});
+        let mut calls = replies.iter().flat_map(|reply| &reply.calls);
+        if calls.any(|call| PAGING_TOOLS.contains(&call.name.as_str())) {
+            provider["page_size_bytes"] = PAGE_SIZE_BYTES.into();
+        }
+        self.files.push((name, provider::recording_in_order(replies)));
+        Ok(provider)
     }
 }
 

@@ -100,7 +100,7 @@ pub fn convert(project: &mut Project) -> Result<Vec<(String, String)>> {
         "output_dir": ".",
         "api": config.api(project),
         "log": {"level": given(&config.log_level), "format": given(&config.log_format)},
-        "providers": {"default": config.provider(project, recordings.played.as_deref())},
+        "providers": {"default": config.provider(project, recordings.played.clone())},
         "defaults": config.defaults(),
         "queues": tannery.queues,
         "webhooks": tannery.webhooks,
@@ -135,9 +135,10 @@ impl ConfigFile {
         self.max_tokens.filter(|tokens| *tokens > 0).unwrap_or(USUAL_CONTEXT_WINDOW)
     }
 
-    fn provider(&self, project: &mut Project, recording: Option<&str>) -> Value {
-        if let Some(file) = recording {
-            return json!({"kind": "replay", "file": file, "context_window": self.context_window()});
+    fn provider(&self, project: &mut Project, replay: Option<Value>) -> Value {
+        if let Some(mut replay) = replay {
+            replay["context_window"] = json!(self.context_window());
+            return replay;
         }
         let model = given(&self.model).unwrap_or_else(|| {
             let note = "no model is set, so it is read from the variable LEATHER_MODEL; or write it in `providers.default.model`";

@@ -40,6 +40,7 @@ pub fn read(
     warn_of_surprises(&keys, findings);
     let agent = read_agent(file, &keys, defaults, skills, settings, findings)?;
     check_approvals(&file.name, &agent, settings)?;
+    let provider = settings.providers.get(&agent.model.provider);
     Ok(Plan {
         curing: agent.name.clone(),
         routes: Routes { settings, agent: &agent, findings }
@@ -50,7 +51,7 @@ pub fn read(
         inlet: Default::default(),
         max_attempts: DEFAULT_ATTEMPTS,
         retry_delay: DEFAULT_RETRY_DELAY,
-        page_size_bytes: None,
+        page_size_bytes: provider.and_then(|provider| provider.page_size_bytes),
     })
 }
 

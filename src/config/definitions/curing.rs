@@ -126,7 +126,8 @@ impl CuringFile {
             page_size_bytes: self
                 .page_size_bytes
                 .and_then(|bytes| unless_zero(bytes.0))
-                .map(u64::from),
+                .map(u64::from)
+                .or(alone.page_size_bytes),
         })
     }
 }

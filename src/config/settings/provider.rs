@@ -32,6 +32,8 @@ pub struct ProviderSettings {
     pub prices: Option<Prices>,
     /// A file that every reply is added to, for `replay`.
     pub record: Option<PathBuf>,
+    /// For its agents' curings that set none.
+    pub page_size_bytes: Option<u64>,
 }
 
 #[derive(Debug, Clone)]
@@ -224,6 +226,7 @@ pub struct ProviderKeys {
     fallback: Vec<At<String>>,
     prices: Option<Prices>,
     record: Option<At<PathBuf>>,
+    page_size_bytes: Option<Within<1, 100_000_000>>,
     #[serde(default)]
     quirks: Quirks,
 }
@@ -287,6 +290,7 @@ fn read(keys: &At<ProviderKeys>, findings: &mut Findings) -> Result<ProviderSett
         fallback: keys.fallback.iter().map(|name| name.value.clone()).collect(),
         prices: keys.prices,
         record: keys.record.as_ref().map(|file| file.place.folder().join(&file.value)),
+        page_size_bytes: keys.page_size_bytes.map(|bytes| bytes.0.into()),
     })
 }
 

@@ -25,6 +25,7 @@ fn providers(requests_per_minute: Option<u32>) -> Providers {
         fallback: Vec::new(),
         prices: None,
         record: None,
+        page_size_bytes: None,
     };
     let upstream = Arc::new(Upstream::new("maker", &settings, Limits::default()));
     let provider = Provider { upstream, lanes: Mutex::default() };
