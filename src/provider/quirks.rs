@@ -73,6 +73,19 @@ impl<'a> Rejection<'a> {
             && !self.mentions(&["value"])
     }
 
+    /// Drops the field that it refuses, among those that both of OpenAI's protocols have.
+    pub fn drop_shared_field(&self, quirks: &mut Quirks) {
+        if self.names_tool_choice() {
+            quirks.no_tool_choice = true;
+        } else if self.refuses_temperature() {
+            quirks.no_temperature = true;
+        } else if self.names("chat_template_kwargs") {
+            quirks.no_template_kwargs = true;
+        } else if self.refuses_effort() {
+            quirks.no_reasoning_effort = true;
+        }
+    }
+
     pub fn names_structured_output(&self) -> bool {
         self.mentions(&["response_format", "json_schema", ".format", "structured output"])
     }

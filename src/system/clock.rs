@@ -1,9 +1,13 @@
 //! Wall-clock time as the journal stores it.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 /// Milliseconds since the Unix epoch.
 pub type Millis = u64;
+
+/// 0 outside a fleet.
+static IN_FLEET: AtomicU64 = AtomicU64::new(0);
 
 pub fn now() -> Millis {
     #[cfg(test)]
@@ -11,6 +15,15 @@ pub fn now() -> Millis {
         return (machine.now)();
     }
     millis(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
+}
+
+/// The database's time when this daemon last renewed its lease. The hosts' own clocks may disagree.
+pub fn in_fleet() -> Option<Millis> {
+    Some(IN_FLEET.load(Ordering::Relaxed)).filter(|moment| *moment > 0)
+}
+
+pub fn set_in_fleet(moment: Millis) {
+    IN_FLEET.store(moment, Ordering::Relaxed);
 }
 
 pub fn millis(duration: Duration) -> Millis {

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::support::*;
 
-fn set_clock(project: &Project, offset: &str) {
+pub fn set_clock(project: &Project, offset: &str) {
     project.write("clock.new", offset);
     std::fs::rename(project.path("clock.new"), project.path("clock")).unwrap();
 }

@@ -129,7 +129,7 @@ async fn output_file_holds_the_whole_of_the_newest_successful_result() {
     let project = with_program("output_file: out/last.txt", command, json!({})).await;
     let act = |to| ("act", json!({"to": to}));
     project.model.script([calls(&[act("3"), act("20000"), act("fail")]), answer("Done.")]);
-    let daemon = project.serve().await;
+    let mut daemon = project.serve().await;
 
     let run = project.run_until(&daemon, &item("t-1", "Help"), "completed").await;
 
@@ -137,4 +137,10 @@ async fn output_file_holds_the_whole_of_the_newest_successful_result() {
     let events = daemon.api.events(&run).await;
     let written = events.iter().filter(|event| event["type"] == "file_written");
     assert_eq!(written.map(|event| &event["path"]).collect::<Vec<_>>(), ["out/last.txt"; 2]);
+    daemon.stop().await;
+    let shown = project.cli(&["runs", "show", text(&run["run_id"])]).await.success();
+    assert!(
+        shown.lines().any(|line| line.contains("file_written") && line.contains("out/last.txt")),
+        "{shown}"
+    );
 }

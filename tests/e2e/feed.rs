@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt as _, AsyncReadExt as _, BufReader, Lines};
 use tokio::process::{Child, ChildStdout};
 
+use crate::clock::serve_at;
 use crate::support::*;
 
 struct Stream {
@@ -97,14 +98,14 @@ async fn a_queues_runs_are_followed_without_their_ids() {
 }
 
 #[tokio::test]
-async fn in_a_fleet_the_runs_of_other_daemons_are_followed_too() {
+async fn in_a_fleet_the_runs_of_other_daemons_are_followed_too_whatever_the_hosts_clocks_say() {
     let project = with_two_queues().await;
     let database = project.on_postgres("1h").await;
-    let driver = project.serve().await;
+    let driver = serve_at(&project, "-1h").await;
     // A daemon that reads no queue of the other's drives none of its runs.
     let bystander = Project::embedded().await;
     bystander.use_store(&database.url, "1h");
-    let watched = bystander.serve().await;
+    let watched = serve_at(&bystander, "+1h").await;
 
     assert_follows_a_queue(&project, &driver, &watched, &project.queue_name("tickets")).await;
 

@@ -38,16 +38,10 @@ fn field(rejection: &Rejection) -> Option<Remedy> {
     rejection.retry_with(|quirks| {
         if rejection.is_of_unknown_field() && names_limit {
             quirks.max_completion_tokens ^= true;
-        } else if rejection.names_tool_choice() {
-            quirks.no_tool_choice = true;
-        } else if rejection.names("stream_options") {
+        } else if rejection.names("stream_options") && !quirks.no_stream_options {
             quirks.no_stream_options = true;
-        } else if rejection.refuses_temperature() {
-            quirks.no_temperature = true;
-        } else if rejection.names("chat_template_kwargs") {
-            quirks.no_template_kwargs = true;
-        } else if rejection.refuses_effort() {
-            quirks.no_reasoning_effort = true;
+        } else {
+            rejection.drop_shared_field(quirks);
         }
     })
 }

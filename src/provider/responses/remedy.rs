@@ -11,14 +11,8 @@ pub fn remedy(rejection: &Rejection) -> Option<Remedy> {
     let learned = rejection.retry_with(|quirks| {
         if lacks_encryption && !quirks.no_encrypted_reasoning {
             quirks.no_encrypted_reasoning = true;
-        } else if rejection.names_tool_choice() {
-            quirks.no_tool_choice = true;
-        } else if rejection.refuses_temperature() {
-            quirks.no_temperature = true;
-        } else if rejection.names("chat_template_kwargs") {
-            quirks.no_template_kwargs = true;
-        } else if rejection.refuses_effort() {
-            quirks.no_reasoning_effort = true;
+        } else {
+            rejection.drop_shared_field(quirks);
         }
     });
     // As after a change of account or model, or on a server that takes back less than it gives.

@@ -11,10 +11,12 @@ use super::link::Link;
 use super::{Postgres, entries, schema};
 use crate::run::RunId;
 use crate::store::{Duties, Fleet, Offer, OutboxEntry, Presence, Result, StoreError, Survey};
+use crate::system::clock;
 use crate::system::lock::lock;
 
 const RENEW: &str = "insert into owners values ($1, now() + $2 * interval '1 second', $3, $4, $5, $6)
-    on conflict (id) do update set (expires_at, reads, knows, is_draining, is_impeded) = (excluded.expires_at, $3, $4, $5, $6)";
+    on conflict (id) do update set (expires_at, reads, knows, is_draining, is_impeded) = (excluded.expires_at, $3, $4, $5, $6)
+    returning (extract(epoch from now()) * 1000)::bigint";
 
 const LEAVE: &str = "delete from owners where id = $1";
 const LEAVING_PATIENCE: Duration = Duration::from_secs(5);
@@ -110,7 +112,7 @@ async fn renew(
 ) -> std::result::Result<(), Trouble> {
     let seconds = link.settings.lease.as_secs_f64();
     let Presence { is_draining, is_impeded } = card.presence;
-    connection
+    let rows = connection
         .query(
             RENEW,
             &[
@@ -122,8 +124,11 @@ async fn renew(
                 &is_impeded,
             ],
         )
-        .await
-        .map(drop)
+        .await?;
+    for row in rows {
+        clock::set_in_fleet(row.try_get::<_, i64>(0)?.unsigned_abs());
+    }
+    Ok(())
 }
 
 /// Has a connection of its own, so that no amount of work delays it.
@@ -258,7 +263,7 @@ impl Fleet for Postgres {
     /// No owner has an empty id, so the run is then an orphan.
     async fn hand_back_run(&self, run: RunId) -> Result<()> {
         let sql = "update runs set holder = '' where id = $1 and holder = $2";
-        self.link.query(sql, &[&run_bytes(run), &self.link.owner]).await.map(drop)
+        self.change("hand_back", sql, &[&run_bytes(run), &self.link.owner]).await
     }
 
     async fn hand_back_messages(&self, queue: &str) -> Result<()> {

@@ -18,7 +18,7 @@ use crate::worker::fleet::SURVEY_INTERVAL;
 use crate::worker::request_error::RequestError;
 
 /// How long after a newer run's id a run may turn up already ended, and be noticed. An id is made
-/// before its commit, and by its own daemon's clock.
+/// before its commit.
 const LATENESS: Duration = Duration::from_secs(60);
 
 const NEW_RUNS_PER_LOOK: usize = 1000;
@@ -82,7 +82,7 @@ impl Feed {
         queue: Option<String>,
         retention: Duration,
     ) -> Result<Self> {
-        let floor = floor_below(clock::now());
+        let floor = floor_below(earliest_new_id(&*store));
         let place =
             |Tip { run, seq, is_final }| (run, Place { read: seq, is_final, ..Place::default() });
         Ok(Self {
@@ -173,7 +173,8 @@ impl Feed {
         if let Some(newest) = tips.last()
             && !self.has_just_recovered()
         {
-            self.floor = floor.max(floor_below(newest.run.made_at().min(clock::now())));
+            let newest = newest.run.made_at().min(earliest_new_id(&*self.store));
+            self.floor = floor.max(floor_below(newest));
         }
         Ok(tips.iter().filter(|tip| tip.run >= floor).count() == most)
     }
@@ -186,6 +187,11 @@ impl Feed {
         }
         self.recovered_at.is_some_and(|at| at.elapsed() < LATENESS)
     }
+}
+
+/// No id that any daemon makes from now on is dated much before this.
+fn earliest_new_id(store: &dyn Store) -> Millis {
+    store.fleet().and(clock::in_fleet()).unwrap_or_else(clock::now)
 }
 
 /// The lowest id that was made within `LATENESS` before `moment`.

@@ -42,3 +42,37 @@ async fn old_runs_plans_and_orders_go_and_a_dead_run_keeps_all_it_needs() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_newer_versions_run_is_left_whole_for_it() {
+    sweep(async |crash_at| {
+        let project = Project::embedded().await;
+        let database = set_up_store(&project).await;
+        let serve_newer =
+            async || project.serve_with(&[("CURRIER_TEST_RECORD_VERSION", "1000")]).await;
+        let model = project.model.hold(|_| true);
+        let mut newer = serve_newer().await;
+        project.run_until(&newer, &item("newer", "Help"), "running").await;
+        newer.kill().await;
+        drop(model);
+        if let Some(database) = &database {
+            database.end_leases().await;
+        }
+
+        let mut older = Supervisor::start_on(&project, database, crash_at).await;
+        if crash_at.is_none() {
+            eventually("the run to be passed over", async || {
+                older.daemon.log().contains("newer currier").then_some(())
+            })
+            .await;
+        }
+        older.run_until(&project, &item("own", "Help"), "completed").await;
+        let trace = older.trace().await;
+        older.daemon.stop().await;
+
+        let newer = serve_newer().await;
+        assert_eq!(newer.api.wait_for_run("newer", "completed").await["attempts"], 0);
+        trace
+    })
+    .await;
+}

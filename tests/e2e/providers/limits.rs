@@ -40,6 +40,13 @@ async fn requests_per_minute_spaces_requests_out() {
 }
 
 #[tokio::test]
+async fn so_it_does_on_responses() {
+    let project = on_model("responses", "gpt-5.5").await;
+    set(&project, "requests_per_minute", 60);
+    assert!(time_to_send_four(&project).await >= Duration::from_secs(3));
+}
+
+#[tokio::test]
 async fn tokens_per_minute_counts_what_replies_really_used() {
     let project = with_one_attempt().await;
     set(&project, "tokens_per_minute", 600_000);

@@ -68,6 +68,33 @@ async fn so_it_is_on_postgres() {
 }
 
 #[tokio::test]
+async fn doctor_warns_if_a_kill_keeps_it_from_reading_what_remains() {
+    let (project, _stand_ins) = with_quota(2, "1h").await;
+    let mut daemon = project.serve().await;
+    project.run_until(&daemon, &item("t-1", "Help"), "completed").await;
+    daemon.kill().await;
+
+    let finding = doctors_finding(&project).await;
+
+    assert_eq!(finding["warning"], true);
+    assert_contains(text(&finding["detail"]), "what remains is not known");
+}
+
+#[tokio::test]
+async fn a_renewal_is_logged_with_the_next_windows_first_run() {
+    let (project, _stand_ins) = with_quota(2, "1h").await;
+    let daemon = crate::clock::serve_at(&project, "+0").await;
+    for id in ["t-1", "t-2"] {
+        project.run_until(&daemon, &item(id, "Help"), "completed").await;
+    }
+
+    crate::clock::set_clock(&project, "+2h");
+    project.run_until(&daemon, &item("t-3", "Help"), "completed").await;
+
+    assert_eq!(daemon.wait_for_log("quota renewed").await["remaining"], 1);
+}
+
+#[tokio::test]
 async fn each_window_that_is_spent_gets_a_line() {
     let (project, _stand_ins) = with_quota(1, "1s").await;
     let daemon = project.serve().await;
