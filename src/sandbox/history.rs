@@ -1,6 +1,6 @@
 //! Whether a repository's objects hold any of the project's protected files.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read as _, Seek as _, Write as _};
@@ -46,8 +46,9 @@ impl Search {
         self.look(memory).unwrap_or_else(unknown)
     }
 
-    /// The same for a repository elsewhere. Files' names count only if it shares a commit with one of `own`.
-    pub fn run_elsewhere(&self, own: &[Self]) -> Option<String> {
+    /// The same for a repository elsewhere. Files' names count only if it is related to the project:
+    /// it shares a commit with one of `own`, or has one of the definitions.
+    pub fn run_elsewhere(&self, own: &[Self], definitions: &BTreeSet<PathBuf>) -> Option<String> {
         let look = || {
             for search in own {
                 let mut commits = search.git();
@@ -59,7 +60,10 @@ impl Search {
                     return Self { git_dir, ..search.clone() }.look(&mut Memory::default());
                 }
             }
-            self.exact_copy()
+            match self.first_copied(definitions.iter().filter(|file| file.is_file()))? {
+                Some(_) => self.look(&mut Memory::default()),
+                None => self.exact_copy(),
+            }
         };
         look().unwrap_or_else(unknown)
     }
@@ -93,12 +97,19 @@ impl Search {
 
     /// Finds what a file holds today under any name.
     fn exact_copy(&self) -> io::Result<Option<String>> {
-        let files: Vec<_> = self.small_secrets().collect();
+        let copied = self.first_copied(self.small_secrets())?.map(|file| file.display());
+        Ok(copied.map(|file| format!("git has an exact copy of {file}, under some name")))
+    }
+
+    fn first_copied<'a>(
+        &self,
+        files: impl Iterator<Item = &'a PathBuf>,
+    ) -> io::Result<Option<&'a PathBuf>> {
+        let files: Vec<_> = files.collect();
         let mut hash = self.git();
         hash.args(["hash-object", "--no-filters", "--"]).args(&files);
         let mut answers = self.has_each(&output_of(hash)?)?.into_iter().zip(files);
-        let copied = answers.find(|(is_there, _)| *is_there).map(|(_, file)| file.display());
-        Ok(copied.map(|file| format!("git has an exact copy of {file}, under some name")))
+        Ok(answers.find(|(is_there, _)| *is_there).map(|(_, file)| file))
     }
 
     /// Takes an object's id on each line.

@@ -93,9 +93,9 @@ pub fn closed_to(mentions: &Mentions, own: &Own, protected: &Protected) -> Close
         }
         closed.env_file = Some(file);
     }
-    for repository in Repository::all_holding(project) {
+    for repository in Repository::all_with(protected) {
         if repository.is_aim_of(mentions, own) && repository.is_open(protected) {
-            closed.has_definitions = true;
+            closed.has_definitions |= repository.holds(project);
         } else {
             closed.paths.extend(repository.parts);
         }

@@ -208,11 +208,11 @@ impl Snapshot {
             let metadata = Path::new(file).symlink_metadata().ok()?;
             has_own_rules.then(|| metadata.ino())
         };
-        let repositories = protected.project.iter().flat_map(|path| Repository::all_holding(path));
+        let repositories = Repository::all_with(protected);
         Self {
             closed: [protected.hidden.clone(), protected.read_only.clone()],
             name_service_inodes: NAME_SERVICE_FILES.map(inode),
-            repository_turns: repositories.map(|each| each.turns(protected)).sum(),
+            repository_turns: repositories.iter().map(|each| each.turns(protected)).sum(),
         }
     }
 }

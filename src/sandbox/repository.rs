@@ -1,6 +1,6 @@
-//! The git repositories that hold the project. Their history has the definitions, and perhaps secrets.
+//! The git repositories that hold the project or a secret file. Their history may have either.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::SystemTime;
@@ -34,8 +34,21 @@ pub struct Repository {
 }
 
 impl Repository {
-    pub fn all_holding(project: &Path) -> impl Iterator<Item = Self> {
-        project.ancestors().filter(|folder| folder.join(".git").exists()).map(Self::at)
+    pub fn all_with(protected: &Protected) -> Vec<Self> {
+        let files = protected.hidden.iter().filter_map(|path| path.parent());
+        let folders: BTreeSet<_> = files.chain(protected.project.as_deref()).collect();
+        let folders: Vec<_> = folders.into_iter().map(real_path).collect();
+        let above: BTreeSet<_> = folders.iter().flat_map(|folder| folder.ancestors()).collect();
+        let roots = above.into_iter().filter(|folder| folder.join(".git").exists());
+        roots.map(Self::at).collect()
+    }
+
+    pub fn holds(&self, path: &Path) -> bool {
+        path.starts_with(&self.root)
+    }
+
+    fn all_holding(path: &Path) -> impl Iterator<Item = Self> {
+        path.ancestors().filter(|folder| folder.join(".git").exists()).map(Self::at)
     }
 
     fn at(root: &Path) -> Self {
@@ -123,9 +136,10 @@ impl Repository {
 
 /// Why programs must not have the bare repository in `git_dir`, if they must not.
 pub fn protected_file_in(git_dir: PathBuf, protected: &Protected) -> Option<String> {
-    let repositories = protected.project.iter().flat_map(|path| Repository::all_holding(path));
-    let own: Vec<_> = repositories.map(|repository| repository.search(protected)).collect();
-    search_of(git_dir.clone(), git_dir, protected).run_elsewhere(&own)
+    let repositories = Repository::all_with(protected);
+    let own: Vec<_> = repositories.iter().map(|repository| repository.search(protected)).collect();
+    let project = protected.project.clone().unwrap_or_else(|| git_dir.clone());
+    search_of(project, git_dir, protected).run_elsewhere(&own, &protected.definitions)
 }
 
 fn search_of(root: PathBuf, git_dir: PathBuf, protected: &Protected) -> Search {

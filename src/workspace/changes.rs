@@ -54,10 +54,7 @@ impl Checkout<'_> {
         let forced = forced.unwrap_or_default();
         let forced: BTreeSet<_> = entries_of(&forced).map(<[u8]>::to_vec).collect();
         let ours = BTreeSet::from_iter(self.git_list(&IGNORED_IN_INDEX).await?);
-        let is_file = |path: &&Vec<u8>| {
-            self.path_of(path).symlink_metadata().is_ok_and(|file| !file.is_dir())
-        };
-        let missing = forced.difference(&ours).filter(is_file).cloned().collect();
+        let missing = forced.difference(&ours).filter(|path| self.is_file(path)).cloned().collect();
         self.update_index(&["--add", "--replace", "--stdin"], missing).await?;
         if ours.is_subset(&forced) {
             return Ok(());
@@ -146,14 +143,9 @@ impl Checkout<'_> {
         let left_out = self.left_out().await;
         for name in self.untracked().await?.into_iter().filter(|name| !left_out.contains_key(name))
         {
-            let path = self.path_of(&name);
-            let removed = if name.ends_with(b"/") {
-                tokio::fs::remove_dir_all(path).await
-            } else {
-                tokio::fs::remove_file(path).await
-            };
-            removed.map_err(in_folder)?;
+            self.remove(&name).await?;
         }
+        self.undo_inner_changes().await?;
         if left_out.is_empty() { Ok(()) } else { self.leave_out_new_files().await }
     }
 

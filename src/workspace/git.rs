@@ -62,7 +62,7 @@ impl Checkout<'_> {
     }
 
     /// A model has steered what lies in the folder, so git gets no more than the model's programs.
-    async fn confined_git(
+    pub(super) async fn confined_git(
         &self,
         arguments: &[&str],
         places: &[(&str, PathBuf)],

@@ -78,6 +78,22 @@ impl Checkout<'_> {
         self.folder.repository().join("checkout-id")
     }
 
+    /// A link counts as one.
+    fn is_file(&self, name: &[u8]) -> bool {
+        self.path_of(name).symlink_metadata().is_ok_and(|file| !file.is_dir())
+    }
+
+    /// Takes a name as git lists it, so a folder's ends with a slash.
+    async fn remove(&self, name: &[u8]) -> Result<(), String> {
+        let path = self.path_of(name);
+        let removed = if name.ends_with(b"/") {
+            tokio::fs::remove_dir_all(path).await
+        } else {
+            tokio::fs::remove_file(path).await
+        };
+        removed.map_err(in_folder)
+    }
+
     fn path_of(&self, name: &[u8]) -> PathBuf {
         self.folder.work().join(OsStr::from_bytes(name))
     }

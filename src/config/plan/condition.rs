@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::schema::Schema;
 use super::template::{FUEL, cause};
-use super::{ordering, template_values};
+use super::{ordering, slices, template_values};
 use crate::config::syntax::{At, Problem};
 use crate::data::json::Object;
 use crate::data::text;
@@ -96,8 +96,10 @@ impl Condition {
 
     /// With `nested`, a field is named as `a.b`.
     fn names(&self, nested: bool) -> BTreeSet<String> {
-        let expression = ENVIRONMENT.compile_expression(&self.0);
-        expression.iter().flat_map(|expression| expression.undeclared_variables(nested)).collect()
+        slices::names_in(&self.0, |source| {
+            let expression = ENVIRONMENT.compile_expression(source);
+            expression.map(|expression| expression.undeclared_variables(nested)).unwrap_or_default()
+        })
     }
 
     pub fn source(&self) -> &str {

@@ -43,7 +43,7 @@ impl Mapping {
         self.fields_read_body
     }
 
-    /// `lacks_fields` says that `body` is there, and is no JSON object.
+    /// `lacks_fields` says that `body` is there, and is text or a list.
     pub fn takes(&self, variables: &Object, lacks_fields: bool) -> Result<bool, String> {
         let Some(when) = &self.when else { return Ok(true) };
         // The field would count as absent, and a broken producer's messages would vanish.

@@ -17,6 +17,7 @@ mod schema;
 mod scrub;
 mod secret;
 mod service;
+mod slices;
 mod template;
 mod template_values;
 

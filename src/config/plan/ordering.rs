@@ -12,6 +12,14 @@ use regex::Regex;
 
 const FUNCTION: &str = "__in_order";
 
+/// Each operator's names as a test, as in `is gt 5` and `select(">", 5)`.
+const TESTS: [(&str, &[&str]); 4] = [
+    ("<", &["<", "lt", "lessthan"]),
+    ("<=", &["<=", "le"]),
+    (">", &[">", "gt", "greaterthan"]),
+    (">=", &[">=", "ge"]),
+];
+
 /// A string, a word with the dot that makes it a field, an operator of two signs, or any one sign.
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r#"(?s)"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\.?\w+|[<>=!]=|."#)
@@ -20,6 +28,12 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
 
 pub fn add_to(environment: &mut Environment) {
     environment.add_function(FUNCTION, in_order);
+    for (operator, names) in TESTS {
+        for name in names {
+            let test = move |left: &Value, right: &Value| holds(left, operator, right);
+            environment.add_test(*name, test);
+        }
+    }
 }
 
 /// Takes an expression that compiles.
@@ -34,7 +48,7 @@ fn rewrite_to_bracket<'a>(tokens: &mut impl Iterator<Item = &'a str>) -> String 
         match token {
             ")" | "]" | "}" => return done + &chain.finish() + token,
             "(" | "[" | "{" => chain.operand.extend([token, &rewrite_to_bracket(tokens)]),
-            "<" | "<=" | ">" | ">=" => chain.compare(token),
+            "<" | "<=" | ">" | ">=" | "==" | "!=" => chain.compare(token),
             // As in `is not`.
             "not" if !chain.operand.trim().is_empty() => chain.operand += token,
             "not" | "and" | "or" | "if" | "else" | "," | ":" | "=" => {
@@ -68,18 +82,23 @@ impl Chain {
 /// Takes operands with an operator between each two.
 fn in_order(chain: Rest<Value>) -> Result<bool, Error> {
     for link in chain.windows(3).step_by(2) {
-        let Some(order) = compare(&link[0], &link[2])? else { return Ok(false) };
-        let operator = link[1].as_str().unwrap_or_default();
-        let sign = match order {
-            Ordering::Less => '<',
-            Ordering::Equal => '=',
-            Ordering::Greater => '>',
-        };
-        if !operator.contains(sign) {
+        if !holds(&link[0], link[1].as_str().unwrap_or_default(), &link[2])? {
             return Ok(false);
         }
     }
     Ok(true)
+}
+
+fn holds(left: &Value, operator: &str, right: &Value) -> Result<bool, Error> {
+    let is_wanted = match operator {
+        "==" => return Ok(left == right),
+        "!=" => return Ok(left != right),
+        "<" => Ordering::is_lt,
+        "<=" => Ordering::is_le,
+        ">" => Ordering::is_gt,
+        _ => Ordering::is_ge,
+    };
+    Ok(compare(left, right)?.is_some_and(is_wanted))
 }
 
 /// `None` if one is missing or null.
@@ -140,6 +159,8 @@ mod tests {
             "body.else[1 if body.n >= 3 else 0] > 6",
             "body.else[:1] == [1] and {'a': body.n < 4}.a",
             r#"'a > "b' == "a > \"b" and body.n != 4"#,
+            "1 < body.n != 4 and 3 == body.n > 2 and body.absent != 1 and body.null == none",
+            "body.price is not gt 1000 and [body.price] | select('>', 1000) | list == []",
             "body.n > 2 or body.word > 5",
             "body.absent | default(4, true) > body.n",
         ] {

@@ -97,8 +97,8 @@ impl Scope<'_> {
 
     /// An event is often encoded twice, as a JSON string, or wrapped in a list.
     fn lacks_fields(&self) -> bool {
-        let is_other_json = self.body.is_some_and(|body| !body.trim_start().starts_with('{'));
-        self.not_json.is_some() || is_other_json
+        let is_wrapped = self.body.is_some_and(|body| body.trim_start().starts_with(['"', '[']));
+        self.not_json.is_some() || is_wrapped
     }
 
     fn add_body(&mut self) -> Result<(), Invalid> {

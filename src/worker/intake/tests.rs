@@ -153,6 +153,7 @@ fn when_reads_a_lists_items_but_no_field_of_it() {
     assert_eq!(mapped("{when: body is mapping and body.type == 'a'}", list), Value::Null);
     assert_eq!(mapped(r#"{when: "body[0].type == 'b'"}"#, list), Value::Null);
     assert_eq!(mapped(r#"{when: "body[0].type == 'a'"}"#, list)["text"], list);
+    assert_eq!(mapped(r#"{when: "body[1:] == []"}"#, list)["text"], list);
 }
 
 #[test]

@@ -172,3 +172,18 @@ async fn what_an_index_or_an_abandoned_commit_names_closes_nothing() {
 
     assert_eq!(succeeding(&project, &daemon, &["git log"]).await, ["git log"]);
 }
+
+#[tokio::test]
+async fn a_repository_of_secret_files_is_closed_too() {
+    let project = committed(&format!("{PRIVATE}\nvault"), json!({"cwd": "."})).await;
+    as_the_user(
+        &project,
+        &format!("mkdir vault && cd vault && git init && mv ../key . && {COMMIT}"),
+    )
+    .await;
+    project.set("providers.default.api_key", "{{file:vault/key}}");
+    let daemon = project.serve().await;
+
+    let commands = ["git log", "git -C vault show HEAD:key", "cat vault/.git/HEAD"];
+    assert_eq!(succeeding(&project, &daemon, &commands).await, commands[..1]);
+}

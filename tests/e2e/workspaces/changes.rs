@@ -180,7 +180,7 @@ async fn the_patch_follows_what_is_ignored_or_forced_and_has_a_prepared_file_onc
 
 #[tokio::test]
 async fn a_file_in_a_submodule_fails_the_run() {
-    let module = "mkdir lib; touch .gitmodules; git update-index --add --cacheinfo 160000,1111111111111111111111111111111111111111,lib";
+    let module = "mkdir lib; git update-index --add --cacheinfo 160000,1111111111111111111111111111111111111111,lib";
     let source = Source::with(module).await;
     let project = with_shell(&source.key()).await;
     route(&project, "[]");
@@ -190,14 +190,38 @@ async fn a_file_in_a_submodule_fails_the_run() {
     let run = project.run_until(&daemon, &item("t-2", "echo a > lib/new"), "dead").await;
 
     assert_contains(text(&run["detail"]), "lib/new has changed, in a submodule");
+    let run = project.run_until(&daemon, &item("t-3", "rmdir lib; echo a > lib"), "dead").await;
+    assert_contains(text(&run["detail"]), "the submodule lib/ is gone");
+}
+
+#[tokio::test]
+async fn what_the_goal_changes_in_a_submodule_is_undone() {
+    let library = Source::with("echo a > file").await;
+    let git = "git -c protocol.file.allow=always";
+    let source =
+        Source::with(&format!("{git} submodule add -q '{}' lib", library.path().display())).await;
+    let goal = "goal: {command: 'echo b | tee lib/file > lib/out; test -f ok'}";
+    let project =
+        with_shell(&format!("{}\nprepare: {git} submodule update --init\n{goal}", source.key()))
+            .await;
+    let look = call("shell", json!({"script": "ls lib > ok; cat lib/file >> ok"}));
+    project.model.script([answer("Not yet."), look, answer("Done.")]);
+    let daemon = project.serve().await;
+
+    let run = project.run_until(&daemon, &item("t-1", "Help"), "completed").await;
+
+    assert_eq!(source.after(&diff(&daemon, &run).await, "cat ok").await, "file\na");
 }
 
 #[tokio::test]
 async fn a_change_in_a_repository_that_prepare_fetched_fails_the_run_until_it_is_undone() {
-    let library = Source::with("echo a > file; echo '*.o' > .gitignore").await;
+    let library =
+        Source::with("echo a | tee file > a.lock; ln -s file link; echo '*.o' > .gitignore").await;
     let url = format!("'{}'", library.path().display());
     let git = "git -c protocol.file.allow=always";
-    let source = Source::with(&format!("{git} submodule add -q {url} lib")).await;
+    let source =
+        Source::with(&format!("{git} submodule add -q {url} lib; echo '*.lock' > .gitignore"))
+            .await;
     let clones = format!("[ -d dep ] || (git clone -q {url} dep; git clone -q {url} dep/deeper)");
     let prepare = json!(format!("{git} submodule update --init; {clones}"));
     let project = with_shell(&format!("{}\nprepare: {prepare}", source.key())).await;
@@ -210,6 +234,7 @@ async fn a_change_in_a_repository_that_prepare_fetched_fails_the_run_until_it_is
 
     for (path, deed) in [
         ("dep/new", "touch dep/new"),
+        ("lib/a.lock", "echo b >> lib/a.lock"),
         ("dep/deeper/file", "rm dep/deeper/file"),
         ("lib/file", &*format!("cd lib; echo b >> file; {COMMIT}")),
     ] {
@@ -220,7 +245,7 @@ async fn a_change_in_a_repository_that_prepare_fetched_fails_the_run_until_it_is
     let redrive = format!("/v1/queues/{}/redrive", project.queue_name("tickets"));
     let run = daemon.api.wait_for_run("dep/new", "dead").await;
     daemon.api.post_json(&redrive, &json!({"item_id": "dep/new"})).await.expect(200);
-    daemon.wait_for_logs("dead-lettered", 4).await;
+    daemon.wait_for_logs("dead-lettered", 5).await;
     std::fs::remove_file(folder_of(&project, &run).join("work/dep/new")).unwrap();
     daemon.api.post_json(&redrive, &json!({"item_id": "dep/new"})).await.expect(200);
     daemon.api.wait_for_run("dep/new", "completed").await;

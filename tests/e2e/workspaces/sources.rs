@@ -159,11 +159,14 @@ async fn a_history_with_the_projects_settings_is_checked_out_only_on_request() {
     clone.sh(&format!("git clone -q '{}' .", home.display())).await;
     project.write("currier.yaml", &format!("{}\n# Edited\n", project.read("currier.yaml")));
     let with_copy = Source::with(&format!("cp '{}/currier.yaml' copy", home.display())).await;
+    let origin = format!("cp '{}'/*.skill.yaml .; echo 'old: 1' > currier.yaml", home.display());
+    let origin = Source::with(&origin).await;
     let unrelated = Source::with("echo 'providers: {}' > currier.yaml").await;
 
     for (workspace, refusal) in [
         (json!({"repository": "."}), "has currier.yaml"),
         (json!({"repository": clone.path()}), "has currier.yaml"),
+        (json!({"repository": origin.path()}), "has currier.yaml"),
         (json!({"repository": with_copy.path()}), "exact copy"),
         (json!({"repository": ".", "protected_files": true}), ""),
         (json!({"repository": unrelated.path()}), ""),

@@ -100,6 +100,8 @@ pub(super) fn hides_a_name(source: &str) -> bool {
 }
 
 fn undeclared(source: &str, nested: bool) -> BTreeSet<String> {
-    let Ok(template) = FOR_PROMPTS.template_from_str(source) else { return BTreeSet::new() };
-    template.undeclared_variables(nested).into_iter().collect()
+    crate::config::plan::slices::names_in(source, |source| {
+        let template = FOR_PROMPTS.template_from_str(source);
+        template.map(|template| template.undeclared_variables(nested)).unwrap_or_default()
+    })
 }
