@@ -24,6 +24,7 @@ const ASSETS: &[(&str, &str)] = embed![
     "dialog.mjs",
     "dom.mjs",
     "events.mjs",
+    "files.mjs",
     "format.mjs",
     "json.mjs",
     "keys.mjs",
@@ -48,7 +49,7 @@ const ASSETS: &[(&str, &str)] = embed![
 
 /// The page shows outside text while it holds the token. Trusted Types make the browser refuse
 /// to parse any string as markup.
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";
 

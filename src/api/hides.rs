@@ -3,11 +3,12 @@
 use axum::Json;
 use axum::body::{Body, HttpBody as _};
 use axum::extract::{Path, Query};
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
 use serde::Deserialize;
 
 use super::{Problem, Shared};
+use crate::data::media;
 
 #[derive(Deserialize, schemars::JsonSchema)]
 pub struct Upload {
@@ -21,25 +22,39 @@ pub struct Stored {
 
 type Answer = Result<(StatusCode, Json<Stored>), Problem>;
 
-pub async fn create(worker: Shared, Query(upload): Query<Upload>, body: Body) -> Answer {
-    store(worker, None, upload, body).await
+pub async fn create(
+    worker: Shared,
+    Query(upload): Query<Upload>,
+    headers: HeaderMap,
+    body: Body,
+) -> Answer {
+    store(worker, None, upload, &headers, body).await
 }
 
 pub async fn put(
     worker: Shared,
     Path(id): Path<String>,
     Query(upload): Query<Upload>,
+    headers: HeaderMap,
     body: Body,
 ) -> Answer {
-    store(worker, Some(id), upload, body).await
+    store(worker, Some(id), upload, &headers, body).await
 }
 
-async fn store(worker: Shared, id: Option<String>, upload: Upload, body: Body) -> Answer {
+async fn store(
+    worker: Shared,
+    id: Option<String>,
+    upload: Upload,
+    headers: &HeaderMap,
+    body: Body,
+) -> Answer {
     let declared_size = body.size_hint().lower();
     let parts = super::body::parts(body);
     worker.hides.check_size(declared_size)?;
     worker.queues.check_disk()?;
-    let id = worker.hides.put(id, upload.kind.filter(|kind| !kind.is_empty()), parts).await?;
+    let kind = upload.kind.filter(|kind| !kind.is_empty());
+    let content_type = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    let id = worker.hides.put_typed(id, kind, content_type.and_then(media::stated), parts).await?;
     Ok((StatusCode::CREATED, Json(Stored { hide_id: id })))
 }
 

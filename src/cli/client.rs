@@ -15,7 +15,7 @@ use tokio::net::{TcpListener, TcpStream};
 
 use super::{Failure, Result, cannot_open, complain, load, load_settings};
 use crate::api::{self, Tokens};
-use crate::config::{PostgresSettings, Secrets, Settings};
+use crate::config::{Converters, PostgresSettings, Secrets, Settings};
 use crate::data::json;
 use crate::data::limits::Limits;
 use crate::store::{OpenError, Postgres, Redb, Scrutiny, Store};
@@ -36,6 +36,7 @@ pub struct Client {
     /// Otherwise the command serves itself, and nothing runs.
     pub is_daemon: bool,
     pub limits: Limits,
+    pub converters: Converters,
 }
 
 impl Client {
@@ -47,12 +48,19 @@ impl Client {
             // Checking or copying a large store says nothing until it is done.
             .read_timeout(Duration::from_secs(3600))
             .build()?;
-        Ok(Self { http, address, token, is_daemon: true, limits: Limits::default() })
+        Ok(Self {
+            http,
+            address,
+            token,
+            is_daemon: true,
+            limits: Limits::default(),
+            converters: Converters::default(),
+        })
     }
 
     fn of_daemon(settings: &Settings) -> Result<Self> {
         let client = Self::new(daemon_address(settings), token(settings))?;
-        Ok(Self { limits: settings.limits, ..client })
+        Ok(Self { limits: settings.limits, converters: settings.converters.clone(), ..client })
     }
 
     pub fn request(&self, method: Method, segments: &[&str]) -> Result<RequestBuilder> {
@@ -180,6 +188,7 @@ async fn with_daemon_or_store(
     let client = Client {
         is_daemon: false,
         limits: settings.limits,
+        converters: settings.converters,
         ..Client::new(listener.local_addr()?, Some(token.clone()))?
     };
     api::serve(

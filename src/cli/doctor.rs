@@ -10,15 +10,15 @@ use serde::Serialize;
 
 use super::{Failure, Result, load, quotas, say};
 use crate::broker::RabbitMq;
-use crate::config::{self, Action, Config, Plan, Secrets, Settings, Tool};
-use crate::data::text;
+use crate::config::{self, Action, Config, Converter, Plan, Secrets, Settings, Tool};
+use crate::data::{media, text};
 use crate::harness::Harnesses;
 use crate::provider::{Providers, Rehearsed};
 use crate::run;
 use crate::sandbox::{Kernel, Part, Sandboxes};
 use crate::store::{OpenError, Postgres, Redb, Scrutiny};
 use crate::system::{file, http};
-use crate::tool::Tools;
+use crate::tool::{ConvertError, Tools};
 
 const PATIENCE: Duration = Duration::from_secs(45);
 /// Few enough that a local server begins each within its time.
@@ -125,6 +125,7 @@ pub async fn main(path: &Path, Arguments { json }: Arguments) -> Result {
         ));
     }
     let mut findings = join_all(checks).await;
+    findings.extend(converters(settings, &tools).await);
     findings.extend(agents(&config, &providers, &tools, &findings).await);
     let metrics = daemons_metrics(settings).await.unwrap_or_default();
     findings.extend(quotas(settings, &metrics).await);
@@ -179,6 +180,38 @@ async fn rehearse(plan: &Plan, provider: &str, providers: &Providers, tools: &To
         }
     }
     worst
+}
+
+/// Starts each on an empty file. Only a PDF needs the default one, so its absence is a warning.
+async fn converters(settings: &Settings, tools: &Tools) -> Vec<Finding> {
+    let mut all = settings.converters.0.clone();
+    all.extend(settings.converters.get(media::PDF).map(|converter| (media::PDF.into(), converter)));
+    let finding = async |(media_type, converter): (String, Converter)| {
+        let program = converter.command.program.display();
+        let trial = Converter { timeout: PATIENCE.min(converter.timeout), ..converter.clone() };
+        let fault = match tools.convert(&trial, &[]).await {
+            Err(ConvertError::NotStarted(cause)) => {
+                Some(format!("{program} does not start: {cause}"))
+            }
+            Err(ConvertError::PastLimit(what, key)) => {
+                Some(format!("on an empty file, {program} {what} (`{key}`)"))
+            }
+            Ok(_) | Err(ConvertError::Failed { .. }) => None,
+        };
+        let advice = if converter.is_built_in {
+            "install poppler-utils, or PDFs can be read only by a provider that takes them"
+        } else {
+            "install the program, and check its `sandbox` and limits under `converters`"
+        };
+        Finding {
+            subject: format!("converter {media_type}"),
+            ok: fault.is_none() || converter.is_built_in,
+            warning: fault.is_some() && converter.is_built_in,
+            advice: fault.is_some().then_some(advice),
+            detail: fault.unwrap_or_else(|| format!("{program} starts")),
+        }
+    };
+    join_all(all.into_iter().map(finding)).await
 }
 
 fn exchanges(config: &Config) -> Vec<LocalBoxFuture<'_, Finding>> {

@@ -2,10 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use reqwest::header::CONTENT_TYPE;
 use reqwest::{Body, Method};
 
 use super::client::{Client, with_client, with_client_creating_store};
-use super::{Result, input, say};
+use super::{Failure, Result, input, say};
+use crate::data::media;
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
@@ -20,6 +22,9 @@ pub enum Verb {
         /// A label kept with the hide
         #[arg(long)]
         kind: Option<String>,
+        /// Such as message/rfc822 [default: from the file's name, or else its first bytes]
+        #[arg(long, value_name = "TYPE")]
+        media_type: Option<String>,
         /// Print JSON
         #[arg(long)]
         json: bool,
@@ -30,10 +35,15 @@ pub enum Verb {
 
 pub async fn main(config: &Path, verb: Verb) -> Result {
     match verb {
-        Verb::Put { file, id, kind, json } => {
+        Verb::Put { file, id, kind, media_type, json } => {
+            if media_type.as_deref().is_some_and(|stated| media::essence(stated).is_none()) {
+                return Err(Failure::Usage("--media-type must be a type such as image/png".into()));
+            }
+            let media_type = media_type.or_else(|| media::of_name(&input::name_of(&file)));
             let bytes = input::open(&file).await?;
             with_client_creating_store(config, async |client| {
-                let id = put(client, id.as_deref(), kind.as_deref(), bytes).await?;
+                let id = put(client, id.as_deref(), kind.as_deref(), media_type.as_deref(), bytes)
+                    .await?;
                 say(if json { serde_json::json!({"hide_id": id}).to_string() } else { id });
                 Ok(())
             })
@@ -49,12 +59,14 @@ pub async fn put(
     client: &Client,
     id: Option<&str>,
     kind: Option<&str>,
+    media_type: Option<&str>,
     bytes: input::Bytes,
 ) -> Result<String> {
     let request = match id {
         Some(id) => client.request(Method::PUT, &["hides", id])?,
         None => client.request(Method::POST, &["hides"])?,
     };
+    let request = request.header(CONTENT_TYPE, media_type.unwrap_or(media::UNKNOWN));
     let stored =
         Client::json(request.query(&[("kind", kind)]).body(Body::wrap_stream(bytes))).await?;
     Ok(stored["hide_id"].as_str().unwrap_or_default().to_owned())

@@ -1,12 +1,15 @@
 //! What `run`, `submit` and `hide put` take as input.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use tokio::io::AsyncRead;
+use serde_json::{Value, json};
+use tokio::io::{AsyncRead, AsyncReadExt as _};
 use tokio_util::io::ReaderStream;
 
 use super::{Failure, Result};
+use crate::config::Converters;
 use crate::data::json::Object;
+use crate::data::media;
 
 pub type Bytes = ReaderStream<Box<dyn AsyncRead + Send + Unpin>>;
 
@@ -22,6 +25,49 @@ pub async fn open(path: &Path) -> Result<Bytes> {
     };
     file.map(stream)
         .map_err(|error| Failure::Usage(format!("cannot read {}: {error}", path.display())))
+}
+
+pub fn name_of(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// Whether an item carries this as a file with a name, and not as its text. A pipe cannot be looked
+/// at first, so the daemon tells what that is by its bytes.
+pub async fn is_file(path: &Path, converters: &Converters) -> Result<bool> {
+    if !path.is_file() {
+        return Ok(false);
+    }
+    let mut start = Vec::new();
+    let file = tokio::fs::File::open(path).await;
+    let file =
+        file.map_err(|error| Failure::Usage(format!("cannot read {}: {error}", path.display())))?;
+    file.take(media::START_BYTES as u64).read_to_end(&mut start).await?;
+    let is_utf8 = str::from_utf8(&start).err().is_none_or(|error| error.error_len().is_none());
+    let is_text = is_utf8 || encoding_rs::Encoding::for_bom(&start).is_some();
+    let is_converted =
+        |by_name: String| by_name == media::MAIL || converters.configured(&by_name).is_some();
+    Ok(!is_text
+        || media::starts_as_pdf(&start)
+        || media::of_name(&name_of(path)).is_some_and(is_converted))
+}
+
+#[derive(clap::Args)]
+pub struct Attachments {
+    /// A file to go with the input, such as a PDF or an image; repeat it for more
+    #[arg(long = "attach", value_name = "FILE")]
+    pub paths: Vec<PathBuf>,
+}
+
+/// Stores each file with `store`, and returns them as an item lists them.
+pub async fn store_files(
+    paths: &[PathBuf],
+    store: impl AsyncFn(Bytes) -> Result<String>,
+) -> Result<Vec<Value>> {
+    let mut files = Vec::new();
+    for path in paths {
+        files.push(json!({"name": name_of(path), "hide_id": store(open(path).await?).await?}));
+    }
+    Ok(files)
 }
 
 pub fn of_text(text: String) -> Bytes {

@@ -33,6 +33,7 @@ use self::output::{cell, complain, printable, progress, say, say_answer};
 use crate::config::{self, Config, Findings};
 use crate::process::supervisor;
 use crate::store::OpenError;
+use crate::tool::mail;
 
 /// Runs LLM agents off RabbitMQ queues, and survives being killed at any instant.
 #[derive(Parser)]
@@ -53,7 +54,7 @@ enum Verb {
     Demo(demo::Arguments),
     /// Write a small working project
     Init(init::Arguments),
-    /// Try the broker, store, providers, tools and runners
+    /// Try the broker, store, providers, tools, converters and runners
     Doctor(doctor::Arguments),
     /// Check the settings and definitions, without contacting anything
     Validate,
@@ -122,6 +123,9 @@ pub fn main() -> ExitCode {
     let raw: Vec<_> = std::env::args_os().collect();
     if raw.get(1).is_some_and(|verb| verb == supervisor::VERB) {
         return supervisor::main(&raw[2..]);
+    }
+    if raw.get(1).is_some_and(|verb| verb == mail::VERB) {
+        return mail::main();
     }
     let (code, message) = match execute(Arguments::parse_from(raw)) {
         Ok(()) => return ExitCode::SUCCESS,

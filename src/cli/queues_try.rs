@@ -117,12 +117,17 @@ impl Arguments {
     }
 }
 
-/// As a producer would have written it.
-fn as_sent(Parsed { item, inline_hide }: Parsed) -> Value {
+/// As a producer would have written it, with each file named by its hide.
+fn as_sent(Parsed { item, inline_hide, .. }: Parsed) -> Value {
     let mut sent = json!(item);
-    if let (Some(text), Some(fields)) = (inline_hide, sent.as_object_mut()) {
+    let Some(fields) = sent.as_object_mut() else { return sent };
+    let files = fields.shift_remove("files");
+    if let Some(text) = inline_hide {
         fields.shift_remove("hide_id");
-        fields.insert("hide".into(), json!({"text": text}));
+        sent["hide"]["text"] = text.into();
+    }
+    if let Some(files) = files {
+        sent["hide"]["files"] = files;
     }
     sent
 }

@@ -35,7 +35,8 @@ pub async fn main(path: &Path) -> Result {
     super::open_files::make_room(&config);
     metrics::install()?;
     report_sandbox();
-    in_flight::set_limit(settings.limits.in_flight_bytes, &settings.runs_dir);
+    let limits = &settings.limits;
+    in_flight::set_limit(limits.in_flight_bytes, limits.files_in_flight_bytes, &settings.runs_dir);
     tokio::spawn(in_flight::give_back_what_is_freed());
     let stop = on_signal()?;
     let hangups = on_hangup()?;

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::definitions::agent_keys::AgentKeys;
+use super::definitions::converter::{self, ConverterKeys};
 use super::definitions::mcp::{self, McpServer};
 use super::definitions::pipeline::Pipeline;
 use super::definitions::schedule::Schedule;
@@ -137,6 +138,8 @@ pub struct SettingsFile {
     #[serde(default)]
     runners: RunnersKeys,
     #[serde(default)]
+    converters: BTreeMap<String, At<ConverterKeys>>,
+    #[serde(default)]
     queues: BTreeMap<String, At<QueueKeys>>,
     #[serde(default)]
     notify: BTreeMap<String, At<BackendKeys>>,
@@ -185,6 +188,7 @@ impl SettingsFile {
                 None => vec![file.folder().to_owned()],
             },
             runners,
+            converters: converter::read_all(&self.converters, findings)?,
             providers: provider::read_all(
                 self.providers.as_ref().unwrap_or(&BTreeMap::new()),
                 findings,

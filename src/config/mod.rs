@@ -21,6 +21,7 @@ pub use self::load::{Config, load, load_settings};
 pub use self::plan::*;
 pub use self::settings::api::ApiSettings;
 pub use self::settings::broker::{BrokerSettings, QueueType};
+pub use self::settings::converters::{Converter, Converters};
 pub use self::settings::notify::{Backend, backends_of};
 pub use self::settings::postgres_url::PostgresUrl;
 pub use self::settings::provider::{

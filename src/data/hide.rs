@@ -18,7 +18,11 @@ pub fn id_for(digest: &str) -> String {
 
 /// Whether `id` has the form that is reserved for ids derived from content.
 pub fn is_content_id(id: &str) -> bool {
-    id.strip_prefix(CONTENT_ID_PREFIX).is_some_and(|digest| digest.len() == 64)
+    digest_in(id).is_some()
+}
+
+pub fn digest_in(id: &str) -> Option<&str> {
+    id.strip_prefix(CONTENT_ID_PREFIX).filter(|digest| digest.len() == 64)
 }
 
 /// Divides a hide into pages, numbered from 1, without reading more than the page asked for.

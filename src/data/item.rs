@@ -1,10 +1,12 @@
-//! The QueueItem wire format.
+//! Reading a QueueItem.
 
 use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{json, value::RawValue};
 
+use crate::data::file::{FileRef, NewFile};
+use crate::data::inline::Inline;
 use crate::data::json::{self, Object, is_default};
 use crate::data::limits::Limits;
 use crate::data::payload::Payload;
@@ -17,9 +19,6 @@ pub const MAX_HOPS: u32 = 32;
 
 /// Counts the hops of a body that a route has shaped, which has no field for them.
 pub const HOPS_HEADER: &str = "x-currier-hops";
-
-/// An output carries its answer inline up to this size.
-const INLINE_ANSWER_BYTES: usize = 256 * 1024;
 
 /// The fields that an item may have, beside `hide`, `hide_id` and `payload`.
 const ENVELOPE_FIELDS: [&str; 11] = [
@@ -47,6 +46,8 @@ pub struct Item {
     pub hide_id: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub hide_kind: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub files: Vec<FileRef>,
     #[serde(skip_serializing_if = "Payload::is_empty")]
     pub payload: Payload,
     pub correlation_id: String,
@@ -76,9 +77,9 @@ pub struct QueueItem {
     /// The dedup key within a queue.
     id: Option<String>,
     hide_id: Option<String>,
-    /// `{"text": …}`, stored on admission.
-    #[schemars(with = "Option<Object>")]
-    hide: Option<String>,
+    /// Stored on admission.
+    #[schemars(with = "Option<Inline>")]
+    hide: Inline,
     hide_kind: Option<String>,
     /// Template variables.
     #[schemars(with = "Option<Object>")]
@@ -106,6 +107,7 @@ pub struct Fallbacks<'a> {
 pub struct Parsed {
     pub item: Item,
     pub inline_hide: Option<String>,
+    pub inline_files: Vec<NewFile>,
 }
 
 /// Why a body is not an item. The detail never quotes a value of the body.
@@ -120,6 +122,10 @@ pub struct Invalid {
 impl Invalid {
     pub fn malformed(detail: impl Into<String>) -> Self {
         Self { too_large: false, detail: detail.into(), id: None }
+    }
+
+    pub(super) fn within(self, place: &str) -> Self {
+        Self { detail: format!("in {place}, {}", self.detail), ..self }
     }
 
     pub(super) fn too_large(what: &str, limit: usize, setting: &str) -> Self {
@@ -150,7 +156,7 @@ fn parse_noting_id(
     *id = fields.id("id")?.or(id.take());
     check_json(&body, limits)?;
     let parsed = QueueItem::read(&fields, id.clone())?.complete(fallbacks);
-    if parsed.item.hide_id.is_none() && !fields.has("payload") {
+    if !parsed.item.has_input() && !fields.has("payload") {
         fields.refuse_unknown()?;
     }
     Ok(parsed)
@@ -182,9 +188,9 @@ pub fn check_json(body: &str, limits: &Limits) -> Result<(), Invalid> {
     Ok(())
 }
 
-pub fn check_hide(text: &str, limits: &Limits) -> Result<(), Invalid> {
-    if text.len() > limits.hide_bytes {
-        let what = format!("the hide's size of {} bytes", text.len());
+pub fn check_hide(bytes: usize, limits: &Limits) -> Result<(), Invalid> {
+    if bytes > limits.hide_bytes {
+        let what = format!("the hide's size of {bytes} bytes");
         return Err(Invalid::too_large(&what, limits.hide_bytes, "hide_bytes"));
     }
     Ok(())
@@ -192,19 +198,26 @@ pub fn check_hide(text: &str, limits: &Limits) -> Result<(), Invalid> {
 
 impl Parsed {
     pub fn with_hide(self, text: String, limits: &Limits) -> Result<Self, Invalid> {
-        check_hide(&text, limits)?;
+        check_hide(text.len(), limits)?;
         let hide_id = Some(hide::id_for(&digest::of(text.as_bytes())));
-        Ok(Self { item: Item { hide_id, ..self.item }, inline_hide: Some(text) })
+        Ok(Self { item: Item { hide_id, ..self.item }, inline_hide: Some(text), ..self })
+    }
+
+    pub fn with_file(mut self, new: NewFile, limits: &Limits) -> Result<Self, Invalid> {
+        check_hide(new.bytes.len(), limits)?;
+        self.item.files.push(new.file.clone());
+        self.inline_files.push(new);
+        Ok(self)
     }
 }
 
 impl QueueItem {
     /// Reads field by field, so that a fault names its field and quotes no value.
     fn read(fields: &Fields, id: Option<String>) -> Result<Self, Invalid> {
-        let hide = fields.inline_hide()?;
+        let hide = Inline::read(fields, fields.limits)?;
         Ok(Self {
             id,
-            hide_id: if hide.is_some() { None } else { fields.id("hide_id")? },
+            hide_id: if hide.text.is_some() { None } else { fields.id("hide_id")? },
             hide,
             hide_kind: fields.id("hide_kind")?,
             payload: fields.payload()?,
@@ -222,11 +235,12 @@ impl QueueItem {
         let id = self.id.unwrap_or_else(mint_id);
         let fallback_correlation = fallbacks.correlation_id.filter(|id| !id.is_empty());
         let item = Item {
-            hide_id: match &self.hide {
+            hide_id: match &self.hide.text {
                 Some(text) => Some(hide::id_for(&digest::of(text.as_bytes()))),
                 None => self.hide_id,
             },
             hide_kind: self.hide_kind,
+            files: self.hide.files,
             payload: self.payload.unwrap_or_default(),
             correlation_id: self
                 .correlation_id
@@ -240,7 +254,7 @@ impl QueueItem {
             is_traced: false,
             id,
         };
-        Parsed { item, inline_hide: self.hide }
+        Parsed { item, inline_hide: self.hide.text, inline_files: self.hide.new_files }
     }
 }
 
@@ -255,7 +269,7 @@ pub fn with_traceparent(body: Vec<u8>, parent: TraceParent, limits: &Limits) -> 
     extended.filter(|text| text.len() <= limits.item_bytes).map_or(body, String::into_bytes)
 }
 
-struct Fields<'a> {
+pub(super) struct Fields<'a> {
     raw: HashMap<String, &'a RawValue>,
     limits: &'a Limits,
 }
@@ -271,7 +285,16 @@ impl<'a> Fields<'a> {
         }
     }
 
-    fn get<T: Deserialize<'a>>(&self, name: &str, expected: &str) -> Result<Option<T>, Invalid> {
+    /// `None` unless `raw` is an object.
+    pub fn within(raw: &'a RawValue, limits: &'a Limits) -> Option<Self> {
+        Self::parse(raw.get(), limits).ok()
+    }
+
+    pub fn get<T: Deserialize<'a>>(
+        &self,
+        name: &str,
+        expected: &str,
+    ) -> Result<Option<T>, Invalid> {
         let Some(raw) = self.raw.get(name) else { return Ok(None) };
         json::parse_trusted(raw.get().as_bytes()).map_err(|error| {
             Invalid::malformed(if error.is_data() || !raw.get().starts_with(['{', '"']) {
@@ -314,7 +337,7 @@ impl<'a> Fields<'a> {
     }
 
     /// A number counts as its text, and an empty string as absent.
-    fn id(&self, name: &str) -> Result<Option<String>, Invalid> {
+    pub fn id(&self, name: &str) -> Result<Option<String>, Invalid> {
         let id = match self.raw.get(name).map(|raw| raw.get()) {
             Some(number) if number.starts_with(|c: char| c == '-' || c.is_ascii_digit()) => {
                 Some(number.to_owned())
@@ -329,94 +352,24 @@ impl<'a> Fields<'a> {
             id => Ok(id.filter(|id| !id.is_empty())),
         }
     }
-
-    fn inline_hide(&self) -> Result<Option<String>, Invalid> {
-        const SHAPE: &str = r#"an object such as {"text": "…"}"#;
-        let Some(mut hide) = self.get::<Object>("hide", SHAPE)? else { return Ok(None) };
-        match hide.remove("text") {
-            Some(serde_json::Value::String(text)) => {
-                check_hide(&text, self.limits).map(|()| Some(text))
-            }
-            _ => Err(Invalid::malformed(format!("`hide` must be {SHAPE}"))),
-        }
-    }
 }
 
 impl Item {
+    pub fn has_input(&self) -> bool {
+        self.hide_id.is_some() || !self.files.is_empty()
+    }
+
+    pub fn hide_ids(&self) -> impl Iterator<Item = &String> {
+        self.hide_id.iter().chain(self.files.iter().map(|file| &file.hide_id))
+    }
+
     /// Covers all that makes two items duplicates, except the hide's content.
     pub fn fingerprint(&self) -> String {
         in_flight::expanding(self.payload.text_bytes(), || {
             let payload = self.payload.fields().into();
-            let parts = vec![payload, json!(self.correlation_id), json!(self.conversation_id)];
+            let mut parts = vec![payload, json!(self.correlation_id), json!(self.conversation_id)];
+            parts.extend(self.files.iter().map(|file| json!(file)));
             digest::of_json(parts.into())
-        })
-    }
-}
-
-/// The item that carries a run's answer downstream.
-pub struct Output<'a> {
-    pub id: &'a str,
-    pub input: &'a Item,
-    pub hide_id: &'a str,
-    pub answer: &'a str,
-    pub curing_name: &'a str,
-    pub agent_name: &'a str,
-    pub group_key: Option<String>,
-    pub source: Source<'a>,
-    pub traceparent: Option<TraceParent>,
-    pub unix_seconds: u64,
-}
-
-#[derive(Serialize)]
-pub struct Source<'a> {
-    pub run_id: String,
-    pub item_id: &'a str,
-    pub item_ids: Vec<&'a str>,
-    pub stop_reason: &'a str,
-    /// Set when the run failed.
-    #[serde(skip_serializing_if = "is_default")]
-    pub reason: Option<&'a str>,
-}
-
-/// An output's JSON. The order of its fields is part of its bytes, which every copy must share.
-#[derive(Serialize)]
-struct Wire<'a> {
-    id: &'a str,
-    hide_id: &'a str,
-    hide_kind: &'a str,
-    payload: &'a Payload,
-    correlation_id: &'a str,
-    curing_name: &'a str,
-    agent_name: &'a str,
-    enqueued_at: u64,
-    attempt_count: u32,
-    hops: u32,
-    source: &'a Source<'a>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    hide: Option<serde_json::Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    group_key: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    traceparent: Option<TraceParent>,
-}
-
-impl Output<'_> {
-    pub fn to_bytes(&self) -> Vec<u8> {
-        json::to_bytes(&Wire {
-            id: self.id,
-            hide_id: self.hide_id,
-            hide_kind: self.curing_name,
-            payload: &self.input.payload,
-            correlation_id: &self.input.correlation_id,
-            curing_name: self.curing_name,
-            agent_name: self.agent_name,
-            enqueued_at: self.unix_seconds,
-            attempt_count: 0,
-            hops: self.input.hops.saturating_add(1),
-            source: &self.source,
-            hide: (self.answer.len() <= INLINE_ANSWER_BYTES).then(|| json!({"text": self.answer})),
-            group_key: self.group_key.as_deref(),
-            traceparent: self.traceparent,
         })
     }
 }

@@ -16,6 +16,8 @@ pub struct Limits {
     pub outbox_bytes: usize,
     /// Large items and results in memory, for the whole daemon; past this, work waits.
     pub in_flight_bytes: usize,
+    /// The same for files that are being converted, or sent to a model.
+    pub files_in_flight_bytes: usize,
 }
 
 impl Default for Limits {
@@ -30,6 +32,7 @@ impl Default for Limits {
             definition_bytes: MIB,
             outbox_bytes: 64 * MIB,
             in_flight_bytes: 128 * MIB,
+            files_in_flight_bytes: 128 * MIB,
         }
     }
 }

@@ -38,7 +38,8 @@ pub fn play(dice: &mut Dice, mut model: impl FnMut(&Plan, &State, &Request) -> E
         let event = match run::next(plan, &state, 1) {
             Step::Record(event) => event,
             Step::Read(read) if is_paged => {
-                let paged = Paged { id: read.hide_id, page_bytes: read.sizes.page_bytes, pages: 2 };
+                let id = read.hide_id.unwrap_or_default();
+                let paged = Paged { id, page_bytes: read.sizes.page_bytes, pages: 2 };
                 (read.event)(Passage::first_page(paged, "The first page."))
             }
             Step::Read(read) => (read.event)(Passage::whole("The task.")),

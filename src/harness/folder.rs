@@ -107,9 +107,23 @@ impl Folder {
         })
         .await??;
         let Some(hide) = hide else { return Ok(()) };
-        let mut hide = std::pin::pin!(hide);
-        let mut copy = create(&self.inside(&inputs.join("hide.txt"))?).await?;
-        while let Some(chunk) = hide.next().await {
+        self.put(launch, "hide.txt", hide).await
+    }
+
+    /// Writes one of the launch's inputs. `name` is ours, and has at most one folder in it.
+    pub async fn put(
+        &self,
+        launch: &Launch<'_>,
+        name: &str,
+        bytes: impl Stream<Item = io::Result<Vec<u8>>>,
+    ) -> io::Result<()> {
+        let inputs = Path::new(launch.inputs);
+        if let Some((folder, _)) = name.split_once('/') {
+            file::create_folder(&self.inside(&inputs.join(folder))?)?;
+        }
+        let mut bytes = std::pin::pin!(bytes);
+        let mut copy = create(&self.inside(&inputs.join(name))?).await?;
+        while let Some(chunk) = bytes.next().await {
             copy.write_all(&chunk?).await?;
         }
         copy.flush().await

@@ -8,7 +8,7 @@ use std::io;
 use std::os::unix::process::CommandExt as _;
 use std::process::ExitCode;
 
-use rustix::process::{self as sys, Pid, Signal, WaitOptions};
+use rustix::process::{self as sys, Pid, Resource, Rlimit, Signal, WaitOptions};
 use signal_hook::consts::{SIGCHLD, SIGKILL, SIGTERM};
 
 use super::handover;
@@ -18,6 +18,9 @@ pub const VERB: &str = "__supervise";
 
 pub const CONFINED: &str = "confined";
 pub const FREE: &str = "free";
+
+/// The variable that gives the most memory, in bytes, for each of the program's processes.
+pub const MEMORY_LIMIT: &str = "CURRIER_MEMORY_LIMIT";
 
 /// `arguments` are the daemon's process id, `CONFINED` or `FREE`, the program, and the program's own.
 pub fn main(arguments: &[OsString]) -> ExitCode {
@@ -50,6 +53,9 @@ fn supervise(arguments: &[OsString]) -> io::Result<Option<i32>> {
         command.stdin(input);
         sandbox::confine(&mut command, restrictions)?;
     }
+    if let Some(bytes) = std::env::var(MEMORY_LIMIT).ok().and_then(|bytes| bytes.parse().ok()) {
+        limit_memory(&mut command, bytes);
+    }
     let mut signals = signal_hook::iterator::Signals::new([SIGTERM, SIGCHLD])?;
     sys::set_child_subreaper(Some(sys::getpid()))?;
     sys::set_parent_process_death_signal(Some(Signal::TERM))?;
@@ -66,6 +72,19 @@ fn supervise(arguments: &[OsString]) -> io::Result<Option<i32>> {
     }
     let _ = sys::kill_process_group(child, Signal::KILL);
     Ok(None)
+}
+
+/// The limit is on data, since runtimes such as Haskell's reserve far more addresses than they use.
+#[expect(unsafe_code, reason = "only `pre_exec` can limit a child and not its parent")]
+fn limit_memory(command: &mut std::process::Command, bytes: u64) {
+    let most = Some(bytes.min(sys::getrlimit(Resource::Data).maximum.unwrap_or(u64::MAX)));
+    let limit = move || {
+        sys::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
+        Ok(sys::setrlimit(Resource::Data, Rlimit { current: most, maximum: most })?)
+    };
+    command.env_remove(MEMORY_LIMIT);
+    // SAFETY: the closure only makes system calls.
+    unsafe { command.pre_exec(limit) };
 }
 
 /// Each child that dies hands its own children up to us, so this goes on until there are none.

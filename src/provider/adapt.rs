@@ -190,7 +190,7 @@ impl Lane {
             let quirks = *latest;
             let outgoing = Outgoing { request, protocol, provider, model, stream, quirks };
             let body = || outgoing.body(extra_body);
-            let fault = match server.exchange(&body, request.input_tokens, listener).await {
+            let fault = match server.exchange(&body, request, listener).await {
                 Ok(mut reply) => {
                     reply.protocol = Some(protocol);
                     reply.restarts_echo = search.remedies.contains(&Remedy::DropEcho);

@@ -79,6 +79,15 @@ impl Slot {
         &self.lane.model
     }
 
+    pub fn can_take(&self, request: &Request) -> bool {
+        request.can_go_to(self.provider(), &self.lane.upstream.settings)
+    }
+
+    /// The hides of the request's files that this provider is to be given text for.
+    pub fn files_as_text(&self, request: &Request) -> Vec<String> {
+        request.files_as_text(self.provider(), &self.lane.upstream.settings)
+    }
+
     pub fn form(&self) -> Form {
         self.lane.upstream.form(self.quirks)
     }

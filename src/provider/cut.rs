@@ -13,6 +13,7 @@ use super::endpoint::Endpoint;
 use super::fault::{Fault, Kind};
 use super::lane::Lane;
 use super::window::Window;
+use crate::data::file::Load;
 use crate::run::{BYTES_PER_TOKEN, Message, Reply, Request};
 use crate::system::lock::lock;
 
@@ -44,7 +45,8 @@ pub struct Counts {
 /// A request's size by our estimate, beside what the server counted.
 pub(super) struct Evidence {
     counted: u64,
-    /// Without earlier reasoning, which many servers leave out of the prompt.
+    /// Without earlier reasoning, which many servers leave out of the prompt, and without files,
+    /// which each counts in its own way.
     estimated: u64,
     history: Option<History>,
 }
@@ -74,12 +76,13 @@ impl Evidence {
             counted_before: before.usage.input_tokens,
             most_added: request.messages[position..].iter().map(most).sum(),
             most_in_one: request.messages.iter().rev().skip(1).map(most).max().unwrap_or_default(),
-            added: request.messages[position + 1..].iter().map(Message::tokens).sum::<usize>()
+            added: request.messages[position + 1..].iter().map(Message::text_tokens).sum::<usize>()
                 as u64,
         });
+        let uncertain = reasoning / BYTES_PER_TOKEN + Load::of(request.files()).tokens;
         Some(Self {
             counted: counted(reply)?,
-            estimated: request.input_tokens.saturating_sub(reasoning / BYTES_PER_TOKEN) as u64,
+            estimated: request.input_tokens.saturating_sub(uncertain) as u64,
             history,
         })
     }
@@ -278,7 +281,7 @@ fn in_one_message(request: &Request, added_words: usize, probe: Request) -> Requ
     for message in &request.messages {
         text += "\n\n-- Here one more message begins. --\n";
         match message {
-            Message::User(said) | Message::Tool { text: said, .. } => text += said,
+            Message::User(said, _) | Message::Tool { text: said, .. } => text += said,
             Message::Assistant(reply) => {
                 text += &reply.reasoning;
                 text += &reply.text;
@@ -290,7 +293,7 @@ fn in_one_message(request: &Request, added_words: usize, probe: Request) -> Requ
     }
     Request {
         system: Arc::clone(&request.system),
-        messages: vec![Message::User(text.into())],
+        messages: vec![Message::user(text)],
         tools: request.tools.clone(),
         input_tokens: request.input_tokens + 2 * added_words,
         ..probe

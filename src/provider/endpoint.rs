@@ -3,7 +3,7 @@
 use std::sync::{Mutex, OnceLock};
 
 use futures_util::TryStreamExt as _;
-use reqwest::header::{CONNECTION, CONTENT_TYPE, HeaderMap, HeaderValue};
+use reqwest::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Client, Response, Url};
 use serde_json::Value;
 use tokio::time::Instant;
@@ -11,11 +11,11 @@ use tokio::time::Instant;
 use super::fault::{self, Cause, Fault, Kind};
 use super::protocol::{self, Protocol};
 use super::stream::{self, Listener};
-use super::{form, wire};
+use super::{files, form, wire};
 use crate::config::{Secrets, ServerSettings};
 use crate::data::json::{self, Object};
 use crate::data::limits::Limits;
-use crate::run::{BYTES_PER_TOKEN, Reply};
+use crate::run::{BYTES_PER_TOKEN, Reply, Request};
 use crate::system::http::{self, BodyError, SendError};
 use crate::system::lock::lock;
 use crate::system::steady;
@@ -63,11 +63,11 @@ impl Endpoint {
     pub async fn exchange(
         &self,
         body: Body<'_>,
-        tokens: usize,
+        request: &Request,
         listener: Listener<'_>,
     ) -> Result<Reply, Fault> {
         let mut secrets = Secrets::default();
-        let outcome = self.send(body, tokens, &mut secrets, listener).await;
+        let outcome = self.send(body, request, &mut secrets, listener).await;
         outcome.map_err(|fault| Fault {
             summary: secrets.scrub(fault.summary),
             said: secrets.scrub(fault.said),
@@ -78,16 +78,16 @@ impl Endpoint {
     async fn send(
         &self,
         body: Body<'_>,
-        tokens: usize,
+        request: &Request,
         secrets: &mut Secrets,
         listener: Listener<'_>,
     ) -> Result<Reply, Fault> {
         let sent_at = Instant::now();
         let (mut response, is_streamed) =
-            self.post(Connection::Pooled, body, tokens, secrets).await?;
+            self.post(Connection::Pooled, body, request, secrets).await?;
         // The server may have closed the connection just as we reused it, and its other idle ones too.
         if matches!(response, Err(SendError::Broken(_))) && self.may_have_reused(sent_at) {
-            match Box::pin(self.post(Connection::Fresh, body, tokens, secrets)).await?.0 {
+            match Box::pin(self.post(Connection::Fresh, body, request, secrets)).await?.0 {
                 // The request may be what brought the server down, which only the first failure shows.
                 Err(SendError::NotSent(_)) => {}
                 again => response = again,
@@ -117,20 +117,28 @@ impl Endpoint {
         &self,
         connection: Connection,
         body: Body<'_>,
-        tokens: usize,
+        request: &Request,
         secrets: &mut Secrets,
     ) -> Result<(Result<Response, SendError>, bool), Fault> {
         let unusable = |cause| move |detail| Fault::new(Kind::Outage(cause), detail);
         let url = self.url(secrets).map_err(unusable(Cause::Unreachable))?;
-        let headers = self.headers(&url, secrets).map_err(unusable(Cause::Unauthorized))?;
-        let mut bytes = Vec::with_capacity(512 + BYTES_PER_TOKEN * tokens);
+        let mut headers = self.headers(&url, secrets).map_err(unusable(Cause::Unauthorized))?;
+        let mut bytes = Vec::with_capacity(512 + BYTES_PER_TOKEN * request.input_tokens);
         let is_streamed = {
             let body = body();
             json::write(&mut bytes, &body);
             body["stream"] == true
         };
         let client = self.client(connection, secrets).map_err(unusable(Cause::Unreachable))?;
-        let request = client.post(url).headers(headers).body(bytes).build();
+        let body = if request.file_bytes.is_empty() {
+            bytes.into()
+        } else {
+            let (body, length) = files::filled(&{ bytes }, &request.file_bytes);
+            // Many servers refuse a chunked request.
+            headers.insert(CONTENT_LENGTH, length.into());
+            body
+        };
+        let request = client.post(url).headers(headers).body(body).build();
         let request = request.map_err(http::describe).map_err(unusable(Cause::Unreachable))?;
         let sending = http::send(client, request);
         let idle_timeout = self.settings.idle_timeout;

@@ -10,6 +10,7 @@ mod blame;
 mod cut;
 mod endpoint;
 mod fault;
+mod files;
 mod form;
 mod governor;
 mod lane;
@@ -122,6 +123,11 @@ impl Providers {
             // Looked up afresh, since a provider's `model` can be a file that is corrected meanwhile.
             let names = [&model.provider].into_iter().chain(&settings.fallback);
             let mut chain: Vec<_> = names.filter_map(|name| self.lane(name, model).ok()).collect();
+            // A fallback that would miss a file is none for this request.
+            chain.retain(|lane| {
+                let Upstream { name, settings, .. } = &*lane.upstream;
+                *name == model.provider || request.can_go_to(name, settings)
+            });
             // Each lack of credit for the request gives the next provider the first try.
             let first = refusals.unpaid as usize % chain.len();
             chain.rotate_left(first);
@@ -247,13 +253,16 @@ impl Providers {
 pub fn body(request: &Request, provider: &str, model: &str, form: &Form) -> Value {
     let Form { protocol, stream, mut quirks, .. } = *form;
     let mut request = request.clone();
+    request.substitute(&form.files_as_text);
     // Such a request had none of these.
     if form.revision == 0 {
         request.withheld_tools.clear();
         request.output_schema = None;
         quirks = Quirks { no_thinking_off: true, no_reasoning_object: true, ..quirks };
     }
-    Outgoing { request: &request, protocol, provider, model, stream, quirks }.body(&form.extra_body)
+    let outgoing = Outgoing { request: &request, protocol, provider, model, stream, quirks };
+    let body = outgoing.body(&form.extra_body);
+    if request.files().next().is_some() { files::described(&body) } else { body }
 }
 
 /// Where an OpenAI-compatible server at `base_url` takes its requests.

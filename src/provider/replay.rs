@@ -47,7 +47,10 @@ struct Contents {
 /// Leaves out what tools returned, which tends to hold times and ids that differ in every run.
 fn key(request: &Request) -> String {
     let messages = request.messages.iter().map(|message| match message {
-        Message::User(text) => json!(text),
+        Message::User(text, files) if files.is_empty() => json!(text),
+        Message::User(text, files) => {
+            json!([text, Vec::from_iter(files.iter().map(|file| &file.hide_id))])
+        }
         Message::Assistant(reply) => json!([
             reply.text,
             reply.calls.iter().map(|call| [&call.name, &call.arguments]).collect::<Vec<_>>()

@@ -84,6 +84,7 @@ impl Upstream {
                 stream: server.settings.stream,
                 quirks,
                 extra_body: server.extra_body_less_secrets(),
+                files_as_text: Vec::new(),
             },
             Backend::Replay(_) => Form::default(),
         }

@@ -10,11 +10,13 @@ use crate::data::digest;
 use crate::system::in_flight;
 
 /// Covers all that shapes the answer. Of the variables, only those that a prompt uses count, so
-/// that a ticket number in the payload does not defeat the cache.
+/// that a ticket number in the payload does not defeat the cache. `file_digests` are those of the
+/// files that the run has read.
 pub fn cache_key(
     plan: &Plan,
     state: &State,
     hide_digest: Option<&str>,
+    file_digests: &[String],
     provider_identity: &str,
 ) -> String {
     let used: Vec<_> = all_prompts(plan).flat_map(|prompt| prompt.variables()).collect();
@@ -35,6 +37,10 @@ pub fn cache_key(
             plan.agent.tools.values().filter_map(|tool| run_values::of(tool, state));
         if let Some(parts) = parts.as_array_mut() {
             parts.extend(read_by_tools);
+            if !file_digests.is_empty() {
+                // The text has the files' names, and what today's converters made of them.
+                parts.push(json!([state.input_text(), file_digests]));
+            }
         }
         digest::of_json(parts)
     })

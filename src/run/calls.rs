@@ -8,14 +8,15 @@ use super::fork::SideEffect;
 use super::limits::past_limits;
 use super::message::Call;
 use super::names::{Reason, RunId, ToolOutcome};
-use super::paging::{self, Paging, Passage};
+use super::paging::{self, Paging, Passage, Want};
 use super::repeats::Repeat;
 use super::request::ToolSpec;
 use super::state::{CallState, Phase, State, ToolRound, Turn};
-use super::step::Step;
+use super::step::{Read, Step};
 use super::turn::Spec;
 use super::{round_hooks, run_values, wording};
 use crate::config::{Action, Effect, OnUnknown, Plan, Tool};
+use crate::data::file::NewFile;
 use crate::data::json::Object;
 use crate::data::text;
 use crate::system::clock::Millis;
@@ -53,6 +54,8 @@ impl Work<'_> {
 #[derive(Debug, PartialEq)]
 pub enum Outcome {
     Done(String),
+    /// The same, for a result that has files.
+    WithFiles(String, Vec<NewFile>),
     /// The tool said that it failed, or the call never left.
     Failed(String),
     /// The call may have arrived, and no answer did.
@@ -94,6 +97,9 @@ pub(super) fn next<'a>(
             outcome.as_str()
         );
         return Step::Record(Event::failed(Reason::ToolError, detail));
+    }
+    if let Some(call) = batch.calls.iter().find(|call| !call.unread_files.is_empty()) {
+        return Step::Read(Read::of_result(plan, state, &call.unread_files));
     }
     if let Some(judging) = round_hooks::before_tools(plan, state, batch) {
         return judging;
@@ -151,6 +157,13 @@ impl<'a> Vetting<'a, '_> {
             Ok(checked) => checked,
             Err(fault) => return self.answer(ToolOutcome::Rejected, format!("error: {fault}")),
         };
+        if let Work::Paging(Paging { hide, want: Want::Page(_), .. }) = &work
+            && let Some(file) = self.state.shown_file(&hide.id)
+        {
+            let mut again = self.result(ToolOutcome::Ok, wording::file_again(file));
+            again.result.files.push(file.clone());
+            return Verdict::Record(Event::ToolFinished(again));
+        }
         if let Work::Tool { tool, .. } = work {
             if let Err(cause) = run_values::check(&self.call.name, tool, self.state) {
                 return Verdict::Record(Event::failed(Reason::TemplateError, cause));
@@ -306,6 +319,7 @@ impl<'a> Vetting<'a, '_> {
             tool: text::head(&self.call.name, 64).to_owned(),
             outcome,
             result: Passage::whole(text),
+            files: Vec::new(),
             variables: Object::new(),
             is_withheld: false,
         }
@@ -313,7 +327,7 @@ impl<'a> Vetting<'a, '_> {
 }
 
 /// Records a dispatched call's outcome. A result too large to show whole is also returned, and must
-/// be stored as a hide in the same commit.
+/// be stored as a hide in the same commit. So must the outcome's files.
 pub fn tool_returned(
     plan: &Plan,
     state: &State,
@@ -326,7 +340,13 @@ pub fn tool_returned(
         .and_then(|batch| batch.reply.calls.get(index))
         .map_or("", |call| &call.name);
     let tool = state.tool(plan, name);
+    let mut files = Vec::new();
     let (outcome, text) = match outcome {
+        Outcome::WithFiles(text, returned) => {
+            files.extend(returned.into_iter().map(|new| new.file));
+            let is_blank = text.trim().is_empty();
+            (ToolOutcome::Ok, if is_blank { wording::files_returned(files.len()) } else { text })
+        }
         Outcome::Unknown(cause) => {
             return (Event::ToolUnknown { index, cause, interrupted: false }, None);
         }
@@ -356,8 +376,15 @@ pub fn tool_returned(
     } else {
         (Passage::whole(text), None)
     };
-    let finished =
-        Finished { index, tool: name.to_owned(), outcome, result, variables, is_withheld: false };
+    let finished = Finished {
+        index,
+        tool: name.to_owned(),
+        outcome,
+        result,
+        files,
+        variables,
+        is_withheld: false,
+    };
     (Event::ToolFinished(finished), spilled)
 }
 

@@ -10,12 +10,14 @@ use serde::{Deserialize, Serialize};
 
 use super::checkout::Changes;
 use super::delegation::{LaunchReport, Receipt, RunnerFailure};
+use super::files::{Conversion, Refused};
 use super::fork::Fork;
 use super::message::Reply;
 use super::names::{Checkpoint, Reason, RunId, ToolOutcome};
 use super::paging::Passage;
 use super::version;
 use crate::config::{Effect, Form, Hook, Runner, Schema};
+use crate::data::file::FileRef;
 use crate::data::item::Item;
 use crate::data::json::{Object, is_default};
 use crate::data::text;
@@ -69,6 +71,8 @@ pub enum Event {
     },
     GroupAssembled {
         hide_id: String,
+        #[serde(default, skip_serializing_if = "is_default")]
+        files: Vec<FileRef>,
     },
     /// A worker claims the run.
     Started {
@@ -78,8 +82,8 @@ pub enum Event {
     },
     /// The worker stopped in good order; without this, the next `Started` follows a crash.
     Released,
-    /// The store was away, the clock stepped or the daemon was frozen, so the time before this was
-    /// not the run's.
+    /// The store was away, the clock stepped, the daemon was frozen or a file waited for memory or a
+    /// converter, so the time before this was not the run's.
     Stalled,
     HookFinished {
         hook: Hook,
@@ -110,6 +114,15 @@ pub enum Event {
         tokens: u32,
     },
     InputRead(Passage),
+    FileConverted(Conversion),
+    /// For the providers that do not take this native file. With no text, they get no request that has it.
+    FileSubstituted {
+        hide_id: String,
+        text: Option<Passage>,
+    },
+    FilesRefused(Refused),
+    /// Those of the round's first result whose files had yet to be read.
+    FilesRead(Passage),
     TurnOpened(Opening),
     CacheMissed {
         key: String,
@@ -289,7 +302,8 @@ pub enum Event {
 
 impl Event {
     pub fn at(self, at: Millis) -> Stamped {
-        let v = match self {
+        let v = match &self {
+            Self::MessageReceived(message) if !message.files.is_empty() => version::current(),
             // The run's driver may be an older daemon, which must be able to go on.
             Self::MessageReceived(_) | Self::CancelRequested => version::FIRST,
             _ => version::current(),
@@ -335,6 +349,8 @@ impl Earlier {
 pub struct Incoming {
     pub id: String,
     pub hide_id: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub files: Vec<FileRef>,
     /// Set when the message came as a queue item, which then shares the run's ending.
     #[serde(default, skip_serializing_if = "is_default")]
     pub item: Option<Item>,
@@ -418,6 +434,9 @@ pub struct Finished {
     pub tool: String,
     pub outcome: ToolOutcome,
     pub result: Passage,
+    /// They are read once the result is on disk.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub files: Vec<FileRef>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub variables: Object,
     /// A fork kept the call from being sent.

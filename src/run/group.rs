@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::event::OutboxRef;
 use super::names::{RunId, Status};
 use super::state::State;
+use crate::data::file::FileRef;
 use crate::data::item::Item;
 use crate::data::payload::Payload;
 use crate::data::text;
@@ -37,6 +38,9 @@ pub struct Group {
     /// The hide that holds every member's input.
     #[serde(skip)]
     assembled: Option<String>,
+    /// And the files that go with it.
+    #[serde(skip)]
+    pub(super) files: Vec<FileRef>,
 }
 
 impl Group {
@@ -141,8 +145,10 @@ impl State {
         self.wait_unless_full();
     }
 
-    pub(super) fn assemble_group(&mut self, hide_id: &str) {
-        self.group.get_or_insert_default().assembled = Some(hide_id.to_owned());
+    pub(super) fn assemble_group(&mut self, hide_id: &str, files: &[FileRef]) {
+        let group = self.group.get_or_insert_default();
+        group.assembled = Some(hide_id.to_owned());
+        group.files = files.to_vec();
     }
 
     fn wait_unless_full(&mut self) {

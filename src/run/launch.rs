@@ -6,6 +6,7 @@ use super::state::{State, TranscriptEntry};
 use super::turn::Spec;
 use super::wording;
 use crate::config::{Budget, Harness, Plan, Runner, Workspace};
+use crate::data::file::File;
 use crate::system::clock::Millis;
 
 #[derive(Debug)]
@@ -15,6 +16,8 @@ pub struct Launch<'a> {
     pub workspace: Option<&'a Workspace>,
     /// Where in the working folder `brief.md` and `hide.txt` go: nothing, or a name and a slash.
     pub inputs: &'static str,
+    /// Each with its path from there.
+    pub files: Vec<(String, File)>,
     /// From 1.
     pub number: u32,
     /// The conversation to resume, and what it has cost.
@@ -62,18 +65,22 @@ pub(super) fn launch<'a>(
         }
         _ => Some(task.clone()),
     });
+    let files = state.files.in_folder();
+    let listing = (!files.is_empty()).then(|| wording::files_in_folder(inputs, &files));
     let contract = answer_file.map(|file| wording::answer_in_file(file));
-    prompt.extend(contract.clone());
+    let closing: Vec<_> = listing.into_iter().chain(contract).collect();
+    prompt.extend(closing.clone());
     Launch {
         runner: state.delegation.current,
         harness,
         workspace,
         inputs,
+        files,
         number: state.delegation.launches + 1,
         resume: known.map(|known| (known.id.clone(), known.cost_usd)),
         is_continued,
         system: state.system.to_string(),
-        task: [task].into_iter().chain(contract).collect::<Vec<_>>().join("\n\n"),
+        task: [task].into_iter().chain(closing).collect::<Vec<_>>().join("\n\n"),
         prompt: prompt.join("\n\n"),
         needs_reading: paged_input.is_some(),
         answers_in_file: answer_file.is_some(),

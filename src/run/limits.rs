@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::event::Event;
+use super::event::{Event, Failure};
 use super::names::Reason;
 use super::state::{State, Turn};
 use super::turn::Spec;
@@ -58,7 +58,11 @@ impl State {
     }
 
     pub fn timed_out(plan: &Plan) -> Event {
-        Event::failed(
+        Event::AttemptFailed(Self::timeout(plan))
+    }
+
+    pub fn timeout(plan: &Plan) -> Failure {
+        Failure::new(
             Reason::Timeout,
             format!("the run used up its working time of {:?}", plan.timeout),
         )

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Protocol;
+use crate::data::file::{File, Load};
 use crate::data::json::{Object, is_default, parse_untrusted};
 
+/// Its files are native ones.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Message {
-    User(Arc<str>),
+    User(Arc<str>, Vec<File>),
     Assistant(Arc<Reply>),
-    Tool { call_id: String, text: Arc<str>, failed: bool },
+    Tool { call_id: String, text: Arc<str>, failed: bool, files: Vec<File> },
 }
 
 /// A model's reply. Part of the store's format.
@@ -173,9 +175,24 @@ impl Reply {
 }
 
 impl Message {
-    pub fn tokens(&self) -> usize {
+    pub fn user(text: impl Into<Arc<str>>) -> Self {
+        Self::User(text.into(), Vec::new())
+    }
+
+    pub fn files(&self) -> &[File] {
         match self {
-            Self::User(text) | Self::Tool { text, .. } => tokens(text.len()),
+            Self::User(_, files) | Self::Tool { files, .. } => files,
+            Self::Assistant(_) => &[],
+        }
+    }
+
+    pub fn tokens(&self) -> usize {
+        self.text_tokens() + Load::of(self.files()).tokens
+    }
+
+    pub fn text_tokens(&self) -> usize {
+        match self {
+            Self::User(text, _) | Self::Tool { text, .. } => tokens(text.len()),
             Self::Assistant(reply) => reply.tokens(),
         }
     }

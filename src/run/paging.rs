@@ -10,6 +10,7 @@ use super::request::{ToolSpec, room};
 use super::state::{State, TranscriptEntry, Turn};
 use super::turn::Spec;
 use crate::config::{PAGING_TOOLS, Plan, Schema};
+use crate::data::file::File;
 use crate::data::hide::{self, Pages};
 use crate::data::json::{Object, is_default};
 use crate::data::{digest, text};
@@ -26,6 +27,11 @@ pub struct Passage {
     /// Set when there are more pages.
     #[serde(default, skip_serializing_if = "is_default")]
     pub hide: Option<Paged>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub files: Vec<File>,
+    /// With files, the hide in which their text follows the item's own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub joined_id: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -66,11 +72,11 @@ pub enum Want {
 
 impl Passage {
     pub fn whole(text: impl Into<Arc<str>>) -> Self {
-        Self { text: text.into(), hide: None }
+        Self { text: text.into(), ..Self::default() }
     }
 
     pub fn first_page(hide: Paged, text: &str) -> Self {
-        Self { text: hide.envelope(1, text).into(), hide: Some(hide) }
+        Self { text: hide.envelope(1, text).into(), hide: Some(hide), ..Self::default() }
     }
 
     /// The first page of `text`, which the caller must store as a hide.
@@ -178,6 +184,9 @@ pub(super) fn id_of_left_out(text: &str) -> String {
 fn left_out(state: &State, id: &str) -> Option<Readable> {
     if id == TRANSCRIPT {
         return Some(Readable::Text(super::launch::as_text(state.entries(), None).into()));
+    }
+    if let Some(file) = state.shown_file(id) {
+        return Some(Readable::Text(file.label().into()));
     }
     let mut texts = state.entries().flat_map(|entry| match entry {
         TranscriptEntry::User { text, .. } => vec![&**text],

@@ -11,6 +11,7 @@ use super::message::Usage;
 use super::names::{Checkpoint, Reason, RunId, Status, ToolOutcome};
 use super::state::{Cache, Phase, State, ToolEvent, TranscriptEntry};
 use crate::config::Runner;
+use crate::data::file::ReadAs;
 use crate::data::json::Object;
 use crate::data::payload::Payload;
 use crate::system::clock;
@@ -25,6 +26,8 @@ pub struct Record {
     conversation_id: Option<String>,
     group: Option<super::group::Group>,
     hide_id: Option<String>,
+    /// Those of its items, their e-mails and its tools.
+    files: Vec<FileRecord>,
     /// A list leaves a large one out.
     #[schemars(with = "Option<Object>")]
     pub payload: Option<Payload>,
@@ -64,6 +67,15 @@ pub struct Record {
     admitted_at: jiff::Timestamp,
     #[schemars(with = "String")]
     updated_at: jiff::Timestamp,
+}
+
+#[derive(Serialize, schemars::JsonSchema)]
+struct FileRecord {
+    name: String,
+    hide_id: String,
+    media_type: Option<String>,
+    /// `None` until the run has read it.
+    read_as: Option<ReadAs>,
 }
 
 #[derive(Serialize, schemars::JsonSchema)]
@@ -142,6 +154,7 @@ impl Record {
             conversation_id: state.item.conversation_id.clone(),
             group: state.group.clone(),
             hide_id: state.item.hide_id.clone(),
+            files: files(state),
             payload: Some(state.item.payload.clone()),
             status: state.status,
             checkpoint: state.checkpoint,
@@ -178,6 +191,25 @@ impl Record {
             updated_at: clock::timestamp(state.updated_at),
         }
     }
+}
+
+fn files(state: &State) -> Vec<FileRecord> {
+    let read = &state.files.read;
+    let known = read.iter().map(|file| FileRecord {
+        name: file.name.clone(),
+        hide_id: file.hide_id.clone(),
+        media_type: Some(file.media_type.clone()),
+        read_as: Some(file.read_as),
+    });
+    let unread =
+        state.named_files().filter(|named| read.iter().all(|file| file.hide_id != named.hide_id));
+    let unread = unread.map(|file| FileRecord {
+        name: file.name.clone(),
+        hide_id: file.hide_id.clone(),
+        media_type: file.media_type.clone(),
+        read_as: None,
+    });
+    known.chain(unread).collect()
 }
 
 fn name_or_none(runner: Option<Runner>) -> &'static str {

@@ -16,7 +16,7 @@ pub fn rehearsals(
     described: BTreeMap<String, Described>,
     window: Option<u32>,
 ) -> Result<Vec<Request>, String> {
-    let task = TranscriptEntry::User { text: wording::PROBE.into(), origin: Origin::Task };
+    let task = TranscriptEntry::user(wording::PROBE, Origin::Task);
     let mut state = State {
         described: Some(described),
         window: window.filter(|_| plan.agent.model.learns_window),

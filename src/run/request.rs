@@ -1,9 +1,11 @@
 //! The input of the next model call.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::context::{self, Limits, View};
 use super::event::Room;
+use super::files::Substitutes;
 use super::message::{Message, tokens};
 use super::paging;
 use super::state::{Origin, State, TranscriptEntry, Turn};
@@ -20,6 +22,9 @@ pub struct Request {
     pub model: Model,
     pub system: Arc<str>,
     pub messages: Vec<Message>,
+    pub substitutes: Substitutes,
+    /// By hide. The worker loads them just before the call.
+    pub file_bytes: BTreeMap<String, Arc<Vec<u8>>>,
     pub tools: Vec<ToolSpec>,
     /// Those that were offered last, if none is now and the window has room for them. A protocol
     /// that can forbid calls may still list them, so that the prompt starts as it did.
@@ -90,7 +95,9 @@ impl Request {
                 ..*like
             },
             system: Arc::default(),
-            messages: vec![Message::User(wording::PROBE.into())],
+            messages: vec![Message::user(wording::PROBE)],
+            substitutes: Substitutes::default(),
+            file_bytes: BTreeMap::new(),
             tools: Vec::new(),
             withheld_tools: Vec::new(),
             output_schema: None,
@@ -187,8 +194,7 @@ pub fn request(plan: &Plan, state: &State) -> Result<Request, String> {
     let offers_tools = finalization.is_none() && !spec.withholds_tools(turn);
     let required = if offers_tools { spec.required(turn) } else { Vec::new() };
 
-    let closing =
-        finalization.map(|text| TranscriptEntry::User { text: text.into(), origin: Origin::Aside });
+    let closing = finalization.map(|text| TranscriptEntry::user(text, Origin::Aside));
     let entries: Vec<&TranscriptEntry> = state.entries().chain(&closing).collect();
     let least_room = if state.replies > 0 { LEAST_ROOM_ONCE_BEGUN } else { 0 };
     let fit = |tools: &[ToolSpec]| -> Result<(View, usize), String> {
@@ -231,6 +237,8 @@ pub fn request(plan: &Plan, state: &State) -> Result<Request, String> {
         model: Model { context_window: state.context_window(plan), ..plan.agent.model.clone() },
         system: state.system.clone(),
         messages: view.messages,
+        substitutes: state.files.substitutes.clone(),
+        file_bytes: BTreeMap::new(),
         tools,
         withheld_tools,
         output_schema: held_schema(plan, &spec, turn).cloned(),

@@ -30,9 +30,9 @@ pub(super) fn before_model<'a>(
     }
     let system = (!request.system.is_empty()).then(|| said("system", &request.system));
     let messages = request.messages.iter().map(|message| match message {
-        Message::User(text) => said("user", text),
+        Message::User(text, _) => said("user", text),
         Message::Assistant(reply) => replied(reply),
-        Message::Tool { call_id, text, failed } => result(call_id, text, *failed),
+        Message::Tool { call_id, text, failed, .. } => result(call_id, text, *failed),
     });
     let messages: Vec<_> = system.into_iter().chain(messages).collect();
     let round = json!({"round": state.replies + 1, "messages": messages});

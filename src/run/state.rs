@@ -12,6 +12,7 @@ use super::delegation::Delegation;
 use super::event::{
     Artifact, Described, Earlier, Failure, Fallback, Incoming, OutboxRef, Room, Stamped,
 };
+use super::files::Files;
 use super::fork::{Fork, SideEffect};
 use super::group::Group;
 use super::message::{Reply, Usage};
@@ -21,6 +22,7 @@ use super::repeats::Writes;
 use super::round_hooks::RoundHooks;
 use super::wording;
 use crate::config::{Effect, Form};
+use crate::data::file::{File, FileRef, Load};
 use crate::data::item::Item;
 use crate::data::json::Object;
 use crate::system::clock::Millis;
@@ -67,6 +69,7 @@ pub struct State {
     pub awaited_tool: Option<String>,
     pub messages: Vec<Incoming>,
     pub group: Option<Group>,
+    pub files: Files,
     pub delegation: Delegation,
     pub checkout: Option<CheckoutState>,
     pub fork: Option<Fork>,
@@ -120,7 +123,7 @@ pub struct State {
 /// The transcript, from which each request's view is made.
 #[derive(Debug, Clone)]
 pub(super) enum TranscriptEntry {
-    User { text: Arc<str>, origin: Origin },
+    User { text: Arc<str>, origin: Origin, files: Vec<File> },
     Assistant(Arc<Reply>),
     Result(CallResult),
 }
@@ -135,13 +138,14 @@ pub(super) enum Origin {
     Aside,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct CallResult {
     pub call_id: String,
     pub text: Arc<str>,
     pub failed: bool,
     /// The `hide_id` under which the model can read it again.
     pub hide_id: String,
+    pub files: Vec<File>,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -208,6 +212,7 @@ pub(super) struct CallState {
     pub unanswered: u32,
     pub needs_person: bool,
     pub consent: Consent,
+    pub unread_files: Vec<FileRef>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -331,6 +336,8 @@ impl State {
         inputs
             .chain(patches)
             .chain(messages)
+            .chain(self.named_files().map(|file| &file.hide_id))
+            .chain(self.files.hide_ids())
             .chain(paged)
             .chain(answer)
             .chain(&self.delegation.transcripts)
@@ -381,6 +388,7 @@ impl State {
     /// Undoes `remember`, but for what a second one would only repeat.
     pub fn forget_history(&mut self) {
         self.history.clear();
+        self.files.recalled.clear();
     }
 
     /// Puts an earlier run's transcript ahead of the history so far, and returns its size in tokens.
@@ -390,13 +398,14 @@ impl State {
         let results = unfinished.filter_map(|(call, progress)| progress.last_word(&call.id));
         earlier.transcript.extend(results.map(TranscriptEntry::Result));
         let aside = |entry| match entry {
-            TranscriptEntry::User { text, .. } => {
-                TranscriptEntry::User { text, origin: Origin::Aside }
+            TranscriptEntry::User { text, files, .. } => {
+                TranscriptEntry::User { text, origin: Origin::Aside, files }
             }
             other => other,
         };
         let tokens = earlier.transcript.iter().map(TranscriptEntry::tokens).sum();
         self.history.splice(..0, earlier.transcript.into_iter().map(aside));
+        self.files.recalled.splice(..0, earlier.files.read);
         self.wire_ids.extend(earlier.wire_ids);
         self.has_paged_hide |= earlier.has_paged_hide;
         for (id, readable) in earlier.readable {
@@ -420,17 +429,34 @@ impl CallState {
             call_id: call_id.to_owned(),
             text: wording::NEVER_STARTED.into(),
             failed: true,
-            hide_id: String::new(),
+            ..CallResult::default()
         };
         self.result().or_else(|| (!self.was_started).then(never_started))
     }
 }
 
+impl CallResult {
+    pub fn tokens(&self) -> usize {
+        super::tokens(self.text.len()) + Load::of(&self.files).tokens
+    }
+}
+
 impl TranscriptEntry {
+    pub fn user(text: impl Into<Arc<str>>, origin: Origin) -> Self {
+        Self::User { text: text.into(), origin, files: Vec::new() }
+    }
+
+    pub fn files(&self) -> &[File] {
+        match self {
+            Self::User { files, .. } | Self::Result(CallResult { files, .. }) => files,
+            Self::Assistant(_) => &[],
+        }
+    }
+
     pub fn tokens(&self) -> usize {
         match self {
             Self::User { text, .. } | Self::Result(CallResult { text, .. }) => {
-                super::tokens(text.len())
+                super::tokens(text.len()) + Load::of(self.files()).tokens
             }
             Self::Assistant(reply) => reply.tokens(),
         }

@@ -11,11 +11,12 @@ use super::launch::{self, Launch};
 use super::limits::{past_limits, past_rounds};
 use super::names::{Reason, Status};
 use super::paging::{self, Sizes};
-use super::request::{Request, request};
+use super::request::{Request, request, room};
 use super::state::{Cache, State, Turn};
 use super::turn::Spec;
 use super::{checkout, fallback, reply, round_hooks};
 use crate::config::{Action, Command, GoalTest, Hook, Plan};
+use crate::data::file::FileRef;
 use crate::system::clock::Millis;
 
 /// A harness reads a larger input from its file.
@@ -111,12 +112,30 @@ impl Step<'_> {
     }
 }
 
-/// Fetch a hide's text, or its first page, and record it with `event`.
+/// Fetch the text of a hide and of some files, or its first page, and record it with `event`.
 #[derive(Debug)]
 pub struct Read {
-    pub hide_id: String,
+    pub hide_id: Option<String>,
+    pub files: Vec<FileRef>,
+    pub is_from_tool: bool,
     pub sizes: Sizes,
+    /// What native files may take of the window.
+    pub file_tokens: usize,
     pub event: fn(paging::Passage) -> Event,
+}
+
+impl Read {
+    /// Of a result's files, which may take half of the room for input, as a message's may.
+    pub(super) fn of_result(plan: &Plan, state: &State, files: &[FileRef]) -> Self {
+        Self {
+            hide_id: None,
+            files: files.to_vec(),
+            is_from_tool: true,
+            sizes: paging::sizes(plan, state),
+            file_tokens: room(plan, state).input as usize / 2,
+            event: Event::FilesRead,
+        }
+    }
 }
 
 /// The run's loop. The first rule that has something to do decides the step.
@@ -184,12 +203,17 @@ fn describe_tools<'a>(plan: &Plan, state: &State) -> Option<Step<'a>> {
 fn read_input<'a>(plan: &Plan, state: &State) -> Option<Step<'a>> {
     let agent = &plan.agent;
     match state.input_hide() {
-        Some(hide_id) if state.input.is_none() => Some(Step::Read(Read {
-            hide_id: hide_id.clone(),
+        _ if state.input.is_some() => None,
+        None if state.group.is_some() => Some(Step::AssembleGroup),
+        hide_id if hide_id.is_some() || !state.input_files().is_empty() => Some(Step::Read(Read {
+            hide_id: hide_id.cloned(),
+            files: state.input_files().to_vec(),
+            is_from_tool: false,
             sizes: for_runner(state, paging::input_sizes(plan, state), LARGEST_PROMPTED_INPUT),
+            // The rest is for the prompts and a page of text.
+            file_tokens: room(plan, state).input as usize * 2 / 3,
             event: Event::InputRead,
         })),
-        None if state.group.is_some() => Some(Step::AssembleGroup),
         None if agent.turns.is_empty() => {
             let detail = format!(
                 "the item has no `hide` or `hide_id`, and the agent {} has no turns; for another system's messages, give the curing an `item` block",
@@ -256,8 +280,12 @@ impl<'a: 's, 's> InTurn<'a, 's> {
         if turn.answer.is_none() && (turn.reading || !turn.fragments.is_empty()) {
             return None;
         }
+        let message = state.messages.get(state.injected)?;
         Some(Step::Read(Read {
-            hide_id: state.messages.get(state.injected)?.hide_id.clone(),
+            hide_id: Some(message.hide_id.clone()),
+            files: message.files.clone(),
+            is_from_tool: false,
+            file_tokens: room(plan, state).input as usize / 2,
             sizes: for_runner(state, paging::sizes(plan, state), LARGEST_PROMPTED_MESSAGE),
             event: Event::MessageInjected,
         }))

@@ -74,6 +74,19 @@ impl Event {
             Self::Prepared { error: Some(said) } => words.title(Bad, "Not prepared").saying(said),
             Self::WindowLearned { tokens } => words.gist(&[&format!("{tokens} tokens")]),
             Self::InputRead(passage) => words.title(Plain, "Input").gist(&[&passage.text]),
+            Self::FileConverted(made) => {
+                words.title(Plain, "Converted a file").saying(&made.media_type)
+            }
+            Self::FileSubstituted { hide_id, text: Some(_) } => {
+                words.title(Plain, "Text stands in for a file").saying(hide_id)
+            }
+            Self::FileSubstituted { hide_id, text: None } => {
+                words.title(Warn, "No text can stand in for a file").saying(hide_id)
+            }
+            Self::FilesRefused(refused) => words
+                .title(Warn, format!("{} refused files", refused.provider))
+                .saying(&refused.said),
+            Self::FilesRead(passage) => words.title(Plain, "A tool's files").gist(&[&passage.text]),
             Self::MessageInjected(passage) => words.title(Plain, "Message").gist(&[&passage.text]),
             Self::TurnOpened(opening) => turn_opened(words, opening),
 

@@ -78,6 +78,10 @@ impl Event {
             | Self::ToolsDescribed { .. }
             | Self::WindowLearned { .. }
             | Self::InputRead(_)
+            | Self::FileConverted(_)
+            | Self::FileSubstituted { .. }
+            | Self::FilesRefused(_)
+            | Self::FilesRead(_)
             | Self::TurnOpened(_)
             | Self::CacheMissed { .. }
             | Self::CacheHit { .. }

@@ -1,5 +1,6 @@
 //! Everything that currier itself says to a model.
 
+use crate::data::file::File;
 use crate::data::text;
 
 pub const PROBE: &str = "Say OK.";
@@ -25,6 +26,66 @@ pub const CARRY_ON: &str = "Your work on it was cut short. Go on from where you 
 pub const NEVER_STARTED: &str =
     "error: this call was not sent, because its run ended first. It has had no effect.";
 pub const FRESH_CHECKOUT: &str = "Your working folder is a fresh checkout. Changes from earlier in this conversation are in it only if they have reached the repository since.";
+pub const FILE_IS_SHOWN: &str = "(This file is given to you as it is.)";
+pub const FILE_IS_IN_FOLDER: &str = "(This file is in your working folder.)";
+pub const FILES_OF_RESULTS: &str = "These are the files of the results above.";
+pub const FILES_OF_INPUT: &str = "These files came with the input.";
+
+/// `member` is a position in the group, and `parent` the number of the e-mail that held the file.
+pub fn file_heading(
+    number: usize,
+    file: &File,
+    member: Option<usize>,
+    parent: Option<usize>,
+) -> String {
+    let source = match (parent, member) {
+        (Some(parent), _) => format!(", attached to FILE {parent}"),
+        (None, Some(position)) => format!(", of ANALYSIS {}", position + 1),
+        (None, None) => String::new(),
+    };
+    format!("--- FILE {number}{source}: {} ---\n", file.label())
+}
+
+pub fn same_file(number: usize) -> String {
+    format!("(The same as FILE {number}.)")
+}
+
+pub fn file_skipped(cause: &str) -> String {
+    format!("(This file could not be read, so you cannot know what it holds: {cause}.)")
+}
+
+pub fn pages_without_text(pages: &str) -> String {
+    format!("(These pages have no text, and any pictures on them are not shown: {pages}.)")
+}
+
+pub fn files_returned(count: usize) -> String {
+    format!("(The tool returned {count} file(s).)")
+}
+
+pub fn file_again(file: &File) -> String {
+    format!("Here is {} again.", file.label())
+}
+
+pub fn file_label(file: &File) -> String {
+    format!("[File: {}]", file.label())
+}
+
+pub fn substitute(file: &File, text: &str) -> String {
+    format!("[In place of the file {}:]\n{text}", file.label())
+}
+
+pub fn file_left_out(file: &File) -> String {
+    format!(
+        "[The file {} was left out to fit the context window. To see it, call hide_jump with hide_id={} and page=1.]",
+        file.label(),
+        file.hide_id
+    )
+}
+
+pub fn files_in_folder(inputs: &str, files: &[(String, File)]) -> String {
+    let line = |(path, file): &(String, File)| format!("\n- {inputs}{path} is {}", file.label());
+    format!("The files are in your working folder:{}", files.iter().map(line).collect::<String>())
+}
 
 pub fn input_in_file(file: &str) -> String {
     format!(

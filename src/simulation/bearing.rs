@@ -39,6 +39,10 @@ impl<'a> Bearing<'a> {
             | Event::ToolsDescribed { .. }
             | Event::WindowLearned { .. }
             | Event::InputRead(_)
+            | Event::FileConverted(_)
+            | Event::FileSubstituted { .. }
+            | Event::FilesRefused(_)
+            | Event::FilesRead(_)
             | Event::TurnOpened(_)
             | Event::CacheMissed { .. }
             | Event::CacheHit { .. }

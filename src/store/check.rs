@@ -76,6 +76,12 @@ async fn run_fault(store: &dyn Store, head: &RunHead) -> Result<Option<&'static 
     if (state.status, state.claim, state.deaths) != (head.status, head.claim, head.deaths) {
         return Ok(Some("its journal and its head disagree"));
     }
+    for file in state.files.read.iter().filter(|_| !state.status.is_final()) {
+        if store.hide(&file.hide_id).await?.is_none() {
+            let is_needed = store.run(head.id).await?.is_some_and(|now| !now.status.is_final());
+            return Ok(is_needed.then_some("one of its files is missing"));
+        }
+    }
     Ok(store.plan(&state.plan).await?.is_none().then_some("its definitions are missing"))
 }
 

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Row, StoreError};
 use crate::config::{Command, Hook, JsonTemplate, Post};
+use crate::data::file::FileRef;
 use crate::data::json::{Object, is_default};
 use crate::data::traceparent::TraceParent;
 use crate::data::{digest, hide};
@@ -227,6 +228,9 @@ pub struct HideInfo {
     pub size: u64,
     pub digest: String,
     pub kind: Option<String>,
+    /// As it was stated when the hide was first stored.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub media_type: Option<String>,
     /// The last time that anyone stored it, or an item named it.
     pub stored_at: Millis,
 }
@@ -245,7 +249,16 @@ impl NewHide {
     }
 
     pub fn of_bytes(bytes: Vec<u8>, kind: Option<String>) -> Self {
-        let digest = digest::of(&bytes);
+        Self::with_digest(digest::of(&bytes), bytes, kind)
+    }
+
+    /// For a `NewFile`. Its name and type stay with whoever names it, since others may share the bytes.
+    pub fn of_file(file: &FileRef, bytes: Vec<u8>) -> Self {
+        let digest = hide::digest_in(&file.hide_id).unwrap_or_default().to_owned();
+        Self::with_digest(digest, bytes, Some("file".into()))
+    }
+
+    fn with_digest(digest: String, bytes: Vec<u8>, kind: Option<String>) -> Self {
         let blob = crate::system::id::fresh().as_u128();
         let id = hide::id_for(&digest);
         Self {
@@ -255,6 +268,7 @@ impl NewHide {
                 size: bytes.len() as u64,
                 digest,
                 kind,
+                media_type: None,
                 stored_at: clock::now(),
             },
             tail: bytes,

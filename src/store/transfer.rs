@@ -124,6 +124,7 @@ async fn row_digest(store: &dyn Store, row: &Row) -> Result<String> {
             info.size,
             info.digest,
             info.kind,
+            info.media_type,
             info.stored_at,
             content_digest(store, info).await?
         ]),

@@ -3,6 +3,8 @@
 //! Half is for what runs hold while they work. The other half is for what is only passing into the
 //! store, which waits for nothing else, so runs that hold the first half can always go on. A quarter
 //! of the first is kept for runs of middling size, which would otherwise wait behind the largest.
+//!
+//! Files have a limit of their own, since a run takes them while it holds its payload.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock};
@@ -25,6 +27,7 @@ struct Limit {
     held_by_middling: Pool,
     held_by_largest: Pool,
     passing: Pool,
+    files: Pool,
     spool_folder: PathBuf,
 }
 
@@ -55,11 +58,12 @@ impl Drop for Share {
 }
 
 /// Until this is called, nothing waits.
-pub fn set_limit(bytes: usize, spool_folder: &Path) {
+pub fn set_limit(bytes: usize, file_bytes: usize, spool_folder: &Path) {
     LIMIT.get_or_init(|| Limit {
         held_by_middling: Pool::of(bytes / 8),
         held_by_largest: Pool::of(bytes / 8 * 3),
         passing: Pool::of(bytes / 2),
+        files: Pool::of(file_bytes),
         spool_folder: spool_folder.to_owned(),
     });
 }
@@ -102,6 +106,12 @@ pub async fn hold(bytes: usize) -> Share {
 pub fn hold_at_once(bytes: usize) -> Option<Share> {
     let Some(pool) = pool_that_holds(bytes) else { return Some(Share(None)) };
     Some(Share(Some(pool.free.try_acquire_many(pool.kib_for(bytes)).ok()?)))
+}
+
+/// Whoever has one such share must not wait for another.
+pub async fn hold_files(bytes: usize) -> Share {
+    let Some(limit) = limit_that_counts(bytes) else { return Share(None) };
+    limit.files.take(bytes).await
 }
 
 pub async fn pass(bytes: usize) -> Share {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Call, Site, Tools, result_text};
+use super::{Call, Site, Tools, result, result_text};
 use crate::config::{self, Command, Effect, Hook, Secrets};
 use crate::data::json::{self, Object};
 use crate::data::text;
@@ -54,9 +54,7 @@ impl Tools {
             point_out_denial(command, output);
         }
         match ended {
-            Ok(Output { code: Some(0), stdout, .. }) => {
-                Outcome::Done(result_text(&stdout, encoding_rs::UTF_8))
-            }
+            Ok(Output { code: Some(0), stdout, .. }) => result(call.name, stdout, None),
             Ok(output @ Output { code: Some(code), .. }) => Outcome::Failed(format!(
                 "the program exited with status {code}: {}",
                 said(&output, secrets)

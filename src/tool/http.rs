@@ -4,7 +4,7 @@ use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use reqwest::{Request, Response, Url};
 use serde_json::Value;
 
-use super::{Away, Call, Cause, Unsent, form, result_text};
+use super::{Away, Call, Cause, Unsent, encoding_of, form, result, result_text};
 use crate::access::{LinkError, Links, Manner};
 use crate::config::{Body, Effect, Http, Secrets};
 use crate::data::json::{self, Object};
@@ -43,7 +43,7 @@ pub async fn call(
             let said = secrets.scrub(result_text(&body, encoding_rs::UTF_8));
             Err(Away { said: text::head(said.trim(), ERROR_BODY_BYTES).to_owned(), ..away })
         }
-        None => Ok(Box::pin(outcome(response, call.effect, limit, deadline, secrets, share)).await),
+        None => Ok(Box::pin(outcome(response, call, limit, deadline, secrets, share)).await),
     }
 }
 
@@ -161,7 +161,7 @@ fn url(
 
 async fn outcome(
     response: Response,
-    effect: Effect,
+    &Call { name, effect, .. }: &Call<'_>,
     limit: usize,
     deadline: Deadline,
     secrets: &Secrets,
@@ -183,20 +183,16 @@ async fn outcome(
         }
         _ => {}
     }
-    let charset = response
-        .headers()
-        .get(CONTENT_TYPE)
-        .and_then(|value| value.to_str().ok()?.split_once("charset="));
-    let declared = charset.and_then(|(_, label)| {
-        encoding_rs::Encoding::for_label(label.trim_matches('"').as_bytes())
-    });
+    let content_type = response.headers().get(CONTENT_TYPE).cloned();
+    let content_type = content_type.as_ref().and_then(|value| value.to_str().ok());
     let body = read_body(response, limit, deadline).await.map(|(body, its_share)| {
         *share = its_share;
-        result_text(&body, declared.unwrap_or(encoding_rs::UTF_8))
+        body
     });
     let lost = match (body, status.is_success()) {
-        (Ok(text), true) => return Outcome::Done(text),
-        (Ok(text), false) => {
+        (Ok(body), true) => return result(name, body, content_type),
+        (Ok(body), false) => {
+            let text = result_text(&body, encoding_of(content_type));
             return Outcome::Failed(format!(
                 "HTTP {status}: {}",
                 text::head(secrets.scrub(text).trim(), ERROR_BODY_BYTES)

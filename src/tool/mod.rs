@@ -2,9 +2,11 @@
 
 mod away;
 mod command;
+mod convert;
 mod form;
 mod gate;
 mod http;
+pub mod mail;
 mod mcp;
 mod waiter;
 mod workshop;
@@ -16,6 +18,7 @@ use std::time::Duration;
 
 pub use self::away::{Away, Cause, Unsent};
 pub use self::command::Script;
+pub use self::convert::ConvertError;
 use self::gate::Gates;
 pub use self::gate::Pass;
 pub use self::mcp::{Listed, join_listed};
@@ -26,7 +29,9 @@ use crate::access::{Links, Manner};
 use crate::config::{
     Action, Effect, Http, McpServer, McpTool, Pacing, Plan, Secrets, Settings, Tool,
 };
+use crate::data::file::NewFile;
 use crate::data::json::Object;
+use crate::data::media;
 use crate::run::{Described, Outcome, RunId};
 use crate::sandbox::Sandboxes;
 use crate::system::in_flight::{self, Share};
@@ -39,6 +44,7 @@ pub struct Tools {
     workshop: Workshop,
     result_limit: usize,
     patch_bytes: usize,
+    converter_slots: tokio::sync::Semaphore,
 }
 
 pub struct Call<'a> {
@@ -72,6 +78,7 @@ impl Tools {
             workshop,
             result_limit,
             patch_bytes: settings.limits.hide_bytes,
+            converter_slots: convert::converter_slots(),
         }
     }
 
@@ -158,16 +165,24 @@ impl Tools {
         let outcome = outcome.map_err(|away| away.scrubbed(&secrets));
         match (pass, &outcome) {
             (Some(pass), Err(away)) => pass.turned_away(away),
-            (Some(pass), Ok(Outcome::Done(_) | Outcome::Failed(_))) => pass.answered(),
+            (Some(pass), Ok(Outcome::Done(_) | Outcome::WithFiles(..) | Outcome::Failed(_))) => {
+                pass.answered()
+            }
             _ => {}
         }
-        if let Ok(Outcome::Done(text)) = &outcome
-            && !share.is_counted()
-        {
-            share = in_flight::pass(text.len()).await;
+        let bytes = match &outcome {
+            Ok(Outcome::Done(text)) => text.len(),
+            Ok(Outcome::WithFiles(text, files)) => {
+                text.len() + files.iter().map(|file| file.bytes.len()).sum::<usize>()
+            }
+            _ => 0,
+        };
+        if !share.is_counted() {
+            share = in_flight::pass(bytes).await;
         }
         let scrubbed = |outcome| match outcome {
             Outcome::Done(text) => Outcome::Done(secrets.scrub(text)),
+            Outcome::WithFiles(text, files) => Outcome::WithFiles(secrets.scrub(text), files),
             Outcome::Failed(text) => Outcome::Failed(secrets.scrub(text)),
             Outcome::Unknown(text) => Outcome::Unknown(secrets.scrub(text)),
         };
@@ -260,11 +275,10 @@ impl Tools {
     }
 
     /// Replaces a file under `work_dir`, all at once. Only its owner can read it.
-    pub async fn write_file(&self, relative: &Path, text: String) -> std::io::Result<()> {
+    pub async fn write_file(&self, relative: &Path, bytes: Vec<u8>) -> std::io::Result<()> {
         let work_dir = self.workshop.work_dir.clone();
         let relative = relative.to_owned();
-        let write =
-            move || crate::system::file::replace_beneath(&work_dir, &relative, text.as_bytes());
+        let write = move || crate::system::file::replace_beneath(&work_dir, &relative, &bytes);
         tokio::task::spawn_blocking(write).await?
     }
 }
@@ -278,16 +292,30 @@ pub fn service_of(tool: &Tool) -> Option<String> {
     }
 }
 
-/// The result of a call that succeeded. A stray byte becomes U+FFFD, and binary data is described.
-fn result_text(bytes: &[u8], encoding: &'static encoding_rs::Encoding) -> String {
-    match encoding.decode(bytes) {
-        (text, _, is_malformed) if !is_malformed || !text.contains('\0') => text.into_owned(),
-        _ => format!(
-            "(The tool returned {} bytes that are not {} text.)",
-            bytes.len(),
-            encoding.name()
-        ),
+/// The outcome of a call that succeeded with these bytes, of which `content_type` is said.
+fn result(tool: &str, bytes: Vec<u8>, content_type: Option<&str>) -> Outcome {
+    let is_text = !is_binary(&bytes, encoding_rs::UTF_8);
+    if media::is_file(content_type, &bytes, is_text) {
+        return Outcome::WithFiles(String::new(), vec![NewFile::new(tool, content_type, bytes)]);
     }
+    Outcome::Done(result_text(&bytes, encoding_of(content_type)))
+}
+
+fn encoding_of(content_type: Option<&str>) -> &'static encoding_rs::Encoding {
+    content_type.and_then(media::charset).unwrap_or(encoding_rs::UTF_8)
+}
+
+fn is_binary(bytes: &[u8], encoding: &'static encoding_rs::Encoding) -> bool {
+    bytes.contains(&0) && matches!(encoding.decode(bytes), (text, _, true) if text.contains('\0'))
+}
+
+/// A stray byte becomes U+FFFD, and binary data is described.
+fn result_text(bytes: &[u8], encoding: &'static encoding_rs::Encoding) -> String {
+    if is_binary(bytes, encoding) {
+        let name = encoding.name();
+        return format!("(The tool returned {} bytes that are not {name} text.)", bytes.len());
+    }
+    encoding.decode(bytes).0.into_owned()
 }
 
 #[cfg(test)]

@@ -24,7 +24,7 @@ impl Base {
         let settings = Arc::new(settings);
         let lifecycle = Arc::new(Lifecycle::default());
         let plans = Arc::new(Plans::new(store.clone(), curings));
-        let hides = Arc::new(Hides::new(store.clone(), settings.limits));
+        let hides = Arc::new(Hides::new(store.clone(), &settings));
         let queues = Queues::new(settings.clone(), store.clone(), lifecycle.clone(), plans.clone());
         Self { settings, store, lifecycle, plans, hides, queues: Arc::new(queues) }
     }

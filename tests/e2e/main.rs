@@ -18,6 +18,7 @@ mod crash;
 mod dead_letters;
 mod demo;
 mod feed;
+mod files;
 mod finishing;
 mod fleet;
 mod groups;

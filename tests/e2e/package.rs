@@ -17,6 +17,7 @@ fn assert_is_complete(package: &Package) {
     let control = package.read("/DEBIAN/control");
     assert_contains(&control, concat!("Version: ", env!("CARGO_PKG_VERSION")));
     assert_contains(&control, "Depends: libc6 (>= ");
+    assert_contains(&control, "Recommends: libnss-systemd, pandoc, poppler-utils");
     assert_contains(
         &package.read("/lib/systemd/system/currier.service"),
         "=/usr/bin/currier serve",

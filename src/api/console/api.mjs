@@ -97,6 +97,11 @@ export async function readHide(id) {
   return text;
 }
 
+/** @param {string} id */
+export async function fetchHide(id) {
+  return (await send(`hides/${encodeURIComponent(id)}`, {})).blob();
+}
+
 /**
  * A run's events, with their words, until it ends. EventSource cannot send the token, so this reads the stream itself.
  * @param {string} run @param {number} after @param {AbortSignal} signal

@@ -1,9 +1,11 @@
 // What the timeline shows below an event's words. The words come from the daemon: see src/run/timeline.rs.
 
 /** @import { Leaf } from "./dom.mjs" */
+/** @import { File } from "./files.mjs" */
 /** @import { JournalEvent } from "./types.mjs" */
 import { get, readHide, runPath } from "./api.mjs";
 import { h } from "./dom.mjs";
+import { filesOf } from "./files.mjs";
 import { json } from "./json.mjs";
 import { onDemand, quote } from "./parts.mjs";
 
@@ -16,7 +18,8 @@ export function bodyOf(run, event) {
       return itemOf(event.item);
     case "input_read":
     case "message_injected":
-      return [quote(event.text)];
+    case "files_read":
+      return [quote(event.text), filesOf(event.files)];
     case "turn_opened":
       return [quote(event.prompt), event.system && onDemand("System prompt", async () => event.system)];
     case "model_called":
@@ -34,9 +37,9 @@ export function bodyOf(run, event) {
   }
 }
 
-/** @param {{hide_id?: string, payload?: object}} item */
-function itemOf({ hide_id, payload }) {
-  return [payload && onDemand("Payload", async () => json(payload)), hide_id && onDemand("Stored hide", () => readHide(hide_id))];
+/** @param {{hide_id?: string, payload?: object, files?: File[]}} item */
+function itemOf({ hide_id, payload, files }) {
+  return [payload && onDemand("Payload", async () => json(payload)), hide_id && onDemand("Stored hide", () => readHide(hide_id)), filesOf(files)];
 }
 
 /** @param {{text: string, reasoning?: string}} reply */

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::progress::Progress;
 use self::publish::Publisher;
-use super::input::{self, Variables};
+use super::input::{self, Attachments, Variables};
 use super::signals::on_signal;
 use super::{Failure, Result, complain, load, printable, say, say_answer, warn_of};
 use crate::config::{Action, LogLevel, LogSettings, Retry};
@@ -38,6 +38,8 @@ pub struct Arguments {
     #[arg(long, group = "input")]
     text: Option<String>,
     #[command(flatten)]
+    attachments: Attachments,
+    #[command(flatten)]
     variables: Variables,
     /// Print the run's record instead of its answer
     #[arg(long)]
@@ -48,7 +50,7 @@ pub struct Arguments {
 }
 
 pub async fn main(path: &Path, arguments: Arguments) -> Result {
-    let Arguments { agent, file, text, variables, json, routes } = arguments;
+    let Arguments { agent, file, text, attachments, variables, json, routes } = arguments;
     let (mut config, findings) = load(path)?;
     warn_of(&findings);
     let _folders = super::own_folders::unless_work_dir_is_ours(&mut config.settings)?;
@@ -57,9 +59,15 @@ pub async fn main(path: &Path, arguments: Arguments) -> Result {
         return Err(Failure::Usage(format!("there is no agent `{agent}`{hint}")));
     };
     plan.routes = if routes { routes::of(&plan, &config)? } else { Vec::new() };
+    let mut files = attachments.paths;
     let input = match (file, text) {
+        (Some(file), _) if input::is_file(&file, &config.settings.converters).await? => {
+            files.insert(0, file);
+            None
+        }
         (Some(file), _) => Some(input::open(&file).await?),
         (_, Some(text)) => Some(input::of_text(text)),
+        _ if !files.is_empty() => None,
         _ if !plan.agent.turns.is_empty() => {
             // Reading it unasked would hang a caller that leaves the pipe open.
             if std::fs::metadata("/dev/stdin")
@@ -101,7 +109,8 @@ pub async fn main(path: &Path, arguments: Arguments) -> Result {
     let diverted = worker.divert_publishing();
     worker.start().await?;
     let work = async {
-        let run = stop.run_until_cancelled(run_once(&worker, &agent, input, variables)).await;
+        let run =
+            stop.run_until_cancelled(run_once(&worker, &agent, input, &files, variables)).await;
         wind_up(&worker, run.unwrap_or_else(|| Err(Failure::Other("interrupted".into()))), &stop)
             .await
     };
@@ -115,14 +124,19 @@ async fn run_once(
     worker: &Arc<Worker>,
     queue: &str,
     input: Option<input::Bytes>,
+    files: &[PathBuf],
     variables: Variables,
 ) -> Result<RunId> {
+    let store = async |bytes| Ok(worker.hides.put(None, None, bytes).await?);
     let hide_id = match input {
-        Some(bytes) => Some(worker.hides.put(None, None, bytes).await?),
+        Some(bytes) => Some(store(bytes).await?),
         None => None,
     };
+    let files = input::store_files(files, store).await?;
+    let hide = (!files.is_empty()).then(|| serde_json::json!({"files": files}));
     let progress = Progress::new(worker);
-    let item = serde_json::json!({"hide_id": hide_id, "payload": variables.into_payload()});
+    let item =
+        serde_json::json!({"hide_id": hide_id, "hide": hide, "payload": variables.into_payload()});
     worker.intake.enqueue(queue, json::to_bytes(&item), None).await?;
     tokio::select! {
         run = progress.follow() => run,

@@ -59,7 +59,7 @@ impl<'a> Publisher<'a> {
     }
 
     async fn send(&mut self, worker: &Worker, output: &Diverted) -> Result {
-        self.store_long_answer(worker, output).await?;
+        self.store_named_hides(worker, output).await?;
         let Some(settings) = &self.settings else { return self.enqueue(output).await };
         let broker =
             self.broker.get_or_insert_with(|| RabbitMq::start(settings.clone(), BTreeSet::new()));
@@ -80,19 +80,24 @@ impl<'a> Publisher<'a> {
         }
     }
 
-    /// An item only names a long answer, and its reader looks for that in the project's store.
-    async fn store_long_answer(&self, worker: &Worker, output: &Diverted) -> Result {
-        let item: Value = json::parse_trusted(&output.body)?;
-        let is_named_only = item["hide"].is_null() && !output.entry.envelope.is_shaped;
-        let Some(hide_id) = item["hide_id"].as_str().filter(|_| is_named_only) else {
+    /// An item only names its files and a long answer, and its reader looks for them in the
+    /// project's store.
+    async fn store_named_hides(&self, worker: &Worker, output: &Diverted) -> Result {
+        if output.entry.envelope.is_shaped {
             return Ok(());
-        };
-        let chunks: Vec<_> = worker.hides.get(hide_id).await?.1.try_collect().await?;
-        with_client_creating_store(self.config, async |client| {
-            let request = client.request(Method::PUT, &["hides", hide_id])?;
-            Client::send(request.body(chunks.concat())).await.map(drop)
-        })
-        .await
+        }
+        let item: Value = json::parse_trusted(&output.body)?;
+        let files = item["hide"]["files"].as_array().into_iter().flatten();
+        let named = files.chain(item["hide"]["text"].is_null().then_some(&item));
+        for hide_id in named.filter_map(|holder| holder["hide_id"].as_str()) {
+            let chunks: Vec<_> = worker.hides.get(hide_id).await?.1.try_collect().await?;
+            let put = async |client: &Client| {
+                let request = client.request(Method::PUT, &["hides", hide_id])?;
+                Client::send(request.body(chunks.concat())).await.map(drop)
+            };
+            with_client_creating_store(self.config, put).await?;
+        }
+        Ok(())
     }
 
     /// As `submit` does.

@@ -14,9 +14,11 @@ use serde_json::{Value, json};
 
 use self::sources::{Source, Sources};
 use super::client::{Client, with_client_creating_store, with_daemon};
-use super::input::{self, Variables};
+use super::input::{self, Attachments, Variables};
 use super::{Failure, Result, hide, progress, say};
+use crate::data::item::{self, Fallbacks};
 use crate::data::json::Object;
+use crate::data::limits::Limits;
 use crate::data::{digest, text};
 use crate::system::clock;
 
@@ -25,7 +27,7 @@ const ITEMS_AT_ONCE: usize = 16;
 #[derive(clap::Args)]
 pub struct Arguments {
     queue: String,
-    /// Each file, and each file under a folder, becomes one item's hide; `-` is standard input
+    /// Each file, and each file under a folder, becomes one item; `-` is standard input
     #[arg(group = "input")]
     files: Vec<PathBuf>,
     /// The hide, given in place
@@ -35,7 +37,7 @@ pub struct Arguments {
     #[arg(long, group = "input")]
     hide_id: Option<String>,
     /// Read the files as JSON Lines, with one QueueItem on each line
-    #[arg(long, conflicts_with_all = ["text", "hide_id", "id"])]
+    #[arg(long, conflicts_with_all = ["text", "hide_id", "id", "paths"])]
     jsonl: bool,
     /// The item's id [default: derived from the content, so submitting twice runs once]
     #[arg(long)]
@@ -46,6 +48,8 @@ pub struct Arguments {
     /// Run the items afresh, under new ids, even if they have run before
     #[arg(long)]
     again: bool,
+    #[command(flatten)]
+    attachments: Attachments,
     #[command(flatten)]
     variables: Variables,
     /// Wait for the runs, and print their answers instead of the ids
@@ -66,12 +70,14 @@ pub async fn main(config: &Path, arguments: Arguments) -> Result {
         id,
         conversation_id,
         again,
+        attachments,
         variables,
         wait,
         json,
     } = arguments;
     let payload = variables.into_payload();
-    if files.is_empty() && text.is_none() && hide_id.is_none() && (payload.is_empty() || jsonl) {
+    let has_input = text.is_some() || hide_id.is_some() || !attachments.paths.is_empty();
+    if files.is_empty() && !has_input && (payload.is_empty() || jsonl) {
         if std::io::stdin().is_terminal() {
             return Err(Failure::Usage("give a file, --text, --hide-id or --var".into()));
         }
@@ -89,8 +95,11 @@ pub async fn main(config: &Path, arguments: Arguments) -> Result {
         if id.is_some() && sources.count > 1 {
             return Err(Failure::Usage("--id names one item, but there are several files".into()));
         }
-        let again = again.then(crate::data::item::mint_id);
-        let submission = Submission { client, queue: &queue, id, conversation_id, again, payload };
+        let again = again.then(item::mint_id);
+        let store = async |bytes| hide::put(client, None, None, None, bytes).await;
+        let attached = input::store_files(&attachments.paths, store).await?;
+        let submission =
+            Submission { client, queue: &queue, id, conversation_id, again, payload, attached };
         let began = clock::now();
         let mut awaited = Vec::new();
         let sending = submission.send_all(sources, |sent| match (wait, json) {
@@ -116,6 +125,8 @@ struct Submission<'a> {
     /// With `--again`, what sets this submission's ids apart from any other's.
     again: Option<String>,
     payload: Object,
+    /// The files that go with each item.
+    attached: Vec<Value>,
 }
 
 /// An item that the daemon has accepted.
@@ -124,6 +135,8 @@ pub struct Sent {
     label: String,
     id: String,
     hide_id: Option<String>,
+    /// The hides of its files.
+    file_ids: Vec<String>,
     payload: Value,
 }
 
@@ -157,6 +170,7 @@ impl Submission<'_> {
                 label: label.clone(),
                 id: accepted["id"].as_str().unwrap_or_default().to_owned(),
                 hide_id: inline.or(item["hide_id"].as_str().map(str::to_owned)),
+                file_ids: file_ids(&item, &self.client.limits),
                 payload: item["payload"].clone(),
             })
         };
@@ -169,18 +183,27 @@ impl Submission<'_> {
     }
 
     async fn item(&self, source: Source) -> Result<Value> {
-        let store = async |bytes| hide::put(self.client, None, None, bytes).await.map(Some);
+        let store = async |bytes| hide::put(self.client, None, None, None, bytes).await;
+        let mut files = Vec::new();
         let hide_id = match source {
             Source::Record { fields, repeat, .. } => return Ok(self.of_record(fields, repeat)),
-            Source::File(path) => store(input::open(&path).await?).await?,
-            Source::Text(text) => store(input::of_text(text)).await?,
+            Source::File(path) if input::is_file(&path, &self.client.converters).await? => {
+                files = input::store_files(&[path], store).await?;
+                None
+            }
+            Source::File(path) => Some(store(input::open(&path).await?).await?),
+            Source::Text(text) => Some(store(input::of_text(text)).await?),
             Source::Stored(hide_id) => hide_id,
         };
         let mut item = json!({"hide_id": hide_id, "payload": self.payload, "conversation_id": self.conversation_id});
+        files.extend_from_slice(&self.attached);
+        if !files.is_empty() {
+            item["hide"] = json!({"files": files});
+        }
         item["id"] = match (&self.id, &self.conversation_id) {
             (Some(id), _) => id.clone(),
             // In a conversation, saying "yes" twice is two messages.
-            (None, Some(_)) => crate::data::item::mint_id(),
+            (None, Some(_)) => item::mint_id(),
             (None, None) => derived_id(item.clone()),
         }
         .into();
@@ -203,6 +226,14 @@ impl Submission<'_> {
         }
         item
     }
+}
+
+fn file_ids(item: &Value, limits: &Limits) -> Vec<String> {
+    if item["hide"]["files"].is_null() {
+        return Vec::new();
+    }
+    let parsed = item::parse(item.to_string().as_bytes(), Fallbacks::default(), limits);
+    parsed.into_iter().flat_map(|parsed| parsed.item.files).map(|file| file.hide_id).collect()
 }
 
 fn derived_id(content: Value) -> String {

@@ -147,7 +147,7 @@ fn fields(line: &str, limits: &Limits) -> std::result::Result<Object, String> {
         .item;
     let mut fields: Object =
         json::parse_trusted(line.as_bytes()).map_err(|error| error.to_string())?;
-    if item.hide_id.is_none() && item.payload.is_empty() {
+    if !item.has_input() && item.payload.is_empty() {
         return Err(r#"the record has no `hide`, `hide_id` or `payload`; write it as {"hide": {"text": "…"}}"#.into());
     }
     // A numeric id counts as its text.

@@ -132,6 +132,10 @@ fn is_its_own(run: &Value, sent: &Sent) -> bool {
     let hides = [run["hide_id"].as_str(), sent.hide_id.as_deref()];
     let has_other_content =
         hides[0] != hides[1] && hides.iter().all(|id| id.is_none_or(hide::is_content_id));
+    let files = run["files"].as_array().map_or(&[][..], Vec::as_slice);
+    let is_lacking =
+        |id: &String| hide::is_content_id(id) && files.iter().all(|file| file["hide_id"] != *id);
+    let has_other_content = has_other_content || sent.file_ids.iter().any(is_lacking);
     run["item_id"] != sent.id || (!has_other_content && run["payload"] == sent.payload)
 }
 

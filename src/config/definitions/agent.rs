@@ -48,6 +48,7 @@ pub fn read(
         timeout: keys.timeout.map_or(usual_timeout(agent.harness.is_some()), Span::limit),
         agent,
         collect: None,
+        on_unreadable_file: Default::default(),
         inlet: Default::default(),
         max_attempts: DEFAULT_ATTEMPTS,
         retry_delay: DEFAULT_RETRY_DELAY,

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::agent::usual_timeout;
 use super::inlet::{BindKeys, ItemKeys, MESSAGE_VARIABLES};
 use super::route::{Output, Routes};
-use crate::config::plan::{Collect, CollectBy, Inlet, Plan};
+use crate::config::plan::{Collect, CollectBy, Inlet, OnUnreadable, Plan};
 use crate::config::settings::Settings;
 use crate::config::syntax::{At, Catalogue, Findings, OneOrMany, Problem, Span, Within, not_null};
 
@@ -34,6 +34,8 @@ pub struct CuringFile {
     collect_by: Option<At<CollectBy>>,
     collect_timeout_seconds: Option<u32>,
     page_size_bytes: Option<Within<0, 100_000_000>>,
+    #[serde(default)]
+    on_unreadable_file: OnUnreadable,
     max_attempts: Option<Within<0, 1_000_000>>,
     retry_delay: Option<Span>,
     timeout_seconds: Option<u32>,
@@ -111,6 +113,7 @@ impl CuringFile {
             routes: Routes { settings, agent: &alone.agent, findings }
                 .add(alone.routes.clone(), self.output.as_ref())?,
             collect: self.collect()?,
+            on_unreadable_file: self.on_unreadable_file,
             inlet: self.inlet(settings, findings)?,
             max_attempts: self
                 .max_attempts

@@ -5,6 +5,7 @@ pub mod agent_file;
 pub mod agent_keys;
 mod approval;
 mod command;
+pub mod converter;
 pub mod curing;
 pub mod discover;
 mod harness;

@@ -43,7 +43,7 @@ pub fn add_code(
     let project = real_path(settings.file.parent().unwrap_or(Path::new("/")));
     let work_dir = real_path(&settings.work_dir);
     let mut code = BTreeSet::new();
-    for (command, is_trusted) in commands(agents, servers) {
+    for (command, is_trusted) in commands(settings, agents, servers) {
         for file in code_of(command) {
             let real = real_path(&file);
             let is_at_work = command
@@ -64,6 +64,7 @@ pub fn add_code(
 
 /// Each command, and whether it is trusted with more than any program has.
 fn commands<'a>(
+    settings: &'a Settings,
     agents: &'a BTreeMap<String, Plan>,
     servers: &'a BTreeMap<String, McpServer>,
 ) -> Vec<(&'a Command, bool)> {
@@ -81,6 +82,10 @@ fn commands<'a>(
         for (command, needs_approval) in agent.confined_commands() {
             add(command, needs_approval);
         }
+    }
+    // Each reads the files of every queue.
+    for converter in settings.converters.0.values() {
+        add(&converter.command, true);
     }
     for server in servers.values() {
         if let McpTransport::Stdio(command) = &server.transport {

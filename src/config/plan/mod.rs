@@ -61,8 +61,19 @@ pub struct Plan {
     pub page_size_bytes: Option<u64>,
     #[serde(default)]
     pub collect: Option<Collect>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub on_unreadable_file: OnUnreadable,
     #[serde(skip)]
     pub inlet: Inlet,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OnUnreadable {
+    #[default]
+    Fail,
+    /// The model is told of the file instead.
+    Skip,
 }
 
 /// How a queue's items are gathered into groups.
@@ -96,6 +107,9 @@ pub struct Route {
     pub give_up_after: Option<Duration>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub send: Cargo,
+    /// The item that it sends names the run's files.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub files: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shape: Option<Shape>,
     /// For AMQP. The name in the store is not that of an `http` route's own.
@@ -159,6 +173,17 @@ pub enum Destination {
     Notify {
         backend: String,
     },
+}
+
+impl Destination {
+    /// Whether it gets a QueueItem, rather than the bare text.
+    pub fn sends_item(&self) -> bool {
+        match self {
+            Self::Queue { .. } | Self::Exchange { .. } | Self::Reply => true,
+            Self::Http(post) => post.format == Format::Json,
+            Self::File { .. } | Self::Notify { .. } => false,
+        }
+    }
 }
 
 /// The request of an `http` route.

@@ -19,6 +19,7 @@ pub struct LimitKeys {
     definition_bytes: Option<Bytes>,
     outbox_bytes: Option<Bytes>,
     in_flight_bytes: Option<Bytes>,
+    files_in_flight_bytes: Option<Bytes>,
 }
 
 impl LimitKeys {
@@ -35,6 +36,7 @@ impl LimitKeys {
             definition_bytes: or(self.definition_bytes, usual.definition_bytes),
             outbox_bytes: or(self.outbox_bytes, usual.outbox_bytes),
             in_flight_bytes: or(self.in_flight_bytes, usual.in_flight_bytes),
+            files_in_flight_bytes: or(self.files_in_flight_bytes, usual.files_in_flight_bytes),
         }
     }
 }

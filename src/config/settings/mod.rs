@@ -2,6 +2,7 @@
 
 pub mod api;
 pub mod broker;
+pub mod converters;
 pub mod limits;
 pub mod notify;
 pub mod postgres_url;
@@ -22,6 +23,7 @@ use serde::Deserialize;
 
 use self::api::ApiSettings;
 use self::broker::BrokerSettings;
+use self::converters::Converters;
 use self::notify::Backend;
 use self::provider::ProviderSettings;
 use self::runners::Runners;
@@ -54,6 +56,7 @@ pub struct Settings {
     pub traces: Option<TraceSettings>,
     pub providers: BTreeMap<String, ProviderSettings>,
     pub runners: Runners,
+    pub converters: Converters,
     pub notify: BTreeMap<String, Backend>,
     pub(super) queues: BTreeMap<String, QueueKeys>,
     pub retention: Retention,

@@ -9,12 +9,18 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::plan::{SecretText, existing_file};
 use crate::config::syntax::{Amount, At, Findings, Problem, Span, Tokens, Within};
+use crate::data::file::File;
 use crate::data::json::{Object, is_default};
+use crate::data::media::Medium;
 use crate::data::text;
 
 const DEFAULT_CONTEXT_WINDOW: u32 = 32_768;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// Anthropic takes 10 MB of base64.
+const ANTHROPIC_IMAGE_BYTES: u64 = 7_500_000;
+const ANTHROPIC_IMAGE_SIDE: u32 = 8000;
 
 #[derive(Debug, Clone)]
 pub struct ProviderSettings {
@@ -34,6 +40,26 @@ pub struct ProviderSettings {
     pub record: Option<PathBuf>,
     /// For its agents' curings that set none.
     pub page_size_bytes: Option<u64>,
+    pub media: Vec<Medium>,
+}
+
+impl ProviderSettings {
+    pub fn is_anthropic(&self) -> bool {
+        matches!(&self.source, Source::Server(server) if server.protocol == Protocol::Anthropic)
+    }
+
+    pub fn takes(&self, file: &File) -> bool {
+        file.medium().is_some_and(|medium| self.media.contains(&medium))
+            && self.limit_passed_by(file).is_none()
+    }
+
+    pub fn limit_passed_by(&self, file: &File) -> Option<String> {
+        let is_past =
+            file.bytes > ANTHROPIC_IMAGE_BYTES || file.longest_side > ANTHROPIC_IMAGE_SIDE;
+        (self.is_anthropic() && file.medium() == Some(Medium::Image) && is_past).then(|| {
+            format!("an image may have {ANTHROPIC_IMAGE_BYTES} bytes, and {ANTHROPIC_IMAGE_SIDE} pixels a side")
+        })
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -73,6 +99,9 @@ pub struct Form {
     /// Less its secrets.
     #[serde(skip_serializing_if = "is_default")]
     pub extra_body: Object,
+    /// The hides of the files that the provider does not take, and is given text for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub files_as_text: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -227,6 +256,8 @@ pub struct ProviderKeys {
     prices: Option<Prices>,
     record: Option<At<PathBuf>>,
     page_size_bytes: Option<Within<1, 100_000_000>>,
+    /// The files that its models take as they are.
+    media: Option<Vec<Medium>>,
     #[serde(default)]
     quirks: Quirks,
 }
@@ -291,6 +322,10 @@ fn read(keys: &At<ProviderKeys>, findings: &mut Findings) -> Result<ProviderSett
         prices: keys.prices,
         record: keys.record.as_ref().map(|file| file.place.folder().join(&file.value)),
         page_size_bytes: keys.page_size_bytes.map(|bytes| bytes.0.into()),
+        media: keys.media.clone().unwrap_or_else(|| match keys.kind {
+            Kind::Openai => vec![Medium::Image],
+            Kind::Responses | Kind::Anthropic | Kind::Replay => vec![Medium::Image, Medium::Pdf],
+        }),
     })
 }
 

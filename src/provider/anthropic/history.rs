@@ -10,7 +10,10 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
+use crate::data::file::File;
+use crate::data::media::Medium;
 use crate::data::{digest, json};
+use crate::provider::files;
 use crate::provider::wire::{Outgoing, list, text, valid_arguments, valid_name};
 use crate::run::{Call, Message, Reply};
 
@@ -78,9 +81,9 @@ fn valid_from(parts: &[Part], preamble: &Value) -> usize {
 fn parts<'a>(outgoing: &Outgoing<'a>) -> Vec<Part<'a>> {
     let ids = outgoing.replaced_ids();
     let echoes_from = outgoing.echoes_from();
-    let users = |block| Part { role: "user", bare: vec![block], signed: None, whole: None };
+    let users = |bare| Part { role: "user", bare, signed: None, whole: None };
     let part = |(position, message): (usize, &'a Message)| match message {
-        Message::User(text) => users(json!({"type": "text", "text": text})),
+        Message::User(text, files) => users(files::parts(text, files, "text", file_block)),
         Message::Assistant(reply) => {
             let is_own = outgoing.made(reply) && position >= echoes_from;
             let layout = reply.echo.get("content").filter(|_| is_own);
@@ -92,14 +95,22 @@ fn parts<'a>(outgoing: &Outgoing<'a>) -> Vec<Part<'a>> {
                 whole: layout.map(|layout| assistant(reply, is_own, Some(layout), &ids)),
             }
         }
-        Message::Tool { call_id, text, failed } => {
+        Message::Tool { call_id, text, failed, files } => {
             let id = ids.get(call_id.as_str()).unwrap_or(call_id);
-            users(
-                json!({"type": "tool_result", "tool_use_id": id, "content": text, "is_error": failed}),
-            )
+            let content = files::content(text, files, "text", file_block);
+            users(vec![
+                json!({"type": "tool_result", "tool_use_id": id, "content": content, "is_error": failed}),
+            ])
         }
     };
     outgoing.request.messages.iter().enumerate().map(part).collect()
+}
+
+fn file_block(file: &File) -> Value {
+    let kind = if file.medium() == Some(Medium::Pdf) { "document" } else { "image" };
+    let source =
+        json!({"type": "base64", "media_type": file.media_type, "data": files::base64(file)});
+    json!({"type": kind, "source": source})
 }
 
 fn assistant(

@@ -65,3 +65,6 @@ pub fn function(tool: &ToolSpec) -> Value {
 pub fn schema_format(closed: Closed) -> Value {
     json!({"name": "answer", "schema": closed.schema, "strict": closed.requires_all})
 }
+
+/// With `auto`, newer models do not scale an image down, and a photo would fill the window.
+pub const IMAGE_DETAIL: &str = "high";

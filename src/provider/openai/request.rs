@@ -1,13 +1,18 @@
 //! The body of a chat completion request.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
+use std::mem::take;
 
 use serde_json::{Value, json};
 
 use super::dialect;
 use crate::config::{EffortWithTools, EmptyContent};
+use crate::data::file::File;
+use crate::data::media::Medium;
+use crate::provider::files;
 use crate::provider::wire::{Outgoing, valid_arguments, valid_name};
-use crate::run::{Call, Message, Reply, ToolSpec};
+use crate::run::{Call, Message, Reply, ToolSpec, wording};
 
 /// Stands between a result and a user message, for servers that refuse the pair.
 const FILLER: &str = "I have the results.";
@@ -68,11 +73,11 @@ fn messages(outgoing: &Outgoing) -> Vec<Value> {
     if !request.system.is_empty() {
         messages.push(json!({"role": "system", "content": request.system}));
     }
-    for message in &request.messages {
+    for message in with_results_files_moved(&request.messages).iter() {
         let follows_result = messages.last().is_some_and(|last| last["role"] == "tool");
         if follows_result
             && outgoing.quirks.no_user_after_tool
-            && matches!(message, Message::User(_))
+            && matches!(message, Message::User(..))
         {
             messages.push(assistant(
                 outgoing,
@@ -81,7 +86,9 @@ fn messages(outgoing: &Outgoing) -> Vec<Value> {
             ));
         }
         messages.push(match message {
-            Message::User(text) => json!({"role": "user", "content": text}),
+            Message::User(text, files) => {
+                json!({"role": "user", "content": files::content(text, files, "text", file_part)})
+            }
             Message::Assistant(reply) => assistant(outgoing, reply, &ids),
             Message::Tool { call_id, text, .. } => {
                 json!({"role": "tool", "tool_call_id": ids.get(call_id.as_str()).unwrap_or(call_id), "content": text})
@@ -89,6 +96,35 @@ fn messages(outgoing: &Outgoing) -> Vec<Value> {
         });
     }
     messages
+}
+
+/// A result can only be text, so the files of a round go into a user's message after its last result.
+fn with_results_files_moved(messages: &[Message]) -> Cow<'_, [Message]> {
+    if messages.iter().all(|message| message.files().is_empty()) {
+        return messages.into();
+    }
+    let mut moved = Vec::new();
+    let mut waiting = Vec::new();
+    let of_results = |files| Message::User(wording::FILES_OF_RESULTS.into(), files);
+    for mut message in messages.iter().cloned() {
+        match &mut message {
+            Message::Tool { files, .. } => waiting.append(files),
+            Message::User(_, files) => drop(files.splice(..0, take(&mut waiting))),
+            Message::Assistant(_) if waiting.is_empty() => {}
+            Message::Assistant(_) => moved.push(of_results(take(&mut waiting))),
+        }
+        moved.push(message);
+    }
+    moved.extend((!waiting.is_empty()).then(|| of_results(waiting)));
+    moved.into()
+}
+
+fn file_part(file: &File) -> Value {
+    let uri = files::data_uri(file);
+    if file.medium() == Some(Medium::Pdf) {
+        return json!({"type": "file", "file": {"filename": file.safe_name(), "file_data": uri}});
+    }
+    json!({"type": "image_url", "image_url": {"url": uri, "detail": dialect::IMAGE_DETAIL}})
 }
 
 fn assistant(outgoing: &Outgoing, reply: &Reply, ids: &HashMap<&str, String>) -> Value {

@@ -5,9 +5,11 @@ use std::collections::HashMap;
 use serde_json::{Value, json};
 
 use super::reply::{answer, joined};
+use crate::data::file::File;
+use crate::data::media::Medium;
 use crate::provider::openai::dialect;
-use crate::provider::thinking;
 use crate::provider::wire::{Outgoing, list, text, valid_arguments, valid_name};
+use crate::provider::{files, thinking};
 use crate::run::{Call, Message, Reply, Request, ToolSpec};
 
 const FEWEST_OUTPUT_TOKENS: u32 = 16;
@@ -64,17 +66,30 @@ fn input(outgoing: &Outgoing) -> Vec<Value> {
     let mut items = Vec::new();
     for (position, message) in outgoing.request.messages.iter().enumerate() {
         match message {
-            Message::User(text) => items.push(plain_message("user", text)),
+            Message::User(text, files) => {
+                let content = files::content(text, files, "input_text", file_part);
+                items.push(json!({"type": "message", "role": "user", "content": content}));
+            }
             Message::Assistant(reply) => {
                 items.extend(assistant(outgoing, reply, position >= echoes_from, &ids));
             }
-            Message::Tool { call_id, text, .. } => {
+            Message::Tool { call_id, text, files, .. } => {
                 let id = ids.get(call_id.as_str()).unwrap_or(call_id);
-                items.push(json!({"type": "function_call_output", "call_id": id, "output": text}));
+                let output = files::content(text, files, "input_text", file_part);
+                items
+                    .push(json!({"type": "function_call_output", "call_id": id, "output": output}));
             }
         }
     }
     items
+}
+
+fn file_part(file: &File) -> Value {
+    let uri = files::data_uri(file);
+    if file.medium() == Some(Medium::Pdf) {
+        return json!({"type": "input_file", "filename": file.safe_name(), "file_data": uri});
+    }
+    json!({"type": "input_image", "image_url": uri, "detail": dialect::IMAGE_DETAIL})
 }
 
 fn plain_message(role: &str, text: &str) -> Value {

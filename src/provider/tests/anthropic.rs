@@ -87,7 +87,7 @@ fn thinking_blocks_go_back_in_order_and_only_to_their_maker() {
 #[test]
 fn results_and_the_text_after_them_are_one_message_that_ends_in_a_cache_point() {
     let mut request = after(reply());
-    request.messages.push(Message::User("Finish now.".into()));
+    request.messages.push(Message::user("Finish now."));
     let body = sent(&request);
     let point = json!({"type": "ephemeral"});
 

@@ -52,7 +52,8 @@ fn a_change_voids_the_thinking_so_far_and_none_made_since() {
         (
             |request| {
                 let text = "left out".into();
-                request.messages[4] = Message::Tool { call_id: "b".into(), text, failed: false };
+                request.messages[4] =
+                    Message::Tool { call_id: "b".into(), text, failed: false, files: vec![] };
             },
             "",
         ),

@@ -13,6 +13,7 @@ const MINUTE: Duration = Duration::from_secs(60);
 /// One provider, `maker`, that fails every request.
 fn providers(requests_per_minute: Option<u32>) -> Providers {
     let settings = ProviderSettings {
+        media: Vec::new(),
         source: Source::Replay("".into()),
         model: None,
         context_window: 32_768,

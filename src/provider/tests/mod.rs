@@ -75,12 +75,15 @@ fn finish(reason: &str) -> Value {
 fn after(reply: Reply) -> Request {
     let reply = Arc::new(Reply { provider: "maker".into(), ..reply });
     let results = reply.calls.iter().map(|call| Message::Tool {
+        files: Vec::new(),
         call_id: call.id.clone(),
         text: "done".into(),
         failed: false,
     });
-    let messages = [Message::User("Help".into()), Message::Assistant(reply.clone())];
+    let messages = [Message::user("Help"), Message::Assistant(reply.clone())];
     Request {
+        substitutes: Default::default(),
+        file_bytes: Default::default(),
         model: Model {
             provider: "maker".into(),
             name: None,

@@ -44,7 +44,7 @@ fn reasoning_content_must_be_sent_back() {
 #[test]
 fn rules_for_ids_role_order_and_tool_names() {
     let mut request = after(completion(calling("crm.find", json!("{}")), "tool_calls"));
-    request.messages.push(Message::User("Finish now.".into()));
+    request.messages.push(Message::user("Finish now."));
     let strict = Quirks { short_call_ids: true, no_user_after_tool: true, ..Quirks::default() };
 
     let body = sent(&request, strict);

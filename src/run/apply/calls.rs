@@ -9,7 +9,7 @@ use crate::run::calls::idempotency_key;
 use crate::run::event::Finished;
 use crate::run::message::Reply;
 use crate::run::names::ToolOutcome;
-use crate::run::paging::Readable;
+use crate::run::paging::{Passage, Readable};
 use crate::run::state::{
     CallResult, CallState, Phase, State, ToolEvent, ToolRound, TranscriptEntry, Tries,
 };
@@ -108,7 +108,7 @@ impl State {
     }
 
     pub(super) fn finish_call(&mut self, finished: &Finished) {
-        let Finished { index, tool, outcome, result, variables, is_withheld } = finished;
+        let Finished { index, tool, outcome, result, files, variables, is_withheld } = finished;
         let Some(batch) = &mut self.batch else { return };
         let Some(call) = batch.reply.calls.get(*index) else { return };
         let Some(progress) = batch.calls.get_mut(*index) else { return };
@@ -122,7 +122,10 @@ impl State {
             text: result.text.clone(),
             failed: outcome.is_failure(),
             hide_id,
+            files: result.native_files(),
         };
+        progress.unread_files.clone_from(files);
+        self.files.returned.extend_from_slice(files);
         progress.phase = Phase::Done(*outcome, entry);
         let is_denied = matches!(progress.consent, Consent::Denied(_));
         if let Some(effect) = progress.effect {
@@ -141,6 +144,19 @@ impl State {
         // To insist on a call that was refused would send the model looking for a way around.
         if *outcome != ToolOutcome::Rejected || is_denied || *is_withheld {
             self.turn_mut().tools_called.insert(tool.clone());
+        }
+    }
+
+    pub(super) fn add_files_to_result(&mut self, passage: &Passage) {
+        self.note_hide(passage);
+        let mut calls = self.batch.iter_mut().flat_map(|batch| &mut batch.calls);
+        let Some(call) = calls.find(|call| !call.unread_files.is_empty()) else { return };
+        call.unread_files.clear();
+        let Phase::Done(_, result) = &mut call.phase else { return };
+        result.text = format!("{}\n\n{}", result.text, passage.text).into();
+        result.files = passage.native_files();
+        if let Some(Readable::Text(text)) = self.readable.get_mut(&result.hide_id) {
+            *text = result.text.clone();
         }
     }
 

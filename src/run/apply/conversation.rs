@@ -28,7 +28,11 @@ impl State {
     /// A message gives the turn fresh rounds, and the run fresh time.
     pub(super) fn take_message(&mut self, passage: &Passage) {
         self.note_hide(passage);
-        self.say(passage.text.clone(), Origin::Injected);
+        self.transcript.push(TranscriptEntry::User {
+            text: passage.text.clone(),
+            origin: Origin::Injected,
+            files: passage.native_files(),
+        });
         self.injected += 1;
         self.worked = 0;
         self.goal_met = false;
@@ -122,7 +126,7 @@ impl State {
             self.system = system.clone();
         }
         let origin = if opening.reading { Origin::Aside } else { Origin::Task };
-        let prompt = TranscriptEntry::User { text: opening.prompt.clone(), origin };
+        let prompt = TranscriptEntry::user(opening.prompt.clone(), origin);
         if opening.again {
             self.turn_mut().stale_prompts = false;
             let position = self.turn_mut().prompt;
@@ -131,7 +135,8 @@ impl State {
             }
             return;
         }
-        if let Some(read) = self.turn.take().filter(|turn| turn.reading) {
+        let was_reading = self.turn.as_ref().is_some_and(|turn| turn.reading);
+        if let Some(read) = self.turn.take().filter(|_| was_reading) {
             self.keep_only_notes(read);
         }
         if opening.clear {
@@ -141,11 +146,7 @@ impl State {
             });
         }
         let start = self.transcript.len();
-        if opening.turn == 0
-            && let Some(input) = &self.input
-        {
-            self.say(input.text.clone(), Origin::Task);
-        }
+        self.show_input(opening, was_reading);
         let position = self.transcript.len();
         self.transcript.push(prompt);
         self.turn = Some(Turn {
@@ -155,6 +156,18 @@ impl State {
             prompt: position,
             ..Turn::default()
         });
+    }
+
+    /// A reading turn's messages leave the view, so native files wait for the first turn that is none.
+    fn show_input(&mut self, opening: &Opening, was_reading: bool) {
+        let Some(input) = &self.input else { return };
+        let files = if opening.reading { Vec::new() } else { input.native_files() };
+        let text = match opening.turn {
+            0 => input.text.clone(),
+            _ if was_reading && !files.is_empty() => wording::FILES_OF_INPUT.into(),
+            _ => return,
+        };
+        self.transcript.push(TranscriptEntry::User { text, origin: Origin::Task, files });
     }
 
     fn keep_only_notes(&mut self, read: Turn) {
@@ -188,7 +201,7 @@ impl State {
     }
 
     fn say(&mut self, text: Arc<str>, origin: Origin) {
-        self.transcript.push(TranscriptEntry::User { text, origin });
+        self.transcript.push(TranscriptEntry::user(text, origin));
     }
 }
 

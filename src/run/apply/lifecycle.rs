@@ -158,6 +158,7 @@ impl State {
             self.earlier_plans.push(std::mem::replace(&mut self.plan, plan.to_owned()));
         }
         self.described = None;
+        self.files.substitutes = Default::default();
         self.room = None;
         self.window = None;
         self.ran_pre_run_hook = false;

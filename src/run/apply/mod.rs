@@ -43,7 +43,7 @@ impl State {
             Event::MemberJoined { item, repeats_leg, deliveries } => {
                 self.add_member(item, *repeats_leg, deliveries);
             }
-            Event::GroupAssembled { hide_id } => self.assemble_group(hide_id),
+            Event::GroupAssembled { hide_id, files } => self.assemble_group(hide_id, files),
             Event::Started { owner, alone } => self.start(at, owner, *alone),
             Event::Released => self.status = Status::Queued,
 
@@ -66,6 +66,15 @@ impl State {
                 self.round_hooks.has_seen_request = false;
                 self.writes.note_change();
             }
+
+            // Reading files.
+            Event::FileConverted(made) => self.files.conversions.push(made.clone()),
+            Event::FileSubstituted { hide_id, text } => {
+                text.iter().for_each(|passage| self.note_hide(passage));
+                self.take_substitute(hide_id, text.as_ref());
+            }
+            Event::FilesRefused(refused) => self.take_refusal(refused),
+            Event::FilesRead(passage) => self.add_files_to_result(passage),
 
             // Calling the model.
             Event::ModelCalled { call, form, .. } => {
@@ -197,6 +206,7 @@ impl State {
     }
 
     fn note_hide(&mut self, passage: &Passage) {
+        self.files.note(passage);
         if let Some(hide) = &passage.hide {
             self.has_paged_hide = true;
             self.readable.insert(hide.id.clone(), Readable::Stored(hide.clone()));

@@ -4,6 +4,7 @@
 //! crosses it. So a longer transcript repeats a shorter one's choices, and the view's prefix only
 //! changes at a crossing. That is what lets a provider's prompt cache hit.
 
+mod files;
 mod squeeze;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use super::message::{Message, Reply, tokens};
 use super::state::{CallResult, Origin, TranscriptEntry};
 use super::wording;
+use crate::data::file::{File, Load};
 
 /// A shorter result would hardly be longer than the note that replaced it.
 const SMALLEST_COMPACTED_BYTES: usize = 400;
@@ -38,6 +40,7 @@ enum Block {
     User {
         text: Arc<str>,
         origin: Origin,
+        files: Vec<File>,
     },
     Exchange {
         reply: Arc<Reply>,
@@ -77,8 +80,12 @@ fn repair(entries: &[&TranscriptEntry]) -> Vec<Block> {
     let mut blocks = Vec::new();
     for (position, entry) in entries.iter().enumerate() {
         match entry {
-            TranscriptEntry::User { text, origin } if !text.trim().is_empty() => {
-                blocks.push(Block::User { text: text.clone(), origin: *origin });
+            TranscriptEntry::User { text, origin, files } if !text.trim().is_empty() => {
+                blocks.push(Block::User {
+                    text: text.clone(),
+                    origin: *origin,
+                    files: files.clone(),
+                });
             }
             TranscriptEntry::Assistant(reply)
                 if !reply.calls.is_empty() || !reply.text.trim().is_empty() =>
@@ -93,7 +100,7 @@ fn repair(entries: &[&TranscriptEntry]) -> Vec<Block> {
                             call_id: id.clone(),
                             text: wording::LOST_RESULT.into(),
                             failed: true,
-                            hide_id: String::new(),
+                            ..CallResult::default()
                         },
                     )
                 };
@@ -103,7 +110,7 @@ fn repair(entries: &[&TranscriptEntry]) -> Vec<Block> {
             _ => {}
         }
     }
-    let stand_in = Block::User { text: wording::EMPTY_INPUT.into(), origin: Origin::Task };
+    let stand_in = Block::user(wording::EMPTY_INPUT, Origin::Task);
     if !matches!(blocks.first(), Some(Block::User { .. })) {
         blocks.insert(0, stand_in.clone());
     }
@@ -114,12 +121,15 @@ fn repair(entries: &[&TranscriptEntry]) -> Vec<Block> {
 }
 
 impl Block {
+    fn user(text: impl Into<Arc<str>>, origin: Origin) -> Self {
+        Self::User { text: text.into(), origin, files: Vec::new() }
+    }
+
     fn tokens(&self) -> usize {
         match self {
-            Self::User { text, .. } => tokens(text.len()),
+            Self::User { text, files, .. } => tokens(text.len()) + Load::of(files).tokens,
             Self::Exchange { reply, results } => {
-                reply.tokens()
-                    + results.iter().map(|result| tokens(result.text.len())).sum::<usize>()
+                reply.tokens() + results.iter().map(CallResult::tokens).sum::<usize>()
             }
             Self::Snipped | Self::Dropped => 0,
         }
@@ -149,7 +159,8 @@ struct Fitting {
 
 fn fit(blocks: &mut [Block], limits: &Limits) -> Fitted {
     let budget = limits.budget;
-    let mut fitting = Fitting::default();
+    let is_shortened = files::fit_to_a_request(blocks);
+    let mut fitting = Fitting { is_shortened, ..Fitting::default() };
     for newest in 0..blocks.len() {
         fitting.total += blocks[newest].tokens();
         if blocks[newest].is_pinned() {
@@ -176,7 +187,7 @@ fn fit(blocks: &mut [Block], limits: &Limits) -> Fitted {
 }
 
 impl Fitting {
-    /// Replaces old results with a note, oldest first.
+    /// Replaces old results and old files with a note, oldest first.
     fn compact(&mut self, blocks: &mut [Block], low_mark: usize) {
         while self.total > low_mark && self.compacted_before < self.newest_results.unwrap_or(0) {
             let results = blocks[self.compacted_before].results().iter_mut();
@@ -184,6 +195,13 @@ impl Fitting {
                 let note = wording::compacted(result.text.len(), &result.hide_id, 1);
                 self.total = self.total + tokens(note.len()) - tokens(result.text.len());
                 result.text = note.into();
+                self.is_shortened = true;
+            }
+            let block = &mut blocks[self.compacted_before];
+            if !block.is_pinned() && block.has_files() {
+                self.total -= block.tokens();
+                block.leave_files_out();
+                self.total += block.tokens();
                 self.is_shortened = true;
             }
             self.compacted_before += 1;
@@ -220,24 +238,28 @@ fn messages(mut blocks: Vec<Block>) -> Vec<Message> {
     blocks.dedup_by(|one, other| matches!((one, other), (Block::Snipped, Block::Snipped)));
     let mut messages = Vec::new();
     for block in blocks {
-        let text = match block {
-            Block::User { text, .. } => text,
+        let (text, files) = match block {
+            Block::User { text, files, .. } => (text, files),
             Block::Dropped => continue,
-            Block::Snipped => wording::SNIPPED.into(),
+            Block::Snipped => (wording::SNIPPED.into(), Vec::new()),
             Block::Exchange { reply, results } => {
                 messages.push(Message::Assistant(reply));
                 let message = |result: CallResult| Message::Tool {
                     call_id: result.call_id,
                     text: result.text,
                     failed: result.failed,
+                    files: result.files,
                 };
                 messages.extend(results.into_iter().map(message));
                 continue;
             }
         };
         match messages.last_mut() {
-            Some(Message::User(earlier)) => *earlier = format!("{earlier}\n\n{text}").into(),
-            _ => messages.push(Message::User(text)),
+            Some(Message::User(earlier, earlier_files)) => {
+                *earlier = format!("{earlier}\n\n{text}").into();
+                earlier_files.extend(files);
+            }
+            _ => messages.push(Message::User(text, files)),
         }
     }
     messages

@@ -44,6 +44,7 @@ pub(super) fn squeeze(
         results_can_give = squeeze.spare_in_results(newest);
     }
     let (old, unanswered) = squeeze.pageable_messages();
+    squeeze.leave_files_out(&old, results_can_give);
     squeeze.page_messages(&old, results_can_give);
     squeeze.page_messages(&unanswered, results_can_give);
     if let Some(newest) = newest
@@ -51,8 +52,10 @@ pub(super) fn squeeze(
     {
         squeeze.shed_reasoning(newest, 0);
     }
+    squeeze.leave_files_out(&unanswered, results_can_give);
     squeeze.drop_messages(&[old, unanswered].concat(), results_can_give);
     if let Some(newest) = newest {
+        squeeze.leave_files_out(&[newest], results_can_give);
         squeeze.cut_results(newest);
         if squeeze.excess > 0 && !limits.may_page.is_empty() {
             squeeze.drop_calls(newest);
@@ -100,8 +103,18 @@ impl Squeeze<'_> {
     /// For more calls than there is room to name. The model must still know that it made them.
     fn drop_calls(&mut self, position: usize) {
         let calls = self.blocks[position].results().len();
-        let text = wording::calls_dropped(calls, TRANSCRIPT).into();
-        self.replace(position, Block::User { text, origin: Origin::Aside });
+        let text = wording::calls_dropped(calls, TRANSCRIPT);
+        self.replace(position, Block::user(text, Origin::Aside));
+    }
+
+    fn leave_files_out(&mut self, positions: &[usize], tolerated: usize) {
+        for position in positions {
+            while self.excess > tolerated && self.blocks[*position].has_files() {
+                let mut block = self.blocks[*position].clone();
+                block.leave_a_file_out();
+                self.replace(*position, block);
+            }
+        }
     }
 
     fn spare_in_results(&self, position: usize) -> usize {
@@ -128,12 +141,14 @@ impl Squeeze<'_> {
         let mut longest_first = positions.to_vec();
         longest_first.sort_by_key(|position| Reverse(self.blocks[*position].tokens()));
         for position in longest_first {
-            let Block::User { text, origin } = self.blocks[position].clone() else { continue };
+            let Block::User { text, origin, files } = self.blocks[position].clone() else {
+                continue;
+            };
             if self.excess <= tolerated || text.len() < SMALLEST_COMPACTED_BYTES {
                 return;
             }
             let text = self.start_of(&text, self.excess - tolerated).into();
-            self.replace(position, Block::User { text, origin });
+            self.replace(position, Block::User { text, origin, files });
         }
     }
 
@@ -164,7 +179,7 @@ impl Squeeze<'_> {
             }
             // The view must also open with a message.
             let block = if number == 0 || position == 0 {
-                Block::User { text: wording::dropped(TRANSCRIPT).into(), origin: Origin::Aside }
+                Block::user(wording::dropped(TRANSCRIPT), Origin::Aside)
             } else {
                 Block::Dropped
             };
@@ -181,6 +196,7 @@ impl Squeeze<'_> {
     }
 }
 
+/// Of their text.
 fn size_of_all(results: &[CallResult]) -> usize {
     results.iter().map(|result| tokens(result.text.len())).sum()
 }

@@ -5,7 +5,7 @@ use crate::data::text;
 use crate::run::Call;
 
 fn user(text: &str, origin: Origin) -> TranscriptEntry {
-    TranscriptEntry::User { text: text.into(), origin }
+    TranscriptEntry::user(text, origin)
 }
 
 fn asks(ids: &[&str]) -> TranscriptEntry {
@@ -18,6 +18,7 @@ fn asks(ids: &[&str]) -> TranscriptEntry {
 
 fn result(id: &str, text: &str) -> TranscriptEntry {
     TranscriptEntry::Result(CallResult {
+        files: Vec::new(),
         call_id: id.into(),
         text: text.into(),
         failed: false,
@@ -59,18 +60,18 @@ fn is_valid(messages: &[Message]) -> bool {
     let in_order = messages.iter().all(|message| match message {
         Message::Tool { call_id, .. } => unanswered.pop() == Some(call_id),
         _ if !unanswered.is_empty() => false,
-        Message::User(text) => !text.trim().is_empty(),
+        Message::User(text, _) => !text.trim().is_empty(),
         Message::Assistant(reply) => {
             unanswered = reply.calls.iter().rev().map(|call| call.id.as_str()).collect();
             !reply.text.is_empty() || !reply.calls.is_empty()
         }
     });
     let has_twin =
-        messages.windows(2).any(|pair| matches!(pair, [Message::User(_), Message::User(_)]));
+        messages.windows(2).any(|pair| matches!(pair, [Message::User(..), Message::User(..)]));
     in_order
         && unanswered.is_empty()
         && !has_twin
-        && matches!(messages[0], Message::User(_))
+        && matches!(messages[0], Message::User(..))
         && !matches!(messages.last(), Some(Message::Assistant(_)))
 }
 
@@ -115,7 +116,7 @@ fn a_newest_result_that_overflows_by_itself_keeps_its_start() {
 #[test]
 fn snipping_keeps_the_task_and_says_that_it_snipped() {
     let view = view_of(&rounds(&[100; 50]), 500).unwrap();
-    assert_eq!(view.messages[0], Message::User(format!("Task.\n\n{}", wording::SNIPPED).into()));
+    assert_eq!(view.messages[0], Message::user(format!("Task.\n\n{}", wording::SNIPPED)));
 }
 
 #[test]
@@ -138,7 +139,7 @@ fn a_failing_step_gives_the_repaired_view() {
     assert!(
         view.failure.is_some()
             && is_valid(&view.messages)
-            && view.messages[0] == Message::User("Task.".into())
+            && view.messages[0] == Message::user("Task.")
     );
 }
 
@@ -175,7 +176,7 @@ proptest! {
         prop_assert!(view.failure.is_none() && is_valid(&view.messages));
         prop_assert!(view.messages.iter().map(Message::tokens).sum::<usize>() <= budget);
         let said: String = view.messages.iter().filter_map(|message| match message {
-            Message::User(text) => Some(&**text),
+            Message::User(text, _) => Some(&**text),
             _ => None,
         }).collect();
         let repaired = repair(&entries.iter().collect::<Vec<_>>());
@@ -195,7 +196,7 @@ proptest! {
     fn a_run_that_has_begun_always_fits(entries in any_entries(), padding in prop::collection::vec(0..9000_usize, 8), budget in 512..4000_usize) {
         let mut padding = padding.into_iter().cycle().map(|bytes| "p".repeat(bytes * (bytes % 2)));
         let padded = |entry| match entry {
-            TranscriptEntry::User { text, origin } => user(&format!("{text}{}", padding.next().unwrap()), origin),
+            TranscriptEntry::User { text, origin, .. } => user(&format!("{text}{}", padding.next().unwrap()), origin),
             TranscriptEntry::Assistant(reply) => {
                 let mut reply = Reply::clone(&reply);
                 reply.reasoning = padding.next().unwrap();

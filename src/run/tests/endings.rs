@@ -120,7 +120,7 @@ fn the_cache_key_changes_with_all_that_shapes_the_answer_and_nothing_else() {
         let mut state = Run::with("").state();
         let fields = [("customer".to_owned(), customer.into())].into_iter().collect();
         state.item.payload = Payload::Parsed(fields);
-        cache_key(&plan(keys, body), &state, Some(hide), "provider")
+        cache_key(&plan(keys, body), &state, Some(hide), &[], "provider")
     };
     let usual = key("", "Hi.", "h", "Ada");
     assert_eq!(usual, key("", "Hi.", "h", "Bob"));

@@ -3,6 +3,7 @@
 mod calls;
 mod context;
 mod endings;
+mod files;
 mod injection;
 mod people;
 mod player;

@@ -6,6 +6,7 @@ use std::collections::{HashMap, VecDeque};
 use serde_json::{Value, json};
 
 use crate::config::Plan;
+use crate::data::file::{File, FileRef, ReadAs};
 use crate::data::hide::Pages;
 use crate::data::item::Item;
 use crate::run::paging::{Paged, Passage, Want};
@@ -24,6 +25,8 @@ tools:
   - {name: pay_or_park, on_unknown: park, http: {method: POST, url: 'http://t/'}}
   - {name: pay_if_approved, approval: true, http: {method: POST, url: 'http://t/'}}
 "#;
+/// Every file is an image of this size.
+const IMAGE_TOKENS: u32 = 1000;
 const OTHER_SKILL: &str = "name: mail\nsystem_prompt_append: Mind your manners.\ntools: [{name: send, http: {method: POST, url: 'http://t/'}}]";
 
 /// What the model does when it is next called.
@@ -105,6 +108,10 @@ impl Run {
     }
 
     pub fn new(plan: Plan, input: &str) -> Self {
+        Self::with_files(plan, input, Vec::new())
+    }
+
+    pub fn with_files(plan: Plan, input: &str, files: Vec<FileRef>) -> Self {
         let mut run = Self {
             plan,
             requests: Vec::new(),
@@ -118,8 +125,13 @@ impl Run {
             hides: [("input".to_owned(), input.to_owned())].into(),
         };
         let payload = serde_json::from_value(json!({"customer": "{{tags}}"})).unwrap();
-        let item =
-            Item { id: "i".into(), hide_id: Some("input".into()), payload, ..Item::default() };
+        let item = Item {
+            id: "i".into(),
+            hide_id: Some("input".into()),
+            files,
+            payload,
+            ..Item::default()
+        };
         run.record(Event::Admitted { queue: "q".into(), item, plan: "p".into(), continues: None });
         run
     }
@@ -157,7 +169,7 @@ impl Run {
     /// The messages of request `number`, from 1, a line each.
     pub fn view(&self, number: usize) -> Vec<String> {
         let line = |message: &Message| match message {
-            Message::User(text) => format!("user: {text}"),
+            Message::User(text, _) => format!("user: {text}"),
             Message::Tool { text, .. } => format!("tool: {text}"),
             Message::Assistant(reply) => {
                 format!(
@@ -181,7 +193,12 @@ impl Run {
     pub fn inject(&mut self, text: &str) {
         let id = format!("m{}", self.journal.len());
         self.hides.insert(id.clone(), text.into());
-        self.record(Event::MessageReceived(Incoming { id: id.clone(), hide_id: id, item: None }));
+        self.record(Event::MessageReceived(Incoming {
+            id: id.clone(),
+            hide_id: id,
+            files: Vec::new(),
+            item: None,
+        }));
     }
 
     pub fn redrive(mut self) -> Self {
@@ -243,14 +260,28 @@ impl Run {
         )
     }
 
-    fn read(&mut self, Read { hide_id, sizes, event }: Read) {
+    fn read(&mut self, Read { hide_id, files, sizes, event, .. }: Read) {
+        let as_image = |FileRef { name, hide_id, .. }| File {
+            name,
+            hide_id,
+            media_type: "image/png".into(),
+            read_as: ReadAs::Native,
+            tokens: IMAGE_TOKENS,
+            pages: 1,
+            ..File::default()
+        };
+        let files: Vec<_> = files.into_iter().map(as_image).collect();
+        let Some(hide_id) = hide_id else {
+            return self.record(event(Passage { files, ..Passage::whole("Files.") }));
+        };
         let text = &self.hides[&hide_id];
         let (pages, first) = Self::page(text, sizes.page_bytes, 1);
-        self.record(event(if text.len() as u64 <= sizes.whole_up_to {
+        let passage = if text.len() as u64 <= sizes.whole_up_to {
             Passage::whole(&**text)
         } else {
             Passage::first_page(Paged { id: hide_id, page_bytes: sizes.page_bytes, pages }, &first)
-        }));
+        };
+        self.record(event(Passage { files, ..passage }));
     }
 
     fn call_model(&mut self, state: &State, request: Request, moves: &mut VecDeque<Move>) {

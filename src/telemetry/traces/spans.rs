@@ -171,6 +171,10 @@ impl Reader {
             | Event::ToolsDescribed { .. }
             | Event::WindowLearned { .. }
             | Event::InputRead(_)
+            | Event::FileConverted(_)
+            | Event::FileSubstituted { .. }
+            | Event::FilesRefused(_)
+            | Event::FilesRead(_)
             | Event::TurnOpened(_)
             | Event::CacheMissed { .. }
             | Event::MessageInjected(_)

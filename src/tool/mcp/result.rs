@@ -1,24 +1,56 @@
-//! A tool's result as text for the model.
+//! A tool's result as text and files for the model.
 
 use rmcp::model::{CallToolResult, ContentBlock, ErrorData, ServerResult};
 use serde::Deserialize as _;
 use serde_json::{Value, json};
 
-use crate::data::json;
+use crate::data::file::NewFile;
+use crate::data::inline::decode_base64;
+use crate::data::{json, media, text};
 use crate::run::Outcome;
+
+const NAME_BYTES: usize = 255;
 
 const LINK_FIELDS: [&str; 6] = ["uri", "name", "title", "description", "mimeType", "size"];
 
 pub fn outcome(result: &CallToolResult) -> Outcome {
     let parts: Vec<Value> = result.content.iter().map(|part| json!(part)).collect();
-    let mut texts: Vec<String> = parts.iter().map(text_of).collect();
+    let has_failed = result.is_error == Some(true);
+    let mut files = Vec::new();
+    let mut texts = Vec::new();
+    for part in &parts {
+        match file_in(part, files.len() + 1).filter(|_| !has_failed) {
+            Some(file) => files.push(file),
+            None => texts.push(text_of(part)),
+        }
+    }
     if let Some(data) = &result.structured_content
         && !is_held(data, &parts, &texts)
     {
         texts.push(data.to_string());
     }
     let text = texts.join("\n");
-    if result.is_error == Some(true) { Outcome::Failed(text) } else { Outcome::Done(text) }
+    match (has_failed, files.is_empty()) {
+        (true, _) => Outcome::Failed(text),
+        (false, true) => Outcome::Done(text),
+        (false, false) => Outcome::WithFiles(text, files),
+    }
+}
+
+/// An image, or a resource of a known type that is not text.
+fn file_in(part: &Value, number: usize) -> Option<NewFile> {
+    let (holder, encoded) = match part["type"].as_str()? {
+        "image" => (part, &part["data"]),
+        _ => (&part["resource"], &part["resource"]["blob"]),
+    };
+    let bytes = decode_base64(encoded.as_str()?.to_owned())?;
+    let stated = holder["mimeType"].as_str();
+    let name = match holder["uri"].as_str() {
+        Some(uri) => text::tail(uri, NAME_BYTES).to_owned(),
+        None => format!("image-{number}"),
+    };
+    let is_known = media::resolve(stated, &name, &bytes, false) != media::UNKNOWN;
+    is_known.then(|| NewFile::new(name, stated, bytes))
 }
 
 pub fn of_error(error: &ErrorData) -> Outcome {
@@ -180,9 +212,12 @@ mod tests {
 
         let image = json!([{"type": "image", "data": "AAAA", "mimeType": "image/png"}]);
         let pictured = json!({"content": image, "structuredContent": {"content": image}});
-        assert_eq!(
-            read(pictured),
-            Outcome::Done("(A part of type \"image\" is not shown.)".into())
-        );
+        let file = NewFile::new("image-1", Some("image/png"), vec![0; 3]);
+        assert_eq!(read(pictured), Outcome::WithFiles(String::new(), vec![file]));
+
+        let pdf = json!({"uri": "file:///a.pdf", "blob": "JVBERi0="});
+        let attached = json!({"content": [refusal[0], {"type": "resource", "resource": pdf}]});
+        let file = NewFile::new("file:///a.pdf", None, b"%PDF-".to_vec());
+        assert_eq!(read(attached), Outcome::WithFiles("Refused.".into(), vec![file]));
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{Control, Result};
 use crate::run::{Incoming, RunId};
-use crate::store::{ItemKey, KnownItem, NewHide, NewItem};
+use crate::store::{Attachments, ItemKey, KnownItem, NewHide, NewItem};
 use crate::system::clock;
 use crate::worker::request_error::{RequestError, check_id};
 
@@ -28,8 +28,9 @@ impl Control {
             at: clock::now(),
         };
         let item = NewItem { key: key.clone(), known, replaces: false, original: None };
-        let message = Incoming { id, hide_id: hide_id.clone(), item: None };
-        if self.journals.post(state, message, item, Some(hide)).await? {
+        let message = Incoming { id, hide_id: hide_id.clone(), files: Vec::new(), item: None };
+        let with = Attachments { item: Some(item), hides: vec![hide], ..Attachments::default() };
+        if self.journals.post(state, message, with).await? {
             return Ok(());
         }
         match self.store.item(key).await? {

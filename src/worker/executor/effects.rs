@@ -4,13 +4,18 @@ use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::Arc;
 
-use crate::config::{Command, Effect, Hook, McpTool, Model, Plan, Runner, Secrets, Tool};
+use tokio::sync::SemaphorePermit;
+
+use crate::config::{
+    Command, Converter, Effect, Hook, McpTool, Model, Plan, Runner, Secrets, Tool,
+};
 use crate::harness::{Enabled, Folder, Harnesses, Running};
+use crate::process::Output;
 use crate::provider::{Providers, Slot};
 use crate::run::{Launch, Outcome, Refusals, Request, RunId, RunnerFailure};
 use crate::system::crash_point;
 use crate::system::in_flight::Share;
-use crate::tool::{Away, Call, Listed, Pass, Script, Tools, Turn, Unsent, Waiter};
+use crate::tool::{Away, Call, ConvertError, Listed, Pass, Script, Tools, Turn, Unsent, Waiter};
 use crate::workspace::Checkout;
 
 pub struct Effects {
@@ -99,8 +104,20 @@ impl Effects {
         crash_point::around(|| format!("tool:{name}"), dispatched).await
     }
 
-    pub async fn write_output_file(&self, path: &Path, text: String) -> std::io::Result<()> {
-        self.tools.write_file(path, text).await
+    pub async fn write_output_file(&self, path: &Path, bytes: Vec<u8>) -> std::io::Result<()> {
+        self.tools.write_file(path, bytes).await
+    }
+
+    pub async fn converter_slot(&self) -> Option<SemaphorePermit<'_>> {
+        self.tools.converter_slot().await
+    }
+
+    pub async fn convert(
+        &self,
+        converter: &Converter,
+        file: &[u8],
+    ) -> Result<Output, ConvertError> {
+        self.tools.convert(converter, file).await
     }
 
     pub async fn run_hook(

@@ -1,15 +1,13 @@
 //! A full group's first step: its members' inputs become one hide, which is read or paged like any other.
 
-use std::sync::OnceLock;
-
-use futures_util::stream::{self, StreamExt as _, TryStreamExt as _};
-
 use super::Executor;
 use super::driver::{self, Driver};
+use super::reads::unresolved;
+use crate::data::file::FileRef;
 use crate::data::item::Item;
 use crate::run::{self, Event, Reason};
-use crate::store::{Result, StoreError};
-use crate::worker::request_error::RequestError;
+use crate::store::Result;
+use crate::worker::hides::{Nature, Piece};
 
 impl Driver<'_> {
     pub async fn assemble_group(&mut self) -> driver::Result {
@@ -21,34 +19,29 @@ impl Driver<'_> {
 
 impl Executor {
     async fn join_inputs(&self, members: Vec<Item>) -> Result<Event> {
-        for id in members.iter().filter_map(|member| member.hide_id.as_ref()) {
-            if let Some(failure) = self.hides.check_text(id).await? {
-                return Ok(failure);
+        let mut pieces = Vec::new();
+        let mut files = Vec::new();
+        for (position, member) in members.into_iter().enumerate() {
+            pieces.push(Piece::Text(run::member_heading(position, &member)));
+            let mut own_files = member.files;
+            match member.hide_id {
+                Some(id) => match self.hides.nature(&id).await? {
+                    Nature::Text => pieces.push(Piece::Hide(id)),
+                    Nature::File => own_files.insert(0, FileRef::of_hide(&id)),
+                    Nature::Missing => return Ok(Event::AttemptFailed(unresolved(&id))),
+                },
+                None if own_files.is_empty() => pieces.push(Piece::Payload(member.payload)),
+                None => {}
             }
+            files.extend(
+                own_files.into_iter().map(|file| FileRef { member: Some(position), ..file }),
+            );
         }
-        let section = |(position, member): (usize, Item)| {
-            let heading = stream::iter([Ok(run::member_heading(position, &member))]);
-            heading.chain(match member.hide_id {
-                Some(id) => self.hides.text_of(id).left_stream(),
-                None => stream::iter([Ok(member.payload.to_json())]).right_stream(),
-            })
-        };
-        // `put` would pass it on only as text.
-        let read_error = OnceLock::new();
-        let text = stream::iter(members.into_iter().enumerate())
-            .flat_map(section)
-            .inspect_err(|error| drop(read_error.set(error.clone())));
-        match self.hides.put(None, Some("group".into()), text.boxed()).await {
-            Ok(hide_id) => Ok(Event::GroupAssembled { hide_id }),
-            Err(RequestError::TooLarge(cause)) => Ok(Event::failed(
-                Reason::TooLarge,
-                format!("with all its members together, {cause}"),
-            )),
-            Err(RequestError::Store(error)) => Err(error),
-            Err(other) => Err(read_error
-                .get()
-                .cloned()
-                .unwrap_or_else(|| StoreError::Failed(other.to_string()))),
-        }
+        Ok(match self.hides.join("group", pieces).await? {
+            Ok(hide_id) => Event::GroupAssembled { hide_id, files },
+            Err(cause) => {
+                Event::failed(Reason::TooLarge, format!("with all its members together, {cause}"))
+            }
+        })
     }
 }

@@ -3,6 +3,7 @@
 mod checkout;
 mod driver;
 mod effects;
+mod files;
 mod groups;
 mod model_call;
 mod quota;
@@ -27,6 +28,7 @@ use super::lifecycle::Lifecycle;
 use super::observe::Observer;
 use super::plans::Plans;
 use super::queues::Queues;
+use crate::config::Settings;
 use crate::run::{RunId, State, Status, Wait};
 use crate::store::Store;
 use crate::system::clock::{self, Millis};
@@ -37,6 +39,7 @@ use crate::system::{id, steady};
 const EARLIER_RUN_POLL_MILLIS: Millis = 200;
 
 pub struct Executor {
+    settings: Arc<Settings>,
     store: Arc<dyn Store>,
     lifecycle: Arc<Lifecycle>,
     plans: Arc<Plans>,
@@ -122,6 +125,7 @@ impl Executor {
             None => id::fresh().simple().to_string(),
         };
         Self {
+            settings: base.settings.clone(),
             store: base.store.clone(),
             lifecycle: base.lifecycle.clone(),
             plans: base.plans.clone(),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures_util::FutureExt as _;
 
 use super::driver::{Driver, Result};
+use crate::config::Form;
 use crate::provider::{Completion, ModelError, Slot};
 use crate::run::{self, Event, Fallback, Reason, Request, State, Unavailability, Wait};
 use crate::system::retry;
@@ -46,14 +47,26 @@ impl Driver<'_> {
 
     /// If no provider can take the call at once, the run is set to wait, which is not working time.
     pub async fn call_model(&mut self, request: &Request) -> Result {
+        if let Some(file) = self.lacking_substitute(request) {
+            // The next request may be one that this slot's provider cannot take.
+            self.reserved = None;
+            return match Box::pin(self.seek_substitute(file)).await {
+                Ok(()) => Ok(()),
+                Err(halt) => Box::pin(self.record_halt(halt)).await,
+            };
+        }
         let effects = &self.executor.effects;
+        self.reserved.take_if(|slot| slot.as_ref().is_ok_and(|slot| !slot.can_take(request)));
         // Unconstrained, so that only a real wait counts as one, never the scheduler's wish to yield.
         let at_once = || {
             tokio::task::unconstrained(effects.reserve_model(request, &self.writer.state.refusals))
                 .now_or_never()
         };
         let event = match self.reserved.take().or_else(at_once) {
-            Some(Ok(slot)) => return self.call_with(slot, request).await,
+            Some(Ok(slot)) if request.files().next().is_some() => {
+                return Box::pin(self.call_with_files(slot, request)).await;
+            }
+            Some(Ok(slot)) => return self.call_with(slot, request, Vec::new()).await,
             Some(Err(cause)) => Event::failed(Reason::Error, cause),
             None => Event::ProviderAwaited { cause: effects.model_trouble(&request.model) },
         };
@@ -77,7 +90,22 @@ impl Driver<'_> {
         self.reserved.is_some()
     }
 
-    async fn call_with(&mut self, slot: Slot, request: &Request) -> Result {
+    /// The files are loaded once the call has its slot, so that no outage keeps them in memory.
+    async fn call_with_files(&mut self, slot: Slot, request: &Request) -> Result {
+        let as_text = slot.files_as_text(request);
+        let received = self.writer.state.messages.len();
+        match self.with_files_loaded(request, &as_text).await {
+            // A message that has arrived meanwhile belongs in the request.
+            Ok(_) if self.writer.state.messages.len() != received => {
+                self.reserved = Some(Ok(slot));
+                Ok(())
+            }
+            Ok((request, _share)) => self.call_with(slot, &request, as_text).await,
+            Err(halt) => self.record_halt(halt).await,
+        }
+    }
+
+    async fn call_with(&mut self, slot: Slot, request: &Request, as_text: Vec<String>) -> Result {
         let state = &self.writer.state;
         if let Some(cause) = &request.governance_failure {
             run_log!(
@@ -95,7 +123,8 @@ impl Driver<'_> {
         let call = state.model_calls + 1;
         let refusals = state.refusals;
         let time_left = self.writer.time_left(self.plan);
-        self.record_call(call, &slot, request);
+        let provider = slot.provider().to_owned();
+        self.record_call(call, &slot, request, as_text);
         self.writer.commit().await?;
         if self.writer.state.model_calls < call {
             // A message has arrived, and the request lacks it.
@@ -107,12 +136,18 @@ impl Driver<'_> {
         // Pinned, since each wrapper would otherwise hold and copy the whole future.
         let completion = std::pin::pin!(slot.complete(request, refusals, time_left, &listener));
         if let Some(completion) = self.perform(completion).await? {
-            self.record_completion(completion, request);
+            self.record_completion(completion, request, &provider);
         }
         Ok(())
     }
 
-    fn record_call(&mut self, call: u32, slot: &Slot, request: &Request) {
+    fn record_call(
+        &mut self,
+        call: u32,
+        slot: &Slot,
+        request: &Request,
+        files_as_text: Vec<String>,
+    ) {
         let provider = slot.provider().to_owned();
         if provider != request.model.provider {
             self.writer.record(Event::FellBack(Fallback {
@@ -125,7 +160,7 @@ impl Driver<'_> {
                 },
             }));
         }
-        let form = slot.form();
+        let form = Form { files_as_text, ..slot.form() };
         let is_new = self.writer.state.form.as_deref() != Some(&form);
         self.writer.record(Event::ModelCalled {
             call,
@@ -139,6 +174,7 @@ impl Driver<'_> {
         &mut self,
         Completion { outcome, adapted }: Completion,
         request: &Request,
+        provider: &str,
     ) {
         if let Some(form) = adapted {
             self.writer.record(Event::RequestAdapted { form: Arc::new(form) });
@@ -154,7 +190,11 @@ impl Driver<'_> {
             }
             Err(ModelError::Unpaid(cause)) => return self.wait_for_credit(cause),
             Err(ModelError::OutOfTime) => State::timed_out(self.plan),
-            Err(ModelError::Failed(cause)) => Event::failed(Reason::Error, cause),
+            Err(ModelError::Failed(cause)) => {
+                let said = cause.split_once(run::SAID).map(|(_, said)| said);
+                let refused = said.and_then(|said| request.files_refused(provider, said));
+                refused.unwrap_or_else(|| Event::failed(Reason::Error, cause))
+            }
         };
         self.writer.record(event);
     }

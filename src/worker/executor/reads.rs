@@ -1,9 +1,14 @@
-//! The steps of a run that only read the store: its input, and a cached answer.
+//! The steps of a run that read the store: its input, and a cached answer.
 
 use super::driver::{Driver, Result};
-use crate::run::{self, Event, Reason};
+use super::files::Halt;
+use crate::run::{self, Event, Failure, Reason};
 use crate::system::clock;
 use crate::worker::queues::NOT_SHARED;
+
+pub fn unresolved(hide_id: &str) -> Failure {
+    Failure::new(Reason::HideUnresolved, format!("the store has no hide {hide_id}"))
+}
 
 impl Driver<'_> {
     pub async fn read(&mut self, read: run::Read) -> Result {
@@ -11,17 +16,38 @@ impl Driver<'_> {
         if self.writer.state.model_calls > 0 {
             self.writer.commit().await?;
         }
-        let state = &self.writer.state;
         let input = self.input.take();
-        let carried = if state.item.hide_id.as_ref() == Some(&read.hide_id) { input } else { None };
-        let mut event = self.executor.hides.read_passage(read, carried).await?;
-        if let Event::AttemptFailed(failure) = &event
-            && failure.reason == Reason::HideUnresolved
-            && self.executor.queues.has_other_consumers(&state.queue).await
-        {
-            event = Event::failed(failure.reason, format!("{}; {NOT_SHARED}", failure.detail));
+        let carried = input.filter(|_| self.writer.state.item.hide_id == read.hide_id);
+        let text = match &read.hide_id {
+            Some(id) if read.files.is_empty() => {
+                self.executor.hides.read_input(id, read.sizes, carried).await?
+            }
+            _ => None,
+        };
+        let outcome = match text {
+            Some(passage) => Ok(passage),
+            None => Box::pin(self.read_with_files(&read)).await,
+        };
+        match outcome {
+            Ok(passage) => self.writer.record((read.event)(passage)),
+            Err(halt) => Box::pin(self.record_halt(halt)).await?,
         }
-        self.writer.record(event);
+        Ok(())
+    }
+
+    pub(super) async fn record_halt(&mut self, halt: Halt) -> Result {
+        let mut failure = match halt {
+            Halt::Stop(stop) => return Err(stop),
+            Halt::Interrupted => return Ok(()),
+            Halt::Failed(failure) => failure,
+            Halt::Unreadable(obstacle) => Failure::new(obstacle.reason, obstacle.cause),
+        };
+        if failure.reason == Reason::HideUnresolved
+            && self.executor.queues.has_other_consumers(&self.writer.state.queue).await
+        {
+            failure = Failure::new(failure.reason, format!("{}; {NOT_SHARED}", failure.detail));
+        }
+        self.writer.record(Event::AttemptFailed(failure));
         Ok(())
     }
 
@@ -32,8 +58,12 @@ impl Driver<'_> {
             Some(id) => store.hide(id).await?.map(|hide| hide.digest),
             None => None,
         };
+        let mut files = Vec::new();
+        for file in &state.files.read {
+            files.extend(store.hide(&file.hide_id).await?.map(|hide| hide.digest));
+        }
         let provider = self.executor.effects.provider_identity(&self.plan.agent.model);
-        let key = run::cache_key(self.plan, state, input.as_deref(), &provider);
+        let key = run::cache_key(self.plan, state, input.as_deref(), &files, &provider);
         let answer = match store.cached(&key).await? {
             Some(cached) if cached.expires_at > clock::now() => {
                 self.executor.hides.whole_text(&cached.hide_id).await?

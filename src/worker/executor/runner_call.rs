@@ -107,11 +107,20 @@ impl Driver<'_> {
             return Ok(Err(cause.into()));
         }
         let Executor { hides, lifecycle, .. } = self.executor;
-        let input = self.writer.state.input_hide().map(|id| {
+        let input = self.writer.state.input_text().map(|id| {
             let text = hides.text_of(id.clone()).inspect_err(|error| lifecycle.fail(error));
             text.map_ok(String::into_bytes).map_err(io::Error::other)
         });
-        let prepared = folder.prepare(launch, input).await;
+        let prepare = async {
+            folder.prepare(launch, input).await?;
+            for (path, file) in &launch.files {
+                let (_, bytes) = hides.get(&file.hide_id).await.map_err(io::Error::other)?;
+                let bytes = bytes.inspect_err(|error| lifecycle.fail(error));
+                folder.put(launch, path, bytes.map_err(io::Error::other)).await?;
+            }
+            io::Result::Ok(())
+        };
+        let prepared = prepare.await;
         if let Some(error) = lifecycle.failure() {
             return Err(error.clone().into());
         }

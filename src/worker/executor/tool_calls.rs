@@ -86,10 +86,10 @@ impl Driver<'_> {
     async fn write_output_file(&mut self, call: &Dispatch<'_>, outcome: &Outcome) {
         if let Work::Tool { tool, .. } = &call.work
             && let Some(path) = &tool.output_file
-            && let Outcome::Done(text) = outcome
+            && let Some(bytes) = bytes_of(outcome)
             && self.writer.state.may(SideEffect::Write)
         {
-            match self.executor.effects.write_output_file(path, text.clone()).await {
+            match self.executor.effects.write_output_file(path, bytes.to_vec()).await {
                 Ok(()) => {
                     self.writer.record(Event::FileWritten { path: path.display().to_string() })
                 }
@@ -108,6 +108,15 @@ impl Driver<'_> {
             Some(Some(Ok(turn))) if !self.is_paused() => Ok(Some(turn)),
             _ => Ok(None),
         }
+    }
+}
+
+/// What `output_file` gets: the result's text, or the file that is all of the result.
+fn bytes_of(outcome: &Outcome) -> Option<&[u8]> {
+    match outcome {
+        Outcome::WithFiles(text, files) if text.is_empty() => Some(&files.first()?.bytes),
+        Outcome::Done(text) | Outcome::WithFiles(text, _) => Some(text.as_bytes()),
+        Outcome::Failed(_) | Outcome::Unknown(_) => None,
     }
 }
 

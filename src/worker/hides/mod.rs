@@ -1,5 +1,7 @@
 //! Storing and fetching hides, a chunk at a time.
 
+mod joining;
+mod kinds;
 mod paging;
 mod reader;
 mod search;
@@ -8,7 +10,10 @@ use std::sync::Arc;
 
 use futures_util::{Stream, StreamExt as _, stream};
 
+pub use self::joining::Piece;
+pub use self::kinds::{Identity, Nature};
 use super::request_error::{RequestError, check_id};
+use crate::config::{Converters, Settings};
 use crate::data::digest::Hasher;
 use crate::data::limits::Limits;
 use crate::data::{hide, text};
@@ -19,11 +24,12 @@ use crate::system::{clock, id};
 pub struct Hides {
     store: Arc<dyn Store>,
     limits: Limits,
+    converters: Converters,
 }
 
 impl Hides {
-    pub(super) fn new(store: Arc<dyn Store>, limits: Limits) -> Self {
-        Self { store, limits }
+    pub(super) fn new(store: Arc<dyn Store>, settings: &Settings) -> Self {
+        Self { store, limits: settings.limits, converters: settings.converters.clone() }
     }
 
     /// Stores a hide under `id`, or under one derived from its content. Returns the id.
@@ -31,6 +37,17 @@ impl Hides {
         &self,
         id: Option<String>,
         kind: Option<String>,
+        body: impl Stream<Item = Result<B, E>>,
+    ) -> Result<String, RequestError> {
+        self.put_typed(id, kind, None, body).await
+    }
+
+    /// The same, for a hide whose media type has been stated.
+    pub async fn put_typed<B: AsRef<[u8]>, E: ToString>(
+        &self,
+        id: Option<String>,
+        kind: Option<String>,
+        media_type: Option<String>,
         body: impl Stream<Item = Result<B, E>>,
     ) -> Result<String, RequestError> {
         if let Some(id) = &id {
@@ -65,6 +82,7 @@ impl Hides {
             size: staged.bytes + tail.len() as u64,
             digest: digest.clone(),
             kind,
+            media_type,
             stored_at: clock::now(),
         };
         let kept = self.store.put_hide(NewHide { id: id.clone(), info, tail }).await?;
@@ -103,6 +121,12 @@ impl Hides {
             async move { store.read_hide(&info, start..size.min(start + STAGE_BYTES as u64)).await }
         });
         Ok((size, chunks))
+    }
+
+    /// A hide that a run has found before, whole.
+    pub(super) async fn bytes_of(&self, id: &str) -> store::Result<Option<Vec<u8>>> {
+        let Some(info) = self.store.hide(id).await? else { return Ok(None) };
+        self.store.read_hide(&info, 0..info.size).await.map(Some)
     }
 
     /// The changes in the run's checkout, if it has any.

@@ -6,35 +6,15 @@ use super::Hides;
 use super::reader::Reader;
 use super::search::search;
 use crate::data::text;
-use crate::run::paging::{Paged, Paging, Passage, Want};
-use crate::run::{Event, Outcome, Read, Reason};
+use crate::run::Outcome;
+use crate::run::paging::{Paged, Paging, Passage, Sizes, Want};
 use crate::store::{CHUNK_BYTES, Result, StoreError};
 
-fn unresolved(hide_id: &str) -> Event {
-    Event::failed(Reason::HideUnresolved, format!("the store has no hide {hide_id}"))
-}
-
-fn unreadable(hide_id: &str) -> Event {
-    Event::failed(
-        Reason::HideUnreadable,
-        format!("the hide {hide_id} is not UTF-8 text, nor UTF-16 with a byte order mark"),
-    )
-}
-
 impl Hides {
-    /// The event that records why the hide cannot be read as text, if it cannot.
-    pub async fn check_text(&self, hide_id: &str) -> Result<Option<Event>> {
-        Ok(match Reader::open(&*self.store, hide_id).await? {
-            Some(mut reader) => (!reader.is_text().await?).then(|| unreadable(hide_id)),
-            None => Some(unresolved(hide_id)),
-        })
-    }
-
     /// The text of a hide that has been checked, a piece at a time.
     pub fn text_of(&self, hide_id: String) -> impl Stream<Item = Result<String>> + Send + '_ {
         stream::try_unfold((1, hide_id), move |(page, hide_id)| async move {
-            let gone =
-                || StoreError::BadRecord(format!("the hide {hide_id} vanished while it was read"));
+            let gone = || gone(&hide_id);
             let mut reader = Reader::open(&*self.store, &hide_id).await?.ok_or_else(gone)?;
             let pages = reader.pages(4 * CHUNK_BYTES as u64).await?;
             if page > pages.count() {
@@ -45,37 +25,28 @@ impl Hides {
         })
     }
 
-    /// The event that records the hide's text, its first page, or why it has none.
-    pub async fn read_passage(
+    /// The text of an item's own hide or its first page. `None` unless the hide is text.
+    pub async fn read_input(
         &self,
-        Read { hide_id, sizes, event }: Read,
+        hide_id: &str,
+        sizes: Sizes,
         carried: Option<Vec<u8>>,
-    ) -> Result<Event> {
+    ) -> Result<Option<Passage>> {
         let reader = match carried {
             Some(bytes) => Some(Reader::of_bytes(bytes)),
-            None => Reader::open(&*self.store, &hide_id).await?,
+            None => Reader::open(&*self.store, hide_id).await?,
         };
-        let Some(mut reader) = reader else {
-            return Ok(unresolved(&hide_id));
-        };
-        if reader.size <= sizes.whole_up_to {
-            match text::decode(reader.bytes(0..reader.size).await?) {
-                None => return Ok(unreadable(&hide_id)),
-                // UTF-16 can grow as it is decoded.
-                Some(text) if text.len() as u64 <= sizes.whole_up_to => {
-                    return Ok(event(Passage::whole(text)));
-                }
-                Some(_) => {}
-            }
+        let Some(mut reader) = reader else { return Ok(None) };
+        if self.is_file_even_if_text(&mut reader).await? {
+            return Ok(None);
         }
-        let pages = reader.pages(sizes.page_bytes).await?;
-        Ok(match reader.page(pages, 1).await? {
-            Some(first) if reader.is_text().await? => event(Passage::first_page(
-                Paged { id: hide_id.clone(), page_bytes: sizes.page_bytes, pages: pages.count() },
-                &first,
-            )),
-            _ => unreadable(&hide_id),
-        })
+        passage(reader, hide_id, sizes).await
+    }
+
+    /// The same for a text that currier itself stored.
+    pub async fn read_text(&self, hide_id: &str, sizes: Sizes) -> Result<Passage> {
+        let reader = Reader::open(&*self.store, hide_id).await?.ok_or_else(|| gone(hide_id))?;
+        passage(reader, hide_id, sizes).await?.ok_or_else(|| gone(hide_id))
     }
 
     pub async fn page(&self, Paging { hide, text, want }: &Paging) -> Result<Outcome> {
@@ -103,4 +74,30 @@ impl Hides {
             heading + &hide.envelope(page, &reader.page(pages, page).await?.unwrap_or_default()),
         ))
     }
+}
+
+fn gone(hide_id: &str) -> StoreError {
+    StoreError::BadRecord(format!("the hide {hide_id} vanished while it was read"))
+}
+
+/// `None` when the hide is not text.
+async fn passage(mut reader: Reader<'_>, hide_id: &str, sizes: Sizes) -> Result<Option<Passage>> {
+    if reader.size <= sizes.whole_up_to {
+        match text::decode(reader.bytes(0..reader.size).await?) {
+            None => return Ok(None),
+            // UTF-16 can grow as it is decoded.
+            Some(text) if text.len() as u64 <= sizes.whole_up_to => {
+                return Ok(Some(Passage::whole(text)));
+            }
+            Some(_) => {}
+        }
+    }
+    let pages = reader.pages(sizes.page_bytes).await?;
+    Ok(match reader.page(pages, 1).await? {
+        Some(first) if reader.is_text().await? => Some(Passage::first_page(
+            Paged { id: hide_id.to_owned(), page_bytes: sizes.page_bytes, pages: pages.count() },
+            &first,
+        )),
+        _ => None,
+    })
 }

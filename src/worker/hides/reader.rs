@@ -27,6 +27,14 @@ impl<'a> Reader<'a> {
         Self { source: None, held_from: 0, size: held.len() as u64, held }
     }
 
+    pub fn stated_type(&self) -> Option<&str> {
+        self.source.as_ref()?.1.media_type.as_deref()
+    }
+
+    pub async fn start(&mut self, bytes: usize) -> Result<&[u8]> {
+        self.bytes(0..self.size.min(bytes as u64)).await
+    }
+
     pub async fn bytes(&mut self, range: Range<u64>) -> Result<&[u8]> {
         let is_held =
             range.start >= self.held_from && range.end <= self.held_from + self.held.len() as u64;

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::Inspector;
+use crate::config::Form;
 use crate::data::payload::Payload;
 use crate::provider;
 use crate::run::{self, DeliveryState, Event, Record, RunId, Stamped, State};
@@ -143,10 +144,11 @@ impl Inspector {
                 let Event::RequestAdapted { form } = &stamped.event else { return None };
                 Some(form.clone())
             });
+        let files_as_text = state.form.iter().flat_map(|form| form.files_as_text.clone()).collect();
         let form = match adapted.or(state.form) {
-            Some(form) => form,
+            Some(form) => Form { files_as_text, ..Form::clone(&form) },
             // Journals from before forms were recorded have none.
-            None => self.providers.form(provider).map_err(RequestError::Conflict)?.into(),
+            None => self.providers.form(provider).map_err(RequestError::Conflict)?,
         };
         Ok(provider::body(&request, provider, model, &form))
     }

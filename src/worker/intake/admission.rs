@@ -11,10 +11,13 @@ use super::Intake;
 use super::arrival::Arrival;
 use super::reading::Opened;
 use crate::broker::Inbound;
+use crate::config::OnUnreadable;
+use crate::data::file::FileRef;
 use crate::run::{Event, Incoming, State};
-use crate::store::{ConversationTurn, NewHide, Result, StoreError};
+use crate::store::{Attachments, ConversationTurn, NewHide, Result, StoreError};
 use crate::system::in_flight;
 use crate::telemetry::metrics;
+use crate::worker::hides::Nature;
 use crate::worker::journal::{Latest, new_run_id};
 
 /// Deliveries are read and committed together until they come to this.
@@ -121,8 +124,10 @@ impl Intake {
         };
         match (latest, message) {
             (Some(Latest::Open(state)), Some((message, hide))) => {
-                let item = arrival.new_item(state.id, false);
-                self.journals.post(*state, message, item, hide).await
+                let mut attachments = Attachments::default();
+                arrival.attach(&mut attachments, state.id, false);
+                attachments.hides.extend(hide);
+                self.journals.post(*state, message, attachments).await
             }
             // A follow-up whose hide cannot be read dies by itself, and leaves the conversation as it was.
             (latest, _) => self.start_run(arrival, State::new(new_run_id()), latest).await,
@@ -134,23 +139,44 @@ impl Intake {
         self.journals.latest_in_conversation(&arrival.key.queue, id).await
     }
 
-    /// A follow-up's message is its hide, or else its payload. `None` when the hide cannot be read.
+    /// A follow-up's message is its hide and files, or else its payload. It comes with its hide, if
+    /// the item has none. `None` when it certainly cannot be read.
     async fn as_message(&self, arrival: &Arrival) -> Result<Option<(Incoming, Option<NewHide>)>> {
         let item = &arrival.item;
-        let message = |hide_id: &str| Incoming {
+        let mut files = item.files.clone();
+        if let Some(id) = item.hide_id.as_ref().filter(|_| arrival.inline_hide.is_none())
+            && self.hides.nature(id).await? != Nature::Text
+        {
+            files.push(FileRef::of_hide(id));
+        }
+        if !self.may_be_read(arrival, &files).await? {
+            return Ok(None);
+        }
+        let text = || if item.files.is_empty() { item.payload.to_json() } else { String::new() };
+        let hide = item.hide_id.is_none().then(|| NewHide::of_text(text(), None));
+        let hide_id = item.hide_id.as_ref().or(hide.as_ref().map(|hide| &hide.id));
+        let message = Incoming {
             id: item.id.clone(),
-            hide_id: hide_id.to_owned(),
+            hide_id: hide_id.cloned().unwrap_or_default(),
+            files: item.files.clone(),
             item: Some(item.clone()),
         };
-        let hide = match (&arrival.inline_hide, &item.hide_id) {
-            (Some(hide), _) => hide.clone(),
-            (None, None) => NewHide::of_text(item.payload.to_json(), None),
-            (None, Some(id)) => {
-                let is_readable = self.hides.check_text(id).await?.is_none();
-                return Ok(is_readable.then(|| (message(id), None)));
+        Ok(Some((message, hide)))
+    }
+
+    async fn may_be_read(&self, arrival: &Arrival, files: &[FileRef]) -> Result<bool> {
+        let takes_any = arrival.plan.as_ref().is_some_and(|today| {
+            today.plan.on_unreadable_file == OnUnreadable::Skip
+                || today.plan.agent.harness.as_ref().is_some_and(|harness| harness.can_read())
+        });
+        for file in files {
+            let inline = arrival.inline_files.iter().find(|hide| hide.id == file.hide_id);
+            let identity = self.hides.identify(file, inline.map(|hide| &hide.tail[..])).await?;
+            if !identity.is_some_and(|identity| takes_any || self.hides.is_readable(&identity)) {
+                return Ok(false);
             }
-        };
-        Ok(Some((message(&hide.id), Some(hide))))
+        }
+        Ok(true)
     }
 
     /// Admits the item to a new run, or afresh to the run that it died in.

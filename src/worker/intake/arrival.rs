@@ -23,6 +23,7 @@ pub struct Arrival {
     pub group: Option<String>,
     pub fingerprint: String,
     pub inline_hide: Option<NewHide>,
+    pub inline_files: Vec<NewHide>,
     /// Why the item cannot run, if it cannot.
     pub refusal: Option<Failure>,
     original: Original,
@@ -35,6 +36,7 @@ struct Content {
     item: Item,
     fingerprint: String,
     inline_hide: Option<NewHide>,
+    inline_files: Vec<NewHide>,
     refusal: Option<Failure>,
 }
 
@@ -73,7 +75,7 @@ impl Intake {
         let minted_id =
             dead.as_ref().map(|run| inbound.joined_item.as_deref().unwrap_or(&run.item_id));
         let plan = self.plans.current(queue);
-        let Content { mut item, fingerprint, inline_hide, refusal } =
+        let Content { mut item, fingerprint, inline_hide, inline_files, refusal } =
             match self.reader(queue, plan.as_ref()).read(&message, minted_id) {
                 Ok(Some(parsed)) => Content::of_item(parsed, inbound),
                 Ok(None) => return Ok(None),
@@ -91,6 +93,7 @@ impl Intake {
             item,
             fingerprint,
             inline_hide,
+            inline_files,
             refusal,
             original: Original { body: inbound.body, properties: inbound.properties },
             redelivered: inbound.redelivered,
@@ -100,7 +103,7 @@ impl Intake {
 }
 
 impl Content {
-    fn of_item(Parsed { mut item, inline_hide }: Parsed, inbound: &Inbound) -> Self {
+    fn of_item(Parsed { mut item, inline_hide, inline_files }: Parsed, inbound: &Inbound) -> Self {
         item.reply_to.clone_from(&inbound.reply_to);
         item.hops = item.hops.max(inbound.hops);
         let cycle = || {
@@ -119,6 +122,9 @@ impl Content {
         Self {
             refusal,
             inline_hide: inline_hide.map(|text| NewHide::of_text(text, item.hide_kind.clone())),
+            inline_files: Vec::from_iter(
+                inline_files.into_iter().map(|new| NewHide::of_file(&new.file, new.bytes)),
+            ),
             fingerprint: item.fingerprint(),
             item,
         }
@@ -136,6 +142,7 @@ impl Content {
             },
             fingerprint: digest::of(&inbound.body),
             inline_hide: None,
+            inline_files: Vec::new(),
             refusal: Some(failure),
         }
     }
@@ -144,7 +151,7 @@ impl Content {
 fn group_key(plan: &Plan, item: &Item) -> Option<String> {
     let named = match plan.collect?.by {
         CollectBy::CorrelationId => None,
-        CollectBy::HideId => item.hide_id.as_ref(),
+        CollectBy::HideId => item.hide_ids().next(),
         CollectBy::CuringName => item.curing_name.as_ref(),
     };
     Some(item.group_key.as_ref().or(named).unwrap_or(&item.correlation_id).clone())
@@ -161,17 +168,16 @@ impl Arrival {
         if self.refusal.is_some() { None } else { self.group.as_ref() }
     }
 
-    /// Adds the item's key, its message and its hide to the run's next commit.
+    /// Adds the item's key, its message and its hides to the run's next commit.
     pub fn attach(&self, attachments: &mut Attachments, run: RunId, replaces: bool) {
         attachments.item = Some(self.new_item(run, replaces));
-        if let Some(hide) = &self.inline_hide {
-            attachments.hides.push(hide.clone());
-        } else if let Some(id) = &self.item.hide_id {
-            attachments.used_hides.push((id.clone(), clock::now()));
-        }
+        let inline = || self.inline_hide.iter().chain(&self.inline_files);
+        attachments.hides.extend(inline().cloned());
+        let stored = self.item.hide_ids().filter(|id| inline().all(|hide| hide.id != **id));
+        attachments.used_hides.extend(stored.map(|id| (id.clone(), clock::now())));
     }
 
-    pub fn new_item(&self, run: RunId, replaces: bool) -> NewItem {
+    fn new_item(&self, run: RunId, replaces: bool) -> NewItem {
         let known = KnownItem {
             run,
             fingerprint: self.fingerprint.clone(),

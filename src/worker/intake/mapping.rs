@@ -12,7 +12,7 @@ use crate::data::item::{self, Invalid};
 use crate::data::json::{self, Object};
 use crate::data::limits::Limits;
 use crate::data::payload::Bulk;
-use crate::data::text;
+use crate::data::{media, text};
 use crate::run::Reason;
 use crate::system::in_flight;
 
@@ -20,15 +20,51 @@ pub struct Mapped {
     /// Those of a QueueItem that the block sets. `payload` is always one.
     pub fields: Object,
     pub text: Option<String>,
+    /// The body is a file of the item.
+    pub has_file: bool,
 }
+
+/// A message's body, as it is and as text.
+pub struct Body<'a> {
+    pub bytes: &'a [u8],
+    /// `None` if it is not text.
+    pub text: Option<Cow<'a, str>>,
+    pub content_type: Option<String>,
+}
+
+impl<'a> Body<'a> {
+    pub fn of(bytes: &'a [u8], variables: &Object) -> Self {
+        let content_type = property(variables, "content_type").map(str::to_owned);
+        // Spring may name a charset in which any bytes are text.
+        let is_image = || media::Medium::of(&media::resolve(None, "", bytes, false)).is_some();
+        let is_binary = bytes.iter().take(32).any(|byte| *byte == 0) && is_image();
+        let text = if is_binary { None } else { text_of(bytes, variables) };
+        Self { bytes, text, content_type }
+    }
+
+    /// Beside a `text` of the block's own, only what a model is likely to be able to read counts.
+    pub fn is_file(&self, has_own_text: bool) -> bool {
+        let stated = self.content_type.as_deref();
+        let is_mail = stated.and_then(media::essence).is_some_and(|stated| stated == media::MAIL);
+        let stated = stated.filter(|_| is_mail || !has_own_text);
+        media::is_file(stated, self.bytes, self.text.is_some())
+    }
+}
+
+fn property<'a>(variables: &'a Object, name: &str) -> Option<&'a str> {
+    variables.get("properties")?.get(name)?.as_str()
+}
+
+/// Of a body that is a file.
+pub const BODY_NAME: &str = "body";
 
 pub fn not_text() -> Invalid {
     Invalid::malformed("the body is not UTF-8 text, nor text in a charset that it names")
 }
 
 /// Spring names a charset in `content_encoding`, and others in `content_type`.
-pub fn text_of<'a>(body: &'a [u8], variables: &Object) -> Option<Cow<'a, str>> {
-    let property = |name: &str| variables.get("properties")?.get(name)?.as_str();
+fn text_of<'a>(body: &'a [u8], variables: &Object) -> Option<Cow<'a, str>> {
+    let property = |name| property(variables, name);
     let declared = (["content_type", "content_encoding"].into_iter().filter_map(property))
         .flat_map(|value| value.split([';', ',', ':', '=', '"']))
         .find_map(|label| Encoding::for_label_no_replacement(label.as_bytes()));
@@ -43,17 +79,24 @@ pub fn text_of<'a>(body: &'a [u8], variables: &Object) -> Option<Cow<'a, str>> {
     text::decode(body).or_else(as_declared)
 }
 
-/// `None` when `when` rejects the message. `body` is `None` if it is not text.
+/// `None` when `when` rejects the message.
 pub fn apply(
     mapping: &Mapping,
-    body: Option<&str>,
+    whole: &Body,
     variables: Object,
     limits: &Limits,
 ) -> Result<Option<Mapped>, Refusal> {
+    let body = whole.text.as_deref();
     let is_parsed = mapping.when_reads_body() || mapping.fields_read_body();
     let bytes = body.filter(|_| is_parsed).map_or(0, str::len);
     let scope = Scope { variables, body, limits, not_json: None };
-    in_flight::expanding(bytes, || scope.apply(mapping))
+    let mapped = in_flight::expanding(bytes, || scope.apply(mapping))?;
+    Ok(mapped.map(|mapped| {
+        let has_own_text = mapped.text.is_some();
+        // A `text` that is made of the body has said what counts in it.
+        let is_used_up = has_own_text && mapping.fields_read_body();
+        Mapped { has_file: !is_used_up && whole.is_file(has_own_text), ..mapped }
+    }))
 }
 
 struct Scope<'a> {
@@ -85,7 +128,7 @@ impl Scope<'_> {
             let text = mapping.text(&self.variables)?;
             fields.extend(mapping.keys(&self.variables)?);
             fields.insert("payload".into(), mapping.payload(&self.variables)?.into());
-            Ok(Some(Mapped { fields, text }))
+            Ok(Some(Mapped { fields, text, has_file: false }))
         };
         fill().map_err(|mut cause: String| {
             if let Some(error) = &self.not_json {

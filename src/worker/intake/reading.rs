@@ -1,12 +1,11 @@
 //! What a message comes to: an item, nothing, or a refusal. It contacts nothing.
 
-use std::borrow::Cow;
-
-use super::mapping::{self, Mapped};
+use super::mapping::{self, BODY_NAME, Body, Mapped};
 use super::webhook_items::Note;
 use crate::broker::Inbound;
 use crate::config::{Mapping, Webhook};
 use crate::data::compressed;
+use crate::data::file::NewFile;
 use crate::data::item::{self, Fallbacks, Invalid, Parsed};
 use crate::data::limits::Limits;
 use crate::run::{Failure, Reason};
@@ -112,14 +111,11 @@ impl Reader<'_> {
         };
         item::check_size(body, self.limits)?;
         let variables = inbound.variables(self.queue);
-        let text = mapping::text_of(body, &variables);
-        let Some(Mapped { fields, text: mapped }) =
-            mapping::apply(mapping, text.as_deref(), variables, self.limits)?
-        else {
+        let body = Body::of(body, &variables);
+        let Some(mapped) = mapping::apply(mapping, &body, variables, self.limits)? else {
             return Ok(None);
         };
-        let parsed = item::of_fields(fields, fallbacks, self.limits)?;
-        with_text(parsed, mapped.or_else(|| text.map(Cow::into_owned)), self.limits).map(Some)
+        item_of(mapped, body, fallbacks, self.limits).map(Some)
     }
 
     /// A curing that reads another's dead letters takes a webhook's like any other message.
@@ -128,13 +124,25 @@ impl Reader<'_> {
     }
 }
 
-/// `text` is `None` for a body that should have been the hide, and is not text.
-pub(super) fn with_text(
-    parsed: Parsed,
-    text: Option<String>,
+/// Unless the block has given a text, the body is the item's text or its file.
+pub(super) fn item_of(
+    Mapped { fields, text, has_file }: Mapped,
+    body: Body,
+    fallbacks: Fallbacks,
     limits: &Limits,
 ) -> Result<Parsed, Refusal> {
+    let mut parsed = item::of_fields(fields, fallbacks, limits)?;
     let id = Some(parsed.item.id.clone());
-    let whole = text.ok_or_else(mapping::not_text).and_then(|text| parsed.with_hide(text, limits));
-    whole.map_err(|invalid| Invalid { id, ..invalid }.into())
+    let fill = || {
+        if has_file {
+            let file = NewFile::new(BODY_NAME, body.content_type.as_deref(), body.bytes.to_vec());
+            parsed = parsed.with_file(file, limits)?;
+        }
+        match text {
+            Some(text) => parsed.with_hide(text, limits),
+            None if has_file => Ok(parsed),
+            None => parsed.with_hide(body.text.ok_or_else(mapping::not_text)?.into_owned(), limits),
+        }
+    };
+    fill().map_err(|invalid| Invalid { id, ..invalid }.into())
 }

@@ -31,7 +31,7 @@ impl Intake {
         let has_other_group = state
             .items()
             .any(|item| item.id == arrival.item.id && item.group_key != arrival.item.group_key);
-        let is_same = !has_other_group && self.is_same(arrival, &known).await?;
+        let is_same = !has_other_group && self.is_same(arrival, &known, &state).await?;
         match Repeat::of(arrival, &state, is_same) {
             Repeat::Duplicate => {
                 self.reply_again(&state, &arrival.item).await?;
@@ -58,16 +58,41 @@ impl Intake {
     }
 
     /// Two hides with different ids may hold the same bytes.
-    async fn is_same(&self, arrival: &Arrival, known: &KnownItem) -> Result<bool> {
-        if arrival.fingerprint != known.fingerprint {
+    async fn is_same(&self, arrival: &Arrival, known: &KnownItem, run: &State) -> Result<bool> {
+        if arrival.fingerprint != known.fingerprint
+            && !self.differs_only_in_files_ids(arrival, known, run).await?
+        {
             return Ok(false);
         }
-        if arrival.item.hide_id == known.hide_id {
+        match (&arrival.item.hide_id, &known.hide_id) {
+            (Some(new), Some(old)) => self.has_same_bytes(arrival, new, old).await,
+            (new, old) => Ok(new == old),
+        }
+    }
+
+    async fn differs_only_in_files_ids(
+        &self,
+        arrival: &Arrival,
+        known: &KnownItem,
+        run: &State,
+    ) -> Result<bool> {
+        let is_it = |item: &&Item| item.id == arrival.item.id && !item.files.is_empty();
+        let Some(first) = run.items().find(is_it) else { return Ok(false) };
+        let mut item = arrival.item.clone();
+        for (new, old) in item.files.iter_mut().zip(&first.files) {
+            if self.has_same_bytes(arrival, &new.hide_id, &old.hide_id).await? {
+                new.hide_id.clone_from(&old.hide_id);
+            }
+        }
+        Ok(item.fingerprint() == known.fingerprint)
+    }
+
+    async fn has_same_bytes(&self, arrival: &Arrival, new_id: &str, old_id: &str) -> Result<bool> {
+        if new_id == old_id {
             return Ok(true);
         }
-        let Some(new_id) = &arrival.item.hide_id else { return Ok(false) };
-        let Some(old_id) = &known.hide_id else { return Ok(false) };
-        let new = match &arrival.inline_hide {
+        let mut inline = arrival.inline_hide.iter().chain(&arrival.inline_files);
+        let new = match inline.find(|hide| hide.id == new_id) {
             Some(hide) => Some(hide.info.clone()),
             None => self.store.hide(new_id).await?,
         };

@@ -1,16 +1,14 @@
 //! The item that one route makes of a webhook's event.
 
-use std::borrow::Cow;
-
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::mapping::{self, Mapped};
-use super::reading::{Reader, Refusal, with_text};
+use super::mapping::{self, Body, Mapped};
+use super::reading::{Reader, Refusal, item_of};
 use crate::broker::Inbound;
 use crate::config::{Mapping, Webhook, WebhookRoute};
 use crate::data::digest;
-use crate::data::item::{self, Fallbacks, Parsed};
+use crate::data::item::{Fallbacks, Parsed};
 use crate::data::json::Object;
 use crate::data::limits::Limits;
 use crate::data::traceparent::{TRACEPARENT, TraceParent};
@@ -74,9 +72,9 @@ impl Note {
         let hide_id = &event.hide_id(webhook, &digest::of(body));
         let limits = reader.limits;
         let leg = Leg { webhook, route, event, hide_id, curing: reader.curing, limits };
-        let Some(Mapped { fields, text }) = leg.item(body)? else { return Ok(None) };
-        let text = text.or_else(|| leg.text_of(body).map(Cow::into_owned));
-        with_text(item::of_fields(fields, Fallbacks::default(), limits)?, text, limits).map(Some)
+        let body = leg.body(body);
+        let Some(mapped) = leg.item(&body)? else { return Ok(None) };
+        item_of(mapped, body, Fallbacks::default(), limits).map(Some)
     }
 }
 
@@ -99,20 +97,17 @@ impl Leg<'_> {
     }
 
     /// `None` when the route's `when` rejects the event. Without a `text`, the hide is the body.
-    pub fn item(&self, body: &[u8]) -> Result<Option<Mapped>, Refusal> {
+    pub fn item(&self, body: &Body) -> Result<Option<Mapped>, Refusal> {
         let mut fields = self.usual_fields()?;
-        let Some(block) = &self.route.item else { return Ok(Some(Mapped { fields, text: None })) };
-        let mapped = mapping::apply(
-            block,
-            self.text_of(body).as_deref(),
-            self.variables(block),
-            self.limits,
-        );
+        let Some(block) = &self.route.item else {
+            return Ok(Some(Mapped { fields, text: None, has_file: body.is_file(false) }));
+        };
+        let mapped = mapping::apply(block, body, self.variables(block), self.limits);
         let mapped = mapped.map_err(|refusal| Refusal {
             id: refusal.id.or_else(|| Some(self.usual_id())),
             ..refusal
         });
-        let Some(Mapped { fields: mut set, text }) = mapped? else { return Ok(None) };
+        let Some(Mapped { fields: mut set, text, has_file }) = mapped? else { return Ok(None) };
         let mut payload = self.usual_payload();
         // With an id of its own, the item must be the same whichever delivery brings it.
         if set.contains_key("id") {
@@ -124,7 +119,7 @@ impl Leg<'_> {
         }
         fields.extend(set);
         fields.insert("payload".into(), payload.into());
-        Ok(Some(Mapped { fields, text }))
+        Ok(Some(Mapped { fields, text, has_file }))
     }
 
     /// The event as a message that intake maps by itself.
@@ -162,8 +157,8 @@ impl Leg<'_> {
         Ok(Object::from_iter(fields.map(|(name, value)| (name.to_owned(), value))))
     }
 
-    fn text_of<'a>(&self, body: &'a [u8]) -> Option<Cow<'a, str>> {
-        mapping::text_of(body, &Object::from_iter([("properties".into(), self.properties())]))
+    pub fn body<'a>(&self, body: &'a [u8]) -> Body<'a> {
+        Body::of(body, &Object::from_iter([("properties".into(), self.properties())]))
     }
 
     fn properties(&self) -> serde_json::Value {

@@ -3,12 +3,12 @@
 use serde::Serialize;
 
 use super::Intake;
-use super::mapping::Mapped;
+use super::mapping::{BODY_NAME, Mapped};
 use super::reading::Refusal;
 use super::webhook_items::{Leg, WebhookEvent};
 use crate::config::Webhook;
 use crate::data::item::{self, Fallbacks};
-use crate::data::json;
+use crate::data::{json, media};
 use crate::store::{NewHide, Queued, WriteBatch};
 use crate::telemetry::metrics;
 use crate::worker::request_error::{RequestError, check_id};
@@ -56,6 +56,8 @@ impl Intake {
         let to_map = to_map.to_vec();
         let mut hide = NewHide::of_bytes(body, first.hide_kind.clone());
         hide.id = event.hide_id(webhook, &hide.info.digest);
+        let content_type = event.headers.get("content-type").and_then(|value| value.as_str());
+        hide.info.media_type = content_type.and_then(media::stated);
         let mut batch = WriteBatch::default();
         let mut routed = Vec::new();
         let mut rejecting = Vec::new();
@@ -98,7 +100,8 @@ fn message(
     body: &[u8],
     hides: &mut Vec<NewHide>,
 ) -> Result<Option<Queued>, RequestError> {
-    let queued = leg.item(body).and_then(|item| item.map(|it| queued(leg, it, hides)).transpose());
+    let item = leg.item(&leg.body(body));
+    let queued = item.and_then(|item| item.map(|it| queued(leg, it, hides)).transpose());
     match queued {
         Ok(queued) => Ok(queued),
         Err(refusal) if leg.route.item.is_none() => {
@@ -113,9 +116,14 @@ fn message(
 }
 
 fn queued(leg: &Leg, item: Mapped, hides: &mut Vec<NewHide>) -> Result<Queued, Refusal> {
-    let Mapped { mut fields, text } = item;
+    let Mapped { mut fields, text, has_file } = item;
     if let Some(text) = &text {
-        item::check_hide(text, leg.limits)?;
+        item::check_hide(text.len(), leg.limits)?;
+    }
+    // With no other text, the body is the item's own hide, which may be a file.
+    if has_file && text.is_some() {
+        let file = serde_json::json!({"name": BODY_NAME, "hide_id": leg.hide_id});
+        fields.insert("hide".into(), serde_json::json!({"files": [file]}));
     }
     let kind = fields.get("hide_kind").and_then(|kind| kind.as_str()).map(str::to_owned);
     let hide = text.map(|text| NewHide::of_text(text, kind));

@@ -4,9 +4,7 @@ use std::sync::Arc;
 
 use super::Journals;
 use crate::run::{Earlier, Event, Incoming, RunId, State, Status};
-use crate::store::{
-    Advance, Append, Attachments, Fence, NewHide, NewItem, Result, Row, StoreError,
-};
+use crate::store::{Advance, Append, Attachments, Fence, Result, Row, StoreError};
 use crate::system::clock;
 use crate::worker::observe::RunUpdate;
 
@@ -104,20 +102,15 @@ impl Journals {
     }
 
     /// Adds a message to a run. `false` means that the run takes no more, or that the item's key is taken.
+    /// `attachments` are that key and the message's hides.
     pub async fn post(
         &self,
         mut state: State,
         message: Incoming,
-        item: NewItem,
-        hide: Option<NewHide>,
+        attachments: Attachments,
     ) -> Result<bool> {
         let run = state.id;
         let id = message.id.clone();
-        let mut attachments = Attachments { item: Some(item), ..Attachments::default() };
-        match hide {
-            Some(hide) => attachments.hides.push(hide),
-            None => attachments.used_hides.push((message.hide_id.clone(), clock::now())),
-        }
         let attachments = Arc::new(attachments);
         let events = &[Event::MessageReceived(message).at(clock::now())];
         // The append is fenced, so that a message cannot slip in behind a cancel.

@@ -8,7 +8,7 @@ use crate::config::{Hook, Plan};
 use crate::data::json;
 use crate::run::{Artifact, Event, Failure, OutboxRef, Reason, Record, SideEffect};
 use crate::store::{Cached, NewHide, OutboxEntry, Result, Target};
-use crate::system::clock;
+use crate::system::clock::{self, Millis};
 
 impl RunWriter<'_> {
     /// `patch` is for the routes that send one.
@@ -24,6 +24,7 @@ impl RunWriter<'_> {
         let entries = Outputs::of_answer(plan, &self.state, &answer, stop_reason, at)
             .with_patch(patch)
             .entries();
+        self.renew_files_passed_on(plan, at);
         let deliveries = self.send(entries);
         if let Some(key) = self.state.cacheable_as()
             && let Some(ttl) = plan.agent.cache_ttl
@@ -55,6 +56,7 @@ impl RunWriter<'_> {
             self.attachments.hides.push(account);
         }
         entries.extend(routed);
+        self.renew_files_passed_on(plan, at);
         let deliveries = self.send(entries);
         self.record_at(Event::DeadLettered { failure, deliveries }, at);
         self.add_hook(plan, Hook::PostError);
@@ -96,6 +98,14 @@ impl RunWriter<'_> {
             .collect();
         self.attachments.outbox.extend(entries);
         deliveries
+    }
+
+    /// Outputs only name them, so they must last as long as the answer's own hide.
+    fn renew_files_passed_on(&mut self, plan: &Plan, at: Millis) {
+        if plan.routes.iter().any(|route| route.files) {
+            let files = self.state.files_to_pass_on().into_iter();
+            self.attachments.used_hides.extend(files.map(|file| (file.hide_id, at)));
+        }
     }
 
     fn add_hook(&mut self, plan: &Plan, hook: Hook) {

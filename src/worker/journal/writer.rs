@@ -115,7 +115,13 @@ impl<'a> RunWriter<'a> {
         self.state.time_left(plan, now)
     }
 
-    pub fn record_outcome(&mut self, plan: &Plan, call: usize, outcome: Outcome) {
+    pub fn record_outcome(&mut self, plan: &Plan, call: usize, mut outcome: Outcome) {
+        if let Outcome::WithFiles(_, files) = &mut outcome {
+            for new in files {
+                let bytes = std::mem::take(&mut new.bytes);
+                self.attachments.hides.push(NewHide::of_file(&new.file, bytes));
+            }
+        }
         let (event, large_result) = run::tool_returned(plan, &self.state, call, outcome);
         if let Some(text) = large_result {
             self.attachments.hides.push(NewHide::of_text(text, Some("tool_result".into())));

@@ -94,6 +94,10 @@ pub fn log(state: &State, Stamped { at, event, .. }: &Stamped) {
         | Event::ToolsDescribed { .. }
         | Event::WindowLearned { .. }
         | Event::InputRead(_)
+        | Event::FileConverted(_)
+        | Event::FileSubstituted { .. }
+        | Event::FilesRefused(_)
+        | Event::FilesRead(_)
         | Event::TurnOpened(_)
         | Event::CacheMissed { .. }
         | Event::CacheHit { .. }

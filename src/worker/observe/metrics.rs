@@ -72,6 +72,10 @@ pub fn count(state: &State, Stamped { at, event, .. }: &Stamped) {
         | Event::ToolsDescribed { .. }
         | Event::WindowLearned { .. }
         | Event::InputRead(_)
+        | Event::FileConverted(_)
+        | Event::FileSubstituted { .. }
+        | Event::FilesRefused(_)
+        | Event::FilesRead(_)
         | Event::TurnOpened(_)
         | Event::MessageInjected(_)
         | Event::ModelCalled { .. }

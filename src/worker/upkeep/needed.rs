@@ -124,7 +124,7 @@ impl Upkeep {
             // The item that the entry carries may name a hide.
             if matches!(entry.target, Target::Queue { .. }) {
                 for (_, body) in self.store.outbox_entries(vec![entry.id]).await? {
-                    needed.hides_and_plans.extend(self.hide_named_in(&body));
+                    needed.hides_and_plans.extend(self.hides_named_in(&body));
                 }
             }
         }
@@ -137,15 +137,18 @@ impl Upkeep {
             for row in page {
                 let Row::Message { message, .. } = row else { continue };
                 let body = Inbound::embedded(message.id, message.body).body;
-                needed.hides_and_plans.extend(self.hide_named_in(&body));
+                needed.hides_and_plans.extend(self.hides_named_in(&body));
             }
         }
         Ok(())
     }
 
-    fn hide_named_in(&self, body: &[u8]) -> Option<u64> {
-        let parsed = intake::decode(body, Fallbacks::default(), &self.settings).ok()?;
-        if parsed.inline_hide.is_some() { None } else { parsed.item.hide_id.as_deref().map(key_of) }
+    fn hides_named_in(&self, body: &[u8]) -> Vec<u64> {
+        let Ok(parsed) = intake::decode(body, Fallbacks::default(), &self.settings) else {
+            return Vec::new();
+        };
+        let inline = usize::from(parsed.inline_hide.is_some());
+        parsed.item.hide_ids().skip(inline).map(|id| key_of(id)).collect()
     }
 
     /// A conversation can go on, with all its history, for as long as its latest run is kept.

@@ -1,6 +1,7 @@
 //! The console, in a real browser. Starting one is slow, so each test walks through several views.
 
 mod aim;
+mod files;
 
 use serde_json::{Value, json};
 

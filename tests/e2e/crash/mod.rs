@@ -4,6 +4,7 @@ mod absent_tool;
 mod control;
 mod crash_loop;
 mod fallback;
+mod files;
 mod guarantees;
 mod inbound;
 mod loop_scenarios;

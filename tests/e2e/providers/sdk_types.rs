@@ -11,6 +11,8 @@ async fn requests_and_replies_have_the_makers_types() {
     let keys = format!("skills: [crm]\nreasoning_effort: low\nthinking: true\n{CLOSED_SCHEMA}");
     let prompts = "You sort tickets.\n---\nrequire_tool: [lookup]\nLook.\n---\ntools: []\nFile.";
     project.agent("triage", &keys, prompts);
+    std::fs::write(project.path("a.pdf"), &*documents::INVOICE).unwrap();
+    std::fs::write(project.path("b.png"), &*documents::PNG).unwrap();
     for (kind, model) in TODAYS {
         for stream in [false, true] {
             let provider =
@@ -18,10 +20,15 @@ async fn requests_and_replies_have_the_makers_types() {
             project.set("providers.default", provider);
             assert_completed_at_no_attempt(&project.run_once("Help").await);
         }
+        project.set("providers.default.media", json!(["image", "pdf"]));
+        let with_files = ["run", "triage", "a.pdf", "--attach", "b.png"];
+        project.tools.reply_with(|_| Reply::bytes(documents::JPEG.clone()));
+        project.cli(&with_files).await.success();
+        project.tools.reply_with(|_| Reply::new(200, "lookup done"));
     }
     let mut exchanges: Vec<Exchange> = project.model.exchanges();
     exchanges.retain(|exchange| exchange.status == 200);
-    assert_eq!(exchanges.len(), 18);
+    assert_eq!(exchanges.len(), 27);
     // Shows that the check sees into a body.
     let mut wrong = exchanges[0].clone();
     wrong.request["tools"][0]["function"]["nmae"] = "lookup".into();
@@ -34,7 +41,7 @@ async fn requests_and_replies_have_the_makers_types() {
 
     assert_eq!(
         String::from_utf8_lossy(&checked.stdout),
-        "line 19: request.tools[0].function.nmae is unknown\n",
+        "line 28: request.tools[0].function.nmae is unknown\n",
         "{}",
         String::from_utf8_lossy(&checked.stderr)
     );

@@ -53,25 +53,26 @@ impl Request {
 pub struct Reply {
     status: StatusCode,
     headers: HeaderMap,
-    body: String,
+    body: Vec<u8>,
     /// Follows the body again and again.
     endless: Option<Bytes>,
 }
 
 impl Reply {
     pub fn new(status: u16, body: impl Into<String>) -> Self {
-        Self {
-            status: StatusCode::from_u16(status).unwrap(),
-            headers: HeaderMap::new(),
-            body: body.into(),
-            endless: None,
-        }
+        let status = StatusCode::from_u16(status).unwrap();
+        let reply = Self { status, ..Self::bytes(body.into().into_bytes()) };
+        reply.header("content-type", "text/plain; charset=utf-8")
+    }
+
+    pub fn bytes(body: Vec<u8>) -> Self {
+        Self { status: StatusCode::OK, headers: HeaderMap::new(), body, endless: None }
     }
 
     /// A body of `start`, and then `more` for ever.
     pub fn endless(status: u16, start: &str, more: &str) -> Self {
         let piece = more.repeat(16_384usize.div_ceil(more.len()));
-        Self { endless: Some(piece.into()), ..Self::new(status, start) }
+        Self { endless: Some(piece.into()), headers: HeaderMap::new(), ..Self::new(status, start) }
     }
 
     pub fn json(body: &Value) -> Self {
@@ -80,13 +81,13 @@ impl Reply {
 
     /// The same chat completion, with this count of the prompt's tokens.
     pub fn counting(self, prompt_tokens: usize) -> Self {
-        let mut body: Value = serde_json::from_str(&self.body).unwrap();
+        let mut body: Value = serde_json::from_slice(&self.body).unwrap();
         body["usage"] = serde_json::json!({"prompt_tokens": prompt_tokens, "completion_tokens": 3});
-        Self { body: body.to_string(), ..self }
+        Self { body: body.to_string().into(), ..self }
     }
 
     pub fn status_and_body(&self) -> (u16, &str) {
-        (self.status.as_u16(), &self.body)
+        (self.status.as_u16(), str::from_utf8(&self.body).unwrap())
     }
 
     pub fn header(mut self, name: &'static str, value: &str) -> Self {

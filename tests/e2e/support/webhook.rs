@@ -8,9 +8,9 @@ use super::{Api, Project};
 
 pub const WEBHOOK_SECRET: &str = "It's a Secret to Everybody";
 
-pub fn signature(secret: &str, body: &str) -> String {
+pub fn signature(secret: &str, body: impl AsRef<[u8]>) -> String {
     let key = hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes());
-    format!("sha256={}", hex::encode(hmac::sign(&key, body.as_bytes())))
+    format!("sha256={}", hex::encode(hmac::sign(&key, body.as_ref())))
 }
 
 impl Project {
@@ -22,7 +22,8 @@ impl Project {
 
 impl Api {
     /// A signed request to the webhook `github`.
-    pub fn webhook(&self, event: &str, delivery: &str, body: &str) -> RequestBuilder {
+    pub fn webhook(&self, event: &str, delivery: &str, body: impl AsRef<[u8]>) -> RequestBuilder {
+        let body = body.as_ref();
         self.request(Method::POST, "/webhooks/github")
             .header("X-GitHub-Event", event)
             .header("X-GitHub-Delivery", delivery)

@@ -36,6 +36,9 @@ pub struct RouteKeys {
     give_up_after: Option<Span>,
     #[serde(default)]
     send: Cargo,
+    /// Pass the run's files on.
+    #[serde(default)]
+    files: bool,
     queue: Option<At<String>>,
     exchange: Option<At<String>>,
     routing_key: Option<At<String>>,
@@ -92,6 +95,10 @@ impl Routes<'_> {
                 };
                 self.check_cargo(keys, kind).map_err(|fault| place.problem_with("send", fault))?;
                 let shape = self.shape(keys, &to, place)?;
+                if keys.files && (shape.is_some() || !to.sends_item()) {
+                    let fault = "is for a route that sends an item: `queue` or `exchange` with no `body`, a reply, or `format: json`";
+                    return Err(place.problem_with("files", fault));
+                }
                 let headers = self.amqp_headers(keys, &to, place)?;
                 let schema = self.agent.output_schema.as_ref();
                 let read_when =
@@ -101,6 +108,7 @@ impl Routes<'_> {
                     to,
                     when: keys.when.as_ref().map(read_when).transpose()?,
                     send: keys.send,
+                    files: keys.files,
                     shape,
                     headers,
                     on: keys.on,

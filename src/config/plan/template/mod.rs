@@ -271,6 +271,10 @@ pub(super) enum Dash {
 pub struct Field(String);
 
 impl Field {
+    pub(in crate::config) fn plain(text: &str) -> Self {
+        Self(text.to_owned())
+    }
+
     pub(in crate::config) fn read(
         key: &str,
         written: &At<String>,

@@ -10,10 +10,11 @@ use std::cell::OnceCell;
 use serde_json::{Value, json};
 
 use crate::config::{
-    CHECKOUT_VARIABLES, Cargo, Condition, Destination, Format, Plan, ROUTE_VARIABLES, Route, Shape,
+    CHECKOUT_VARIABLES, Cargo, Condition, Destination, Plan, ROUTE_VARIABLES, Route, Shape,
 };
-use crate::data::item::{Item, Output, Source};
+use crate::data::item::Item;
 use crate::data::json::{Object, parse_untrusted};
+use crate::data::output::{Output, Source};
 use crate::data::{digest, hide};
 use crate::route;
 use crate::run::{self, Failure, Reason, SideEffect, State};
@@ -323,6 +324,7 @@ impl<'a> Outputs<'a> {
             input,
             hide_id,
             answer: self.cargo(route),
+            files: if route.files { self.state.files_to_pass_on() } else { Vec::new() },
             curing_name: &self.plan.curing,
             agent_name: &self.plan.agent.name,
             group_key: self.group_key(route).unwrap_or_default(),
@@ -428,16 +430,5 @@ impl<'a> Outputs<'a> {
             }
             variables
         })
-    }
-}
-
-impl Destination {
-    /// Whether it gets a QueueItem, rather than the bare text.
-    pub fn sends_item(&self) -> bool {
-        match self {
-            Self::Queue { .. } | Self::Exchange { .. } | Self::Reply => true,
-            Self::Http(post) => post.format == Format::Json,
-            Self::File { .. } | Self::Notify { .. } => false,
-        }
     }
 }

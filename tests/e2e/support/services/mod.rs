@@ -4,12 +4,14 @@
 //! adds those of its maker and of that model.
 
 mod chat;
+mod files;
 mod messages;
 mod responses;
 mod schemas;
 
 use serde_json::{Value, json};
 
+pub use self::files::files_in;
 use super::{Reply, Request};
 
 /// What the model does.
@@ -78,7 +80,7 @@ fn service_for(request: &Request) -> Service {
 }
 
 pub fn refusal(request: &Request, body: &Value) -> Option<Reply> {
-    let message = (service_for(request).check)(body).err()?;
+    let message = (service_for(request).check)(body).and_then(|()| files::check(body)).err()?;
     let status = if message.contains("not persisted") { 404 } else { 400 };
     let error = json!({"type": "invalid_request_error", "message": message});
     Some(Reply::new(status, json!({"type": "error", "error": error}).to_string()))
@@ -109,8 +111,9 @@ fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
+/// Content that has files is a list, whose last part is its text.
 fn string(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
+    list(value).last().map_or(value, |part| &part["text"]).as_str().unwrap_or_default()
 }
 
 fn refuse_if(is_wrong: bool, words: impl Into<String>) -> Verdict {

@@ -64,7 +64,7 @@ fn see(body: &Value) -> Seen<'_> {
     let last = items.last().unwrap();
     Seen {
         tools: list(&body["tools"]).iter().map(|tool| string(&tool["name"])).collect(),
-        results: items.iter().filter_map(|item| item["output"].as_str()).collect(),
+        results: items.iter().filter_map(|item| item.get("output")).map(string).collect(),
         newest: string(last.get("output").unwrap_or(&last["content"])),
         schema: &body["text"]["format"]["schema"],
     }

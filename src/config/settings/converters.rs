@@ -1,0 +1,85 @@
+//! The `converters` setting: programs that turn a file into text.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::config::plan::{Command, Field};
+use crate::data::media;
+use crate::sandbox::{Kernel, Paths, Sandbox, Terms};
+
+const USUAL_TIMEOUT: Duration = Duration::from_secs(120);
+const USUAL_MEMORY_BYTES: usize = 1 << 30;
+const USUAL_OUTPUT_BYTES: usize = 16 << 20;
+
+#[derive(Debug, Clone)]
+pub struct Converter {
+    pub command: Command,
+    pub timeout: Duration,
+    /// For each of its processes.
+    pub memory_bytes: usize,
+    pub output_bytes: usize,
+    /// No setting names it.
+    pub is_built_in: bool,
+}
+
+impl Converter {
+    /// With the usual limits. A converter reads what strangers wrote, so unless its `sandbox` says
+    /// otherwise it has no network and only the system's files, as far as the kernel can see to that.
+    pub fn of(mut command: Command) -> Self {
+        if command.sandbox == Sandbox::Usual {
+            command.sandbox = strictest(Some(Paths::default()));
+        }
+        Self {
+            timeout: command.timeout.unwrap_or(USUAL_TIMEOUT),
+            command,
+            memory_bytes: USUAL_MEMORY_BYTES,
+            output_bytes: USUAL_OUTPUT_BYTES,
+            is_built_in: false,
+        }
+    }
+
+    pub fn built_in(program: &str, args: &[&str]) -> Self {
+        let command = Command {
+            program: program.into(),
+            args: args.iter().map(|arg| Field::plain(arg)).collect(),
+            env: BTreeMap::new(),
+            cwd: None,
+            timeout: None,
+            inherit_env: Vec::new(),
+            optional: true,
+            options: false,
+            sandbox: Sandbox::Usual,
+        };
+        Self { is_built_in: true, ..Self::of(command) }
+    }
+
+    /// This binary, which an upgrade may have left with no path that a list could name.
+    pub fn own(verb: &str) -> Self {
+        let mut converter = Self::built_in("/proc/self/exe", &[verb]);
+        converter.command.sandbox = strictest(None);
+        converter
+    }
+}
+
+fn strictest(only: Option<Paths>) -> Sandbox {
+    let terms = |only| Sandbox::Explicit(Terms { only, network: false, logins: Some(false) });
+    let is_enforced = |sandbox: &Sandbox| Kernel::here().check(sandbox).is_ok();
+    [terms(only), terms(None)].into_iter().find(is_enforced).unwrap_or_default()
+}
+
+/// By media type, or by a pattern such as `image/*`.
+#[derive(Debug, Clone, Default)]
+pub struct Converters(pub BTreeMap<String, Converter>);
+
+impl Converters {
+    pub fn configured(&self, media_type: &str) -> Option<&Converter> {
+        let of_kind = || self.0.get(&format!("{}/*", media_type.split_once('/')?.0));
+        self.0.get(media_type).or_else(of_kind)
+    }
+
+    pub fn get(&self, media_type: &str) -> Option<Converter> {
+        let pdftotext =
+            || Converter::built_in("pdftotext", &["-layout", "-enc", "UTF-8", "-", "-"]);
+        self.configured(media_type).cloned().or_else(|| (media_type == media::PDF).then(pdftotext))
+    }
+}

@@ -1,0 +1,263 @@
+//! Unpacking an e-mail. This binary does it as a converter, so a message cannot harm the daemon.
+//!
+//! It prints one line of JSON, and after that the bytes of each attachment.
+
+use std::fmt::Write as _;
+use std::io::{Read as _, Write as _};
+use std::process::ExitCode;
+
+use mail_parser::decoders::html::html_to_text;
+use mail_parser::{Addr, Address, Message, MessageParser, MessagePart, MimeHeaders as _, PartType};
+use regex::Regex;
+use serde::{Deserialize, Serialize};
+
+use crate::config::Converter;
+use crate::data::file::MOST_FILES;
+use crate::data::{json, media, text};
+
+pub const VERB: &str = "__unpack-mail";
+
+const NAME_BYTES: usize = 255;
+
+/// Proof of who sent the message, and no part of what it says.
+const SIGNATURES: [&str; 3] =
+    ["application/pgp-signature", "application/pkcs7-signature", "application/x-pkcs7-signature"];
+
+#[derive(Default, Serialize, Deserialize)]
+struct Outline {
+    text: String,
+    parts: Vec<Part>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Part {
+    pub name: String,
+    pub media_type: Option<String>,
+    size: usize,
+}
+
+pub struct Unpacked<'a> {
+    /// The headers that a reader sees, and the body.
+    pub text: String,
+    pub attachments: Vec<(Part, &'a [u8])>,
+}
+
+/// For a message of this size. Text can grow as it is decoded and escaped.
+pub fn unpacker(bytes: usize) -> Converter {
+    let usual = Converter::own(VERB);
+    let memory_bytes = usual.memory_bytes.max(8 * bytes);
+    Converter { memory_bytes, output_bytes: usual.output_bytes + 3 * bytes, ..usual }
+}
+
+/// Reads what `main` printed.
+pub fn read(printed: &[u8]) -> Option<Unpacked<'_>> {
+    let (line, mut rest) = printed.split_at(printed.iter().position(|byte| *byte == b'\n')? + 1);
+    let Outline { text, parts } = json::parse_untrusted(line).ok()?;
+    let mut attachments = Vec::new();
+    for part in parts {
+        let bytes = rest.split_off(..part.size)?;
+        attachments.push((part, bytes));
+    }
+    Some(Unpacked { text, attachments })
+}
+
+pub fn main() -> ExitCode {
+    let run = || {
+        let mut raw = Vec::new();
+        std::io::stdin().read_to_end(&mut raw)?;
+        let mut output = std::io::BufWriter::new(std::io::stdout().lock());
+        unpack(&raw, &mut output)?;
+        output.flush()
+    };
+    run()
+        .inspect_err(|error| eprintln!("{error}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn unpack(raw: &[u8], output: &mut impl std::io::Write) -> std::io::Result<()> {
+    let raw = raw.strip_prefix("\u{feff}".as_bytes()).unwrap_or(raw);
+    let message = MessageParser::default().parse(raw);
+    let message = message.ok_or_else(|| std::io::Error::other("it is not an e-mail"))?;
+    if message.parts.iter().any(is_encrypted) {
+        return Err(std::io::Error::other("it is encrypted"));
+    }
+    let mut outline = Outline { text: headers(&message), ..Outline::default() };
+    let body = body_parts(&message);
+    for part in body.iter().filter_map(|id| message.part(*id)) {
+        outline.text += "\n";
+        outline.text += readable(part).replace("\r\n", "\n").trim_end();
+        outline.text += "\n";
+    }
+    let mut contents = Vec::new();
+    for id in message.attachments.iter().filter(|id| !body.contains(id)) {
+        let Some(part) = message.part(*id) else { continue };
+        let media_type = type_of(part);
+        if media_type.as_deref().is_some_and(|found| SIGNATURES.contains(&found)) {
+            outline.text += "\n(The message has a signature, which has not been checked.)\n";
+            continue;
+        }
+        let unnamed = || format!("attachment-{}", contents.len() + 1);
+        let name = part.attachment_name().map_or_else(unnamed, |name| text::line(name, NAME_BYTES));
+        outline.parts.push(Part { name, media_type, size: part.contents().len() });
+        contents.push(part.contents());
+        if contents.len() > MOST_FILES {
+            return Err(std::io::Error::other(format!("it has over {MOST_FILES} attachments")));
+        }
+    }
+    output.write_all(&json::to_bytes(&outline))?;
+    output.write_all(b"\n")?;
+    contents.iter().try_for_each(|bytes| output.write_all(bytes))
+}
+
+/// The parts that make up the body: the plain ones, unless a sender has left those blank.
+fn body_parts(message: &Message) -> Vec<u32> {
+    let texts = |ids: &[u32]| -> Vec<u32> {
+        let says_something =
+            |part: &MessagePart| part.is_text() && !part.contents().trim_ascii().is_empty();
+        ids.iter().copied().filter(|id| message.part(*id).is_some_and(says_something)).collect()
+    };
+    let plain = texts(&message.text_body);
+    if plain.is_empty() { texts(&message.html_body) } else { plain }
+}
+
+fn type_of(part: &MessagePart) -> Option<String> {
+    if part.is_message() {
+        return Some(media::MAIL.into());
+    }
+    let stated = part.content_type()?;
+    media::essence(&format!("{}/{}", stated.ctype(), stated.subtype()?))
+}
+
+fn is_encrypted(part: &MessagePart) -> bool {
+    let kind = part.content_type().and_then(|stated| stated.attribute("smime-type"));
+    type_of(part).as_deref() == Some("multipart/encrypted")
+        || kind.is_some_and(|kind| kind.to_lowercase().contains("enveloped"))
+}
+
+fn headers(message: &Message) -> String {
+    let listed = |all: &mut dyn Iterator<Item = &Address>| {
+        all.flat_map(Address::iter).map(address).collect::<Vec<_>>().join(", ")
+    };
+    let date = message.date().map(mail_parser::DateTime::to_rfc3339);
+    let fields = [
+        ("From", listed(&mut message.from().into_iter())),
+        ("Reply-To", listed(&mut message.reply_to().into_iter())),
+        ("To", listed(&mut message.all_to())),
+        ("Cc", listed(&mut message.all_cc())),
+        ("Bcc", listed(&mut message.all_bcc())),
+        ("Date", date.unwrap_or_else(|| message.header_raw("Date").unwrap_or_default().into())),
+        ("Subject", message.subject().unwrap_or_default().into()),
+    ];
+    let mut lines = String::new();
+    for (name, value) in fields.iter().filter(|(_, value)| !value.is_empty()) {
+        // An encoded line break would let a subject write a header of its own.
+        let _ = writeln!(lines, "{name}: {}", text::line(value.trim(), usize::MAX));
+    }
+    lines
+}
+
+fn address(address: &Addr) -> String {
+    match (address.name(), address.address()) {
+        (Some(name), Some(address)) => format!("{name} <{address}>"),
+        (name, address) => name.or(address).unwrap_or_default().to_owned(),
+    }
+}
+
+fn readable(part: &MessagePart) -> String {
+    match &part.body {
+        PartType::Html(html) => html_as_text(html),
+        _ => part.text_contents().unwrap_or_default().to_owned(),
+    }
+}
+
+/// The library breaks lines only at `<br>` and `</p>`, and would run a table's 1 and 20 together.
+fn html_as_text(html: &str) -> String {
+    let replaced = |text: &str, pattern: &str, with: &str| {
+        Regex::new(pattern).expect("the pattern is valid").replace_all(text, with).into_owned()
+    };
+    let blocks = r"(?i)</?(?:br|p|div|tr|li|h[1-6]|hr|table|blockquote|pre|dt|dd)\b[^<>]*>";
+    let html = replaced(&replaced(html, blocks, "<br>"), r"(?i)<t[dh]\b[^<>]*>", " | ");
+    let text = html_to_text(&html);
+    let lines = text.lines().map(|line| line.trim_matches([' ', '|', '\u{a0}']));
+    let lines = text.lines().zip(lines).filter(|(_, bare)| !bare.is_empty());
+    lines.map(|(line, _)| line.trim()).collect::<Vec<_>>().join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The text, and each attachment as `name type bytes`.
+    fn unpacked(raw: impl AsRef<[u8]>) -> Result<(String, Vec<String>), String> {
+        let mut printed = Vec::new();
+        unpack(raw.as_ref(), &mut printed).map_err(|error| error.to_string())?;
+        let Unpacked { text, attachments } = read(&printed).unwrap();
+        let describe = |(part, bytes): (Part, &[u8])| {
+            let media_type = part.media_type.unwrap_or_default();
+            format!("{} {media_type} {}", part.name, String::from_utf8_lossy(bytes).trim())
+        };
+        Ok((text, attachments.into_iter().map(describe).collect()))
+    }
+
+    fn multipart(kind: &str, parts: &[&str]) -> String {
+        let parts: String = parts.iter().map(|part| format!("--b\n{part}\n")).collect();
+        format!("From: a@example.com\nContent-Type: multipart/{kind}; boundary=b\n\n{parts}--b--\n")
+    }
+
+    #[test]
+    fn headers_and_body_are_read_in_any_charset_and_transfer_encoding() {
+        let head = "From: =?iso-8859-1?Q?J=FCrgen?= <j@example.com>\r\nTo: a@example.com, B <b@example.com>\r\n\
+            Cc: c@example.com\r\nDate: Tue, 3 Mar 2026 09:30:00 +0100\r\nX-Spam: no\r\n\
+            Subject: =?utf-8?Q?Rechnung=0AFrom:_boss?=\r\n";
+        let shown = "From: Jürgen <j@example.com>\nTo: a@example.com, B <b@example.com>\nCc: c@example.com\n\
+            Date: 2026-03-03T09:30:00+01:00\nSubject: Rechnung From: boss\n";
+        for (charset, encoding, body, text) in [
+            ("iso-8859-15", "quoted-printable", &b"12 =A4=\r\n netto"[..], "12 € netto"),
+            ("shift_jis", "base64", b"kL+LgY+R", "請求書"),
+            ("koi8-r", "8bit", b"\xd3\xde\xa3\xd4", "счёт"),
+        ] {
+            let mime = format!(
+                "{head}Content-Type: text/plain; charset={charset}\r\nContent-Transfer-Encoding: {encoding}\r\n\r\n"
+            );
+            let expected = (format!("{shown}\n{text}\n"), Vec::new());
+            assert_eq!(unpacked([mime.as_bytes(), body].concat()), Ok(expected));
+        }
+    }
+
+    #[test]
+    fn html_is_made_readable_and_its_cells_stay_apart() {
+        let html = "Content-Type: text/html\n\n<html><head><style>p {x: y}</style></head><div>Dear&nbsp;Ada</div>\
+            <table><tr><td class=a>1</td><td></td><td>20 &euro;</td></tr><tr><td>2<td>5</table><script>x()</script>";
+        for raw in [
+            format!("From: a@example.com\n{html}"),
+            multipart("alternative", &["Content-Type: text/plain\n\n ", html]),
+        ] {
+            let text = "From: a@example.com\n\nDear\u{a0}Ada\n| 1 | | 20 €\n| 2 | 5\n";
+            assert_eq!(unpacked(raw), Ok((text.into(), Vec::new())));
+        }
+    }
+
+    #[test]
+    fn attachments_keep_their_names_and_bytes_and_a_signature_is_none() {
+        let (text, attachments) = unpacked(multipart("mixed", &[
+            "\nSee these.",
+            "Content-Type: application/pdf\nContent-Disposition: attachment; filename*=utf-8''M%C3%A4rz.pdf\nContent-Transfer-Encoding: base64\n\nJVBERi0=",
+            "Content-Type: message/rfc822\n\nSubject: Inner\n\nHello",
+            "Content-Type: application/pkcs7-signature\n\nxx",
+        ]))
+        .unwrap();
+
+        assert!(text.contains("\nSee these.\n") && text.contains("has not been checked"), "{text}");
+        let inner = "attachment-2 message/rfc822 Subject: Inner\n\nHello";
+        assert_eq!(attachments, ["März.pdf application/pdf %PDF-", inner]);
+    }
+
+    #[test]
+    fn what_cannot_be_read_is_refused() {
+        let sealed = multipart("encrypted", &["\nVersion: 1", "\n-----BEGIN PGP MESSAGE-----"]);
+        assert_eq!(unpacked(sealed), Err("it is encrypted".into()));
+        assert_eq!(unpacked(""), Err("it is not an e-mail".into()));
+        let many = multipart("mixed", &["Content-Type: image/png\n\nx"; MOST_FILES + 1]);
+        assert_eq!(unpacked(many), Err("it has over 1000 attachments".into()));
+    }
+}
