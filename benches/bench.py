@@ -27,6 +27,7 @@ from report import Figures, emit, medians
 from workloads import (
     backlog,
     dead_runs,
+    files,
     fill,
     fleet,
     idle,
@@ -68,6 +69,7 @@ ALONE = {
     "throttle": Alone(throttle.measure, "a model with an unknown rate limit"),
     "rounds": Alone(long_run.measure, "one very long run"),
     "hide": Alone(large_hide.measure, "one large hide"),
+    "files": Alone(files.measure, "the memory of 200 items with a 5 MiB image each, 64 at a time"),
     "launch": Alone(launch.measure, "what confinement adds to a launch of a command tool"),
     "parked": Alone(parked.measure, "the memory of runs that wait for approval"),
     "inputs": Alone(large_inputs.measure, "the memory that awkward and large inputs take"),

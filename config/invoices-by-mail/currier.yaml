@@ -1,7 +1,7 @@
 # Reads each e-mail on the queue `invoices` with its attachments, and books the invoice in it.
 # Try it on the sample message. A provider that takes no PDF needs pdftotext, from poppler-utils.
-#   currier run invoice invoice.eml --routes
-# With the daemon running: currier submit invoices invoice.eml
+#   currier run invoice invoice.eml         prints the fields
+#   currier submit invoices invoice.eml     has `currier serve` book them
 providers:
   default:
     base_url: "{{env:MODEL_URL}}"

@@ -65,6 +65,7 @@ fn check<'a>(
 pub async fn main(path: &Path, Arguments { json }: Arguments) -> Result {
     let (mut config, findings) = load(path)?;
     let _folders = super::own_folders::unless_work_dir_is_ours(&mut config.settings)?;
+    let converters = converters(&mut config).await?;
     let settings = &config.settings;
     let sandboxes = Sandboxes::new(config.protected.clone());
     let providers = Providers::new(settings);
@@ -125,7 +126,7 @@ pub async fn main(path: &Path, Arguments { json }: Arguments) -> Result {
         ));
     }
     let mut findings = join_all(checks).await;
-    findings.extend(converters(settings, &tools).await);
+    findings.extend(converters);
     findings.extend(agents(&config, &providers, &tools, &findings).await);
     let metrics = daemons_metrics(settings).await.unwrap_or_default();
     findings.extend(quotas(settings, &metrics).await);
@@ -183,7 +184,14 @@ async fn rehearse(plan: &Plan, provider: &str, providers: &Providers, tools: &To
 }
 
 /// Starts each on an empty file. Only a PDF needs the default one, so its absence is a warning.
-async fn converters(settings: &Settings, tools: &Tools) -> Vec<Finding> {
+async fn converters(config: &mut Config) -> Result<Vec<Finding>> {
+    // A launch would create `work_dir`, in a project that has never run.
+    let folder = tempfile::tempdir()?;
+    let work_dir = std::mem::replace(&mut config.settings.work_dir, folder.path().into());
+    let sandboxes = Sandboxes::new(config.protected.clone());
+    let tools = Tools::new(&config.settings, &config.mcp_servers, sandboxes);
+    config.settings.work_dir = work_dir;
+    let settings = &config.settings;
     let mut all = settings.converters.0.clone();
     all.extend(settings.converters.get(media::PDF).map(|converter| (media::PDF.into(), converter)));
     let finding = async |(media_type, converter): (String, Converter)| {
@@ -211,7 +219,7 @@ async fn converters(settings: &Settings, tools: &Tools) -> Vec<Finding> {
             detail: fault.unwrap_or_else(|| format!("{program} starts")),
         }
     };
-    join_all(all.into_iter().map(finding)).await
+    Ok(join_all(all.into_iter().map(finding)).await)
 }
 
 fn exchanges(config: &Config) -> Vec<LocalBoxFuture<'_, Finding>> {

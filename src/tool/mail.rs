@@ -2,13 +2,14 @@
 //!
 //! It prints one line of JSON, and after that the bytes of each attachment.
 
+use std::borrow::Cow;
 use std::fmt::Write as _;
 use std::io::{Read as _, Write as _};
 use std::process::ExitCode;
 
 use mail_parser::decoders::html::html_to_text;
 use mail_parser::{Addr, Address, Message, MessageParser, MessagePart, MimeHeaders as _, PartType};
-use regex::Regex;
+use regex::bytes::Regex;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Converter;
@@ -22,6 +23,10 @@ const NAME_BYTES: usize = 255;
 /// Proof of who sent the message, and no part of what it says.
 const SIGNATURES: [&str; 3] =
     ["application/pgp-signature", "application/pkcs7-signature", "application/x-pkcs7-signature"];
+
+/// Put before the type of an attached message, so that the library leaves it whole. It would parse
+/// it in place, and a multipart in there that was cut off would swallow the attachments after it.
+const MASK: &str = "x-currier-whole-";
 
 #[derive(Default, Serialize, Deserialize)]
 struct Outline {
@@ -76,8 +81,10 @@ pub fn main() -> ExitCode {
 
 fn unpack(raw: &[u8], output: &mut impl std::io::Write) -> std::io::Result<()> {
     let raw = raw.strip_prefix("\u{feff}".as_bytes()).unwrap_or(raw);
-    let message = MessageParser::default().parse(raw);
-    let message = message.ok_or_else(|| std::io::Error::other("it is not an e-mail"))?;
+    let inner_type = pattern(r"(?im-u)^(content-type:\s*)(message/)");
+    let raw = inner_type.replace_all(raw, format!("${{1}}{MASK}${{2}}").as_bytes());
+    let not_mail = || std::io::Error::other("it is not an e-mail");
+    let message = MessageParser::default().parse(&*raw).ok_or_else(not_mail)?;
     if message.parts.iter().any(is_encrypted) {
         return Err(std::io::Error::other("it is encrypted"));
     }
@@ -85,9 +92,10 @@ fn unpack(raw: &[u8], output: &mut impl std::io::Write) -> std::io::Result<()> {
     let body = body_parts(&message);
     for part in body.iter().filter_map(|id| message.part(*id)) {
         outline.text += "\n";
-        outline.text += readable(part).replace("\r\n", "\n").trim_end();
+        outline.text += readable(part).replace(MASK, "").replace("\r\n", "\n").trim_end();
         outline.text += "\n";
     }
+    let mask = pattern(MASK);
     let mut contents = Vec::new();
     for id in message.attachments.iter().filter(|id| !body.contains(id)) {
         let Some(part) = message.part(*id) else { continue };
@@ -98,15 +106,44 @@ fn unpack(raw: &[u8], output: &mut impl std::io::Write) -> std::io::Result<()> {
         }
         let unnamed = || format!("attachment-{}", contents.len() + 1);
         let name = part.attachment_name().map_or_else(unnamed, |name| text::line(name, NAME_BYTES));
-        outline.parts.push(Part { name, media_type, size: part.contents().len() });
-        contents.push(part.contents());
+        let bytes =
+            uudecoded(part).map_or_else(|| mask.replace_all(part.contents(), &b""[..]), Cow::Owned);
+        outline.parts.push(Part { name, media_type, size: bytes.len() });
+        contents.push(bytes);
         if contents.len() > MOST_FILES {
             return Err(std::io::Error::other(format!("it has over {MOST_FILES} attachments")));
         }
     }
+    if outline.text.is_empty() && contents.is_empty() {
+        return Err(not_mail());
+    }
     output.write_all(&json::to_bytes(&outline))?;
     output.write_all(b"\n")?;
     contents.iter().try_for_each(|bytes| output.write_all(bytes))
+}
+
+fn pattern(written: &str) -> Regex {
+    Regex::new(written).expect("the pattern is valid")
+}
+
+/// The one transfer encoding that the library leaves alone.
+fn uudecoded(part: &MessagePart) -> Option<Vec<u8>> {
+    part.content_transfer_encoding().filter(|name| name.to_lowercase().contains("uue"))?;
+    let lines = part.contents().split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii_end);
+    let mut lines = lines.skip_while(|line| !line.starts_with(b"begin "));
+    lines.next()?;
+    let mut bytes = Vec::new();
+    for line in lines.take_while(|line| *line != b"end") {
+        // Spaces stand for zeros, and may have been trimmed from the end.
+        let six_bits = |at: usize| line.get(at).map_or(0, |byte| byte.wrapping_sub(b' ') & 63);
+        let byte = |index: usize| {
+            let at = 1 + index / 3 * 4 + index % 3;
+            let shift = 2 * (index % 3);
+            six_bits(at) << (2 + shift) | six_bits(at + 1) >> (4 - shift)
+        };
+        bytes.extend((0..usize::from(six_bits(0))).map(byte));
+    }
+    Some(bytes)
 }
 
 /// The parts that make up the body: the plain ones, unless a sender has left those blank.
@@ -125,7 +162,10 @@ fn type_of(part: &MessagePart) -> Option<String> {
         return Some(media::MAIL.into());
     }
     let stated = part.content_type()?;
-    media::essence(&format!("{}/{}", stated.ctype(), stated.subtype()?))
+    match (stated.ctype().trim_start_matches(MASK), stated.subtype()?) {
+        ("message", "global") => Some(media::MAIL.into()),
+        (kind, subtype) => media::essence(&format!("{kind}/{subtype}")),
+    }
 }
 
 fn is_encrypted(part: &MessagePart) -> bool {
@@ -172,8 +212,9 @@ fn readable(part: &MessagePart) -> String {
 
 /// The library breaks lines only at `<br>` and `</p>`, and would run a table's 1 and 20 together.
 fn html_as_text(html: &str) -> String {
-    let replaced = |text: &str, pattern: &str, with: &str| {
-        Regex::new(pattern).expect("the pattern is valid").replace_all(text, with).into_owned()
+    let replaced = |text: &str, written: &str, with: &str| {
+        let bytes = pattern(written).replace_all(text.as_bytes(), with.as_bytes());
+        String::from_utf8_lossy(&bytes).into_owned()
     };
     let blocks = r"(?i)</?(?:br|p|div|tr|li|h[1-6]|hr|table|blockquote|pre|dt|dd)\b[^<>]*>";
     let html = replaced(&replaced(html, blocks, "<br>"), r"(?i)<t[dh]\b[^<>]*>", " | ");
@@ -253,7 +294,29 @@ mod tests {
     }
 
     #[test]
+    fn an_attached_message_that_was_cut_off_takes_nothing_with_it() {
+        let cut_off = "Subject: One\nContent-Type: multipart/mixed; boundary=never";
+        let nested = "Subject: Two\nContent-Type: message/rfc822\n\nSubject: Three";
+        let (text, attachments) = unpacked(multipart("mixed", &[
+            "\nIt said:\nContent-Type: message/rfc822",
+            &format!("Content-Type: message/rfc822\n\n{cut_off}"),
+            &format!("content-type:\n Message/Global\n\n{nested}"),
+            "Content-Type: image/png\nContent-Transfer-Encoding: x-uuencode\n\nbegin 600 a\n'26YV;VEC90\n`\nend",
+        ]))
+        .unwrap();
+
+        assert!(text.ends_with("It said:\nContent-Type: message/rfc822\n"), "{text}");
+        let expected = [
+            format!("attachment-1 message/rfc822 {cut_off}"),
+            format!("attachment-2 message/rfc822 {nested}"),
+            "attachment-3 image/png Invoice".into(),
+        ];
+        assert_eq!(attachments, expected);
+    }
+
+    #[test]
     fn what_cannot_be_read_is_refused() {
+        assert_eq!(unpacked("Only some words"), Err("it is not an e-mail".into()));
         let sealed = multipart("encrypted", &["\nVersion: 1", "\n-----BEGIN PGP MESSAGE-----"]);
         assert_eq!(unpacked(sealed), Err("it is encrypted".into()));
         assert_eq!(unpacked(""), Err("it is not an e-mail".into()));

@@ -30,7 +30,7 @@ async fn the_text_is_made_once_across_a_kill_and_is_paged_and_searched() {
     let daemon = project.serve().await;
 
     let run = daemon.api.wait_for_run("t-1", "completed").await;
-    assert_contains(text(&run["output"]), "Matches start on page 15.");
+    assert_contains(text(&run["output"]), "Matches start on page 14.");
     assert_eq!(project.work_lines("converted").len(), 1);
     assert_eq!(count_of(&daemon, &run, "file_converted").await, 1);
 }

@@ -45,10 +45,25 @@ async fn an_unfinished_runs_files_outlast_retention_a_backup_and_a_migration() {
     held.release();
     write_file(&project, "copy.redb", &backup);
     project.cli(&["store", "restore", "copy.redb"]).await.success();
-    let _database = project.on_postgres("1h").await;
+    let _database = project.on_postgres("10s").await;
     project.cli(&["store", "migrate"]).await.success();
     let daemon = project.serve().await;
-    daemon.api.wait_for_metric("expired_total", &[("kind", "hide")], 7).await;
+    let nothing = json!({"runs": 0, "hides": 0, "faults": []});
+    eventually("all to expire", async || (checked(&daemon).await == nothing).then_some(())).await;
     assert_eq!(project.model.taken().last().map(files_in), Some(vec![PNG.clone()]));
     assert_eq!(project.model.server.count(), 2);
+}
+
+#[tokio::test]
+async fn a_check_finds_that_an_unfinished_runs_file_is_gone() {
+    let project = project_on("openai").await;
+    let database = project.on_postgres("1h").await;
+    let _held = project.model.server.hold(|_| true);
+    let daemon = project.serve().await;
+    project.submit(&daemon, &with_files("t-1", &[("a", &PNG)])).await;
+    project.model.wait_for_calls(1).await;
+
+    database.execute("delete from currier.hides").await;
+
+    assert_contains(&checked(&daemon).await["faults"].to_string(), "one of its files is missing");
 }
