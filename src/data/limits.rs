@@ -32,7 +32,7 @@ impl Default for Limits {
             definition_bytes: MIB,
             outbox_bytes: 64 * MIB,
             in_flight_bytes: 128 * MIB,
-            files_in_flight_bytes: 128 * MIB,
+            files_in_flight_bytes: 64 * MIB,
         }
     }
 }

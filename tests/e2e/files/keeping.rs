@@ -45,8 +45,9 @@ async fn an_unfinished_runs_files_outlast_retention_a_backup_and_a_migration() {
     held.release();
     write_file(&project, "copy.redb", &backup);
     project.cli(&["store", "restore", "copy.redb"]).await.success();
-    let _database = project.on_postgres("10s").await;
+    let database = project.on_postgres("1h").await;
     project.cli(&["store", "migrate"]).await.success();
+    database.end_leases().await;
     let daemon = project.serve().await;
     let nothing = json!({"runs": 0, "hides": 0, "faults": []});
     eventually("all to expire", async || (checked(&daemon).await == nothing).then_some(())).await;
