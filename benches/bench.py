@@ -41,6 +41,7 @@ from workloads import (
     orders,
     overhead,
     parked,
+    sleeping,
     soak,
     stored,
     throttle,
@@ -72,6 +73,7 @@ ALONE = {
     "files": Alone(files.measure, "the memory of 200 items with a 5 MiB image each, 64 at a time"),
     "launch": Alone(launch.measure, "what confinement adds to a launch of a command tool"),
     "parked": Alone(parked.measure, "the memory of runs that wait for approval"),
+    "sleeping": Alone(sleeping.measure, "100,000 sleepers, and 10,000 that wake at once", 1),
     "inputs": Alone(large_inputs.measure, "the memory that awkward and large inputs take"),
     "groups": Alone(large_groups.measure, "a member's cost in groups of 300 to 10,000"),
     "dead": Alone(dead_runs.measure, "keeping, listing and redriving 20,000 dead runs"),
@@ -96,12 +98,12 @@ def parse_arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("workload", choices=[*comparison.WORKLOADS, *ALONE], metavar="WORKLOAD")
-    add("--runs", type=positive, help="runs per peer (default: 3; fill, soak and fleet: 1)")
+    add("--runs", type=positive, help="runs per peer (default: 3, or 1 for the long ones)")
     add("--store", choices=["redb", "postgres"], help="currier's, for w1, w2 and crash")
     add("--peers", nargs="+", choices=names, default=["currier"])
     add("--items", type=positive, help="items per run")
     add("--stored", type=Path, help="the kept store's folder (default: stored, in --data-dir)")
-    add("--seconds", type=positive, default=60, help="how long idle watches (default: 60)")
+    add("--seconds", type=positive, default=60, help="how long to watch (default: 60)")
     add("--rate", type=positive, default=400, help="the soak's items a second (default: 400)")
     add("--seed", type=int, default=1, help="picks the instants of the soak's kills")
     add("--timeout", type=positive, default=60, help="seconds to wait with no progress")

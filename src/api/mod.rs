@@ -2,6 +2,7 @@
 
 mod access;
 mod body;
+mod callbacks;
 mod console;
 mod daemon;
 mod dead_letters;
@@ -37,7 +38,7 @@ type Shared = axum::extract::State<Arc<Worker>>;
 
 pub fn full(worker: Arc<Worker>, tokens: Tokens) -> Router {
     let tokens = Arc::new(tokens);
-    let mut on_store = webhooks::routes(worker.intake.webhooks());
+    let mut on_store = webhooks::routes(worker.intake.webhooks()).merge(callbacks::routes());
     for operation in operations::all() {
         let guard = from_fn_with_state((tokens.clone(), operation.role), access::guard);
         on_store = on_store.route(operation.path, operation.handler.route_layer(guard));
@@ -49,6 +50,10 @@ pub fn full(worker: Arc<Worker>, tokens: Tokens) -> Router {
 
 pub fn monitoring_only(worker: Arc<Worker>) -> Router {
     finish(health::routes(), worker)
+}
+
+pub fn callbacks_only(worker: Arc<Worker>) -> Router {
+    finish(callbacks::routes(), worker)
 }
 
 fn finish(routes: Router<Arc<Worker>>, worker: Arc<Worker>) -> Router {

@@ -134,7 +134,7 @@ pub fn all() -> Vec<Operation> {
             .takes::<runs::Approval>().gives::<Record>(200),
         operation("POST /v1/runs/{run_id}/deny", runs::deny, "Refuse one call")
             .takes::<runs::Denial>().gives::<Record>(200),
-        operation("POST /v1/runs/{run_id}/resolve", runs::resolve, "Settle a call whose outcome is unknown")
+        operation("POST /v1/runs/{run_id}/resolve", runs::resolve, "Settle a call whose outcome is unknown, or whose callback is awaited")
             .takes::<runs::Settlement>().gives::<Record>(200),
         operation("POST /v1/runs/{run_id}/fork", runs::fork, "Start a new run from a checkpoint")
             .takes::<ForkOrder>().gives::<Record>(201),

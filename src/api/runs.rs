@@ -27,6 +27,9 @@ pub struct Filter {
     queue: Option<String>,
     item_id: Option<String>,
     status: Option<String>,
+    /// Leaves out the runs that wait for a time, a callback or a child.
+    #[serde(default)]
+    skip_suspended: bool,
     cursor: Option<String>,
     limit: Option<usize>,
 }
@@ -59,6 +62,7 @@ pub async fn list(worker: Shared, Query(filter): Query<Filter>) -> Result<Json<P
             .transpose()
             .map_err(Problem::bad_request)?,
         before: given(filter.cursor).as_deref().map(cursor).transpose()?,
+        skips_suspended: filter.skip_suspended,
         after: None,
         limit: filter.limit.unwrap_or(USUAL_PAGE).clamp(1, LARGEST_PAGE),
     };
@@ -95,8 +99,10 @@ pub async fn message(
     body: Body,
 ) -> Result<(StatusCode, Json<Accepted>), Problem> {
     let Message { id, text } = read_json(&worker, body).await?;
-    worker.control.inject(run_id(&run)?, id.clone(), text).await?;
-    Ok((StatusCode::ACCEPTED, Json(Accepted { id })))
+    let run = run_id(&run)?;
+    let accepted = Accepted { id: id.clone() };
+    super::to_the_end(async move { worker.control.inject(run, id, text).await }).await?;
+    Ok((StatusCode::ACCEPTED, Json(accepted)))
 }
 
 #[derive(Deserialize, schemars::JsonSchema)]

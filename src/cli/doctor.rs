@@ -357,6 +357,8 @@ async fn tool(tools: &Tools, name: &str, tool: &Tool) -> Outcome {
             None if command.optional => Ok("its optional program is absent".into()),
             None => Err(format!("there is no program {}", command.program.display())),
         },
+        Action::Sleep { .. } => Ok("it sleeps, and needs nothing".into()),
+        Action::Child { agent, .. } => Ok(format!("it runs the agent {agent}")),
         Action::Http(request) => {
             tools.log_in(request).await?;
             let arguments =

@@ -22,7 +22,7 @@ use crate::worker::{RequestError, Worker};
 const STORE_PATIENCE: Duration = Duration::from_secs(5);
 
 pub async fn main(path: &Path) -> Result {
-    let (config, findings) = load(path)?;
+    let (mut config, findings) = load(path)?;
     if !findings.absent.is_empty() {
         return Err(invalid(&findings.absent));
     }
@@ -49,6 +49,8 @@ pub async fn main(path: &Path) -> Result {
         Failure::Other(format!("cannot move `runs` from `work_dir` to `runs_dir`: {error}"))
     })?;
     let api_listener = listen(settings.api.listen).await?;
+    // Callbacks name the port, which may have been left to the kernel.
+    config.settings.api.listen = api_listener.local_addr()?;
     let metrics_listener = match settings.metrics_listen {
         Some(address) => Some(listen(address).await?),
         None => None,

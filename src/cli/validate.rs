@@ -10,7 +10,8 @@ pub fn main(path: &Path) -> Result {
     for note in config.settings.runners.without_quota() {
         complain("note", note);
     }
-    if config.curings.is_empty() {
+    let curings = config.curings.values().filter(|plan| !plan.inlet.is_for_children).count();
+    if curings == 0 {
         complain("warning", "no *.curing.yaml file was found, so `serve` would read no queue");
     }
     for (name, plan) in &config.agents {
@@ -36,6 +37,6 @@ pub fn main(path: &Path) -> Result {
             route.queue
         ));
     }
-    say(format_args!("ok: {} agent(s), {} curing(s)", config.agents.len(), config.curings.len()));
+    say(format_args!("ok: {} agent(s), {curings} curing(s)", config.agents.len()));
     Ok(())
 }

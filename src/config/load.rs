@@ -14,8 +14,8 @@ use super::definitions::schedule::Schedule;
 use super::definitions::skills::Skills;
 use super::definitions::stand_in::StandIns;
 use super::definitions::webhook::{self, Webhook, WebhookKeys};
-use super::definitions::{agent, discover, lifecycle, protection};
-use super::plan::{Plan, read_path};
+use super::definitions::{agent, children, discover, lifecycle, protection};
+use super::plan::{Action, Plan, Tool, read_path};
 use super::settings::api::{ApiKeys, MetricsKeys};
 use super::settings::broker::BrokerKeys;
 use super::settings::limits::LimitKeys;
@@ -33,7 +33,7 @@ use crate::sandbox::Protected;
 #[derive(Clone)]
 pub struct Config {
     pub settings: Settings,
-    /// By the queue that each reads.
+    /// By the queue that each reads. Those of child runs are among them.
     pub curings: BTreeMap<String, Plan>,
     /// Each agent's plan for running by itself.
     pub agents: BTreeMap<String, Plan>,
@@ -67,14 +67,18 @@ pub fn load(path: &Path, findings: &mut Findings) -> Option<Config> {
         findings.check(plan.and_then(|plan| agents.add(&agent.name, plan)));
     }
     clean(findings)?;
+    children::join(&files.skills, &mut agents, &settings, findings);
+    clean(findings)?;
     let mut pipeline = Pipeline::of_curings(&files.curings, &agents, &settings, findings);
     clean(findings)?;
     for ((_, agent), (_, plan)) in agent_files.iter().zip(agents.iter()) {
         pipeline.add_agent(agent, plan, &file.defaults, findings);
     }
     pipeline.resolve_prefixes(&files.curings);
-    let Pipeline { by_queue: curings, schedules } = pipeline;
+    let Pipeline { by_queue: mut curings, schedules } = pipeline;
     let webhooks = webhook::read_all(&file.webhooks, &curings, findings);
+    let agents = agents.into_map();
+    children::add_queues(&files.skills, &agents, &mut curings, findings);
     clean(findings)?;
     for (queue, keys) in file.queues.iter().filter(|(queue, _)| !curings.contains_key(*queue)) {
         let hint = text::suggestion(queue, curings.keys().map(String::as_str));
@@ -82,7 +86,7 @@ pub fn load(path: &Path, findings: &mut Findings) -> Option<Config> {
             .warnings
             .push(keys.place.problem_with("queues", format!("no curing reads `{queue}`{hint}")));
     }
-    let agents = agents.into_map();
+    warn_of_local_callbacks(&agents, &settings, &place, findings);
     let mcp_servers = mcp_servers.into_map();
     let plans: Vec<_> = curings.values().chain(agents.values()).collect();
     notify::judge_absent_secrets(&plans, findings);
@@ -97,6 +101,30 @@ pub fn load(path: &Path, findings: &mut Findings) -> Option<Config> {
     }
     findings.drop_repeats();
     Some(Config { settings, curings, agents, mcp_servers, schedules, webhooks, protected })
+}
+
+/// A service on another machine would post its answer to itself.
+fn warn_of_local_callbacks(
+    agents: &BTreeMap<String, Plan>,
+    settings: &Settings,
+    place: &Place,
+    findings: &mut Findings,
+) {
+    let is_local =
+        |url: &str| ["//127.", "//localhost", "//[::1]"].iter().any(|at| url.contains(at));
+    let url = settings.api.url();
+    let is_remote =
+        |tool: &Tool| matches!(&tool.action, Action::Http(http) if !is_local(&http.origin()));
+    let mut tools = agents.values().flat_map(|plan| &plan.agent.tools);
+    if settings.api.public_url.is_none()
+        && is_local(&url)
+        && let Some((name, _)) = tools.find(|(_, tool)| tool.callback.is_some() && is_remote(tool))
+    {
+        let message = format!(
+            "is not set, so the callbacks of `{name}` name {url}, which only this machine reaches"
+        );
+        findings.warnings.push(place.problem_with("api.public_url", message));
+    }
 }
 
 /// `None` once there is an error, so that `?` ends the load.

@@ -1,6 +1,7 @@
 //! Loading whole projects. `project` also builds the plans for the loop's tests.
 
 mod services;
+mod waits;
 
 use super::*;
 

@@ -18,6 +18,10 @@ pub struct Limits {
     pub in_flight_bytes: usize,
     /// The same for files that are being converted, or sent to a model.
     pub files_in_flight_bytes: usize,
+    /// How many generations of child runs may lie below a run.
+    pub child_depth: usize,
+    /// How many child runs, of all generations together.
+    pub children: u32,
 }
 
 impl Default for Limits {
@@ -33,6 +37,8 @@ impl Default for Limits {
             outbox_bytes: 64 * MIB,
             in_flight_bytes: 128 * MIB,
             files_in_flight_bytes: 64 * MIB,
+            child_depth: 4,
+            children: 100,
         }
     }
 }

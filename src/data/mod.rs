@@ -1,6 +1,7 @@
 //! What comes from outside, as values: the item's wire format, hides, files, JSON, numbers and text,
 //! and the limits on them. Nothing here does I/O.
 
+pub mod callback;
 pub mod compressed;
 pub mod digest;
 pub mod file;
@@ -10,6 +11,7 @@ pub mod item;
 pub mod json;
 pub mod limits;
 pub mod media;
+pub mod moment;
 pub mod number;
 pub mod output;
 pub mod payload;

@@ -22,6 +22,7 @@ pub(super) enum Decision {
     TimedOut,
     Resent,
     Happened,
+    Answered,
     FallbackAllowed,
 }
 
@@ -56,6 +57,7 @@ impl State {
             Decision::TimedOut => "it was denied when its deadline passed",
             Decision::Resent => "a resend was ordered",
             Decision::Happened => "it was recorded as having happened",
+            Decision::Answered => "its callback was answered",
             Decision::FallbackAllowed => "the fallback was allowed to start",
         };
         Some(format!("{what} at {:.0}", clock::timestamp(at)))

@@ -41,6 +41,8 @@ pub fn cache_key(
                 // The text has the files' names, and what today's converters made of them.
                 parts.push(json!([state.input_text(), file_digests]));
             }
+            // A child's prompts may use any of the payload.
+            parts.extend(plan.agent.children().next().map(|_| json!(state.item.payload)));
         }
         digest::of_json(parts)
     })

@@ -3,18 +3,21 @@
 use serde_json::Value;
 
 use super::approval::Consent;
+use super::callback::await_callback;
+use super::children::ChildCall;
 use super::event::{Event, Finished};
 use super::fork::SideEffect;
 use super::limits::past_limits;
 use super::message::Call;
 use super::names::{Reason, RunId, ToolOutcome};
 use super::paging::{self, Paging, Passage, Want};
-use super::repeats::Repeat;
+use super::repeats::{Repeat, signature};
 use super::request::ToolSpec;
 use super::state::{CallState, Phase, State, ToolRound, Turn};
 use super::step::{Read, Step};
 use super::turn::Spec;
-use super::{round_hooks, run_values, wording};
+use super::wait::WaitEnd;
+use super::{round_hooks, run_values, sleep, wording};
 use crate::config::{Action, Effect, OnUnknown, Plan, Tool};
 use crate::data::file::NewFile;
 use crate::data::json::Object;
@@ -45,6 +48,13 @@ pub enum Work<'a> {
 }
 
 impl Work<'_> {
+    pub fn tool(&self) -> Option<&Tool> {
+        match self {
+            Self::Tool { tool, .. } => Some(tool),
+            Self::Paging(_) => None,
+        }
+    }
+
     pub fn is_command(&self) -> bool {
         matches!(self, Self::Tool { tool: Tool { action: Action::Command(_), .. }, .. })
     }
@@ -104,12 +114,25 @@ pub(super) fn next<'a>(
     if let Some(judging) = round_hooks::before_tools(plan, state, batch) {
         return judging;
     }
-    let pending = calls().filter(|(_, (_, progress))| !matches!(progress.phase, Phase::Done(..)));
+    if let Some(ended) = state.due_wait(now) {
+        return Step::Record(ended);
+    }
+    // Callbacks and children are awaited side by side, but what follows a sleep follows its end.
+    if state.has_open_sleep() {
+        return Step::Record(Event::Suspended);
+    }
+    let pending = calls().filter(|(index, (_, progress))| {
+        !matches!(progress.phase, Phase::Done(..)) && !state.awaits_call(*index)
+    });
     let mut vetted = pending.map(|(index, (call, progress))| {
         Vetting { plan, state, turn, batch, index, call, now }.vet(progress)
     });
     let first = match vetted.next() {
-        None => return Step::Record(Event::ToolsCompleted),
+        None if state.waits.is_empty() => return Step::Record(Event::ToolsCompleted),
+        None => return Step::Record(Event::Suspended),
+        Some(Verdict::StartChild(call)) => {
+            return past_limits(plan, state, now).map_or(Step::StartChild(call), Step::Record);
+        }
         Some(Verdict::Record(event)) => return Step::Record(event),
         Some(Verdict::Dispatch(first)) => first,
     };
@@ -130,6 +153,7 @@ pub(super) fn next<'a>(
 
 enum Verdict<'a> {
     Dispatch(Dispatch<'a>),
+    StartChild(ChildCall<'a>),
     Record(Event),
 }
 
@@ -145,6 +169,12 @@ struct Vetting<'a, 's> {
 
 impl<'a> Vetting<'a, '_> {
     fn vet(&self, progress: &CallState) -> Verdict<'a> {
+        if let (Phase::Waiting, Some(cause)) = (&progress.phase, progress.woken) {
+            return self.answer_wait(progress.effect, cause);
+        }
+        if sleep::is_overtaken(self.plan, self.state, self.batch, self.index) {
+            return self.answer(ToolOutcome::Rejected, wording::AFTER_MESSAGE.into());
+        }
         if let Phase::Unknown(cause) = &progress.phase
             && let Some(event) = self.settle_unknown(progress, cause)
         {
@@ -164,13 +194,14 @@ impl<'a> Vetting<'a, '_> {
             again.result.files.push(file.clone());
             return Verdict::Record(Event::ToolFinished(again));
         }
-        if let Work::Tool { tool, .. } = work {
+        if let Work::Tool { tool, ref arguments, .. } = work {
             if let Err(cause) = run_values::check(&self.call.name, tool, self.state) {
                 return Verdict::Record(Event::failed(Reason::TemplateError, cause));
             }
             let unsent = self.answer_repeat(tool, effect);
-            if let Some(verdict) =
-                unsent.or_else(|| self.hold_back(tool, effect, &progress.consent))
+            if let Some(verdict) = unsent
+                .or_else(|| self.hold_back(tool, effect, &progress.consent))
+                .or_else(|| self.wait_in_place_of_sending(tool, effect, arguments))
             {
                 return verdict;
             }
@@ -184,8 +215,55 @@ impl<'a> Vetting<'a, '_> {
         })
     }
 
+    /// `None` for a tool whose calls are sent.
+    fn wait_in_place_of_sending(
+        &self,
+        tool: &'a Tool,
+        effect: Effect,
+        arguments: &Object,
+    ) -> Option<Verdict<'a>> {
+        Some(match &tool.action {
+            Action::Sleep { max } => match sleep::open(self.index, arguments, *max, self.now) {
+                Ok(opened) => Verdict::Record(opened),
+                Err(fault) => self.answer(ToolOutcome::Rejected, format!("error: {fault}")),
+            },
+            Action::Child { agent, takes_text } => {
+                let declared = tool.parameters.iter().flat_map(|schema| schema.properties());
+                let variables = (!takes_text).then(|| declared.map(str::to_owned).collect());
+                Verdict::StartChild(ChildCall { index: self.index, agent, effect, variables })
+            }
+            Action::Http(_) | Action::Command(_) | Action::Mcp(_) => return None,
+        })
+    }
+
+    /// For a wait that ended with no result of its own. Only a sleep has no `effect`.
+    fn answer_wait(&self, effect: Option<Effect>, cause: WaitEnd) -> Verdict<'a> {
+        let now = self.now;
+        match (effect, cause) {
+            (None, WaitEnd::Message) => {
+                self.answer(ToolOutcome::Ok, wording::woken_by_message(now))
+            }
+            (None, _) => self.answer(ToolOutcome::Ok, wording::slept(now)),
+            (Some(Effect::ReadOnly), _) => {
+                self.answer(ToolOutcome::Error, wording::no_callback(now))
+            }
+            // The service may yet act on it, so it must not pass for a call that failed.
+            (Some(_), _) => self.answer(ToolOutcome::Unknown, wording::no_callback(now)),
+        }
+    }
+
+    /// Whether an identical call of this reply still waits, so that it is not yet known as a repeat.
+    fn has_open_twin(&self) -> bool {
+        let calls = self.batch.reply.calls.iter().enumerate();
+        let mut open = calls.filter(|(index, _)| self.state.awaits_call(*index));
+        open.any(|(_, call)| call.name == self.call.name && signature(call) == signature(self.call))
+    }
+
     /// `None` when no identical earlier call keeps this one from being sent.
     fn answer_repeat(&self, tool: &Tool, effect: Effect) -> Option<Verdict<'a>> {
+        if effect != Effect::ReadOnly && tool.max_repeats.is_some() && self.has_open_twin() {
+            return Some(Verdict::Record(Event::Suspended));
+        }
         Some(match self.state.writes.repeat(self.call, effect, tool.max_repeats)? {
             Repeat::Unanswered => self.answer(
                 ToolOutcome::Unknown,
@@ -201,7 +279,9 @@ impl<'a> Vetting<'a, '_> {
     /// `None` when nothing keeps the call from being sent: no fork, no skipped call that it may
     /// depend on, and no lack of an approval.
     fn hold_back(&self, tool: &Tool, effect: Effect, consent: &Consent) -> Option<Verdict<'a>> {
-        if effect != Effect::ReadOnly && !self.state.may(SideEffect::Write) {
+        // A fork's child is started, and its own writes are withheld.
+        let is_write = effect != Effect::ReadOnly && tool.child_agent().is_none();
+        if is_write && !self.state.may(SideEffect::Write) {
             let rejected = self.result(ToolOutcome::Rejected, wording::WITHHELD.into());
             let withheld = Finished { is_withheld: true, ..rejected };
             return Some(Verdict::Record(Event::ToolFinished(withheld)));
@@ -222,13 +302,22 @@ impl<'a> Vetting<'a, '_> {
     /// `None` when the call may be dispatched again.
     fn settle_unknown(&self, progress: &CallState, cause: &str) -> Option<Event> {
         let name = &self.call.name;
-        let on_unknown =
-            self.state.tool(self.plan, name).map(|tool| tool.on_unknown).unwrap_or_default();
+        let tool = self.state.tool(self.plan, name);
+        let on_unknown = tool.map(|tool| tool.on_unknown).unwrap_or_default();
+        let parks = on_unknown == OnUnknown::Park || progress.needs_person;
         Some(match (progress.effect, on_unknown) {
             (Some(Effect::ReadOnly | Effect::Idempotent), _)
                 if progress.unanswered < DISPATCHES_WITHOUT_ANSWER =>
             {
                 return None;
+            }
+            // If the call did arrive, its callback will say so.
+            (effect, _)
+                if tool.is_some_and(|tool| tool.callback.is_some())
+                    && progress.woken.is_none()
+                    && !(parks && effect == Some(Effect::Once)) =>
+            {
+                await_callback(tool?, self.index, self.now)?
             }
             (Some(Effect::ReadOnly), _) => {
                 self.finished(ToolOutcome::Error, format!("error: {cause}"))
@@ -237,9 +326,7 @@ impl<'a> Vetting<'a, '_> {
                 ToolOutcome::Unknown,
                 format!("error: {cause}, so the outcome is unknown"),
             ),
-            (_, policy) if policy == OnUnknown::Park || progress.needs_person => {
-                Event::Parked { index: self.index }
-            }
+            _ if parks => Event::Parked { index: self.index },
             (_, OnUnknown::Fail) => Event::failed(
                 Reason::OutcomeUnknown,
                 format!("the call to {name} may or may not have taken effect: {cause}"),
@@ -322,6 +409,7 @@ impl<'a> Vetting<'a, '_> {
             files: Vec::new(),
             variables: Object::new(),
             is_withheld: false,
+            is_awaited: false,
         }
     }
 }
@@ -384,6 +472,7 @@ pub fn tool_returned(
         files,
         variables,
         is_withheld: false,
+        is_awaited: false,
     };
     (Event::ToolFinished(finished), spilled)
 }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::checkout::Changes;
+use super::children::{Child, Parent};
 use super::delegation::{LaunchReport, Receipt, RunnerFailure};
 use super::files::{Conversion, Refused};
 use super::fork::Fork;
@@ -16,6 +17,7 @@ use super::message::Reply;
 use super::names::{Checkpoint, Reason, RunId, ToolOutcome};
 use super::paging::Passage;
 use super::version;
+use super::wait::{Subject, WaitEnd, WaitKind};
 use crate::config::{Effect, Form, Hook, Runner, Schema};
 use crate::data::file::FileRef;
 use crate::data::item::Item;
@@ -50,7 +52,11 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "is_default")]
         continues: Option<Earlier>,
     },
-    /// This and the next are all that a writer without the claim may add to a running run.
+    /// The run is a child. This shares a commit with `Admitted`.
+    Adopted(Parent),
+    /// An item that was held takes its place in its conversation.
+    Continued(Earlier),
+    /// A writer without the claim may add this and the next to a running run, or an awaited result.
     MessageReceived(Incoming),
     CancelRequested,
     /// The run gathers a group. It comes again after a redrive, with a new deadline.
@@ -271,6 +277,25 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "is_default")]
         timed_out: bool,
     },
+    /// The call that is about to start carries the token with this digest.
+    CallbackIssued {
+        index: usize,
+        digest: String,
+    },
+    WaitOpened {
+        subject: Subject,
+        kind: WaitKind,
+        deadline: Option<Millis>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        child: Option<Child>,
+    },
+    /// Nothing is left to do but for open waits, so the run is only in the store from here on.
+    Suspended,
+    /// An answer to a callback may come before its wait has opened.
+    WaitEnded {
+        subject: Subject,
+        cause: WaitEnd,
+    },
     Redriven {
         plan: String,
     },
@@ -442,6 +467,9 @@ pub struct Finished {
     /// A fork kept the call from being sent.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_withheld: bool,
+    /// The result came with the end of a wait, and from another writer than the run's driver.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_awaited: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -475,4 +503,7 @@ pub struct Artifact {
 pub struct OutboxRef {
     pub name: String,
     pub id: String,
+    /// The entry is only made at this time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held_until: Option<Millis>,
 }

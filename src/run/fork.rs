@@ -41,13 +41,22 @@ pub enum SideEffect {
 
 impl State {
     pub fn may(&self, effect: SideEffect) -> bool {
-        let Some(fork) = self.fork else { return true };
+        // A child came in no message either.
+        if self.parent.is_some() && matches!(effect, SideEffect::DeadLetter) {
+            return false;
+        }
+        let Some(fork) = self.restrictions() else { return true };
         match effect {
             SideEffect::Write => fork.once_calls,
             SideEffect::Output | SideEffect::Hook => fork.routes,
             SideEffect::GoalCommand | SideEffect::ApprovalNotice => fork.routes || fork.once_calls,
             SideEffect::DeadLetter | SideEffect::Cache => false,
         }
+    }
+
+    /// The fork that the run is, or lies below.
+    pub(super) fn restrictions(&self) -> Option<Fork> {
+        self.fork.or_else(|| self.parent.as_ref()?.fork)
     }
 }
 
@@ -70,10 +79,16 @@ pub fn events_up_to(
     let mut later = journal.split_off(position + 1);
     match journal.last().and_then(|stamped| stamped.event.checkpoint()) {
         Some(Checkpoint::FinalResponse) => journal.truncate(position),
-        // A group's input is all of its members.
+        // A group's input is all of its members, and a child's has its variables.
         Some(Checkpoint::Admitted) => {
             later.retain(|stamped| {
-                matches!(stamped.event, Event::GroupOpened { .. } | Event::MemberJoined { .. })
+                matches!(
+                    stamped.event,
+                    Event::GroupOpened { .. }
+                        | Event::MemberJoined { .. }
+                        | Event::Adopted(_)
+                        | Event::Continued(_)
+                )
             });
             journal.extend(later);
         }

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use super::event::{Event, Failure};
+use super::message::Usage;
 use super::names::Reason;
 use super::state::{State, Turn};
 use super::turn::Spec;
-use crate::config::{OnMaxRounds, Plan};
+use crate::config::{Budget, OnMaxRounds, Plan};
 use crate::system::clock::{self, Millis};
 
 pub(super) fn past_rounds(plan: &Plan, spec: &Spec, turn: &Turn) -> Option<Event> {
@@ -37,17 +38,19 @@ pub(super) fn past_rounds(plan: &Plan, spec: &Spec, turn: &Turn) -> Option<Event
 
 /// Checked before anything is spent: a model call or a tool call.
 pub(super) fn past_limits(plan: &Plan, state: &State, now: Millis) -> Option<Event> {
-    let budget = plan.agent.budget;
-    let spent = state.spent;
+    past_budget(plan.agent.budget, state.spent, "the run")
+        .or_else(|| state.time_left(plan, now).is_zero().then(|| State::timed_out(plan)))
+}
+
+pub(super) fn past_budget(budget: Budget, spent: Usage, spender: &str) -> Option<Event> {
     if let Some(tokens) = budget.tokens.filter(|tokens| spent.tokens() >= *tokens) {
-        let detail = format!("the run has used {} tokens of a budget of {tokens}", spent.tokens());
+        let detail =
+            format!("{spender} has used {} tokens of a budget of {tokens}", spent.tokens());
         return Some(Event::failed(Reason::BudgetExceeded, detail));
     }
-    if let Some(usd) = budget.usd.filter(|usd| spent.cost_usd >= *usd) {
-        let detail = format!("the run has cost ${:.4} of a budget of ${usd}", spent.cost_usd);
-        return Some(Event::failed(Reason::BudgetExceeded, detail));
-    }
-    state.time_left(plan, now).is_zero().then(|| State::timed_out(plan))
+    let usd = budget.usd.filter(|usd| spent.cost_usd >= *usd)?;
+    let detail = format!("{spender} has cost ${:.4} of a budget of ${usd}", spent.cost_usd);
+    Some(Event::failed(Reason::BudgetExceeded, detail))
 }
 
 impl State {

@@ -1,4 +1,4 @@
-//! A driver's uncommitted events, after a message or a cancel has got into the journal first.
+//! A driver's uncommitted events, after a message, a cancel or an answer has got into the journal first.
 
 use super::event::Stamped;
 use super::state::State;
@@ -12,6 +12,7 @@ pub fn rebase(pending: &mut Vec<Stamped>, were_ending: bool, stored: &State) {
         pending.pop();
         pending.pop_if(|last| is(last, IfOvertaken::GoesWithTheEnding));
     }
+    pending.retain(|stamped| !stored.is_moot(&stamped.event));
     while pending.pop_if(|last| is(last, IfOvertaken::IsDecidedAgain)).is_some() {}
     if stored.is_cancelling {
         pending.retain(|stamped| !is(stamped, IfOvertaken::YieldsToCancel));

@@ -6,10 +6,12 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::calls::idempotency_key;
+use super::children::Offspring;
 use super::delegation::Receipt;
 use super::message::Usage;
 use super::names::{Checkpoint, Reason, RunId, Status, ToolOutcome};
 use super::state::{Cache, Phase, State, ToolEvent, TranscriptEntry};
+use super::wait::{OpenWait, Subject, Wait, WaitKind};
 use crate::config::Runner;
 use crate::data::file::ReadAs;
 use crate::data::json::Object;
@@ -45,6 +47,12 @@ pub struct Record {
     /// The model's last words, whether or not the run succeeded.
     final_text: Option<String>,
     usage: Usage,
+    /// With that of every run below it.
+    pub tree_usage: Usage,
+    parent: Option<RunId>,
+    pub children: Vec<ChildRecord>,
+    /// What the run, or a delivery of its, waits for in the store.
+    waits: Vec<WaitRecord>,
     model_calls: u32,
     fallbacks: Vec<super::Fallback>,
     waiting_for_provider: Option<String>,
@@ -79,6 +87,25 @@ struct FileRecord {
 }
 
 #[derive(Serialize, schemars::JsonSchema)]
+pub struct ChildRecord {
+    pub run_id: RunId,
+    agent: String,
+    call_id: String,
+    pub status: Status,
+}
+
+#[derive(Serialize, schemars::JsonSchema)]
+struct WaitRecord {
+    /// Of the call, the delivery or the item.
+    id: String,
+    kind: WaitKind,
+    /// The call's tool, or the delivery's route.
+    name: Option<String>,
+    #[schemars(with = "Option<String>")]
+    until: Option<jiff::Timestamp>,
+}
+
+#[derive(Serialize, schemars::JsonSchema)]
 struct RouteRecord {
     asked: Runner,
     ran: &'static str,
@@ -104,7 +131,7 @@ struct PendingCall {
     idempotency_key: Option<String>,
     tool: String,
     arguments: Value,
-    /// `not_started`, `awaiting_approval`, `in_flight` or `unknown`.
+    /// `not_started`, `awaiting_approval`, `in_flight`, `waiting` or `unknown`.
     state: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
@@ -122,13 +149,16 @@ pub struct DeliveryRecord {
 #[derive(Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum DeliveryState {
+    /// By its route's `after`.
+    Held,
     Pending,
     Delivered,
     Failed,
 }
 
 impl Record {
-    /// Every delivery starts as pending; only the outbox knows better.
+    /// Every delivery that is not held starts as pending, and every open child as queued. Only the
+    /// store knows better.
     pub fn of(state: &State) -> Self {
         let delegation = &state.delegation;
         let mut tools_used = delegation.tools_used.clone();
@@ -142,7 +172,10 @@ impl Record {
         let pending = |delivery: &super::OutboxRef| DeliveryRecord {
             name: delivery.name.clone(),
             id: delivery.id.clone(),
-            state: DeliveryState::Pending,
+            state: match state.held_until(&delivery.id) {
+                Some(_) => DeliveryState::Held,
+                None => DeliveryState::Pending,
+            },
             error: None,
         };
         Self {
@@ -167,6 +200,10 @@ impl Record {
             output_hide_id: state.artifact.as_ref().map(|artifact| artifact.hide_id.clone()),
             final_text: final_text(state),
             usage: state.usage,
+            tree_usage: state.known_total().usage,
+            parent: state.parent.as_ref().map(|parent| parent.run),
+            children: state.children.iter().map(child).collect(),
+            waits: waits(state),
             model_calls: state.model_calls,
             fallbacks: state.fallbacks.clone(),
             waiting_for_provider: state.awaited.clone(),
@@ -219,6 +256,45 @@ fn name_or_none(runner: Option<Runner>) -> &'static str {
 fn receipt((at, receipt): &(clock::Millis, Receipt)) -> ReceiptRecord {
     let Receipt { role, asked, failure, ran } = receipt.clone();
     ReceiptRecord { at: clock::timestamp(*at), role, asked, failure, ran: name_or_none(ran) }
+}
+
+fn child(Offspring { child, call_id, report, .. }: &Offspring) -> ChildRecord {
+    ChildRecord {
+        run_id: child.run,
+        agent: child.agent.clone(),
+        call_id: call_id.clone(),
+        status: report.map_or(Status::Queued, |(status, _)| status),
+    }
+}
+
+fn waits(state: &State) -> Vec<WaitRecord> {
+    let wait = |subject, kind, deadline| Some(OpenWait { subject, kind, deadline });
+    let of_status = match state.wait() {
+        Some(Wait::Approval { index, deadline }) => {
+            wait(Subject::Call(index), WaitKind::Approval, deadline)
+        }
+        Some(Wait::Resolution { index }) => wait(Subject::Call(index), WaitKind::Resolution, None),
+        Some(Wait::Fallback) => wait(Subject::Item, WaitKind::Resolution, None),
+        // Its deadline is on the working clock, and so is no time of day.
+        Some(Wait::Group { .. }) => wait(Subject::Item, WaitKind::Group, None),
+        _ => None,
+    };
+    let describe = |OpenWait { subject, kind, deadline }: &OpenWait| {
+        let (id, name) = match subject {
+            Subject::Item => (state.held_launch().unwrap_or_else(|| state.item.id.clone()), None),
+            Subject::Call(index) => {
+                let call = state.batch.as_ref().and_then(|batch| batch.reply.calls.get(*index));
+                (state.call_id(*index), call.map(|call| call.name.clone()))
+            }
+            Subject::Delivery(id) => {
+                let delivery = state.deliveries.iter().find(|delivery| delivery.id == *id);
+                (id.clone(), delivery.map(|delivery| delivery.name.clone()))
+            }
+        };
+        WaitRecord { id, kind: *kind, name, until: deadline.map(clock::timestamp) }
+    };
+    let open = state.waits.iter().filter(|_| state.status != Status::Cancelled);
+    of_status.iter().chain(open).map(describe).collect()
 }
 
 /// A cancel cannot call back what has been sent.
@@ -284,6 +360,7 @@ fn pending_calls(state: &State) -> Vec<PendingCall> {
                     Phase::Fresh => "not_started",
                     Phase::InFlight if state.status.has_ended() => "unknown",
                     Phase::InFlight => "in_flight",
+                    Phase::Waiting => "waiting",
                     Phase::Unknown(_) => "unknown",
                     Phase::Done(..) => return None,
                 },

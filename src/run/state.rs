@@ -7,7 +7,9 @@ use serde::Serialize;
 
 use super::approval::Consent;
 use super::asking::Asking;
+use super::callback::Issued;
 use super::checkout::CheckoutState;
+use super::children::{Offspring, Parent};
 use super::delegation::Delegation;
 use super::event::{
     Artifact, Described, Earlier, Failure, Fallback, Incoming, OutboxRef, Room, Stamped,
@@ -20,6 +22,7 @@ use super::names::{Checkpoint, Reason, RunId, Status, ToolOutcome};
 use super::paging::{Passage, Readable};
 use super::repeats::Writes;
 use super::round_hooks::RoundHooks;
+use super::wait::{OpenWait, WaitEnd, WaitKind};
 use super::wording;
 use crate::config::{Effect, Form};
 use crate::data::file::{File, FileRef, Load};
@@ -51,6 +54,8 @@ pub struct State {
     pub started_at: Option<Millis>,
     pub updated_at: Millis,
     pub wake_at: Option<Millis>,
+    /// When it last came out of being suspended.
+    pub woken_at: Option<Millis>,
     /// Failed attempts: all since admission or a redrive, and those since the last usable reply.
     pub attempts: u32,
     pub failures_in_a_row: u32,
@@ -73,6 +78,8 @@ pub struct State {
     pub delegation: Delegation,
     pub checkout: Option<CheckoutState>,
     pub fork: Option<Fork>,
+    pub parent: Option<Parent>,
+    pub children: Vec<Offspring>,
     pub is_cancelling: bool,
     /// Deliveries that are no longer owed.
     pub withdrawn: Vec<String>,
@@ -117,6 +124,9 @@ pub struct State {
     pub(super) batch: Option<ToolRound>,
     pub(super) writes: Writes,
     pub(super) askings: Vec<Asking>,
+    pub(super) waits: Vec<OpenWait>,
+    pub(super) is_suspended: bool,
+    pub(super) callbacks: Vec<Issued>,
     pub(super) tool_events: Vec<ToolEvent>,
 }
 
@@ -213,6 +223,10 @@ pub(super) struct CallState {
     pub needs_person: bool,
     pub consent: Consent,
     pub unread_files: Vec<FileRef>,
+    /// How its wait ended.
+    pub woken: Option<WaitEnd>,
+    /// Its result came with the end of its wait.
+    pub is_answered: bool,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -220,6 +234,8 @@ pub(super) enum Phase {
     #[default]
     Fresh,
     InFlight,
+    /// For a time, a callback or a child.
+    Waiting,
     Unknown(String),
     Done(ToolOutcome, CallResult),
 }
@@ -366,17 +382,20 @@ impl State {
             return None;
         }
         let batch = self.batch.as_ref()?;
-        batch.calls.iter().position(|call| matches!(call.phase, Phase::Unknown(_)))
+        let is_unknown = |index: &usize| matches!(batch.calls[*index].phase, Phase::Unknown(_));
+        (0..batch.calls.len()).filter(is_unknown).find(|index| !self.awaits_call(*index))
     }
 
     /// The writes that were sent and have no answer, by position and tool.
     pub fn unanswered_writes(&self) -> Vec<(usize, &str)> {
         let Some(batch) = &self.batch else { return Vec::new() };
-        let is_unanswered = |call: &CallState| {
-            matches!(call.phase, Phase::InFlight | Phase::Unknown(_))
-                && call.effect != Some(Effect::ReadOnly)
+        let is_unanswered = |index: &usize| {
+            let call = &batch.calls[*index];
+            let is_out = matches!(call.phase, Phase::InFlight | Phase::Unknown(_))
+                || self.awaited_calls(WaitKind::Callback).any(|awaited| awaited == *index);
+            is_out && call.effect != Some(Effect::ReadOnly)
         };
-        let positions = (0..batch.calls.len()).filter(|index| is_unanswered(&batch.calls[*index]));
+        let positions = (0..batch.calls.len()).filter(is_unanswered);
         positions.map(|index| (index, batch.reply.calls[index].name.as_str())).collect()
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::calls::{self, Dispatch};
+use super::children::ChildCall;
 use super::event::{Event, Failure};
 use super::fork::SideEffect;
 use super::launch::{self, Launch};
@@ -58,6 +59,7 @@ pub enum Step<'a> {
     RecoverLaunch,
     /// Calls that may run together.
     Dispatch(Vec<Dispatch<'a>>),
+    StartChild(ChildCall<'a>),
     CheckGoal {
         command: &'a Command,
         answer: Arc<str>,
@@ -68,7 +70,7 @@ pub enum Step<'a> {
         stop_reason: Reason,
     },
     DeadLetter(Failure),
-    /// The run has ended, or waits for a timer or a person.
+    /// The run has ended, or waits.
     Yield,
 }
 
@@ -107,7 +109,16 @@ impl Step<'_> {
                 | Self::CallModel(_)
                 | Self::Launch(_)
                 | Self::Dispatch(_)
+                | Self::StartChild(_)
                 | Self::CheckGoal { .. }
+        )
+    }
+
+    /// Whether a budget that is spent forbids the step.
+    pub fn spends(&self) -> bool {
+        matches!(
+            self,
+            Self::CallModel(_) | Self::Launch(_) | Self::Dispatch(_) | Self::StartChild(_)
         )
     }
 }

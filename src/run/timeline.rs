@@ -9,6 +9,7 @@ use super::event::{Event, Failure, Fallback, Finished, Opening};
 use super::message::{Reply, Usage};
 use super::names::Status;
 use super::state::State;
+use super::wait::{Subject, WaitEnd, WaitKind};
 use crate::data::json::is_default;
 use crate::data::text;
 use crate::system::clock::{self, Millis};
@@ -58,6 +59,7 @@ impl Event {
             Self::Admitted { queue, .. } => {
                 words.title(Plain, "Admitted").note(format!("to {queue}"))
             }
+            Self::Adopted(parent) => words.title(Plain, "Child of").saying(&parent.run.to_string()),
             Self::GroupOpened { key, size, .. } => words.gist(&[key, &size.to_string()]),
             Self::MemberJoined { item, .. } => words.title(Plain, "Joined by").saying(&item.id),
             Self::Started { owner, .. } => started(words, before, owner),
@@ -147,6 +149,16 @@ impl Event {
                 .title(Bad, on_call("Denied", index))
                 .saying(if *timed_out { "the deadline passed" } else { or_empty(reason) }),
 
+            Self::CallbackIssued { index, .. } => {
+                words.title(Plain, on_call("Made a callback for", index))
+            }
+            Self::WaitOpened { child: Some(child), .. } => words
+                .title(Busy, format!("Started the agent {}", child.agent))
+                .gist(&[&child.agent, &child.run.to_string()]),
+            Self::WaitOpened { kind, deadline, .. } => wait_opened(words, *kind, *deadline),
+            Self::WaitEnded { subject, cause } => wait_ended(words, before, subject, *cause),
+            Self::Suspended => words.title(Plain, "Suspended"),
+
             Self::RunnerAsked { runner } | Self::RunnerLaunched { runner, .. } => {
                 words.gist(&[&spelling(runner)])
             }
@@ -178,6 +190,7 @@ impl Event {
             Self::Forked { fork, .. } => words.gist(&[&fork.from.to_string()]),
 
             Self::MessageReceived(_)
+            | Self::Continued(_)
             | Self::CancelRequested
             | Self::GroupAssembled { .. }
             | Self::Released
@@ -251,6 +264,36 @@ fn tool_finished(words: Words, Finished { tool, outcome, result, .. }: &Finished
     let tone = if outcome.is_failure() { Tone::Bad } else { Tone::Good };
     let outcome = spelling(outcome);
     words.title(tone, format!("{tool}: {outcome}")).gist(&[tool, &outcome, &result.text])
+}
+
+fn wait_opened(words: Words, kind: WaitKind, deadline: Option<Millis>) -> Words {
+    let title = match kind {
+        WaitKind::Sleep => "Sleeping",
+        WaitKind::Callback => "Waiting for the callback",
+        _ => "Held",
+    };
+    let until = deadline.map(until).unwrap_or_default();
+    words.title(Tone::Plain, title).note(&until).gist(&[kind.into(), &until])
+}
+
+fn wait_ended(words: Words, before: &State, subject: &Subject, cause: WaitEnd) -> Words {
+    let subject = match subject {
+        Subject::Item => "the item",
+        Subject::Call(index) => tool_at(before, *index),
+        Subject::Delivery(id) => {
+            let delivery = before.deliveries.iter().find(|delivery| delivery.id == *id);
+            delivery.map_or(id, |delivery| &delivery.name)
+        }
+    };
+    let cause = match cause {
+        WaitEnd::Deadline => "its time came".to_owned(),
+        WaitEnd::Message => "a message arrived".to_owned(),
+        WaitEnd::Answer => "the callback was answered".to_owned(),
+        WaitEnd::Resolved => "a person answered".to_owned(),
+        WaitEnd::ChildEnded { status, .. } => format!("the child is {}", status.as_str()),
+    };
+    let title = format!("The wait of {subject} ended");
+    words.title(Tone::Plain, title).note(&cause).gist(&[subject, &cause])
 }
 
 fn failed(words: Words, what: &str, Failure { reason, detail }: &Failure) -> Words {

@@ -1,6 +1,6 @@
 //! How the journal's rules treat each kind of event.
 
-use super::event::Event;
+use super::event::{Event, Finished};
 use super::names::{Checkpoint, Reason};
 
 pub struct Traits {
@@ -16,7 +16,8 @@ pub struct Traits {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum IfOvertaken {
     Stands,
-    /// The event opens a model call, whose request would lack the new message.
+    /// The event opens a model call, whose request would lack the new message, or suspends a run
+    /// whose wait may have just ended.
     IsDecidedAgain,
     /// The attempt ran out of rounds, and a message grants fresh ones.
     GoesWithTheEnding,
@@ -46,14 +47,16 @@ impl Event {
             | Self::ToolDeferred { .. }
             | Self::ToolAwaited { .. }
             | Self::Stalled => Traits { ends_work: false, ..usual },
-            Self::MessageReceived(_) | Self::CancelRequested | Self::RequestAdapted { .. } => {
-                Traits { ends_work: false, is_update: false, ..usual }
-            }
+            Self::ToolFinished(Finished { is_awaited: true, .. })
+            | Self::WaitEnded { .. }
+            | Self::MessageReceived(_)
+            | Self::CancelRequested
+            | Self::RequestAdapted { .. } => Traits { ends_work: false, is_update: false, ..usual },
             Self::MemberJoined { .. } | Self::DeliveryWithdrawn { .. } => {
                 Traits { is_update: false, ..usual }
             }
 
-            Self::ModelCalled { .. } | Self::FellBack(_) => {
+            Self::ModelCalled { .. } | Self::FellBack(_) | Self::Suspended => {
                 if_overtaken(IfOvertaken::IsDecidedAgain)
             }
             Self::AttemptFailed(failure)
@@ -62,11 +65,16 @@ impl Event {
             {
                 if_overtaken(IfOvertaken::GoesWithTheEnding)
             }
-            Self::ToolStarted { .. } | Self::RunnerLaunched { .. } | Self::ApprovalAsked { .. } => {
-                if_overtaken(IfOvertaken::YieldsToCancel)
-            }
+            Self::ToolStarted { .. }
+            | Self::RunnerLaunched { .. }
+            | Self::ApprovalAsked { .. }
+            | Self::WaitOpened { child: Some(_), .. } => if_overtaken(IfOvertaken::YieldsToCancel),
 
-            Self::GroupOpened { .. }
+            Self::Adopted(_)
+            | Self::Continued(_)
+            | Self::CallbackIssued { .. }
+            | Self::WaitOpened { .. }
+            | Self::GroupOpened { .. }
             | Self::GroupAssembled { .. }
             | Self::Released
             | Self::HookFinished { .. }

@@ -1,7 +1,9 @@
 //! Everything that currier itself says to a model.
 
+use super::event::Failure;
 use crate::data::file::File;
 use crate::data::text;
+use crate::system::clock::{self, Millis};
 
 pub const PROBE: &str = "Say OK.";
 pub const EMPTY_INPUT: &str = "(The input is empty.)";
@@ -85,6 +87,35 @@ pub fn file_left_out(file: &File) -> String {
 pub fn files_in_folder(inputs: &str, files: &[(String, File)]) -> String {
     let line = |(path, file): &(String, File)| format!("\n- {inputs}{path} is {}", file.label());
     format!("The files are in your working folder:{}", files.iter().map(line).collect::<String>())
+}
+
+pub const AFTER_MESSAGE: &str = "error: this call was not sent, because a message arrived during the wait before it. Read that, and send the call again if it is still right.";
+pub const CHILD_CANCELLED: &str =
+    "the agent was cancelled before it had an answer. It may have done part of the work.";
+
+pub fn slept(now: Millis) -> String {
+    format!(
+        "The wait is over, and no message arrived during it. It is now {:.0}.",
+        clock::timestamp(now)
+    )
+}
+
+pub fn woken_by_message(now: Millis) -> String {
+    format!("A message ended the wait early, and follows. It is now {:.0}.", clock::timestamp(now))
+}
+
+pub fn no_callback(now: Millis) -> String {
+    format!(
+        "error: the call was accepted, but no answer came before the deadline. It is now {:.0}.",
+        clock::timestamp(now)
+    )
+}
+
+pub fn child_died(Failure { reason, detail }: &Failure) -> String {
+    format!(
+        "the agent failed with {}: {detail}. It may have done part of the work.",
+        reason.as_str()
+    )
 }
 
 pub fn input_in_file(file: &str) -> String {

@@ -19,6 +19,7 @@ impl<'a> Bearing<'a> {
         match event {
             Event::Started { .. } => Self::Claim,
             Event::Released
+            | Event::Suspended
             | Event::RetryScheduled { .. }
             | Event::ProviderAwaited { .. }
             | Event::ToolAwaited { .. } => Self::Release,
@@ -31,6 +32,11 @@ impl<'a> Bearing<'a> {
             Event::Admitted { .. }
             | Event::MessageReceived(_)
             | Event::CancelRequested
+            | Event::Adopted(_)
+            | Event::Continued(_)
+            | Event::CallbackIssued { .. }
+            | Event::WaitOpened { .. }
+            | Event::WaitEnded { .. }
             | Event::GroupOpened { .. }
             | Event::MemberJoined { .. }
             | Event::GroupAssembled { .. }

@@ -14,4 +14,5 @@ mod operator;
 mod services;
 mod story;
 mod tests;
+mod waits;
 mod world;

@@ -15,7 +15,7 @@ use crate::run::{Event, Reason, Status};
 const FAILURES_FOR_EACH_CORE: usize = 10;
 
 /// `CURRIER_TEST_SEEDS=FROM..TO` picks others, and `scripts/test` picks 1,000.
-fn seeds() -> Range<u64> {
+pub fn seeds() -> Range<u64> {
     let Ok(seeds) = std::env::var("CURRIER_TEST_SEEDS") else { return 0..100 };
     let (from, to) = seeds.split_once("..").expect("CURRIER_TEST_SEEDS must be FROM..TO");
     from.parse().unwrap()..to.parse().unwrap()

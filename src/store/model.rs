@@ -46,6 +46,12 @@ pub struct RunHead {
     pub has_receipts: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub timer: Option<(Timer, Millis)>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_suspended: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub woken_at: Option<Millis>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub parent: Option<RunId>,
 }
 
 /// How far a run's journal goes.
@@ -63,26 +69,33 @@ pub struct Tip {
 pub enum Timer {
     /// On the working clock.
     Group = 0,
-    Approval = 1,
+    /// On the wall clock. Approvals had it first.
+    #[serde(rename = "approval")]
+    Deadline = 1,
 }
 
 impl Timer {
     pub fn of(state: &State) -> Option<(Self, Millis)> {
-        match state.wait()? {
-            Wait::Group { deadline } => Some((Self::Group, deadline?)),
-            Wait::Approval { deadline, .. } => Some((Self::Approval, deadline?)),
-            Wait::Resolution { .. }
-            | Wait::Fallback
-            | Wait::Retry { .. }
-            | Wait::Provider
-            | Wait::Tool => None,
+        match state.group_deadline() {
+            Some(deadline) => Some((Self::Group, deadline)),
+            None => Some((Self::Deadline, state.deadline()?)),
         }
     }
 }
 
 impl RunHead {
     pub fn needs_worker(&self) -> bool {
-        Status::ACTIVE.contains(&self.status) && !self.is_gathering
+        Status::ACTIVE.contains(&self.status) && !self.is_gathering && !self.is_suspended
+    }
+
+    /// From when the run's age is counted. A suspended run is meant to grow old.
+    pub fn aged_from(&self) -> Option<Millis> {
+        (!self.is_suspended).then(|| self.woken_at.unwrap_or(self.admitted_at))
+    }
+
+    /// Whether the run will never change again.
+    pub fn is_over(&self) -> bool {
+        self.status.is_final() && self.timer.is_none()
     }
 
     pub fn of(state: &State) -> Self {
@@ -102,6 +115,9 @@ impl RunHead {
             has_receipts: !state.delegation.receipts.is_empty(),
             is_gathering: state.is_gathering(),
             timer: Timer::of(state),
+            is_suspended: state.wait() == Some(Wait::Suspended),
+            woken_at: state.woken_at,
+            parent: state.parent.as_ref().map(|parent| parent.run),
         }
     }
 }
@@ -199,6 +215,7 @@ pub struct RunQuery {
     pub queue: Option<String>,
     pub item_id: Option<String>,
     pub status: Option<Status>,
+    pub skips_suspended: bool,
     pub before: Option<RunId>,
     /// In place of `before`, for oldest first.
     pub after: Option<RunId>,
@@ -209,6 +226,7 @@ impl RunQuery {
     pub fn matches(&self, head: &RunHead) -> bool {
         self.queue.as_ref().is_none_or(|queue| *queue == head.queue)
             && self.status.is_none_or(|status| status == head.status)
+            && !(self.skips_suspended && head.is_suspended)
     }
 }
 
@@ -347,9 +365,10 @@ impl Settlement {
 }
 
 impl OutboxEntry {
-    /// These two stand for a route in entries that have none.
+    /// These three stand for a route in entries that have none.
     pub const DEAD_LETTER: &str = "dead_letter";
     pub const APPROVAL: &str = "approval";
+    pub const ERRAND: &str = "child_run";
 
     pub fn new(id: String, run: &State, target: Target, body: &[u8]) -> Self {
         Self {
@@ -436,8 +455,24 @@ pub enum Target {
         backend: String,
         parts_sent: usize,
     },
+    /// Another run, which is a child or the parent of the entry's.
+    Run {
+        run: RunId,
+        errand: Errand,
+    },
     /// The route's `when` or one of its templates failed.
     Nowhere,
+}
+
+/// What one run does to another. The journals hold the particulars, and a second try changes nothing.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Errand {
+    Start,
+    Cancel,
+    /// Tells the parent of the child's ending.
+    Report,
 }
 
 /// What commits together outside any run.
@@ -506,6 +541,6 @@ pub struct RunCount {
     pub queue: String,
     pub status: Status,
     pub count: u64,
-    /// Not kept for runs that have ended.
+    /// The least `aged_from`. Not kept for runs that have ended.
     pub oldest_admitted_at: Option<Millis>,
 }

@@ -44,6 +44,7 @@ impl Tools {
                 self.workshop.confined(command, call.values, Some(call.site), secrets)?;
             add_variables(&mut invocation, command, call.site.run, secrets);
             invocation.env.push(("CURRIER_IDEMPOTENCY_KEY".into(), call.idempotency_key.into()));
+            invocation.env.extend(call.callback.map(|url| ("CURRIER_CALLBACK".into(), url.into())));
             invocation
                 .run(&json::to_bytes(call.arguments), call.tool.timeout, self.result_limit)
                 .await

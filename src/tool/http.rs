@@ -89,6 +89,9 @@ fn request(http: &Http, call: &Call, secrets: &mut Secrets) -> Result<Request, S
     }
     *request.body_mut() = body.map(Into::into);
     set_header(request.headers_mut(), "idempotency-key", call.idempotency_key)?;
+    if let Some(url) = call.callback {
+        set_header(request.headers_mut(), "currier-callback", url)?;
+    }
     for (name, field) in &http.headers {
         set_header(request.headers_mut(), name, &field.render(call.values, secrets)?)?;
     }
@@ -260,6 +263,7 @@ mod tests {
                 starts_in_folder: false,
             },
             idempotency_key: "key",
+            callback: None,
         };
         let crate::config::Action::Http(http) = &tool.action else { unreachable!() };
         let mut secrets = Secrets::default();

@@ -29,6 +29,7 @@ use crate::access::{Links, Manner};
 use crate::config::{
     Action, Effect, Http, McpServer, McpTool, Pacing, Plan, Secrets, Settings, Tool,
 };
+use crate::data::callback;
 use crate::data::file::NewFile;
 use crate::data::json::Object;
 use crate::data::media;
@@ -45,6 +46,7 @@ pub struct Tools {
     result_limit: usize,
     patch_bytes: usize,
     converter_slots: tokio::sync::Semaphore,
+    api_url: String,
 }
 
 pub struct Call<'a> {
@@ -57,6 +59,8 @@ pub struct Call<'a> {
     pub values: &'a Object,
     pub site: Site<'a>,
     pub idempotency_key: &'a str,
+    /// The token of its callback, if it has one. `Tools::call` makes that a URL.
+    pub callback: Option<&'a str>,
 }
 
 /// A call's turn on its MCP server, or why it got none.
@@ -79,6 +83,7 @@ impl Tools {
             result_limit,
             patch_bytes: settings.limits.hide_bytes,
             converter_slots: convert::converter_slots(),
+            api_url: settings.api.url(),
         }
     }
 
@@ -91,7 +96,7 @@ impl Tools {
         let pacing = match &tool.action {
             Action::Http(http) => http.pacing,
             Action::Mcp(tool) => self.mcp.pacing(tool),
-            Action::Command(_) => return None,
+            Action::Command(_) | Action::Sleep { .. } | Action::Child { .. } => return None,
         };
         Some(Waiter::new(self.gates.named(&service_of(tool)?), pacing))
     }
@@ -150,6 +155,11 @@ impl Tools {
     ) -> (Result<Outcome, Away>, Share) {
         let mut secrets = Secrets::default();
         let mut share = Share::default();
+        let callback = call.callback.map(|token| {
+            secrets.add(token);
+            format!("{}{}{token}", self.api_url, callback::PATH)
+        });
+        let call = Call { callback: callback.as_deref(), ..call };
         let outcome = match &call.tool.action {
             Action::Http(http) => {
                 let limit = self.result_limit;
@@ -160,6 +170,9 @@ impl Tools {
             }
             Action::Mcp(tool) => {
                 Box::pin(self.call_server(tool, &call, pass, turn, &mut secrets)).await
+            }
+            Action::Sleep { .. } | Action::Child { .. } => {
+                Ok(Outcome::Failed("the tool has nothing to send".into()))
             }
         };
         let outcome = outcome.map_err(|away| away.scrubbed(&secrets));
@@ -180,11 +193,12 @@ impl Tools {
         if !share.is_counted() {
             share = in_flight::pass(bytes).await;
         }
+        let scrub = |text| callback::scrub(secrets.scrub(text));
         let scrubbed = |outcome| match outcome {
-            Outcome::Done(text) => Outcome::Done(secrets.scrub(text)),
-            Outcome::WithFiles(text, files) => Outcome::WithFiles(secrets.scrub(text), files),
-            Outcome::Failed(text) => Outcome::Failed(secrets.scrub(text)),
-            Outcome::Unknown(text) => Outcome::Unknown(secrets.scrub(text)),
+            Outcome::Done(text) => Outcome::Done(scrub(text)),
+            Outcome::WithFiles(text, files) => Outcome::WithFiles(scrub(text), files),
+            Outcome::Failed(text) => Outcome::Failed(scrub(text)),
+            Outcome::Unknown(text) => Outcome::Unknown(scrub(text)),
         };
         (outcome.map(scrubbed), share)
     }
@@ -288,8 +302,14 @@ pub fn service_of(tool: &Tool) -> Option<String> {
     match &tool.action {
         Action::Http(http) => Some(http.origin()),
         Action::Mcp(tool) => Some(tool.server.clone()),
-        Action::Command(_) => None,
+        Action::Command(_) | Action::Sleep { .. } | Action::Child { .. } => None,
     }
+}
+
+/// What the model may read of an answer to one of the tool's callbacks.
+pub fn answer_text(tool: Option<&Tool>, body: &[u8]) -> String {
+    let secrets = tool.map(Tool::secrets).unwrap_or_default();
+    callback::scrub(secrets.scrub(result_text(body, encoding_rs::UTF_8)))
 }
 
 /// The outcome of a call that succeeded with these bytes, of which `content_type` is said.

@@ -87,7 +87,7 @@ impl Health {
         }
         let is_idle =
             |queue: &String| self.queues.limit(queue).is_none_or(|limit| !limit.is_consuming());
-        let idle = self.plans.queues().into_iter().find(is_idle)?;
+        let idle = self.plans.inputs().into_iter().find(is_idle)?;
         Some(format!("the queue {idle} has no consumer"))
     }
 

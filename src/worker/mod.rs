@@ -39,7 +39,8 @@ use std::time::Duration;
 use self::base::Base;
 use self::control::Control;
 pub use self::control::{
-    DeadLetter, DeadLetterAction, DeadLetterPage, ForkOrder, Resolution, Selection, Verdict,
+    DeadLetter, DeadLetterAction, DeadLetterPage, ForkOrder, Receipt, Resolution, Selection,
+    Verdict,
 };
 use self::executor::{Effects, Executor};
 use self::fleet::FleetWatcher;
@@ -78,7 +79,7 @@ const HALT_GRACE: Duration = Duration::from_secs(5);
 /// The public parts are those that the API and the command line call.
 pub struct Worker {
     pub settings: Arc<Settings>,
-    pub control: Control,
+    pub control: Arc<Control>,
     pub inspector: Inspector,
     pub upkeep: Arc<Upkeep>,
     pub intake: Arc<Intake>,
@@ -146,8 +147,14 @@ impl Worker {
             providers.clone(),
             harnesses,
         );
-        let control =
-            Control::new(&base, outbox.clone(), journals, scheduler.clone(), intake.clone());
+        let control = Arc::new(Control::new(
+            &base,
+            outbox.clone(),
+            journals,
+            scheduler.clone(),
+            intake.clone(),
+        ));
+        outbox.leave_errands_to(Arc::<Control>::downgrade(&control));
 
         let Base { settings, store, lifecycle, plans, hides, queues } = base;
         Arc::new(Self {

@@ -116,6 +116,17 @@ impl Plans {
         lock(&self.known).queues.clone()
     }
 
+    /// Those that take messages, as opposed to child runs.
+    pub fn inputs(&self) -> Vec<String> {
+        let mut queues = self.queues();
+        queues.retain(|queue| !self.is_for_children(queue));
+        queues
+    }
+
+    pub fn is_for_children(&self, queue: &str) -> bool {
+        self.current(queue).is_some_and(|today| today.plan.inlet.is_for_children)
+    }
+
     pub fn all_current(&self) -> Vec<(String, Arc<Plan>)> {
         let with_plan = |queue: String| self.current(&queue).map(|named| (queue, named.plan));
         self.queues().into_iter().filter_map(with_plan).collect()

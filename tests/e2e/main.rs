@@ -63,6 +63,7 @@ mod tool_requests;
 mod traces;
 mod turns;
 mod upkeep;
+mod waits;
 mod walkthrough;
 mod webhooks;
 mod workspaces;

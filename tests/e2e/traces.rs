@@ -5,6 +5,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::support::*;
+use crate::waits;
 
 const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
 const PRODUCER: &str = "00f067aa0ba902b7";
@@ -86,6 +87,22 @@ fn with_header(item: &Value, parent: &str) -> Message {
 
 fn with_field(id: &str, parent: impl Into<Value>) -> Value {
     json!({"id": id, "hide": {"text": "Help"}, "traceparent": parent.into()})
+}
+
+#[tokio::test]
+async fn a_childs_spans_lie_under_the_call_that_started_it() {
+    let project = waits::with_waits("").await;
+    let collector = collector_for(&project).await;
+    let daemon = project.serve().await;
+    let child = waits::script(&[waits::sleeping(0.01)]);
+
+    project.submit(&daemon, &item("t-1", &waits::script(&[waits::delegating(&child)]))).await;
+
+    assert_eq!(
+        tree(&wait_for_spans(&collector, 8).await, &Value::Null),
+        "invoke_agent triage (chat fake, execute_tool delegate (invoke_agent helper \
+         (chat fake, execute_tool wait, chat fake)), chat fake)"
+    );
 }
 
 #[tokio::test]

@@ -43,8 +43,10 @@ async function sample(status) {
   const samples = survey.queues
     .filter((queue) => queue.runs[status])
     .map(async ({ name, runs: sizes }) => {
-      const { runs } = await listRuns({ queue: name, status }, SAMPLE);
-      return { queue: name, size: sizes[status] ?? 0, runs };
+      const { runs } = await listRuns({ queue: name, status, skip_suspended: "true" }, SAMPLE);
+      // The queue's count of waiting runs includes those that wait on purpose.
+      const isWhole = status === "waiting" && runs.length < SAMPLE;
+      return { queue: name, size: isWhole ? runs.length : (sizes[status] ?? 0), runs };
     });
   return (await Promise.all(samples)).filter(({ runs }) => runs.length > 0);
 }

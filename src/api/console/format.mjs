@@ -20,8 +20,8 @@ export const cause = (error) => (error instanceof Error ? error.message : String
 /** An output's id starts with that of the run which made it. @param {Run} run */
 export const upstreamOf = (run) => run.item_id.match(/^(run_[0-9a-f]{32})\./)?.[1];
 
-/** Past the first stage, people know a run by the id that it inherited. @param {Run} run */
-export const nameOf = (run) => (upstreamOf(run) ? run.correlation_id : run.item_id) || run.run_id;
+/** Past the first stage, or as a child, a run is known by the id that it inherited. @param {Run} run */
+export const nameOf = (run) => (upstreamOf(run) || run.parent ? run.correlation_id : run.item_id) || run.run_id;
 
 /** @param {number} ms */
 export function duration(ms) {

@@ -12,7 +12,7 @@ import { ago, badge, button, failure, href } from "./parts.mjs";
 import { poll } from "./poll.mjs";
 import { redraw } from "./steady.mjs";
 import { timeline } from "./timeline.mjs";
-import { callsInDoubt, why } from "./why.mjs";
+import { callsInDoubt, plannedWaits, why } from "./why.mjs";
 
 /** @type {View} */
 export function runView(root, query, signal) {
@@ -49,15 +49,19 @@ function heading(run) {
 
 /** @param {Run} run */
 function notice(run) {
-  const tone = { running: "busy", waiting: "warn", cancelled: "warn" }[run.status] ?? "bad";
+  const usual = { running: "busy", waiting: "warn", cancelled: "warn" }[run.status] ?? "bad";
+  const tone = plannedWaits(run) ? "busy" : usual;
   return why(run) && h("p", { class: `card notice ${tone}` }, why(run));
 }
 
 /** @param {Run} run */
 function facts(run) {
-  const upstream = upstreamOf(run);
+  const upstream = !run.parent && upstreamOf(run);
   const deliveries = run.deliveries.map(({ name, state, error }) =>
     h("p", {}, name, badge(state, error ? "bad" : state === "delivered" ? "good" : "plain")),
+  );
+  const children = run.children.map(({ run_id, agent, status }) =>
+    h("p", {}, h("a", { href: href("run", { id: run_id }) }, agent), badge(status)),
   );
   /** @type {[string, Child][]} */
   const facts = [
@@ -65,12 +69,15 @@ function facts(run) {
     ["Run", h("code", {}, run.run_id)],
     ["Item", h("code", {}, run.item_id)],
     ["Comes from", upstream && h("a", { href: href("run", { id: upstream }) }, "The previous stage")],
+    ["Child of", run.parent && h("a", { href: href("run", { id: run.parent }) }, "Its parent")],
+    ["Children", children.length > 0 && children],
     ["Correlation id", run.correlation_id !== run.item_id && run.correlation_id],
     ["Admitted", ago(run.admitted_at)],
     ["Checkpoint", run.checkpoint],
     ["Failed attempts", run.attempts],
     ["Model calls", run.model_calls],
     ["Usage", spending(run.usage)],
+    ["With its children", children.length > 0 && spending(run.tree_usage)],
     ["Deliveries", deliveries.length > 0 && deliveries],
   ];
   return h("dl", {}, facts.filter(([, value]) => value).flatMap(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]));

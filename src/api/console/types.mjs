@@ -51,6 +51,10 @@
  * @property {number} attempts
  * @property {string | null} output
  * @property {Usage} usage
+ * @property {Usage} tree_usage
+ * @property {string | null} parent
+ * @property {{run_id: string, agent: string, status: string}[]} children
+ * @property {Wait[]} waits
  * @property {number} model_calls
  * @property {string | null} waiting_for_provider
  * @property {string | null} waiting_for_tool
@@ -62,6 +66,8 @@
  * @property {string} admitted_at
  * @property {string} updated_at
  */
+
+/** @typedef {{kind: string, name: string | null, until: string | null}} Wait */
 
 /** @typedef {{input_tokens: number, output_tokens: number, cost_usd: number}} Usage */
 

@@ -1,8 +1,8 @@
 // Why a run is where it is.
 
-/** @import { JournalEvent, PendingCall, Run } from "./types.mjs" */
+/** @import { JournalEvent, PendingCall, Run, Wait } from "./types.mjs" */
 import { get, runPath } from "./api.mjs";
-import { clip, count } from "./format.mjs";
+import { clip, count, duration } from "./format.mjs";
 
 /** The calls that wait for a person. @param {Run} run */
 export function heldCalls(run) {
@@ -30,6 +30,26 @@ export function isGathering(run) {
   return run.group !== null && run.item_ids.length < run.group.size;
 }
 
+/** @param {Wait} wait */
+function describe({ kind, name, until }) {
+  const what = {
+    sleep: `sleeping in ${name}`,
+    callback: `waiting for the callback of ${name}`,
+    child: `waiting for the child of ${name}`,
+    not_before: "the item is held",
+    after: `the delivery ${name} is held`,
+  }[kind];
+  if (!what || !until) return what;
+  return `${what}, for ${duration(Date.parse(until) - Date.now())} more, until ${new Date(until).toLocaleString("en-GB")}`;
+}
+
+/** What the run waits for on purpose, if that is all that holds it. @param {Run} run */
+export function plannedWaits(run) {
+  const isHeld = run.status === "waiting" || (run.status === "completed" && !run.deliveries.some(({ error }) => error));
+  const isHindered = run.set_aside || run.waiting_for_provider || run.waiting_for_tool;
+  return isHeld && !isHindered ? [...new Set(run.waits.map(describe).filter(Boolean))].join("; ") : "";
+}
+
 /** One line, or nothing if all is well. @param {Run} run */
 export function why(run) {
   const [held] = heldCalls(run);
@@ -40,6 +60,7 @@ export function why(run) {
   if (doubtAfterCancel(run)) return doubtAfterCancel(run);
   if (run.status === "dead") return `${run.reason}: ${run.detail}`;
   if (run.status === "running" && inFlight) return `calling ${inFlight.tool}`;
+  if (plannedWaits(run)) return plannedWaits(run);
   if (run.status === "waiting") {
     if (run.waiting_for_provider) return `waiting for its provider: ${run.waiting_for_provider}`;
     if (run.waiting_for_tool) return `waiting for a tool: ${run.waiting_for_tool}`;
@@ -51,7 +72,7 @@ export function why(run) {
 
 /** Like `why`, with what only the journal says: a tool's own error, or what is being retried. @param {Run} run */
 export async function rootCause(run) {
-  if (run.set_aside) return why(run);
+  if (run.set_aside || plannedWaits(run)) return why(run);
   const isRetrying = run.status === "waiting" && !run.waiting_for_provider && !run.waiting_for_tool;
   if (!isRetrying && run.reason !== "tool_error") return why(run);
   /** @type {{events: JournalEvent[]}} */

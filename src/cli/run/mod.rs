@@ -5,11 +5,13 @@ mod publish;
 mod routes;
 
 use std::io::IsTerminal as _;
+use std::net::Ipv4Addr;
 use std::os::unix::fs::FileTypeExt as _;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use self::progress::Progress;
@@ -17,7 +19,8 @@ use self::publish::Publisher;
 use super::input::{self, Attachments, Variables};
 use super::signals::on_signal;
 use super::{Failure, Result, complain, load, printable, say, say_answer, warn_of};
-use crate::config::{Action, LogLevel, LogSettings, Retry};
+use crate::api;
+use crate::config::{Action, Config, LogLevel, LogSettings, Retry};
 use crate::data::{json, text};
 use crate::run::{Record, RunId, Status};
 use crate::store::Redb;
@@ -89,14 +92,17 @@ pub async fn main(path: &Path, arguments: Arguments) -> Result {
     for provider in config.settings.providers.values_mut() {
         provider.retry = Retry::Standard;
     }
-    let of_tools = plan.agent.tools.values_mut().filter_map(|tool| match &mut tool.action {
+    config.curings.retain(|_, plan| plan.inlet.is_for_children);
+    config.curings.insert(agent.clone(), plan);
+    let tools = config.curings.values_mut().flat_map(|plan| plan.agent.tools.values_mut());
+    let of_tools = tools.filter_map(|tool| match &mut tool.action {
         Action::Http(http) => Some(&mut http.pacing),
-        Action::Command(_) | Action::Mcp(_) => None,
+        Action::Command(_) | Action::Mcp(_) | Action::Sleep { .. } | Action::Child { .. } => None,
     });
     for pacing in of_tools.chain(config.mcp_servers.values_mut().map(|server| &mut server.pacing)) {
         pacing.unavailable_after.get_or_insert(TOOL_PATIENCE);
     }
-    config.curings = [(agent.clone(), plan)].into();
+    let callbacks = listen_for_callbacks(&mut config).await?;
     let publisher = Publisher::new(path, config.settings.broker.take());
     logs::install(LogSettings { level: LogLevel::Warn, ..config.settings.log });
 
@@ -108,6 +114,9 @@ pub async fn main(path: &Path, arguments: Arguments) -> Result {
     let worker = Worker::new(config, Arc::new(store));
     let diverted = worker.divert_publishing();
     worker.start().await?;
+    if let Some(listener) = callbacks {
+        api::serve(listener, api::callbacks_only(worker.clone()));
+    }
     let work = async {
         let run =
             stop.run_until_cancelled(run_once(&worker, &agent, input, &files, variables)).await;
@@ -119,7 +128,20 @@ pub async fn main(path: &Path, arguments: Arguments) -> Result {
     report(&record?, json)
 }
 
-/// Returns once the run has ended, or waits for a person.
+/// `api.public_url` leads to the daemon, which does not know this run.
+async fn listen_for_callbacks(config: &mut Config) -> Result<Option<TcpListener>> {
+    let mut tools = config.curings.values().flat_map(|plan| plan.agent.tools.values());
+    if !tools.any(|tool| tool.callback.is_some()) {
+        return Ok(None);
+    }
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    config.settings.api.listen = listener.local_addr()?;
+    config.settings.api.public_url = None;
+    complain("note", "callbacks can be answered only from this machine, while the command runs");
+    Ok(Some(listener))
+}
+
+/// Returns once the run has ended, or its tree waits for a person.
 async fn run_once(
     worker: &Arc<Worker>,
     queue: &str,
@@ -139,7 +161,7 @@ async fn run_once(
         serde_json::json!({"hide_id": hide_id, "hide": hide, "payload": variables.into_payload()});
     worker.intake.enqueue(queue, json::to_bytes(&item), None).await?;
     tokio::select! {
-        run = progress.follow() => run,
+        run = progress.follow(queue) => run,
         () = worker.until_draining() => Err(Failure::Other("the worker stopped".into())),
     }
 }

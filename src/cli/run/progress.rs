@@ -40,9 +40,10 @@ impl<'a> Progress<'a> {
         }
     }
 
-    /// Returns once the run has ended, or waits for a person.
-    pub async fn follow(mut self) -> Result<RunId> {
-        let run = self.until_admitted().await?;
+    /// Returns once the run has ended, or it or a run below it waits for a person.
+    pub async fn follow(mut self, queue: &str) -> Result<RunId> {
+        let run = self.until_admitted(queue).await?;
+        self.state.id = run;
         loop {
             while std::mem::take(&mut self.is_behind) {
                 let (events, _) = self.worker.inspector.events(run, self.state.seq).await?;
@@ -51,6 +52,9 @@ impl<'a> Progress<'a> {
                 for stamped in &events {
                     self.show_text();
                     self.show_event(stamped);
+                }
+                if self.has_parked_child().await? {
+                    return Ok(run);
                 }
             }
             self.show_text();
@@ -61,10 +65,18 @@ impl<'a> Progress<'a> {
         }
     }
 
-    async fn until_admitted(&mut self) -> Result<RunId> {
+    async fn has_parked_child(&self) -> Result<bool> {
+        if self.state.status != Status::Waiting || self.state.open_children().next().is_none() {
+            return Ok(false);
+        }
+        let parked = RunQuery { status: Some(Status::Parked), limit: 1, ..RunQuery::default() };
+        Ok(!self.worker.inspector.records(parked).await?.0.is_empty())
+    }
+
+    async fn until_admitted(&mut self, queue: &str) -> Result<RunId> {
         loop {
             self.wait_for_notice().await?;
-            let only = RunQuery { limit: 1, ..RunQuery::default() };
+            let only = RunQuery { queue: Some(queue.to_owned()), limit: 1, ..RunQuery::default() };
             if let Some(record) = self.worker.inspector.records(only).await?.0.pop() {
                 return Ok(record.run_id);
             }
@@ -73,7 +85,7 @@ impl<'a> Progress<'a> {
 
     async fn wait_for_notice(&mut self) -> Result {
         match self.notices.recv().await {
-            Ok(notice) => self.take(notice.update),
+            Ok(notice) => self.take_notice(notice),
             Err(RecvError::Lagged(_)) => self.note_lag(),
             Err(closed) => return Err(closed.into()),
         }
@@ -83,10 +95,18 @@ impl<'a> Progress<'a> {
     fn take_waiting_notices(&mut self) {
         loop {
             match self.notices.try_recv() {
-                Ok(notice) => self.take(notice.update),
+                Ok(notice) => self.take_notice(notice),
                 Err(TryRecvError::Lagged(_)) => self.note_lag(),
                 Err(_) => return,
             }
+        }
+    }
+
+    /// The text of children, which run side by side, would be a jumble.
+    fn take_notice(&mut self, Notice { run, update }: Notice) {
+        let is_of_a_child = self.state.id != RunId::default() && run != self.state.id;
+        if !(is_of_a_child && matches!(update, RunUpdate::Delta { .. })) {
+            self.take(update);
         }
     }
 
@@ -144,6 +164,8 @@ fn is_routine(event: &Event) -> bool {
             | Event::ToolsDescribed { .. }
             | Event::WindowLearned { .. }
             | Event::ToolStarted { .. }
+            | Event::CallbackIssued { .. }
+            | Event::Suspended
             | Event::ToolsCompleted
             | Event::TurnClosed { .. }
             | Event::RunnerAsked { .. }

@@ -20,7 +20,10 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// The agent's own routes.
 pub fn of(plan: &Plan, config: &Config) -> Result<Vec<Route>> {
     let agent = &plan.agent.name;
-    let on_queue = config.curings.iter().find(|(_, other)| other.agent.name == *agent);
+    let on_queue = config
+        .curings
+        .iter()
+        .find(|(_, other)| other.agent.name == *agent && !other.inlet.is_for_children);
     if plan.routes.is_empty() {
         let hint = on_queue.filter(|(_, curing)| !curing.routes.is_empty()).map(|(queue, _)| {
             format!("; for those of its curing, use `currier submit {queue} --wait`")
@@ -46,7 +49,9 @@ pub async fn wait_for_deliveries(worker: &Worker, run: RunId) {
         if deliveries.iter().any(|delivery| delivery.error.is_some()) {
             first_failure.get_or_insert_with(Instant::now);
         }
-        deliveries.retain(|delivery| matches!(delivery.state, DeliveryState::Pending));
+        deliveries.retain(|delivery| {
+            matches!(delivery.state, DeliveryState::Held | DeliveryState::Pending)
+        });
         let all_have_failed = deliveries.iter().all(|delivery| delivery.error.is_some());
         let patience = if all_have_failed { GIVE_UP_AFTER } else { PATIENCE_FOR_THE_REST };
         if deliveries.is_empty()

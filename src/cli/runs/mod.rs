@@ -54,7 +54,7 @@ pub enum Verb {
         #[arg(long)]
         reason: Option<String>,
     },
-    /// Settle a call whose outcome is unknown
+    /// Settle a call whose outcome is unknown, or whose callback is awaited
     #[command(group = clap::ArgGroup::new("outcome").required(true))]
     Resolve {
         #[command(flatten)]

@@ -14,10 +14,11 @@ use crate::system::clock;
 const WATCH_INTERVAL: Duration = Duration::from_millis(200);
 const GIST_BYTES: usize = 160;
 
-const HEADINGS: [&str; 12] = [
+const HEADINGS: [&str; 13] = [
     "run_id",
     "queue",
     "item_id",
+    "parent",
     "status",
     "checkpoint",
     "stop_reason",
@@ -75,6 +76,13 @@ fn print_summary(run: &Value) {
         }
     }
     line("tokens", &spending(&run["usage"]));
+    if run["children"].as_array().is_some_and(|children| !children.is_empty()) {
+        line("tree tokens", &spending(&run["tree_usage"]));
+    }
+    for wait in run["waits"].as_array().into_iter().flatten() {
+        let until = wait["until"].as_str().map(|until| format!("  until {}", printable(until)));
+        line("waits for", &(fields(wait, &["kind", "name", "id"]) + &until.unwrap_or_default()));
+    }
     if !run["route"].is_null() {
         line("route", &fields(&run["route"], &["ran", "model"]));
     }
@@ -85,7 +93,8 @@ fn print_summary(run: &Value) {
         }
     }
     for (key, label, names) in [
-        ("receipts", "receipt", &["asked", "reason", "detail", "ran"][..]),
+        ("children", "child", &["run_id", "agent", "status"][..]),
+        ("receipts", "receipt", &["asked", "reason", "detail", "ran"]),
         ("deliveries", "delivery", &["name", "state", "error"]),
     ] {
         for entry in run[key].as_array().into_iter().flatten() {

@@ -85,8 +85,6 @@ fn read_agent(
     let scopes: Vec<_> =
         turns.iter().filter_map(|turn| turn.scope.as_ref()).chain([&scope]).collect();
     let (model, harness) = read_runner(file, keys, grants, &scope, settings, findings)?;
-    let needs_prices =
-        harness.as_ref().is_none_or(|harness| harness.fallback == Some(Runner::Host));
     let hooks = keys.hooks.iter().flatten();
     let workspace = keys.workspace.as_ref().map(|keys| keys.read(findings)).transpose()?;
     let goal_start =
@@ -111,7 +109,7 @@ fn read_agent(
             .map(|schema| Schema::read("output_schema", schema))
             .transpose()?,
         goal: keys.goal.as_ref().map(|goal| read_goal(goal, goal_start, findings)).transpose()?,
-        budget: read_budget(keys, &model, settings, needs_prices)?,
+        budget: read_budget(keys, unpriced_provider(&model, harness.as_ref(), settings))?,
         cache_ttl: keys
             .cache
             .as_ref()
@@ -310,22 +308,26 @@ fn read_goal(keys: &At<GoalKeys>, start: Start, findings: &mut Findings) -> Resu
     Ok(Goal { test, message: keys.message.clone() })
 }
 
-fn read_budget(
-    keys: &AgentKeys,
-    model: &Model,
-    settings: &Settings,
-    needs_prices: bool,
-) -> Result<Budget, Problem> {
-    let Some(budget) = &keys.budget else { return Ok(Budget::default()) };
+/// A provider that the agent may call, and whose calls would seem to cost nothing.
+pub fn unpriced_provider<'a>(
+    model: &'a Model,
+    harness: Option<&Harness>,
+    settings: &'a Settings,
+) -> Option<&'a String> {
+    if harness.is_some_and(|harness| harness.fallback != Some(Runner::Host)) {
+        return None;
+    }
     let fallbacks =
         settings.providers.get(&model.provider).into_iter().flat_map(|provider| &provider.fallback);
     let has_no_prices = |name: &&String| {
         settings.providers.get(*name).is_some_and(|provider| provider.prices.is_none())
     };
-    if needs_prices
-        && budget.usd.is_some()
-        && let Some(name) = [&model.provider].into_iter().chain(fallbacks).find(has_no_prices)
-    {
+    [&model.provider].into_iter().chain(fallbacks).find(has_no_prices)
+}
+
+fn read_budget(keys: &AgentKeys, unpriced: Option<&String>) -> Result<Budget, Problem> {
+    let Some(budget) = &keys.budget else { return Ok(Budget::default()) };
+    if let Some(name) = unpriced.filter(|_| budget.usd.is_some()) {
         return Err(budget
             .place
             .problem_with("usd", format!("the provider `{name}` has no `prices`")));

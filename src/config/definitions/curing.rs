@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::agent::usual_timeout;
 use super::inlet::{BindKeys, ItemKeys, MESSAGE_VARIABLES};
 use super::route::{Output, Routes};
-use crate::config::plan::{Collect, CollectBy, Inlet, OnUnreadable, Plan};
+use crate::config::plan::{Collect, CollectBy, Inlet, OnUnreadable, Plan, Prompt};
 use crate::config::settings::Settings;
 use crate::config::syntax::{At, Catalogue, Findings, OneOrMany, Problem, Span, Within, not_null};
 
@@ -30,6 +30,8 @@ pub struct CuringFile {
     bind: Option<OneOrMany<BindKeys>>,
     #[serde(default, deserialize_with = "not_null")]
     item: Option<ItemKeys>,
+    /// A template for the time until which an item is held.
+    not_before: Option<At<String>>,
     collect_size: Option<Within<0, 10_000>>,
     collect_by: Option<At<CollectBy>>,
     collect_timeout_seconds: Option<u32>,
@@ -93,7 +95,22 @@ impl CuringFile {
             }
         }
         let mapping = self.item.as_ref().map(|keys| keys.read(&MESSAGE_VARIABLES, findings));
-        Ok(Inlet { bindings, mapping: mapping.transpose()? })
+        Ok(Inlet {
+            bindings,
+            mapping: mapping.transpose()?,
+            not_before: self.not_before()?,
+            is_for_children: false,
+        })
+    }
+
+    fn not_before(&self) -> Result<Option<Prompt>, Problem> {
+        let Some(written) = &self.not_before else { return Ok(None) };
+        if self.collect()?.is_some() {
+            let message =
+                "cannot stand with `collect_size`; hold the members with `after` on their routes";
+            return Err(written.place.problem_with("not_before", message));
+        }
+        Prompt::read("not_before", written).map(Some)
     }
 
     pub fn read(

@@ -4,6 +4,7 @@ pub mod agent;
 pub mod agent_file;
 pub mod agent_keys;
 mod approval;
+pub mod children;
 mod command;
 pub mod converter;
 pub mod curing;

@@ -1,6 +1,7 @@
 //! One tool of a skill file.
 
 mod list;
+mod waits;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, PathBuf};
@@ -10,6 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
+use self::waits::{CallbackKeys, SleepKeys};
 use super::approval::ApprovalKeys;
 use super::command::CommandKeys;
 use super::service::{AuthKeys, PerMinute, read_access, read_pacing};
@@ -49,6 +51,12 @@ pub struct ToolKeys {
     http: Option<HttpKeys>,
     pub command: Option<CommandKeys>,
     pub mcp: Option<McpKeys>,
+    #[serde(default, deserialize_with = "not_null")]
+    sleep: Option<SleepKeys>,
+    /// The agent that each call runs as a child.
+    pub agent: Option<At<String>>,
+    #[serde(default, deserialize_with = "not_null")]
+    callback: Option<CallbackKeys>,
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
@@ -98,9 +106,37 @@ impl ToolKeys {
             .as_ref()
             .map(|schema| Schema::read("parameters", schema))
             .transpose()?;
-        let (action, usual_effect) = match (self.kind, &self.http, &self.command, &self.mcp) {
+        let (action, usual_effect) = self.read_action(parameters.as_ref(), findings)?;
+        let reads_run = self.read_variables(&action, parameters.as_ref())?;
+        let tool = Tool {
+            description: self.description.clone(),
+            parameters,
+            effect: self.effect.or(usual_effect),
+            on_unknown: self.on_unknown,
+            timeout: self.own_timeout().unwrap_or(DEFAULT_TIMEOUT),
+            max_repeats: u32::try_from(self.max_repeats).ok().map(|repeats| repeats.max(1)),
+            output_file: self.read_output_file()?,
+            extract: Vec::new(),
+            approval: self.approval.as_ref().and_then(ApprovalKeys::read),
+            reads_run,
+            callback: self.callback.as_ref().and_then(CallbackKeys::deadline),
+            action,
+        };
+        self.complete_wait(tool)
+    }
+
+    /// With its effect, unless the tool has one of its own.
+    fn read_action(
+        &self,
+        parameters: Option<&Schema>,
+        findings: &mut Findings,
+    ) -> Result<(Action, Option<Effect>), Problem> {
+        if let Some(wait) = self.read_wait()? {
+            return Ok(wait);
+        }
+        Ok(match (self.kind, &self.http, &self.command, &self.mcp) {
             (None | Some(Kind::Http), Some(http), None, None) => {
-                let http = http.read(parameters.as_ref(), findings)?;
+                let http = http.read(parameters, findings)?;
                 let effect = match http.method.as_str() {
                     "GET" | "HEAD" => Effect::ReadOnly,
                     "PUT" | "DELETE" => Effect::Idempotent,
@@ -115,26 +151,13 @@ impl ToolKeys {
                 let tool = mcp.tool.as_ref().unwrap_or(&self.name).value.clone();
                 (Action::Mcp(McpTool { server: mcp.server.value.clone(), tool }), None)
             }
-            _ => {
-                let message =
-                    "a tool needs exactly one of `http`, `command` and `mcp`, to match its `type`";
-                return Err(self.name.place.problem_with("type", message));
-            }
-        };
-        let reads_run = self.read_variables(&action, parameters.as_ref())?;
-        Ok(Tool {
-            description: self.description.clone(),
-            parameters,
-            effect: self.effect.or(usual_effect),
-            on_unknown: self.on_unknown,
-            timeout: self.own_timeout().unwrap_or(DEFAULT_TIMEOUT),
-            max_repeats: u32::try_from(self.max_repeats).ok().map(|repeats| repeats.max(1)),
-            output_file: self.read_output_file()?,
-            extract: Vec::new(),
-            approval: self.approval.as_ref().and_then(ApprovalKeys::read),
-            reads_run,
-            action,
+            _ => return Err(self.needs_one_action()),
         })
+    }
+
+    fn needs_one_action(&self) -> Problem {
+        let message = "a tool needs exactly one of `http`, `command`, `mcp`, `sleep` and `agent`, to match its `type`";
+        self.name.place.problem_with("type", message)
     }
 
     /// This MCP tool as `stand_in` carries it out. Like a server, that supplies what is left out here.
@@ -148,6 +171,7 @@ impl ToolKeys {
             timeout: self.own_timeout().unwrap_or(supplied.timeout),
             action: supplied.action,
             reads_run: supplied.reads_run,
+            callback: supplied.callback,
             approval: own.approval.or(supplied.approval),
             ..own
         })
@@ -197,7 +221,7 @@ impl ToolKeys {
         let fields = match action {
             Action::Http(http) => fields(http),
             Action::Command(command) => command.args.iter().collect(),
-            Action::Mcp(_) => Vec::new(),
+            Action::Mcp(_) | Action::Sleep { .. } | Action::Child { .. } => Vec::new(),
         };
         let reads_run = if declared.contains(&"run") { Ok(None) } else { RunReads::of(&fields) };
         let reads_run = reads_run.map_err(|fault| self.name.place.problem_with("tools", fault))?;

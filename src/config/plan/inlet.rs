@@ -12,6 +12,10 @@ use crate::data::json::Object;
 pub struct Inlet {
     pub bindings: Vec<Binding>,
     pub mapping: Option<Mapping>,
+    /// Gives the time until which an item is held.
+    pub not_before: Option<Prompt>,
+    /// The queue has child runs, and takes no messages.
+    pub is_for_children: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]

@@ -12,6 +12,7 @@ mod ordering;
 mod pass;
 mod paths;
 mod references;
+mod route;
 mod run_reads;
 mod schema;
 mod scrub;
@@ -20,6 +21,7 @@ mod service;
 mod slices;
 mod template;
 mod template_values;
+mod tool;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -37,14 +39,17 @@ pub use self::pass::allow_pass;
 pub use self::paths::find_program;
 pub(super) use self::paths::{existing_file, read_path};
 pub use self::references::References;
+pub use self::route::{Cargo, Destination, Ending, Format, Post, Route, Shape};
 pub use self::run_reads::RunReads;
 pub use self::schema::Schema;
 pub(super) use self::secret::{REFERENCE, credential_folders, reveal_now};
 pub use self::secret::{SecretText, Secrets, secret_reference};
 pub use self::service::{Access, Auth, Pacing};
 pub use self::template::{Field, Prompt, names as template_names};
-use crate::data::json::{Object, is_default};
-use crate::sandbox::Sandbox;
+pub use self::tool::{
+    Action, Approval, Body, Command, Effect, Extract, Http, McpTool, OnUnknown, Tool, child_queue,
+};
+use crate::data::json::Object;
 
 /// The tools that currier itself provides, for reading what does not fit in view.
 pub const PAGING_TOOLS: [&str; 3] = ["hide_next", "hide_jump", "hide_search"];
@@ -76,6 +81,12 @@ pub enum OnUnreadable {
     Skip,
 }
 
+impl Plan {
+    pub fn sends_patch(&self) -> bool {
+        self.routes.iter().any(|route| route.send == Cargo::Patch)
+    }
+}
+
 /// How a queue's items are gathered into groups.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Collect {
@@ -92,121 +103,6 @@ pub enum CollectBy {
     CorrelationId,
     HideId,
     CuringName,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Route {
-    pub name: String,
-    #[serde(flatten)]
-    pub to: Destination,
-    #[serde(default)]
-    pub when: Option<Condition>,
-    #[serde(default)]
-    pub on: Ending,
-    #[serde(default)]
-    pub give_up_after: Option<Duration>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub send: Cargo,
-    /// The item that it sends names the run's files.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub files: bool,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub shape: Option<Shape>,
-    /// For AMQP. The name in the store is not that of an `http` route's own.
-    #[serde(default, rename = "amqp_headers", skip_serializing_if = "Option::is_none")]
-    pub headers: Option<JsonTemplate>,
-}
-
-/// A template for what a route sends.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Shape {
-    Text(Prompt),
-    Body(JsonTemplate),
-}
-
-/// What a route sends.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Cargo {
-    #[default]
-    Answer,
-    /// The changes in the run's checkout.
-    Patch,
-}
-
-/// The endings that a route takes.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Ending {
-    #[default]
-    Success,
-    Failure,
-    Always,
-}
-
-impl Ending {
-    pub fn includes(self, has_failed: bool) -> bool {
-        self == Self::Always || (self == Self::Failure) == has_failed
-    }
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
-pub enum Destination {
-    Queue {
-        queue: String,
-        #[serde(default)]
-        group_key: Option<Prompt>,
-    },
-    Exchange {
-        exchange: String,
-        routing_key: Prompt,
-    },
-    Reply,
-    File {
-        folder: PathBuf,
-        #[serde(rename = "file")]
-        name: Prompt,
-    },
-    Http(Post),
-    Notify {
-        backend: String,
-    },
-}
-
-impl Destination {
-    /// Whether it gets a QueueItem, rather than the bare text.
-    pub fn sends_item(&self) -> bool {
-        match self {
-            Self::Queue { .. } | Self::Exchange { .. } | Self::Reply => true,
-            Self::Http(post) => post.format == Format::Json,
-            Self::File { .. } | Self::Notify { .. } => false,
-        }
-    }
-}
-
-/// The request of an `http` route.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Post {
-    pub method: String,
-    pub url: Field,
-    pub headers: BTreeMap<String, Field>,
-    /// Signs the body.
-    pub secret: Option<SecretText>,
-    pub format: Format,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub access: Box<Access>,
-    pub timeout: Option<Duration>,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Format {
-    #[default]
-    Text,
-    /// The QueueItem that a `queue` route would send.
-    Json,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -251,9 +147,14 @@ impl Agent {
         };
         let tools = self.tools.values().filter_map(|tool| match &tool.action {
             Action::Command(command) => Some((command, tool.approval.is_some())),
-            Action::Http(_) | Action::Mcp(_) => None,
+            Action::Http(_) | Action::Mcp(_) | Action::Sleep { .. } | Action::Child { .. } => None,
         });
         goal.into_iter().chain(&self.prepare).map(|command| (command, false)).chain(tools)
+    }
+
+    /// The agents that it can run as children.
+    pub fn children(&self) -> impl Iterator<Item = &str> {
+        self.tools.values().filter_map(Tool::child_agent)
     }
 }
 
@@ -423,6 +324,12 @@ pub struct Budget {
     pub usd: Option<f64>,
 }
 
+impl Budget {
+    pub fn is_set(self) -> bool {
+        self.tokens.is_some() || self.usd.is_some()
+    }
+}
+
 #[derive(
     Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
@@ -442,124 +349,4 @@ impl Hook {
     pub fn as_str(self) -> &'static str {
         self.into()
     }
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Tool {
-    /// An MCP tool's server supplies whichever of the next three are left out.
-    pub description: Option<String>,
-    pub parameters: Option<Schema>,
-    pub effect: Option<Effect>,
-    pub on_unknown: OnUnknown,
-    pub timeout: Duration,
-    /// Successful identical calls before the result is replayed. `None` always runs.
-    pub max_repeats: Option<u32>,
-    pub output_file: Option<PathBuf>,
-    pub extract: Vec<Extract>,
-    pub action: Action,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub approval: Option<Approval>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub reads_run: Option<RunReads>,
-}
-
-/// A person must approve each call.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Approval {
-    pub deadline: Option<Duration>,
-    pub notify: Option<String>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Effect {
-    ReadOnly,
-    Idempotent,
-    Once,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum OnUnknown {
-    #[default]
-    Report,
-    Park,
-    Fail,
-}
-
-/// Stores a pattern's first group, from a tool's result, as a variable for later turns.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Extract {
-    pub pattern: String,
-    pub store: String,
-}
-
-impl Extract {
-    pub fn regex(&self) -> Result<regex::Regex, regex::Error> {
-        regex::RegexBuilder::new(&self.pattern).multi_line(true).crlf(true).build()
-    }
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Action {
-    Http(Http),
-    Command(Command),
-    Mcp(McpTool),
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Http {
-    pub method: String,
-    pub url: Field,
-    pub headers: BTreeMap<String, Field>,
-    pub query: BTreeMap<String, Field>,
-    /// Arguments that go in the query under their own names, when they are given.
-    pub query_arguments: Vec<String>,
-    pub body: Body,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub access: Box<Access>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub pacing: Pacing,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Body {
-    None,
-    Arguments,
-    /// An object of strings. Only stored plans have it.
-    Fields(BTreeMap<String, Field>),
-    Json(JsonTemplate),
-    Form(JsonTemplate),
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Command {
-    /// An absolute path, or a name to look for on PATH.
-    pub program: PathBuf,
-    pub args: Vec<Field>,
-    pub env: BTreeMap<String, SecretText>,
-    /// `None` means the `work_dir` setting.
-    pub cwd: Option<PathBuf>,
-    /// For a hook or a goal; a tool has its own.
-    pub timeout: Option<Duration>,
-    /// Variables of the daemon's that the program gets, if they are set.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub inherit_env: Vec<String>,
-    /// Whether the program may be missing.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub optional: bool,
-    /// Whether a call's values may start an argument with `-`.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub options: bool,
-    /// A hook has none, whatever this says.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub sandbox: Sandbox,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct McpTool {
-    pub server: String,
-    pub tool: String,
 }

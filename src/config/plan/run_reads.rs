@@ -71,6 +71,17 @@ impl RunReads {
         self.paths.extend(paths);
     }
 
+    /// Adds what a child's tool reads of the payload, which is its parent's.
+    pub(in crate::config) fn inherit(&mut self, of_child: &Self) {
+        for path in &of_child.paths {
+            match path.first().map(String::as_str) {
+                None => self.paths.insert(vec!["payload".into()]),
+                Some("payload") => self.paths.insert(path.clone()),
+                Some(_) => false,
+            };
+        }
+    }
+
     /// Whether it reads that, something in it, or something that holds it.
     pub fn includes(&self, wanted: &[&str]) -> bool {
         self.paths.iter().any(|path| path.iter().zip(wanted).all(|(one, other)| one == other))

@@ -15,14 +15,29 @@ const SERVICE_SETTINGS: &str = "/etc/currier";
 #[derive(Debug, Clone)]
 pub struct ApiSettings {
     pub listen: SocketAddr,
+    /// With no slash at its end.
+    pub public_url: Option<String>,
     pub token: Option<SecretText>,
     pub submit_token: Option<SecretText>,
+}
+
+impl ApiSettings {
+    /// Where those who are given a callback reach the API.
+    pub fn url(&self) -> String {
+        let mut address = self.listen;
+        if address.ip().is_unspecified() {
+            address.set_ip(Ipv4Addr::LOCALHOST.into());
+        }
+        self.public_url.clone().unwrap_or_else(|| format!("http://{address}"))
+    }
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ApiKeys {
     listen: Option<At<String>>,
+    /// What the URLs of callbacks start with.
+    public_url: Option<At<String>>,
     #[serde(default, deserialize_with = "not_null")]
     token: Option<At<String>>,
     submit_token: Option<At<String>>,
@@ -47,6 +62,7 @@ impl ApiKeys {
             let message = "listening beyond loopback needs `api.token`";
             return Err(written.place.problem_with("listen", message));
         }
+        let public_url = self.read_public_url(findings)?;
         let mut token = |key: &str, written: &Option<At<String>>| {
             let Some(written) = written else { return Ok(None) };
             let token = SecretText::read(key, written, findings);
@@ -59,9 +75,23 @@ impl ApiKeys {
         };
         Ok(ApiSettings {
             listen,
+            public_url,
             token: token("token", &self.token)?.or_else(|| service_token(file)),
             submit_token: token("submit_token", &self.submit_token)?,
         })
+    }
+
+    fn read_public_url(&self, findings: &mut Findings) -> Result<Option<String>, Problem> {
+        let Some(written) = &self.public_url else { return Ok(None) };
+        let Some(text) = reveal_now("public_url", written, findings) else { return Ok(None) };
+        let is_base = |url: &reqwest::Url| {
+            ["http", "https"].contains(&url.scheme()) && url.query().or(url.fragment()).is_none()
+        };
+        let url = reqwest::Url::parse(&text).ok().filter(is_base).ok_or_else(|| {
+            let message = "must be an http:// or https:// URL, with no `?` or `#`";
+            written.place.problem_with("public_url", message)
+        })?;
+        Ok(Some(url.as_str().trim_end_matches('/').to_owned()))
     }
 }
 

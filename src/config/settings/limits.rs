@@ -20,6 +20,8 @@ pub struct LimitKeys {
     outbox_bytes: Option<Bytes>,
     in_flight_bytes: Option<Bytes>,
     files_in_flight_bytes: Option<Bytes>,
+    child_depth: Option<Within<1, 32>>,
+    children: Option<Within<1, 10_000>>,
 }
 
 impl LimitKeys {
@@ -37,6 +39,8 @@ impl LimitKeys {
             outbox_bytes: or(self.outbox_bytes, usual.outbox_bytes),
             in_flight_bytes: or(self.in_flight_bytes, usual.in_flight_bytes),
             files_in_flight_bytes: or(self.files_in_flight_bytes, usual.files_in_flight_bytes),
+            child_depth: self.child_depth.map_or(usual.child_depth, |depth| depth.0 as usize),
+            children: self.children.map_or(usual.children, |runs| runs.0),
         }
     }
 }

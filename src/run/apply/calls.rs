@@ -70,7 +70,7 @@ impl State {
         }
     }
 
-    pub(super) fn set_consent(&mut self, index: usize, consent: Consent) {
+    pub(in crate::run) fn set_consent(&mut self, index: usize, consent: Consent) {
         if let Some(call) = self.call_mut(index) {
             call.consent = consent;
         }
@@ -108,7 +108,8 @@ impl State {
     }
 
     pub(super) fn finish_call(&mut self, finished: &Finished) {
-        let Finished { index, tool, outcome, result, files, variables, is_withheld } = finished;
+        let Finished { index, tool, outcome, result, files, variables, is_withheld, is_awaited } =
+            finished;
         let Some(batch) = &mut self.batch else { return };
         let Some(call) = batch.reply.calls.get(*index) else { return };
         let Some(progress) = batch.calls.get_mut(*index) else { return };
@@ -127,6 +128,7 @@ impl State {
         progress.unread_files.clone_from(files);
         self.files.returned.extend_from_slice(files);
         progress.phase = Phase::Done(*outcome, entry);
+        progress.is_answered = *is_awaited;
         let is_denied = matches!(progress.consent, Consent::Denied(_));
         if let Some(effect) = progress.effect {
             self.writes.note(call, effect, *outcome, &result.text);
@@ -160,7 +162,7 @@ impl State {
         }
     }
 
-    fn call_mut(&mut self, index: usize) -> Option<&mut CallState> {
+    pub(in crate::run) fn call_mut(&mut self, index: usize) -> Option<&mut CallState> {
         self.batch.as_mut()?.calls.get_mut(index)
     }
 }
@@ -171,6 +173,7 @@ impl CallState {
     fn redrive(&mut self, died_of_tool_error: bool) {
         match (&self.phase, self.effect) {
             (Phase::Done(outcome, _), _) if !(died_of_tool_error && outcome.is_failure()) => {}
+            (Phase::Waiting, _) => {}
             (Phase::Done(ToolOutcome::Unknown, _), Some(Effect::Once)) => {
                 self.phase = Phase::Unknown("its outcome was unknown when the run died".into());
                 self.needs_person = true;

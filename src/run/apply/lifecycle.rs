@@ -62,6 +62,7 @@ impl State {
     }
 
     fn stop_waiting(&mut self) {
+        self.is_suspended = false;
         self.wake_at = None;
         self.awaited = None;
         self.awaited_tool = None;
@@ -88,6 +89,7 @@ impl State {
     pub(super) fn cancel(&mut self) {
         self.status = Status::Cancelled;
         self.stop_reason = Some(Reason::Cancelled);
+        self.withdraw_held_deliveries();
         self.stop_waiting();
         // A new claim fences off a worker that is about to take the run up.
         self.claim += 1;
@@ -103,6 +105,7 @@ impl State {
         self.stop_reason = Some(reason);
         self.artifact = Some(artifact.clone());
         self.deliveries = deliveries.to_vec();
+        self.hold_deliveries(deliveries);
     }
 
     pub(super) fn die(&mut self, failure: &Failure, deliveries: &[OutboxRef]) {
@@ -111,6 +114,7 @@ impl State {
         self.deaths += 1;
         self.failure = Some(failure.clone());
         self.deliveries = deliveries.to_vec();
+        self.hold_deliveries(deliveries);
     }
 
     pub(super) fn withdraw_delivery(&mut self, id: &str) {
@@ -122,7 +126,12 @@ impl State {
         self.redrive(plan);
         self.fork = Some(fork);
         self.admitted_at = at;
+        self.woken_at = None;
         self.usage = Usage::default();
+        // The family and the callbacks are those of the run that was copied.
+        self.parent = None;
+        self.children.clear();
+        self.callbacks.clear();
         self.stop_waiting();
     }
 
@@ -130,6 +139,7 @@ impl State {
         let failure = self.failure.take();
         self.status = Status::Queued;
         self.stop_reason = None;
+        self.withdraw_held_deliveries();
         self.deliveries.clear();
         self.is_cancelling = false;
         self.renew_allowances();

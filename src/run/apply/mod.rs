@@ -1,7 +1,7 @@
 //! The fold: how each event changes a run's state.
 //!
-//! `change` hands each event to the parts that it concerns. The parts for groups, harnesses and
-//! askings stand beside their own types.
+//! `change` hands each event to the parts that it concerns. The parts for groups, harnesses, askings
+//! and waits stand beside their own types.
 
 mod calls;
 mod conversation;
@@ -39,6 +39,8 @@ impl State {
             Event::Admitted { queue, item, plan, continues } => {
                 self.admit(at, queue, item, plan, *continues);
             }
+            Event::Adopted(parent) => self.adopt(parent),
+            Event::Continued(earlier) => self.continues = Some(*earlier),
             Event::GroupOpened { key, size, deadline } => self.open_group(key, *size, *deadline),
             Event::MemberJoined { item, repeats_leg, deliveries } => {
                 self.add_member(item, *repeats_leg, deliveries);
@@ -129,12 +131,23 @@ impl State {
             Event::ToolFinished(finished) => {
                 self.clear_hindrances();
                 self.finish_call(finished);
-                // Only a person gives a result to a run that no worker has claimed.
-                if self.status == Status::Queued {
+                // Only a person gives any other result to a run that no worker has claimed.
+                if self.status == Status::Queued && !finished.is_awaited {
                     self.note_decision(at, Decision::Happened);
                 }
             }
             Event::ToolsCompleted => self.close_round(),
+
+            // Waiting for a time, a callback or a child.
+            Event::CallbackIssued { index, digest } => self.issue_callback(*index, digest),
+            Event::WaitOpened { subject, kind, deadline, child } => {
+                self.open_wait(subject, *kind, *deadline);
+                if let Some(child) = child {
+                    self.add_child(subject, child);
+                }
+            }
+            Event::Suspended => self.suspend(),
+            Event::WaitEnded { subject, cause } => self.end_wait(at, subject, *cause),
 
             // Asking a person.
             Event::Parked { index } => self.park_on_call(*index),

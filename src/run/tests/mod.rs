@@ -11,3 +11,4 @@ mod repeats;
 mod replies;
 mod timeline;
 mod turns;
+mod waits;

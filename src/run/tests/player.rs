@@ -27,6 +27,15 @@ tools:
 "#;
 /// Every file is an image of this size.
 const IMAGE_TOKENS: u32 = 1000;
+const WAITS: &str = r#"
+name: waits
+tools:
+  - {name: wait, sleep: {max: 1d}}
+  - {name: ask, callback: {deadline: 1h}, http: {method: POST, url: 'http://t/'}}
+  - {name: ask_or_park, callback: true, on_unknown: park, http: {method: POST, url: 'http://t/'}}
+  - {name: research, agent: a}
+  - {name: rate, agent: a, parameters: {type: object, properties: {topic: {type: string}}}}
+"#;
 const OTHER_SKILL: &str = "name: mail\nsystem_prompt_append: Mind your manners.\ntools: [{name: send, http: {method: POST, url: 'http://t/'}}]";
 
 /// What the model does when it is next called.
@@ -78,8 +87,12 @@ pub fn calls(calls: &[(&str, &str)]) -> Move {
 
 pub fn plan(keys: &str, body: &str) -> Plan {
     let agent = format!("---\nname: a\n{keys}\n---\n{body}");
-    let files =
-        [("a.agent.md", &*agent), ("kit.skill.yaml", SKILLS), ("mail.skill.yaml", OTHER_SKILL)];
+    let files = [
+        ("a.agent.md", &*agent),
+        ("kit.skill.yaml", SKILLS),
+        ("mail.skill.yaml", OTHER_SKILL),
+        ("waits.skill.yaml", WAITS),
+    ];
     Plan {
         max_attempts: 1,
         ..crate::config::tests::project(&files).unwrap().agents.remove("a").unwrap()
@@ -206,7 +219,7 @@ impl Run {
         self
     }
 
-    /// Runs until the run ends or parks. Every move must be used.
+    /// Runs until the run ends, parks or is suspended. Every move must be used.
     pub fn play(mut self, moves: impl IntoIterator<Item = Move>) -> Self {
         let mut moves: VecDeque<_> = moves.into_iter().collect();
         let plan = self.plan.clone();
@@ -218,6 +231,10 @@ impl Run {
                 Step::Read(read) => self.read(read),
                 Step::CallModel(request) => self.call_model(&state, *request, &mut moves),
                 Step::Dispatch(calls) => self.dispatch(&calls),
+                Step::StartChild(call) => {
+                    let child = RunId(100 + state.children.len() as u128);
+                    self.record(call.open(child, "p".into()));
+                }
                 Step::CheckGoal { .. } => {
                     let verdict = self.goal_verdicts.pop_front().unwrap();
                     self.record(goal_checked(&plan, verdict));
@@ -319,6 +336,10 @@ impl Run {
             .push(calls.iter().map(|call| call.name.as_str()).collect::<Vec<_>>().join("+"));
         for call in calls {
             self.keys.push(call.idempotency_key.clone());
+            if call.work.tool().is_some_and(|tool| tool.callback.is_some()) {
+                let digest = call.idempotency_key.clone();
+                self.record(Event::CallbackIssued { index: call.index, digest });
+            }
             self.record(Event::ToolStarted { index: call.index, effect: call.effect });
         }
         for call in calls {
@@ -338,6 +359,13 @@ impl Run {
                     )
                 }
             };
+            let accepted = call.work.tool().filter(|_| matches!(outcome, Outcome::Done(_)));
+            if let Some(opened) =
+                accepted.and_then(|tool| await_callback(tool, call.index, self.now))
+            {
+                self.record(opened);
+                continue;
+            }
             let (event, large) = tool_returned(&self.plan, &self.state(), call.index, outcome);
             self.hides.extend(large.map(|text| {
                 (crate::data::hide::id_for(&crate::data::digest::of(text.as_bytes())), text)

@@ -15,6 +15,7 @@ on_each_back_end!(
     runs_are_found_newest_first_in_pages,
     tips_are_of_open_runs_and_of_a_page_of_later_ones,
     timers_follow_their_runs,
+    suspended_runs_are_waiting_but_have_no_age,
     the_census_follows_each_status,
 );
 
@@ -209,6 +210,41 @@ async fn timers_follow_their_runs(store: &dyn Store) {
     change(store, head(3, Status::Queued), Attachments::default()).await;
 
     assert_eq!(due(Millis::MAX, 9).await, [(30, 1), (40, 2)]);
+}
+
+async fn suspended_runs_are_waiting_but_have_no_age(store: &dyn Store) {
+    let suspended = |run| RunHead { is_suspended: true, ..head(run, Status::Waiting) };
+    let waiting = async |skips_suspended| {
+        let status = Some(Status::Waiting);
+        let mut query = RunQuery { status, skips_suspended, limit: 1, ..RunQuery::default() };
+        let mut found = Vec::new();
+        loop {
+            let page = store.find_runs(query.clone()).await.unwrap();
+            found.extend(page.runs.iter().map(|head| head.id.0));
+            let Some(next) = page.next else { return found };
+            query.before = Some(next);
+        }
+    };
+    let census = async |status| {
+        let stats = store.stats().await.unwrap();
+        let runs = stats.runs.into_iter().find(|runs| runs.status == status).unwrap();
+        (runs.count, runs.oldest_admitted_at)
+    };
+    for run in [1, 3, 4] {
+        add_run(store, suspended(run)).await;
+    }
+    assert_eq!(census(Status::Waiting).await, (3, None));
+    add_run(store, head(2, Status::Waiting)).await;
+    add_run(store, head(5, Status::Queued)).await;
+    assert_eq!((waiting(false).await, waiting(true).await), (vec![4, 3, 2, 1], vec![2]));
+    assert_eq!(store.tips(RunId(9), 1).await.unwrap().len(), 5);
+
+    let woken = RunHead { woken_at: Some(900), ..head(1, Status::Queued) };
+    change(store, woken, Attachments::default()).await;
+
+    assert_eq!(census(Status::Waiting).await, (3, Some(2)));
+    assert_eq!(census(Status::Queued).await, (2, Some(5)));
+    assert_eq!(waiting(false).await, [4, 3, 2]);
 }
 
 async fn the_census_follows_each_status(store: &dyn Store) {

@@ -15,6 +15,7 @@ use crate::store::{
     Advance, Attachments, Cached, Counter, ItemKey, KnownItem, NewHide, Original, OutboxEntry, Row,
     RunHead, Settlement, WriteBatch,
 };
+use crate::system::clock::Millis;
 
 const SHARDS: u64 = 64;
 
@@ -176,7 +177,7 @@ impl<'a> Changes<'a> {
             u64::from(seq).into(),
             (&head.queue).into(),
             Cell::Text(Some(head.status.as_str())),
-            head.admitted_at.into(),
+            head.aged_from().unwrap_or(Millis::MAX).into(),
             Cell::Number(head.timer.map(|(kind, _)| kind as i64)),
             Cell::Number(head.timer.map(|(_, at)| number(at))),
             Cell::Text(head.needs_worker().then_some(self.owner)),

@@ -9,6 +9,7 @@ use crate::store::rules::Lines;
 use crate::store::{
     Fence, RUNS_SCANNED_PER_PAGE, Result, RunCount, RunHead, RunPage, RunQuery, StoreStats, Tip,
 };
+use crate::system::clock::Millis;
 
 pub async fn journal(link: &Link, run: RunId, skip: u32) -> Result<Vec<Stamped>> {
     let sql = "select seq, lines from journal where run = $1 and seq > $2::bigint order by seq";
@@ -37,9 +38,14 @@ pub async fn head(link: &Link, row: &tokio_postgres::Row) -> Result<Option<RunHe
         queue: row.text(2)?,
         // A newer version may have further ways to wait.
         status: Status::named(row.try_get(3)?).unwrap_or(Status::Waiting),
-        admitted_at: row.number(4)?,
+        admitted_at: aged_from(&row, 4)?.unwrap_or(run.made_at()),
     };
     indexed.into_head(journal(link, run, 0).await).map(Some)
+}
+
+/// The column `admitted_at` holds `RunHead::aged_from`, with "never" for a suspended run.
+fn aged_from(row: &tokio_postgres::Row, column: usize) -> Result<Option<Millis>> {
+    Ok(Some(row.number(column)?).filter(|at| number(*at) != number(Millis::MAX)))
 }
 
 /// Of the candidates, those that match, and the last one that the bound lets in.
@@ -124,7 +130,7 @@ pub async fn stats(link: &Link) -> Result<StoreStats> {
     let mut stats = StoreStats::default();
     for row in link.query(runs, &[]).await? {
         let Some(status) = Status::named(row.try_get(1)?) else { continue };
-        let oldest_admitted_at = if status.has_ended() { None } else { Some(row.number(3)?) };
+        let oldest_admitted_at = if status.has_ended() { None } else { aged_from(&row, 3)? };
         stats.runs.push(RunCount {
             queue: row.text(0)?,
             status,

@@ -1,6 +1,6 @@
 //! Runs in redb: appending to them, and finding them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use redb::{ReadTransaction, ReadableTable};
@@ -16,6 +16,20 @@ use crate::store::{
     Advance, Attachments, ItemKey, KnownItem, RUNS_SCANNED_PER_PAGE, Result, RunCount, RunHead,
     RunPage, RunQuery, Tip,
 };
+use crate::system::clock::Millis;
+
+/// In `by_status`, keeps the runs that wait in the store alone out of the way of a start and a scrape.
+const SUSPENDED: &str = "suspended";
+
+fn index_name(head: &RunHead) -> &'static str {
+    if head.is_suspended { SUSPENDED } else { head.status.as_str() }
+}
+
+/// Each name in `by_status`, with the status of its runs.
+fn index_names() -> impl Iterator<Item = (&'static str, Status)> {
+    let statuses = Status::ALL.iter().map(|status| (status.as_str(), *status));
+    statuses.chain([(SUSPENDED, Status::Waiting)])
+}
 
 pub fn item_key(key: &ItemKey) -> (&str, &str, &str) {
     (&key.id, &key.queue, &key.variant)
@@ -59,7 +73,7 @@ pub fn append(
         if let Some((kind, at)) = head.timer {
             tables.timers.insert((kind as u8, at, run.0), ())?;
         }
-        if before.as_ref().map(|before| before.status) != Some(head.status) {
+        if before.as_ref().map(index_name) != Some(index_name(&head)) {
             move_status(tables, before.as_ref(), &head)?;
         }
     }
@@ -100,8 +114,8 @@ fn indexed(
     tail: &Tail,
 ) -> Result<Indexed> {
     let fence = tail.fence;
-    for &status in Status::ALL {
-        if let Some(row) = by_status.get((status.as_str(), run.0))? {
+    for (name, status) in index_names() {
+        if let Some(row) = by_status.get((name, run.0))? {
             let (queue, admitted_at) = row.value();
             return Ok(Indexed { run, fence, queue: queue.to_owned(), status, admitted_at });
         }
@@ -156,7 +170,10 @@ fn count(tables: &mut Tables, head: &RunHead, change: i64) -> Result<()> {
 }
 
 fn leave_status(tables: &mut Tables, head: &RunHead) -> Result<()> {
-    tables.by_status.remove((head.status.as_str(), head.id.0))?;
+    // A head that stands in for a bad one may not know that its run is suspended.
+    for (name, _) in index_names().filter(|(_, status)| *status == head.status) {
+        tables.by_status.remove((name, head.id.0))?;
+    }
     count(tables, head, -1)
 }
 
@@ -166,9 +183,8 @@ fn move_status(tables: &mut Tables, before: Option<&RunHead>, head: &RunHead) ->
         remove_originals(tables, head.id)?;
     }
     if head.status != Status::Completed {
-        tables
-            .by_status
-            .insert((head.status.as_str(), head.id.0), (&*head.queue, head.admitted_at))?;
+        let aged_from = head.aged_from().unwrap_or(head.admitted_at);
+        tables.by_status.insert((index_name(head), head.id.0), (&*head.queue, aged_from))?;
     }
     count(tables, head, 1)
 }
@@ -210,8 +226,16 @@ pub fn find(transaction: &ReadTransaction, query: &RunQuery) -> Result<RunPage> 
                 Box::new(runs.filter(|run| (first..end).contains(run)).map(Ok))
             }
             (None, Some(status)) if status != Status::Completed => {
-                let range = by_status.range((status.as_str(), first)..(status.as_str(), end))?;
-                Box::new(range.map(|row| Ok(row?.0.value().1)))
+                let named = |name| {
+                    let range = by_status.range((name, first)..(name, end))?;
+                    Result::Ok(range.map(|row| Ok(row?.0.value().1)))
+                };
+                if status == Status::Waiting && !query.skips_suspended {
+                    let both = [named(status.as_str())?, named(SUSPENDED)?];
+                    Box::new(nearest(both, query)?.into_iter().map(Ok))
+                } else {
+                    Box::new(named(status.as_str())?)
+                }
             }
             (None, _) => Box::new(runs.range(first..end)?.map(|row| Ok(row?.0.value()))),
         };
@@ -232,12 +256,29 @@ pub fn find(transaction: &ReadTransaction, query: &RunQuery) -> Result<RunPage> 
     Ok(page)
 }
 
+/// Of each range, as many as one page can look at.
+fn nearest(
+    ranges: [impl DoubleEndedIterator<Item = Result<u128>>; 2],
+    query: &RunQuery,
+) -> Result<BTreeSet<u128>> {
+    let most = if query.queue.is_some() { RUNS_SCANNED_PER_PAGE } else { query.limit };
+    let mut runs = BTreeSet::new();
+    for mut range in ranges {
+        for _ in 0..=most {
+            let next = if query.after.is_some() { range.next() } else { range.next_back() };
+            let Some(run) = next else { break };
+            runs.insert(run?);
+        }
+    }
+    Ok(runs)
+}
+
 pub fn tips(transaction: &ReadTransaction, from: RunId, most: usize) -> Result<Vec<Tip>> {
     let tails = transaction.open_table(TAILS)?;
     let by_status = transaction.open_table(BY_STATUS)?;
     let mut open = BTreeSet::new();
-    for status in Status::ALL.iter().filter(|status| !status.is_final()) {
-        for row in by_status.range((status.as_str(), 0)..=(status.as_str(), u128::MAX))? {
+    for (name, _) in index_names().filter(|(_, status)| !status.is_final()) {
+        for row in by_status.range((name, 0)..=(name, u128::MAX))? {
             open.insert(RunId(row?.0.value().1));
         }
     }
@@ -268,24 +309,30 @@ fn runs_of_item(transaction: &ReadTransaction, item_id: &str) -> Result<BTreeSet
 
 pub fn counts(transaction: &ReadTransaction) -> Result<Vec<RunCount>> {
     let table = transaction.open_table(COUNTS)?;
-    let by_status = transaction.open_table(BY_STATUS)?;
+    let oldest = oldest(transaction)?;
     let mut counts = Vec::new();
     for row in table.iter()? {
         let (key, count) = row?;
         let (queue, name) = key.value();
         let count = count.value();
         let Some(status) = Status::named(name) else { continue };
-        let mut oldest_admitted_at = None;
-        if count > 0 && !status.has_ended() {
-            for row in by_status.range((name, 0)..=(name, u128::MAX))? {
-                let (_, run) = row?;
-                if run.value().0 == queue {
-                    oldest_admitted_at = Some(run.value().1);
-                    break;
-                }
-            }
-        }
+        let oldest_admitted_at = oldest.get(&(queue.to_owned(), status)).copied();
         counts.push(RunCount { queue: queue.to_owned(), status, count, oldest_admitted_at });
     }
     Ok(counts)
+}
+
+/// By queue and status. The first run by id need not be the oldest, since it may have slept.
+fn oldest(transaction: &ReadTransaction) -> Result<HashMap<(String, Status), Millis>> {
+    let by_status = transaction.open_table(BY_STATUS)?;
+    let mut oldest = HashMap::new();
+    for &status in Status::ALL.iter().filter(|status| !status.has_ended()) {
+        for row in by_status.range((status.as_str(), 0)..=(status.as_str(), u128::MAX))? {
+            let (_, run) = row?;
+            let (queue, aged_from) = run.value();
+            let least = oldest.entry((queue.to_owned(), status)).or_insert(aged_from);
+            *least = aged_from.min(*least);
+        }
+    }
+    Ok(oldest)
 }

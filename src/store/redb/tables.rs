@@ -59,7 +59,8 @@ tables! {
     TAILS tails: u128 => (u64, u32, u32),
     /// Position from 1, to the run's previous position, its events so far, and the new ones.
     JOURNAL journal: u64 => (u64, u32, Bytes),
-    /// Status and run, to queue and time of admission. Completed runs are left out.
+    /// Status and run, to queue and `aged_from`. Completed runs are left out, and suspended ones have
+    /// a name of their own.
     BY_STATUS by_status: (Str, u128) => (Str, u64),
     /// By queue and status.
     COUNTS counts: (Str, Str) => u64,

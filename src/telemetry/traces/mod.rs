@@ -16,6 +16,12 @@ pub fn downstream(state: &State, ending: u32) -> Option<TraceParent> {
     if state.item.is_traced { Some(root(state, ending)) } else { state.item.traceparent }
 }
 
+/// What a child carries: the span of its call, which the event of that `seq` began.
+pub fn of_call(state: &State, seq: u32) -> Option<TraceParent> {
+    let own = || TraceParent { span: derive(state, "event", seq), ..root(state, 1) };
+    if state.item.is_traced { Some(own()) } else { state.item.traceparent }
+}
+
 /// A run has one `invoke_agent` span for each of its endings, which count from 1.
 fn root(state: &State, ending: u32) -> TraceParent {
     let parent = state.item.traceparent;

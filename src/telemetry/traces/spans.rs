@@ -10,7 +10,8 @@ use super::{derive, root};
 use crate::config::{Plan, Settings, Source};
 use crate::data::traceparent::TraceParent;
 use crate::run::{
-    self, Event, Finish, Finished, LaunchOutcome, Reply, RunId, Stamped, State, ToolOutcome, Usage,
+    self, Event, Finish, Finished, LaunchOutcome, Reply, RunId, Stamped, State, Subject,
+    ToolOutcome, Usage,
 };
 use crate::system::clock::Millis;
 
@@ -47,6 +48,7 @@ pub fn of_last_ending(
         reader.read(&state, stamped, before, settings);
     }
     let Some(start) = start else { return Vec::new() };
+    reader.calling.append(&mut reader.waiting);
     reader.cut_short(state.updated_at, "interrupted");
 
     let id = root(&state, ending);
@@ -85,6 +87,8 @@ struct Reader {
     asking: Option<Span>,
     /// The tool calls in flight, by their position in `reply`.
     calling: BTreeMap<usize, Span>,
+    /// Those that wait, which no crash cuts short.
+    waiting: BTreeMap<usize, Span>,
     dispatched: BTreeSet<usize>,
     reply: Arc<Reply>,
 }
@@ -136,6 +140,12 @@ impl Reader {
                 let unanswered = |span| Span { end: *at, error: Some("unknown"), ..span };
                 self.closed.extend(self.calling.remove(index).map(unanswered));
             }
+            Event::WaitOpened { subject: Subject::Call(index), .. } => {
+                let tool = self.reply.calls.get(*index).map_or("", |call| &call.name);
+                let span = self.calling.remove(index);
+                self.waiting
+                    .insert(*index, span.unwrap_or_else(|| tool_span(state, *at, *index, tool)));
+            }
             Event::ToolFinished(finished) => self.finished(state, *at, finished),
             Event::AttemptFailed(failure) => self.cut_short(*at, failure.reason.as_str()),
             // After a crash, nobody knows when the calls in flight ended.
@@ -151,6 +161,9 @@ impl Reader {
             | Event::RetryScheduled { .. }
             | Event::ProviderAwaited { .. }
             | Event::ToolAwaited { .. }
+            | Event::WaitOpened { .. }
+            | Event::Suspended
+            | Event::WaitEnded { .. }
             | Event::Parked { .. }
             | Event::ApprovalAsked { .. }
             | Event::ApprovalGranted { .. }
@@ -163,6 +176,9 @@ impl Reader {
             Event::Admitted { .. }
             | Event::MessageReceived(_)
             | Event::CancelRequested
+            | Event::Adopted(_)
+            | Event::Continued(_)
+            | Event::CallbackIssued { .. }
             | Event::GroupOpened { .. }
             | Event::MemberJoined { .. }
             | Event::GroupAssembled { .. }
@@ -233,7 +249,7 @@ impl Reader {
     }
 
     fn finished(&mut self, state: &State, at: Millis, call: &Finished) {
-        let mut span = match self.calling.remove(&call.index) {
+        let mut span = match self.waiting.remove(&call.index).or(self.calling.remove(&call.index)) {
             Some(span) => span,
             // Its span ended when it went unanswered.
             None if self.dispatched.contains(&call.index) => return,

@@ -1,8 +1,9 @@
-//! A person's answer to a parked run: a verdict on a call, or the outcome of one that is in doubt.
+//! A person's answer to a run: a verdict on a call, or the outcome of one that is in doubt or
+//! waits for its callback.
 
 use super::{Control, Result};
 use crate::data::text;
-use crate::run::{Event, Outcome, RunId, State, Wait};
+use crate::run::{Event, Outcome, RunId, State, Wait, WaitEnd};
 use crate::system::clock;
 use crate::worker::journal::RunWriter;
 use crate::worker::request_error::RequestError;
@@ -54,6 +55,15 @@ impl Control {
             Resolution::Resend => None,
         };
         let resolve = |writer: &mut RunWriter<'_>| {
+            if let Some(index) = writer.state.callback_named(call_id) {
+                let result = account.clone().ok_or_else(|| {
+                    RequestError::Conflict(
+                        "the call waits for its callback, and takes only a result".into(),
+                    )
+                })?;
+                writer.answer_wait(&plan, index, WaitEnd::Resolved, Outcome::Done(result));
+                return Ok(());
+            }
             match writer.state.wait_named(call_id) {
                 Some(Wait::Fallback) => {
                     writer.record(Event::RunnerResolved { account: account.clone() })

@@ -23,6 +23,11 @@ enum Next {
 
 impl Control {
     pub async fn cancel(&self, run: RunId) -> Result {
+        self.order_cancel(run).await?;
+        Ok(tokio::time::timeout(PATIENCE, self.until_ended(run)).await.unwrap_or(Ok(()))?)
+    }
+
+    pub(super) async fn order_cancel(&self, run: RunId) -> Result {
         loop {
             let next = match self.scheduler.update(run, end_unless_driven).await {
                 Err(RequestError::Store(StoreError::BadRecord(_))) => self.end_unread(run).await?,
@@ -40,8 +45,7 @@ impl Control {
         }
         self.scheduler.heed_cancel(run).await?;
         self.journals.forget_aside(run);
-        self.queues.announce_cancel(run).await?;
-        Ok(tokio::time::timeout(PATIENCE, self.until_ended(run)).await.unwrap_or(Ok(()))?)
+        Ok(self.queues.announce_cancel(run).await?)
     }
 
     /// For a run whose journal is bad. One that is running may have a driver that can read it.

@@ -150,6 +150,7 @@ impl Control {
             item_id: selection.item_id.clone(),
             status: Some(Status::Dead),
             before: None,
+            skips_suspended: false,
             after: Some(after),
             limit,
         };
@@ -179,6 +180,11 @@ impl Control {
         if matches!(action, DeadLetterAction::Drop) && selection.is_vague() {
             return Err(RequestError::Invalid(
                 "a drop is for good; give a filter, or `\"all\": true`".into(),
+            ));
+        }
+        if matches!(action, DeadLetterAction::Redrive) && self.plans.is_for_children(queue) {
+            return Err(RequestError::Conflict(
+                "a child run is not redriven, since its parent has been told that it failed; redrive or fork the parent".into(),
             ));
         }
         if !self.lifecycle.is_started() {
@@ -253,6 +259,9 @@ impl Control {
             return Ok(());
         }
         let is_redrive = matches!(action, DeadLetterAction::Redrive);
+        if is_redrive && state.parent.is_some() {
+            return Ok(());
+        }
         if is_redrive
             && self.plans.current(&state.queue).is_some()
             && let Some(message) = self.intake.letter_to_read_again(&state).await?

@@ -30,7 +30,7 @@ impl Control {
         let item = NewItem { key: key.clone(), known, replaces: false, original: None };
         let message = Incoming { id, hide_id: hide_id.clone(), files: Vec::new(), item: None };
         let with = Attachments { item: Some(item), hides: vec![hide], ..Attachments::default() };
-        if self.journals.post(state, message, with).await? {
+        if self.scheduler.post(state, message, with).await? {
             return Ok(());
         }
         match self.store.item(key).await? {

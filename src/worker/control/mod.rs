@@ -1,7 +1,9 @@
-//! What operators change: one file for each kind of order.
+//! What operators, callbacks and other runs change: one file for each kind of order.
 
 mod answers;
+mod callbacks;
 mod cancel;
+mod children;
 mod dead_letters;
 mod forks;
 mod messages;
@@ -11,6 +13,7 @@ mod redeliver;
 use std::sync::Arc;
 
 pub use self::answers::{Resolution, Verdict};
+pub use self::callbacks::Receipt;
 pub use self::dead_letters::{DeadLetter, DeadLetterAction, DeadLetterPage, Selection};
 pub use self::forks::ForkOrder;
 use super::base::Base;

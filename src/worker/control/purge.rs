@@ -19,7 +19,7 @@ impl Control {
             None => return Err(RequestError::Unavailable("purging needs a running daemon".into())),
         };
         let unavailable = |error: BrokerError| RequestError::Unavailable(error.to_string());
-        let mut queues = self.plans.queues();
+        let mut queues = self.plans.inputs();
         queues.retain(|own| queue.is_none_or(|queue| queue == own));
         let mut purged = 0;
         for queue in queues {

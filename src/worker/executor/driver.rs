@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Executor;
 use super::tool_waits::ToolWaits;
-use crate::config::{Cargo, Hook, Plan};
+use crate::config::{Hook, Plan};
 use crate::provider::Slot;
 use crate::run::{self, Event, Failure, Reason, State, Status, Step, Suspicion, Wait};
 use crate::system::clock::{self, Millis};
@@ -93,7 +93,12 @@ impl<'a> Driver<'a> {
     async fn step(&mut self) -> Result<bool> {
         let shared_isolation = self.wait_for_suspects().await?;
         let now = self.writer.now();
-        match run::next(self.plan, &self.writer.state, now) {
+        let mut step = run::next(self.plan, &self.writer.state, now);
+        if step.spends() && self.writer.state.has_budget_above() {
+            let looking = Box::pin(self.executor.journals.past_budget_above(&self.writer.state));
+            step = looking.await?.map_or(step, Step::Record);
+        }
+        match step {
             Step::Record(asked @ Event::ApprovalAsked { .. }) => {
                 self.writer.ask_for_approval(self.plan, asked)
             }
@@ -118,6 +123,7 @@ impl<'a> Driver<'a> {
             Step::LookUpCache { last_turn } => self.look_up_cache(last_turn).await?,
             Step::CallModel(request) => self.call_model(&request).await?,
             Step::Dispatch(calls) => self.dispatch(calls).await?,
+            Step::StartChild(call) => Box::pin(self.start_child(call)).await?,
             Step::AssembleGroup => Box::pin(self.assemble_group()).await?,
             Step::DescribeTools => Box::pin(self.describe_tools()).await?,
             Step::RunHook(command) => Box::pin(self.run_hook(Hook::PreRun, command, None)).await?,
@@ -144,8 +150,7 @@ impl<'a> Driver<'a> {
     }
 
     async fn complete(&mut self, answer: Arc<str>, stop_reason: Reason) -> Result {
-        let sends_patch = self.plan.routes.iter().any(|route| route.send == Cargo::Patch);
-        let patch = if sends_patch {
+        let patch = if self.plan.sends_patch() {
             Box::pin(self.executor.hides.patch_of(&self.writer.state)).await?
         } else {
             None
@@ -262,7 +267,7 @@ impl<'a> Driver<'a> {
         self.executor.queues.is_paused(&self.writer.state.queue)
     }
 
-    /// Says whether a cancel or a message has given the run more to do after all.
+    /// Says whether a cancel, a message or an answer has given the run more to do after all.
     async fn commit_and_yield(&mut self) -> Result<bool> {
         // An ending needs no slot, so the next run starts in the same commit.
         let spare = if self.writer.state.status.has_ended() { self.slot.take() } else { None };

@@ -1,6 +1,7 @@
 //! Performs one run's steps, from its claim until it ends or waits.
 
 mod checkout;
+mod children;
 mod driver;
 mod effects;
 mod files;
@@ -29,6 +30,7 @@ use super::observe::Observer;
 use super::plans::Plans;
 use super::queues::Queues;
 use crate::config::Settings;
+use crate::data::limits::Limits;
 use crate::run::{RunId, State, Status, Wait};
 use crate::store::Store;
 use crate::system::clock::{self, Millis};
@@ -48,6 +50,7 @@ pub struct Executor {
     journals: Arc<Journals>,
     observer: Arc<Observer>,
     effects: Effects,
+    limits: Limits,
     /// Names this process in the runs that it claims.
     owner: String,
     /// Runs share this for each step; one suspected of killing the daemon holds it alone.
@@ -85,7 +88,7 @@ pub enum DriveOutcome {
         until: Millis,
     },
     Panicked,
-    /// The run ended, waits for a person, or waits for the next start.
+    /// The run ended, waits in the store, or waits for the next start.
     ForGood,
 }
 
@@ -134,6 +137,7 @@ impl Executor {
             journals,
             observer,
             effects,
+            limits: base.settings.limits,
             owner,
             isolation: RwLock::default(),
             once_calls: TaskTracker::new(),
@@ -217,7 +221,11 @@ fn is_due(state: &State, slept_for: Option<Millis>) -> bool {
         None | Some(Wait::Provider | Wait::Tool) => true,
         Some(Wait::Retry { until }) => slept_for == Some(until) || until <= clock::now(),
         Some(
-            Wait::Group { .. } | Wait::Approval { .. } | Wait::Resolution { .. } | Wait::Fallback,
+            Wait::Suspended
+            | Wait::Group { .. }
+            | Wait::Approval { .. }
+            | Wait::Resolution { .. }
+            | Wait::Fallback,
         ) => false,
     }
 }

@@ -9,10 +9,11 @@ use futures_util::stream::FuturesUnordered;
 use super::Executor;
 use super::driver::{Driver, Result};
 use crate::config::Effect;
-use crate::run::{Dispatch, Event, Outcome, SideEffect, Work};
+use crate::data::{callback, digest};
+use crate::run::{self, Dispatch, Event, Outcome, SideEffect, Work};
 use crate::store;
 use crate::system::in_flight::Share;
-use crate::system::steady;
+use crate::system::{clock, steady};
 use crate::telemetry::logs::run_log;
 use crate::tool::{Away, Call, Pass, Site, Turn};
 
@@ -40,10 +41,15 @@ impl Driver<'_> {
         let time_left = self.writer.time_left(self.plan);
         let mut in_flight = FuturesUnordered::new();
         for (call, pass) in &calls {
+            let token = self.issue_callback(call);
             self.writer.record(Event::ToolStarted { index: call.index, effect: call.effect });
             let turn = turn.take();
             in_flight.push(async move {
-                (call, executor.call_tool(site, call, pass.as_ref(), turn, time_left).await)
+                let callback = token.as_deref();
+                (
+                    call,
+                    executor.call_tool(site, call, callback, pass.as_ref(), turn, time_left).await,
+                )
             });
         }
         // A cancel waits for a call that changes things, so that its outcome is known. Such a call
@@ -55,7 +61,9 @@ impl Driver<'_> {
         };
         while !in_flight.is_empty() {
             self.writer.commit().await?;
-            if self.writer.state.is_cancelling {
+            let state = &self.writer.state;
+            // An earlier try's callback may have made this one needless.
+            if state.is_cancelling || calls.iter().all(|(call, _)| state.is_answered(call.index)) {
                 break;
             }
             let Some(Some((call, outcome))) = self.await_unless(stop, in_flight.next()).await
@@ -75,12 +83,30 @@ impl Driver<'_> {
                 Box::pin(self.save_changes()).await?;
             }
             self.write_output_file(call, &outcome).await;
-            self.writer.record_outcome(self.plan, call.index, outcome);
+            self.record_return(call, outcome);
             if share.is_counted() {
                 self.writer.commit().await?;
             }
         }
         Ok(())
+    }
+
+    /// The token that the call is to carry, if its tool has a callback.
+    fn issue_callback(&mut self, call: &Dispatch<'_>) -> Option<String> {
+        call.work.tool()?.callback?;
+        let token = callback::mint(self.writer.state.id.0);
+        let digest = digest::of(token.as_bytes());
+        self.writer.record(Event::CallbackIssued { index: call.index, digest });
+        Some(token)
+    }
+
+    /// Where the result comes by a callback, a success only begins the wait for it.
+    fn record_return(&mut self, call: &Dispatch<'_>, outcome: Outcome) {
+        let accepted = call.work.tool().filter(|_| matches!(outcome, Outcome::Done(_)));
+        match accepted.and_then(|tool| run::await_callback(tool, call.index, clock::now())) {
+            Some(opened) => self.writer.record(opened),
+            None => self.writer.record_outcome(self.plan, call.index, outcome),
+        }
     }
 
     async fn write_output_file(&mut self, call: &Dispatch<'_>, outcome: &Outcome) {
@@ -125,6 +151,7 @@ impl Executor {
         &self,
         site: Site<'_>,
         dispatch: &Dispatch<'_>,
+        callback: Option<&str>,
         pass: Option<&Pass>,
         turn: Option<Turn>,
         time_left: Duration,
@@ -136,7 +163,16 @@ impl Executor {
             }
             Work::Tool { tool, arguments, values } => {
                 let values = values.as_ref().unwrap_or(arguments);
-                Call { name, tool, effect: *effect, arguments, values, site, idempotency_key }
+                Call {
+                    name,
+                    tool,
+                    effect: *effect,
+                    arguments,
+                    values,
+                    site,
+                    idempotency_key,
+                    callback,
+                }
             }
         };
         let dispatched = pin!(self.effects.call_tool(call, pass, turn));

@@ -62,7 +62,7 @@ struct WebhookLeg {
 impl Inspector {
     pub async fn overview(&self) -> Result<Overview, RequestError> {
         let stats = self.store.stats().await?;
-        let depths = self.depths(&self.plans.queues(), &stats).await;
+        let depths = self.depths(&self.plans.inputs(), &stats).await;
         let schedules = self.intake.schedules();
         let mut queues = Vec::new();
         for (name, plan) in self.plans.all_current() {
@@ -80,7 +80,7 @@ impl Inspector {
                     .limit(&name)
                     .map(|limit| limit.blockages().list())
                     .unwrap_or_default(),
-                depth: depth.map(|depth| depth.total()),
+                depth: depth.map(|depth| depth.total()).or(plan.inlet.is_for_children.then_some(0)),
                 runs: runs_by_status(&stats, &name),
                 collect_size: plan.collect.map(|collect| collect.size),
                 schedule: schedule.map(|schedule| schedule.identity.trim().to_owned()),

@@ -41,12 +41,22 @@ impl Inspector {
     }
 
     pub async fn record(&self, run: RunId) -> Result<Record> {
-        let mut record = match self.journals.existing(run).await {
+        let state = match self.journals.existing(run).await {
             Err(RequestError::Store(error)) => return self.record_from_head(run, error).await,
-            state => Record::of(&state?),
+            state => state?,
         };
+        let mut record = Record::of(&state);
         record.set_aside = self.journals.why_aside(run);
+        record.tree_usage = self.journals.tree_total(&state).await?.usage;
+        drop(state);
+        for child in record.children.iter_mut().filter(|child| !child.status.has_ended()) {
+            child.status =
+                self.store.run(child.run_id).await?.map_or(child.status, |head| head.status);
+        }
         for delivery in &mut record.deliveries {
+            if matches!(delivery.state, DeliveryState::Held) {
+                continue;
+            }
             let entry = self.store.outbox_entries(vec![delivery.id.clone()]).await?.pop();
             let entry = entry.map(|(entry, _)| entry);
             delivery.state = entry.as_ref().map_or(DeliveryState::Delivered, state_of);

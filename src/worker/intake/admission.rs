@@ -13,7 +13,7 @@ use super::reading::Opened;
 use crate::broker::Inbound;
 use crate::config::OnUnreadable;
 use crate::data::file::FileRef;
-use crate::run::{Event, Incoming, State};
+use crate::run::{Event, Incoming, State, Subject, WaitKind};
 use crate::store::{Attachments, ConversationTurn, NewHide, Result, StoreError};
 use crate::system::in_flight;
 use crate::telemetry::metrics;
@@ -127,7 +127,7 @@ impl Intake {
                 let mut attachments = Attachments::default();
                 arrival.attach(&mut attachments, state.id, false);
                 attachments.hides.extend(hide);
-                self.journals.post(*state, message, attachments).await
+                self.scheduler.post(*state, message, attachments).await
             }
             // A follow-up whose hide cannot be read dies by itself, and leaves the conversation as it was.
             (latest, _) => self.start_run(arrival, State::new(new_run_id()), latest).await,
@@ -209,6 +209,15 @@ impl Intake {
         }
         if let Some(failure) = &arrival.refusal {
             writer.dead_letter(&today.plan, failure.clone()).await?;
+        } else if let deadline @ Some(_) = arrival.not_before {
+            let kind = WaitKind::NotBefore;
+            writer.record(Event::WaitOpened {
+                subject: Subject::Item,
+                kind,
+                deadline,
+                child: None,
+            });
+            writer.record(Event::Suspended);
         }
         self.scheduler.commit(writer).await
     }

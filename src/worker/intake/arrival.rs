@@ -3,13 +3,14 @@
 use super::Intake;
 use super::reading::{Opened, Reader, Refusal};
 use crate::broker::{DeathMark, Inbound};
-use crate::config::{CollectBy, Plan, Settings};
+use crate::config::{CollectBy, Plan, Prompt, Settings};
 use crate::data::item::{self, Fallbacks, Invalid, Item, MAX_HOPS, Parsed};
 use crate::data::traceparent::TraceParent;
-use crate::data::{digest, text};
+use crate::data::{digest, moment, text};
 use crate::run::{Failure, Reason, RunId};
 use crate::store::{Attachments, ItemKey, KnownItem, NewHide, NewItem, Original, Result};
-use crate::system::clock;
+use crate::system::clock::{self, Millis};
+use crate::system::in_flight;
 use crate::worker::plans::NamedPlan;
 
 /// A delivery, parsed.
@@ -21,6 +22,8 @@ pub struct Arrival {
     pub plan: Option<NamedPlan>,
     /// The key of the item's fan-in group, if its queue gathers them.
     pub group: Option<String>,
+    /// Until when the item is held, if that is still to come.
+    pub not_before: Option<Millis>,
     pub fingerprint: String,
     pub inline_hide: Option<NewHide>,
     pub inline_files: Vec<NewHide>,
@@ -75,7 +78,7 @@ impl Intake {
         let minted_id =
             dead.as_ref().map(|run| inbound.joined_item.as_deref().unwrap_or(&run.item_id));
         let plan = self.plans.current(queue);
-        let Content { mut item, fingerprint, inline_hide, inline_files, refusal } =
+        let Content { mut item, fingerprint, inline_hide, inline_files, mut refusal } =
             match self.reader(queue, plan.as_ref()).read(&message, minted_id) {
                 Ok(Some(parsed)) => Content::of_item(parsed, inbound),
                 Ok(None) => return Ok(None),
@@ -86,7 +89,18 @@ impl Intake {
         item.traceparent = item.traceparent.or(inbound.traceparent);
         item.is_traced =
             self.settings.traces.is_some() && item.traceparent.is_none_or(TraceParent::is_sampled);
+        let template = plan.as_ref().and_then(|today| today.plan.inlet.not_before.as_ref());
+        let mut not_before = None;
+        match template.filter(|_| refusal.is_none()).map(|template| held_until(template, &item)) {
+            Some(Ok(until)) => not_before = until,
+            Some(Err(cause)) => {
+                refusal =
+                    Some(Failure::new(Reason::TemplateError, format!("in `not_before`, {cause}")));
+            }
+            None => {}
+        }
         Ok(Some(Arrival {
+            not_before,
             key: ItemKey::of_owner(queue.to_owned(), item.id.clone()),
             group: plan.as_ref().and_then(|today| group_key(&today.plan, &item)),
             plan,
@@ -148,6 +162,23 @@ impl Content {
     }
 }
 
+/// `None` for an item that is due. A template that gives nothing holds nothing.
+fn held_until(template: &Prompt, item: &Item) -> std::result::Result<Option<Millis>, String> {
+    let render = || {
+        let mut variables = item.payload.fields_among(|name| template.may_use(name));
+        variables.insert("payload".into(), variables.clone().into());
+        template.render(&variables)
+    };
+    let written = in_flight::expanding(item.payload.text_bytes(), render)?;
+    if written.trim().is_empty() {
+        return Ok(None);
+    }
+    let until = moment::parse(&written).ok_or_else(|| {
+        format!("the value is neither a time such as {} nor seconds since 1970", moment::EXAMPLE)
+    })?;
+    Ok((until > clock::now()).then_some(until))
+}
+
 fn group_key(plan: &Plan, item: &Item) -> Option<String> {
     let named = match plan.collect?.by {
         CollectBy::CorrelationId => None,
@@ -158,9 +189,10 @@ fn group_key(plan: &Plan, item: &Item) -> Option<String> {
 }
 
 impl Arrival {
-    /// An item that cannot run belongs to no conversation.
+    /// An item that cannot run belongs to no conversation, and a held one does not until its time.
     pub fn conversation(&self) -> Option<&String> {
-        if self.refusal.is_some() { None } else { self.item.conversation_id.as_ref() }
+        let is_outside = self.refusal.is_some() || self.not_before.is_some();
+        if is_outside { None } else { self.item.conversation_id.as_ref() }
     }
 
     /// Nor does it join a group.

@@ -22,6 +22,11 @@ impl Intake {
         header: Option<TraceParent>,
     ) -> Result<String, RequestError> {
         self.plans.check_queue(queue)?;
+        if self.plans.is_for_children(queue) {
+            let cause =
+                format!("{queue} has only child runs; to send it items, give its agent a curing");
+            return Err(RequestError::Invalid(cause));
+        }
         let Item { id, traceparent, .. } = match decode(&body, Fallbacks::default(), &self.settings)
         {
             Ok(parsed) => parsed.item,

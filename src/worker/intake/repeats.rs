@@ -127,8 +127,10 @@ impl Intake {
         let mut replies = Outputs::of_ended(&plan, state)
             .map(|outputs| outputs.replies_to(&item))
             .unwrap_or_default();
-        // A reply that cannot be addressed has already failed visibly, the first time.
-        replies.retain(|(entry, _)| entry.due_at.is_some());
+        // A reply that cannot be addressed has already failed visibly, the first time. One that
+        // is held has not been missed.
+        replies
+            .retain(|(entry, _)| entry.due_at.is_some() && state.held_until(&entry.id).is_none());
         if replies.is_empty() {
             return Ok(());
         }

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::Journals;
 use crate::run::{Event, RunId, State, Status};
-use crate::store::{Advance, Append, Fence, Result, RunHead, StoreError};
+use crate::store::{Advance, Append, Attachments, Fence, Result, RunHead, StoreError};
 use crate::system::clock;
 use crate::system::lock::lock;
 use crate::telemetry::metrics;
@@ -37,7 +37,7 @@ impl Journals {
         };
         let head = self.store.run(run).await?;
         // A run that is over for good holds up nothing.
-        if head.as_ref().is_some_and(|head| head.status.is_final()) {
+        if head.as_ref().is_some_and(RunHead::is_over) {
             return Ok(None);
         }
         if self.add_aside(run, Aside { cause: cause.clone(), left_at: None }) {
@@ -119,17 +119,24 @@ impl Journals {
         // A new claim fences off a worker that is about to take the run up.
         head.claim += 1;
         head.is_gathering = false;
+        head.is_suspended = false;
         head.timer = None;
+        let with =
+            Attachments { outbox: self.errands_of_unread(&head).await?, ..Attachments::default() };
+        let with = Arc::new(with);
         let append = Append {
             run,
             advance: Advance::From { from, head: Some(head), is_driver: false },
             events: &[Event::Cancelled { was_dead }.at(now)],
-            with: Arc::default(),
+            with: with.clone(),
         };
         let is_cancelled = self.store.append(append).await?;
         if is_cancelled {
             tracing::info!(%run, "cancelled a run that was set aside");
             self.forget_aside(run);
+            for (entry, _) in &with.outbox {
+                self.outbox.deliver(entry);
+            }
         }
         Ok(is_cancelled)
     }

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::Journals;
+use super::writer::RunWriter;
 use crate::run::{Earlier, Event, Incoming, RunId, State, Status};
-use crate::store::{Advance, Append, Attachments, Fence, Result, Row, StoreError};
+use crate::store::{Advance, Append, Attachments, ConversationTurn, Fence, Result, Row, StoreError};
 use crate::system::clock;
 use crate::worker::observe::RunUpdate;
 
@@ -17,6 +18,16 @@ pub enum Latest {
     Open(Box<State>),
     /// A follow-up starts the next run.
     Over(Earlier),
+}
+
+/// What came of adding a message to a run.
+#[derive(PartialEq)]
+pub enum Posted {
+    /// The run takes no more, or the item's key is taken.
+    Refused,
+    Added,
+    /// It has ended a sleep, and the run wants a slot.
+    Woke,
 }
 
 impl Latest {
@@ -46,6 +57,25 @@ impl Journals {
         }
         let seq = if state.status.has_ended() { state.seq } else { Earlier::TO_ITS_END };
         Ok(Some(Latest::Over(Earlier { run, seq })))
+    }
+
+    /// Has a held item follow on from its conversation as that now stands. A run that is still
+    /// under way there keeps the follow-ups.
+    pub async fn continue_conversation(&self, writer: &mut RunWriter<'_>) -> Result<()> {
+        let State { id: run, queue, item, .. } = &writer.state;
+        let Some(id) = &item.conversation_id else { return Ok(()) };
+        let latest = self.latest_in_conversation(queue, id).await?;
+        let link = latest.as_ref().map(Latest::link);
+        let earlier = link.filter(|link| link.run != *run);
+        if !matches!(latest, Some(Latest::Open(_))) {
+            let after = link.map(|link| link.run);
+            writer.attachments.conversation =
+                Some(ConversationTurn { queue: queue.clone(), id: id.clone(), after });
+        }
+        if let Some(earlier) = earlier {
+            writer.record(Event::Continued(earlier));
+        }
+        Ok(())
     }
 
     /// Whether the run before this one is still being cancelled, with a call whose outcome this
@@ -101,36 +131,55 @@ impl Journals {
         Ok(self.store.run(run).await?.is_some_and(|head| head.status == Status::Cancelled))
     }
 
-    /// Adds a message to a run. `false` means that the run takes no more, or that the item's key is taken.
-    /// `attachments` are that key and the message's hides.
+    /// Adds a message to a run.
     pub async fn post(
         &self,
         mut state: State,
         message: Incoming,
         attachments: Attachments,
-    ) -> Result<bool> {
+    ) -> Result<Posted> {
         let run = state.id;
         let id = message.id.clone();
         let attachments = Arc::new(attachments);
         let events = &[Event::MessageReceived(message).at(clock::now())];
         // The append is fenced, so that a message cannot slip in behind a cancel.
         while state.takes_messages() {
-            let from = Fence { claim: state.claim, seq: state.seq };
-            let advance = Advance::From { from, head: None, is_driver: false };
-            if self.store.append(Append { run, advance, events, with: attachments.clone() }).await?
-            {
-                tracing::info!(queue = state.queue, item = id, %run, "joined");
+            let seq = state.seq;
+            let queue = state.queue.clone();
+            let posted = if state.is_asleep() {
+                let posted = self.wake_with(state, &events[0].event, &attachments).await?;
+                state = State::new(run);
+                posted
+            } else {
+                let from = Fence { claim: state.claim, seq };
+                let advance = Advance::From { from, head: None, is_driver: false };
+                let append = Append { run, advance, events, with: attachments.clone() };
+                if self.store.append(append).await? { Posted::Added } else { Posted::Refused }
+            };
+            if posted != Posted::Refused {
+                tracing::info!(queue, item = id, %run, "joined");
                 self.observer.announce(run, || RunUpdate::Committed);
-                return Ok(true);
+                return Ok(posted);
             }
-            let newer = self.store.journal(run, state.seq).await?;
-            if newer.is_empty() {
-                break;
-            }
-            for event in &newer {
+            for event in &self.store.journal(run, state.seq).await? {
                 state.apply(event);
             }
+            if state.seq == seq {
+                break;
+            }
         }
-        Ok(false)
+        Ok(Posted::Refused)
+    }
+
+    /// The message and the end of the sleep share a commit.
+    async fn wake_with(&self, state: State, message: &Event, with: &Attachments) -> Result<Posted> {
+        let mut writer = self.writer(state);
+        writer.attachments = with.clone();
+        writer.record(message.clone());
+        while let Some(ended) = writer.state.due_wait(clock::now()) {
+            writer.record(ended);
+        }
+        let posted = if writer.becomes_ready() { Posted::Woke } else { Posted::Added };
+        Ok(if writer.commit_unclaimed().await? { posted } else { Posted::Refused })
     }
 }

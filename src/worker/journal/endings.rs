@@ -10,6 +10,10 @@ use crate::run::{Artifact, Event, Failure, OutboxRef, Reason, Record, SideEffect
 use crate::store::{Cached, NewHide, OutboxEntry, Result, Target};
 use crate::system::clock::{self, Millis};
 
+fn listed(entry: &OutboxEntry, held_until: Option<Millis>) -> OutboxRef {
+    OutboxRef { name: entry.route.clone(), id: entry.id.clone(), held_until }
+}
+
 impl RunWriter<'_> {
     /// `patch` is for the routes that send one.
     pub fn complete(
@@ -25,7 +29,7 @@ impl RunWriter<'_> {
             .with_patch(patch)
             .entries();
         self.renew_files_passed_on(plan, at);
-        let deliveries = self.send(entries);
+        let deliveries = self.send_or_hold(plan, entries, at);
         if let Some(key) = self.state.cacheable_as()
             && let Some(ttl) = plan.agent.cache_ttl
         {
@@ -55,9 +59,9 @@ impl RunWriter<'_> {
             let account = NewHide::of_text(outputs.text.into_owned(), Some(plan.curing.clone()));
             self.attachments.hides.push(account);
         }
-        entries.extend(routed);
         self.renew_files_passed_on(plan, at);
-        let deliveries = self.send(entries);
+        let mut deliveries = self.send(entries);
+        deliveries.extend(self.send_or_hold(plan, routed, at));
         self.record_at(Event::DeadLettered { failure, deliveries }, at);
         self.add_hook(plan, Hook::PostError);
         Ok(())
@@ -92,10 +96,7 @@ impl RunWriter<'_> {
 
     /// Adds the entries to the commit, and returns them as the journal lists them.
     pub(super) fn send(&mut self, entries: Vec<(OutboxEntry, Vec<u8>)>) -> Vec<OutboxRef> {
-        let deliveries = entries
-            .iter()
-            .map(|(entry, _)| OutboxRef { name: entry.route.clone(), id: entry.id.clone() })
-            .collect();
+        let deliveries = entries.iter().map(|(entry, _)| listed(entry, None)).collect();
         self.attachments.outbox.extend(entries);
         deliveries
     }
@@ -106,6 +107,33 @@ impl RunWriter<'_> {
             let files = self.state.files_to_pass_on().into_iter();
             self.attachments.used_hides.extend(files.map(|file| (file.hide_id, at)));
         }
+    }
+
+    /// An entry whose route has `after` is only listed, and is made again when its time comes.
+    fn send_or_hold(
+        &mut self,
+        plan: &Plan,
+        entries: Vec<(OutboxEntry, Vec<u8>)>,
+        at: Millis,
+    ) -> Vec<OutboxRef> {
+        let mut deliveries = Vec::new();
+        for (entry, body) in entries {
+            let route = plan.routes.iter().find(|route| route.name == entry.route);
+            let delay = route.and_then(|route| route.after);
+            deliveries.push(listed(&entry, delay.map(|delay| at + clock::millis(delay))));
+            if delay.is_none() {
+                self.attachments.outbox.push((entry, body));
+            }
+        }
+        deliveries
+    }
+
+    /// Adds the entries of these deliveries, whose waits have ended, to the commit.
+    pub fn release(&mut self, plan: &Plan, patch: Option<&str>, ids: &[String]) {
+        let Some(outputs) = Outputs::of_ended(plan, &self.state) else { return };
+        let mut entries = outputs.with_patch(patch).entries();
+        entries.retain(|(entry, _)| ids.contains(&entry.id));
+        self.attachments.outbox.extend(entries);
     }
 
     fn add_hook(&mut self, plan: &Plan, hook: Hook) {

@@ -3,6 +3,7 @@
 mod aside;
 mod conversations;
 mod endings;
+mod family;
 mod groups;
 mod outputs;
 mod writer;
@@ -15,7 +16,8 @@ use tokio::sync::futures::Notified;
 use tokio::time::Instant;
 
 use self::aside::Aside;
-pub use self::conversations::{EARLIER_RUNS, Latest};
+pub use self::conversations::{EARLIER_RUNS, Latest, Posted};
+pub use self::family::disowns_children;
 use self::groups::Gatherings;
 pub use self::outputs::Outputs;
 pub use self::writer::{RunWriter, Stop};
@@ -38,7 +40,7 @@ pub struct Journals {
     outbox: Arc<Outbox>,
     observer: Arc<Observer>,
     group_timer_set: Notify,
-    approval_timer_set: Notify,
+    deadline_set: Notify,
     aside: Mutex<BTreeMap<RunId, Aside>>,
     /// Or else when this one started.
     newer_daemon_seen_at: Mutex<Instant>,
@@ -57,7 +59,7 @@ impl Journals {
             outbox,
             observer,
             group_timer_set: Notify::new(),
-            approval_timer_set: Notify::new(),
+            deadline_set: Notify::new(),
             aside: Mutex::default(),
             newer_daemon_seen_at: Mutex::new(Instant::now()),
             gatherings: Mutex::default(),
@@ -134,13 +136,13 @@ impl Journals {
     /// Wakes those who watch deadlines, since a run has been given one.
     pub fn note_timer(&self) {
         self.group_timer_set.notify_one();
-        self.approval_timer_set.notify_one();
+        self.deadline_set.notify_one();
     }
 
     pub fn until_timer_set(&self, watched: Timer) -> Notified<'_> {
         match watched {
             Timer::Group => self.group_timer_set.notified(),
-            Timer::Approval => self.approval_timer_set.notified(),
+            Timer::Deadline => self.deadline_set.notified(),
         }
     }
 

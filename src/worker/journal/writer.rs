@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Journals;
+use super::{Journals, family};
 use crate::config::Plan;
-use crate::run::{self, Event, Outcome, Reason, SideEffect, Stamped, State, Status};
+use crate::run::{
+    self, Event, Outcome, Reason, SideEffect, Stamped, State, Status, Subject, WaitEnd,
+};
 use crate::store::{
     Advance, Append, Attachments, Fence, NewHide, OutboxEntry, Result, RunHead, StoreError, Target,
     Timer,
@@ -84,12 +86,21 @@ impl<'a> RunWriter<'a> {
         !self.pending.is_empty()
     }
 
+    /// Whether the pending events make the run ready for a slot.
+    pub fn becomes_ready(&self) -> bool {
+        self.state.status == Status::Queued
+            && !(self.head.exists && self.head.status == Status::Queued)
+    }
+
     pub fn record(&mut self, event: Event) {
         let at = self.now();
         self.record_at(event, at);
     }
 
     pub(super) fn record_at(&mut self, event: Event, at: Millis) {
+        if self.state.is_moot(&event) {
+            return;
+        }
         let stamped = event.at(at);
         self.state.apply(&stamped);
         self.pending.push(stamped);
@@ -115,7 +126,22 @@ impl<'a> RunWriter<'a> {
         self.state.time_left(plan, now)
     }
 
-    pub fn record_outcome(&mut self, plan: &Plan, call: usize, mut outcome: Outcome) {
+    pub fn record_outcome(&mut self, plan: &Plan, call: usize, outcome: Outcome) {
+        let event = self.event_for(plan, call, outcome);
+        self.record(event);
+    }
+
+    /// For a writer without the claim: ends the call's wait, and gives the call its result.
+    pub fn answer_wait(&mut self, plan: &Plan, call: usize, cause: WaitEnd, outcome: Outcome) {
+        self.record(Event::WaitEnded { subject: Subject::Call(call), cause });
+        let mut event = self.event_for(plan, call, outcome);
+        if let Event::ToolFinished(finished) = &mut event {
+            finished.is_awaited = true;
+        }
+        self.record(event);
+    }
+
+    fn event_for(&mut self, plan: &Plan, call: usize, mut outcome: Outcome) -> Event {
         if let Outcome::WithFiles(_, files) = &mut outcome {
             for new in files {
                 let bytes = std::mem::take(&mut new.bytes);
@@ -126,7 +152,7 @@ impl<'a> RunWriter<'a> {
         if let Some(text) = large_result {
             self.attachments.hides.push(NewHide::of_text(text, Some("tool_result".into())));
         }
-        self.record(event);
+        event
     }
 
     /// The notification commits with the request, so neither is without the other.
@@ -152,8 +178,8 @@ impl<'a> RunWriter<'a> {
         self.try_commit(false).await
     }
 
-    /// For the run's driver. If a message or a cancel has arrived meanwhile, the pending events go
-    /// in behind it, less those that it overtakes.
+    /// For the run's driver. If a message, a cancel or an answer has arrived meanwhile, the pending
+    /// events go in behind it, less those that it overtakes.
     pub async fn commit(&mut self) -> std::result::Result<(), Stop> {
         while self.has_pending() && !self.try_commit(true).await? {
             let was_ending = self.state.status.has_ended();
@@ -186,6 +212,8 @@ impl<'a> RunWriter<'a> {
     async fn try_commit(&mut self, is_driver: bool) -> Result<bool> {
         let head_key = HeadKey::of(&self.state);
         let head = (self.head != head_key).then(|| RunHead::of(&self.state));
+        let other_entries = self.attachments.outbox.len();
+        self.attachments.outbox.extend(family::errands(&self.state, &self.pending));
         let attachments = Arc::new(std::mem::take(&mut self.attachments));
         let append = Append {
             run: self.state.id,
@@ -195,9 +223,10 @@ impl<'a> RunWriter<'a> {
         };
         if !self.journals.store.append(append).await? {
             self.attachments = Arc::unwrap_or_clone(attachments);
+            self.attachments.outbox.truncate(other_entries);
             return Ok(false);
         }
-        if head_key.timer.is_some() {
+        if head_key.timer.is_some() && head_key.timer != self.head.timer {
             self.journals.note_timer();
         }
         self.head = head_key;

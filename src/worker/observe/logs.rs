@@ -2,6 +2,7 @@
 
 use crate::config::Runner;
 use crate::run::{Event, Stamped, State};
+use crate::system::clock;
 use crate::telemetry::logs::run_log;
 
 #[deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
@@ -16,6 +17,17 @@ pub fn log(state: &State, Stamped { at, event, .. }: &Stamped) {
         Event::ApprovalGranted { .. } => run_log!(info, state, "approved"),
         Event::ApprovalDenied { timed_out, .. } => run_log!(info, state, timed_out, "denied"),
         Event::Cancelled { was_dead } => run_log!(info, state, was_dead, "cancelled"),
+        Event::WaitOpened { kind, deadline, child, .. } => run_log!(
+            info,
+            state,
+            kind = <&str>::from(kind),
+            until = deadline.map(|at| clock::timestamp(at).to_string()),
+            child = child.as_ref().map(|child| child.run.to_string()),
+            "waiting"
+        ),
+        Event::WaitEnded { cause, .. } => {
+            run_log!(info, state, cause = <&str>::from(cause), "wait ended")
+        }
         Event::Resolved { .. } => run_log!(info, state, "resolved"),
         Event::FellBack(fallback) => {
             run_log!(info, state, from = fallback.from, to = fallback.to, "fell back")
@@ -85,6 +97,10 @@ pub fn log(state: &State, Stamped { at, event, .. }: &Stamped) {
         }
         Event::MessageReceived(_)
         | Event::CancelRequested
+        | Event::Adopted(_)
+        | Event::Continued(_)
+        | Event::CallbackIssued { .. }
+        | Event::Suspended
         | Event::GroupOpened { .. }
         | Event::GroupAssembled { .. }
         | Event::Started { .. }

@@ -26,7 +26,7 @@ pub fn count(state: &State, Stamped { at, event, .. }: &Stamped) {
     }
     match event {
         Event::Started { .. } if state.started_at == Some(*at) => {
-            QUEUE_WAIT_SECONDS.record([queue], since(state.admitted_at))
+            QUEUE_WAIT_SECONDS.record([queue], since(state.woken_at.unwrap_or(state.admitted_at)))
         }
         Event::AwaitingTools { reply } | Event::ModelReplied { reply } => {
             count_usage(&reply.provider, &reply.usage);
@@ -62,6 +62,12 @@ pub fn count(state: &State, Stamped { at, event, .. }: &Stamped) {
         Event::Admitted { .. }
         | Event::MessageReceived(_)
         | Event::CancelRequested
+        | Event::Adopted(_)
+        | Event::Continued(_)
+        | Event::CallbackIssued { .. }
+        | Event::WaitOpened { .. }
+        | Event::Suspended
+        | Event::WaitEnded { .. }
         | Event::GroupOpened { .. }
         | Event::MemberJoined { .. }
         | Event::GroupAssembled { .. }
@@ -139,6 +145,8 @@ fn declare_queue(queue: &str, plan: &Plan) {
     ITEMS_FILTERED.add([queue], 0);
     QUEUE_DEPTH.set([queue], 0.0);
     let routes = plan.routes.iter().map(|route| route.name.as_str());
+    let has_family = plan.inlet.is_for_children || plan.agent.children().next().is_some();
+    let routes = routes.chain(has_family.then_some(OutboxEntry::ERRAND));
     for route in [OutboxEntry::DEAD_LETTER, OutboxEntry::APPROVAL].into_iter().chain(routes) {
         DELIVERY_FAILURES.add([queue, route], 0);
     }

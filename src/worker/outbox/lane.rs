@@ -62,6 +62,7 @@ impl Lane {
             (Target::Hook { .. }, _) => return Self::Singly { queue, name, per_receiver: 4 },
             // Two outputs for one path would only take each other's drafts away.
             (Target::File { .. }, _) => 1,
+            (Target::Run { .. }, _) => 16,
             _ => 4,
         };
         Self::Route { queue, name, batch_size }

@@ -3,13 +3,14 @@
 //! Each destination has a lane of its own, so a broken one delays no other.
 
 mod divert;
+mod errands;
 mod lane;
 mod send;
 mod settle;
 mod singly;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
 use tokio::sync::mpsc::{Sender, UnboundedSender, unbounded_channel};
@@ -17,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use self::divert::Diverted;
+pub use self::errands::Errands;
 use self::lane::{Due, Lane};
 pub use self::send::address;
 use super::base::Base;
@@ -47,6 +49,7 @@ pub struct Outbox {
     /// The queue and route of each entry that the broker has left unconfirmed.
     unconfirmed: Mutex<HashMap<String, (String, String)>>,
     diversion: OnceLock<Sender<Diverted>>,
+    errands: OnceLock<Weak<dyn Errands>>,
     tasks: TaskTracker,
     flushing: CancellationToken,
 }
@@ -64,6 +67,7 @@ impl Outbox {
             pending: Mutex::default(),
             unconfirmed: Mutex::default(),
             diversion: OnceLock::new(),
+            errands: OnceLock::new(),
             tasks: TaskTracker::new(),
             flushing: CancellationToken::new(),
         }

@@ -169,6 +169,7 @@ impl Outbox {
                 }
                 SendOutcome::Delivered
             }
+            Target::Run { run, errand } => self.run_errand(*errand, entry.run, *run).await?,
             _ => SendOutcome::Rejected("the output has no destination".to_owned().into()),
         })
     }

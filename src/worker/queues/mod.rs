@@ -80,7 +80,8 @@ impl Queues {
     /// Inputs, their dead-letter queues, and outputs.
     pub(super) fn all_names(&self) -> BTreeSet<String> {
         let mut names = BTreeSet::new();
-        for (queue, plan) in self.plans.all_current() {
+        let plans = self.plans.all_current().into_iter();
+        for (queue, plan) in plans.filter(|(_, plan)| !plan.inlet.is_for_children) {
             for route in &plan.routes {
                 if let Destination::Queue { queue, .. } = &route.to {
                     names.insert(queue.clone());
@@ -118,7 +119,10 @@ impl Queues {
             fleet.join(read.clone(), self.all_names().into_iter().collect()).await?;
         }
         let mut new = read.clone();
-        new.retain(|queue| self.limit_or_new(queue).claim_intake());
+        new.retain(|queue| {
+            let limit = self.limit_or_new(queue);
+            !self.plans.is_for_children(queue) && limit.claim_intake()
+        });
         for (queue, limit) in self.all_limits() {
             limit.set_retired(!read.contains(&queue));
             limit.set_short_of_disk(self.check_disk().is_err());

@@ -21,7 +21,7 @@ impl Queues {
         let draining = self.lifecycle.draining();
         let mut pause = FIRST_LOOK;
         while draining.run_until_cancelled(tokio::time::sleep(pause)).await.is_some() {
-            for queue in &self.plans.queues() {
+            for queue in &self.plans.inputs() {
                 draining.run_until_cancelled(self.has_other_consumers(queue)).await;
             }
             pause = (2 * pause).min(LONGEST_PAUSE);

@@ -12,13 +12,13 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use self::interrupts::Interrupts;
 use super::base::Base;
 use super::executor::{Executor, ReadyRun};
-use super::journal::{Journals, RunWriter};
+use super::journal::{Journals, Posted, RunWriter};
 use super::lifecycle::Lifecycle;
 use super::queues::Queues;
 use super::request_error::RequestError;
 use crate::config::Settings;
-use crate::run::{RunId, State, Status};
-use crate::store::{Offer, Result, RunHead, RunQuery, StoreError};
+use crate::run::{Incoming, RunId, State, Status};
+use crate::store::{Attachments, Offer, Result, RunHead, RunQuery, StoreError};
 use crate::system::in_flight;
 use crate::system::lock::lock;
 
@@ -56,8 +56,9 @@ impl Scheduler {
     /// means that the run has changed, and nothing was written.
     pub async fn commit(self: &Arc<Self>, mut writer: RunWriter<'_>) -> Result<bool> {
         let input = small_input(&writer);
+        let becomes_ready = writer.becomes_ready();
         let is_committed = writer.commit_unclaimed().await?;
-        if is_committed && writer.state.status == Status::Queued {
+        if is_committed && becomes_ready {
             self.schedule(writer.state, input);
         }
         Ok(is_committed)
@@ -77,6 +78,22 @@ impl Scheduler {
                 return Ok(decision);
             }
         }
+    }
+
+    /// Adds a message to a run. `false` means that the run takes no more, or that the item's key is taken.
+    pub async fn post(
+        self: &Arc<Self>,
+        state: State,
+        message: Incoming,
+        attachments: Attachments,
+    ) -> Result<bool> {
+        let run = state.id;
+        let queue = state.queue.clone();
+        let posted = self.journals.post(state, message, attachments).await?;
+        if posted == Posted::Woke {
+            self.wake(&queue, run);
+        }
+        Ok(posted != Posted::Refused)
     }
 
     pub fn schedule(self: &Arc<Self>, state: State, input: Option<Vec<u8>>) {
@@ -105,7 +122,12 @@ impl Scheduler {
         let pick = |run: RunHead| run.needs_worker().then_some((run.id, run.queue));
         let mut unfinished = Vec::new();
         for status in Status::ACTIVE {
-            let query = RunQuery { status: Some(status), limit: 1000, ..RunQuery::default() };
+            let query = RunQuery {
+                status: Some(status),
+                skips_suspended: true,
+                limit: 1000,
+                ..RunQuery::default()
+            };
             unfinished.extend(self.journals.pick_runs(query, pick).await?);
         }
         unfinished.sort();

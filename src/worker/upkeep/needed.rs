@@ -74,7 +74,7 @@ impl Upkeep {
         while let Some(page) = walk.next_page().await? {
             for row in page {
                 let Row::Run(head) = row else { continue };
-                if !head.status.is_final() {
+                if !head.is_over() || self.is_kept_for_a_parent(&head, cutoffs).await? {
                     needed.dedup.insert(head.id);
                     self.note_run(head, needed).await?;
                 } else if head.id.made_at() < cutoffs.dedup && !ended_before(&head, cutoffs.dedup) {
@@ -84,6 +84,20 @@ impl Upkeep {
             give_way(&mut start).await;
         }
         Ok(())
+    }
+
+    /// Whether the run is old enough to go, and a run above it is still under way.
+    async fn is_kept_for_a_parent(&self, head: &RunHead, cutoffs: &Cutoffs) -> Result<bool> {
+        let mut above = head.parent.filter(|_| ended_before(head, cutoffs.runs.max(cutoffs.hides)));
+        while let Some(run) = above
+            && let Some(parent) = self.store.run(run).await?
+        {
+            if !parent.status.is_final() {
+                return Ok(true);
+            }
+            above = parent.parent;
+        }
+        Ok(false)
     }
 
     /// Keeps the run, the earlier runs that it can recall, and the hides of them all.

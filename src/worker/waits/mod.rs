@@ -1,12 +1,13 @@
 //! Acts on the deadlines of runs that wait in the store alone.
 
-mod approvals;
+mod deadlines;
 mod working_clock;
 
 use std::sync::Arc;
 
 use super::base::Base;
 use super::health::Health;
+use super::hides::Hides;
 use super::journal::Journals;
 use super::lifecycle::Lifecycle;
 use super::plans::Plans;
@@ -22,6 +23,7 @@ pub struct Waits {
     store: Arc<dyn Store>,
     lifecycle: Arc<Lifecycle>,
     plans: Arc<Plans>,
+    hides: Arc<Hides>,
     journals: Arc<Journals>,
     scheduler: Arc<Scheduler>,
     health: Arc<Health>,
@@ -38,6 +40,7 @@ impl Waits {
             store: base.store.clone(),
             lifecycle: base.lifecycle.clone(),
             plans: base.plans.clone(),
+            hides: base.hides.clone(),
             journals,
             scheduler,
             health,
@@ -46,7 +49,7 @@ impl Waits {
 
     pub fn start(self: &Arc<Self>) {
         self.lifecycle.spawn(self.clone().watch_groups());
-        self.lifecycle.spawn(self.clone().watch_approvals());
+        self.lifecycle.spawn(self.clone().watch_deadlines());
     }
 
     /// `None` sets the run aside.

@@ -2,6 +2,7 @@
 
 mod aim;
 mod files;
+mod waits;
 
 use serde_json::{Value, json};
 

@@ -20,5 +20,6 @@ mod supervisor;
 mod sweep;
 mod under_load;
 mod upkeep;
+mod waits;
 mod window;
 mod workspace;

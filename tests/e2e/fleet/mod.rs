@@ -11,6 +11,7 @@ mod sharing;
 mod takeover;
 mod under_load;
 mod upgrade;
+mod waits;
 
 use futures_util::future::join_all;
 use rustix::process::Signal;

@@ -4,6 +4,7 @@ mod shape;
 
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -34,6 +35,8 @@ pub struct RouteKeys {
     #[serde(default)]
     on: Ending,
     give_up_after: Option<Span>,
+    /// Holds the delivery for this long.
+    after: Option<Span>,
     #[serde(default)]
     send: Cargo,
     /// Pass the run's files on.
@@ -113,6 +116,7 @@ impl Routes<'_> {
                     headers,
                     on: keys.on,
                     give_up_after: keys.give_up_after.map(|span| span.0),
+                    after: keys.delay(),
                 });
             }
         }
@@ -250,6 +254,10 @@ impl Routes<'_> {
 }
 
 impl RouteKeys {
+    fn delay(&self) -> Option<Duration> {
+        self.after.map(|span| span.0).filter(|delay| !delay.is_zero())
+    }
+
     /// The first of its lines that is known.
     fn place(&self) -> Option<&Place> {
         let texts = [
@@ -317,7 +325,7 @@ impl RouteKeys {
             && routes.iter().any(|route| {
                 route.name == name
                     && route.when.is_none()
-                    && (route.on, route.send) == (self.on, self.send)
+                    && (route.on, route.send, route.after) == (self.on, self.send, self.delay())
             });
         if !is_free(&name) && (self.name.is_some() || is_doubled) {
             return Err(place.problem_with(

@@ -41,6 +41,9 @@ impl ToolKeys {
             ("output_file", self.output_file.is_some()),
             ("http", self.http.is_some()),
             ("command", self.command.is_some()),
+            ("sleep", self.sleep.is_some()),
+            ("agent", self.agent.is_some()),
+            ("callback", self.callback.is_some()),
             ("tool", mcp.tool.is_some()),
         ];
         let message = match keys_of_one_tool.iter().find(|(_, is_set)| *is_set) {
@@ -67,6 +70,9 @@ impl ToolKeys {
             output_file: None,
             http: None,
             command: None,
+            sleep: None,
+            agent: None,
+            callback: None,
             mcp: Some(McpKeys { server: server.clone(), tool: Some(tool), tools: None }),
             ..*self
         }

@@ -1,0 +1,3 @@
+name: chaser
+agent: chaser
+queue: invoices

@@ -1,0 +1,6 @@
+store: {min_free: 1}
+providers:
+  default: {base_url: "http://model.invalid/v1", model: simulated}
+queues:
+  orders: {concurrency: 1}
+  agent.clerk: {concurrency: 1}

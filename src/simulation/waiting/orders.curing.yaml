@@ -1,0 +1,7 @@
+name: orders
+agent: clerk
+queue: orders
+not_before: "{{ payload.due | default('') }}"
+output:
+  - {queue: done}
+  - {queue: later, after: 10d, when: "text == 'follow up'"}

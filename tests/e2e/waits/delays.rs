@@ -1,0 +1,47 @@
+//! `after` on a route, and `not_before` on a curing.
+
+use super::*;
+use crate::clock::serve_at;
+use crate::routes::{set_routes, states};
+
+#[tokio::test]
+async fn a_held_delivery_is_not_stuck_and_leaves_at_its_time() {
+    let project = Project::embedded().await;
+    let routes = ["{name: now, url: $TOOLS/now}", "{name: later, url: $TOOLS/later, after: 24h}"];
+    set_routes(&project, &routes);
+    let mut daemon = project.serve().await;
+    project.submit(&daemon, &item("t-1", "Thanks.")).await;
+    let is_held = |run: &Value| states(run) == ["now=delivered", "later=held"];
+    let held = async || daemon.api.runs("").await.pop().filter(is_held);
+
+    let run = eventually("one delivery to be held", held).await;
+
+    assert_eq!((waits(&run), hours_left(&run)), (vec!["after:later".to_owned()], 24.0));
+    daemon.api.wait_for_metric("outbox_pending", &[], 0).await;
+    assert_eq!(daemon.api.get("/v1/deliveries").await.json()["deliveries"], json!([]));
+    daemon.kill().await;
+    let _daemon = serve_at(&project, "+25h").await;
+    project.tools.wait_for_requests(2).await;
+    assert_eq!(project.tools.requests_to("later")[0].body, "Thanks.");
+}
+
+#[tokio::test]
+async fn a_held_item_is_acknowledged_is_not_stuck_and_starts_at_its_time() {
+    let project = Project::on_rabbitmq().await;
+    project.curing("triage", "tickets", "replies", "not_before: '{{ payload.due }}'");
+    let mut daemon = project.serve().await;
+    let tomorrow = jiff::Timestamp::now() + jiff::SignedDuration::from_hours(24);
+    let due = |id, due: &str| json!({"id": id, "hide": {"text": id}, "payload": {"due": due}});
+
+    let run = project.run_until(&daemon, &due("t-1", &tomorrow.to_string()), "waiting").await;
+    let past = project.run_until(&daemon, &due("t-2", "2020-01-01"), "completed").await;
+    let bad = project.run_until(&daemon, &due("t-3", "soon"), "dead").await;
+
+    assert_eq!((waits(&run), hours_left(&run)), (vec!["not_before:".to_owned()], 24.0));
+    assert_eq!((waits(&past).len(), text(&bad["reason"])), (0, "template_error"));
+    assert_contains(text(&bad["detail"]), "not_before");
+    daemon.api.wait_for_metric("oldest_run_age_seconds", &[], 0).await;
+    assert_eq!(project.model.rounds_about("t-1").len(), 0);
+    daemon.kill().await;
+    serve_at(&project, "+25h").await.api.wait_for_run("t-1", "completed").await;
+}
