@@ -94,7 +94,11 @@ pub(super) fn next<'a>(
         let cause = "the worker stopped while the call was in flight".into();
         return Step::Record(Event::ToolUnknown { index, cause, interrupted: true });
     }
-    let failure = calls().find_map(|(_, (call, progress))| match progress.phase {
+    let failure = calls().find_map(|(index, (call, progress))| match progress.phase {
+        // A call that a message has held back is no error.
+        Phase::Done(ToolOutcome::Rejected, _) if sleep::is_overtaken(plan, state, batch, index) => {
+            None
+        }
         Phase::Done(outcome, _) if outcome.is_failure() && plan.agent.fail_on_tool_error => {
             Some((call, outcome))
         }
@@ -172,7 +176,9 @@ impl<'a> Vetting<'a, '_> {
         if let (Phase::Waiting, Some(cause)) = (&progress.phase, progress.woken) {
             return self.answer_wait(progress.effect, cause);
         }
-        if sleep::is_overtaken(self.plan, self.state, self.batch, self.index) {
+        if matches!(progress.phase, Phase::Fresh)
+            && sleep::is_overtaken(self.plan, self.state, self.batch, self.index)
+        {
             return self.answer(ToolOutcome::Rejected, wording::AFTER_MESSAGE.into());
         }
         if let Phase::Unknown(cause) = &progress.phase

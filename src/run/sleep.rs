@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::event::Event;
-use super::state::{Phase, State, ToolRound};
+use super::state::{State, ToolRound};
 use super::wait::{Subject, WaitKind};
 use crate::config::{Action, Plan};
 use crate::data::json::Object;
@@ -45,7 +45,6 @@ pub(super) fn open(
 pub(super) fn is_overtaken(plan: &Plan, state: &State, batch: &ToolRound, index: usize) -> bool {
     let mut earlier = batch.reply.calls.iter().zip(&batch.calls).take(index);
     state.has_unseen_message()
-        && matches!(batch.calls[index].phase, Phase::Fresh)
         && earlier.any(|(call, progress)| {
             let action = state.tool(plan, &call.name).map(|tool| &tool.action);
             progress.woken.is_some() && matches!(action, Some(Action::Sleep { .. }))

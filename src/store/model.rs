@@ -129,6 +129,7 @@ pub struct Fence {
     pub seq: u32,
 }
 
+#[expect(clippy::large_enum_variant, reason = "nearly every append is the larger kind")]
 pub enum Advance {
     /// Adds the events if the run is still at `from`. Most appends leave its head as it is.
     From {

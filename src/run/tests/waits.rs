@@ -85,7 +85,8 @@ fn what_follows_a_sleep_waits_for_it_and_the_sleep_is_no_working_time() {
 fn a_message_that_came_before_a_sleep_ends_it_and_holds_back_what_was_to_follow() {
     let nudge = calls(&[("wait", r#"{"seconds": 7200}"#), ("pay", "{}")]);
 
-    let run = waiter("").play([Move::Inject("Paid.".into()), nudge, say("A")]);
+    let strict = waiter("fail_on_tool_error: true");
+    let run = strict.play([Move::Inject("Paid.".into()), nudge, say("A")]);
 
     let view = run.view(2);
     assert!(view[2].starts_with("tool: A message ended the wait early"), "{view:?}");

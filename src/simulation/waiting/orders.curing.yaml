@@ -4,4 +4,4 @@ queue: orders
 not_before: "{{ payload.due | default('') }}"
 output:
   - {queue: done}
-  - {queue: later, after: 10d, when: "text == 'follow up'"}
+  - {queue: later, after: 10h, when: "text == 'follow up'"}

@@ -7,6 +7,8 @@ use crate::system::clock;
 
 const DAY_SECONDS: u64 = 86_400;
 const DAY: Duration = Duration::from_secs(DAY_SECONDS);
+/// Every simulated day takes real seconds, so retention is set in hours.
+const HOUR: Duration = Duration::from_secs(3600);
 const MINUTE: Duration = Duration::from_secs(60);
 
 fn published(queue: &str) -> usize {
@@ -54,12 +56,12 @@ fn sleepers_hold_no_place_and_outlast_a_kill_and_steps_of_the_clock() {
 #[test]
 fn a_held_item_and_a_held_delivery_outlast_kills_and_retention_and_go_once() {
     begin(1);
-    let due = clock::timestamp(clock::now() + clock::millis(DAY));
+    let due = clock::timestamp(clock::now() + clock::millis(HOUR));
     order("held", &json!("follow up"), json!({"payload": {"due": due}}));
-    let life = |days: i64, expected: [usize; 2]| {
+    let life = |hours: u32, expected: [usize; 2]| {
         let watching = async {
             let daemon = Daemon::start().await;
-            sleep(DAY * days as u32 - MINUTE).await;
+            sleep(HOUR * hours - MINUTE).await;
             let stats = daemon.store.stats().await.unwrap();
             assert_eq!(stats.outbox_pending, 0);
             assert!(stats.runs.iter().all(|runs| runs.oldest_admitted_at.is_none()));
@@ -72,7 +74,7 @@ fn a_held_item_and_a_held_delivery_outlast_kills_and_retention_and_go_once() {
     assert_eq!(life(1, [0, 0]), 1);
     assert!(world(|world| world.exchanges.is_empty()));
     assert_eq!(life(10, [1, 0]), 1);
-    assert_eq!(life(1, [1, 1]), 0);
+    assert_eq!(life(2, [1, 1]), 0);
 }
 
 #[test]
@@ -100,13 +102,13 @@ fn a_held_follow_up_leaves_its_conversation_free_and_then_continues_it() {
 fn retention_keeps_a_tree_for_as_long_as_its_root_lives() {
     begin(1);
     let middle = json!([delegating(&json!("Deep."))]);
-    order("root", &json!([delegating(&middle), sleeping(9 * DAY_SECONDS)]), json!({}));
+    order("root", &json!([delegating(&middle), sleeping(9 * HOUR.as_secs())]), json!({}));
     let life = async {
         let daemon = Daemon::start().await;
-        sleep(9 * DAY - MINUTE).await;
+        sleep(9 * HOUR - MINUTE).await;
         assert_eq!(daemon.heads().await.len(), 3);
 
-        sleep(DAY).await;
+        sleep(HOUR).await;
         let heads = daemon.heads().await;
         let record = daemon.worker.inspector.record(heads[0].id).await.unwrap();
         assert_eq!(heads.len(), 1);
