@@ -62,7 +62,9 @@ macro_rules! page_of {
             $candidates,
             $order,
             " limit $2) candidates) numbered
-            where is_last or (queue = coalesce($4, queue) and status = coalesce($5, status)) limit $3"
+            where is_last
+            or (queue = coalesce($4, queue) and status = coalesce($5, status) and admitted_at <= $6)
+            limit $3"
         )
     };
 }
@@ -74,13 +76,14 @@ pub async fn find(link: &Link, query: &RunQuery) -> Result<RunPage> {
     let queue = query.queue.as_ref().map(String::as_bytes);
     let status = query.status.map(Status::as_str);
     let item_id = query.item_id.as_ref().map(String::as_bytes);
-    let parameters: Parameters = &[&cursor, &bound, &most, &queue, &status, &item_id];
+    let latest_age = number(Millis::MAX) - i64::from(query.skips_suspended);
+    let parameters: Parameters = &[&cursor, &bound, &most, &queue, &status, &latest_age, &item_id];
     let rows = match (item_id, query.status) {
         (Some(_), _) => {
             link.query(
                 page_of!(
                     query,
-                    "select * from runs where id = any(array(select run from items where id = $6))"
+                    "select * from runs where id = any(array(select run from items where id = $7))"
                 ),
                 parameters,
             )
@@ -88,13 +91,13 @@ pub async fn find(link: &Link, query: &RunQuery) -> Result<RunPage> {
         }
         (None, Some(status)) if status != Status::Completed => {
             link.query(
-                page_of!(query, "select * from runs where status = $5 and status <> 'completed'"),
-                &parameters[..5],
+                page_of!(query, "select * from runs where status = $5 and status <> 'completed' and admitted_at <= $6"),
+                &parameters[..6],
             )
             .await?
         }
         (None, _) => {
-            link.query(page_of!(query, "select * from runs where true"), &parameters[..5]).await?
+            link.query(page_of!(query, "select * from runs where true"), &parameters[..6]).await?
         }
     };
     let mut page = RunPage::default();
