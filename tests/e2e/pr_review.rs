@@ -44,8 +44,7 @@ async fn deliver(daemon: &Daemon, numbers: std::ops::Range<usize>) {
     let send = async |number: usize| {
         let event =
             json!({"action": "opened", "number": number, "repository": {"full_name": "acme/shop"}});
-        let request =
-            daemon.api.webhook("pull_request", &format!("d-{number}"), event.to_string());
+        let request = daemon.api.webhook("pull_request", &format!("d-{number}"), event.to_string());
         Response::to(request).await.expect(202);
     };
     futures_util::future::join_all(numbers.map(send)).await;

@@ -49,7 +49,7 @@ pub use self::template::{Field, Prompt, names as template_names};
 pub use self::tool::{
     Action, Approval, Body, Command, Effect, Extract, Http, McpTool, OnUnknown, Tool, child_queue,
 };
-use crate::data::json::Object;
+use crate::data::json::{Object, is_default};
 
 /// The tools that currier itself provides, for reading what does not fit in view.
 pub const PAGING_TOOLS: [&str; 3] = ["hide_next", "hide_jump", "hide_search"];

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use super::Journals;
 use super::writer::RunWriter;
 use crate::run::{Earlier, Event, Incoming, RunId, State, Status};
-use crate::store::{Advance, Append, Attachments, ConversationTurn, Fence, Result, Row, StoreError};
+use crate::store::{
+    Advance, Append, Attachments, ConversationTurn, Fence, Result, Row, StoreError,
+};
 use crate::system::clock;
 use crate::worker::observe::RunUpdate;
 
