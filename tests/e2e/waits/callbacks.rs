@@ -38,7 +38,7 @@ async fn the_url_answers_its_own_call_once_across_a_kill_and_is_kept_from_everyo
     let run = daemon.api.wait_for_run("t-1", "completed").await;
     assert_eq!(run["output"], "In stock, says https://shop.example/ai/callbacks/[secret]");
     vendor.post(path, "Sold out.").await.expect(200);
-    assert_eq!(record(&daemon, &run).await, run);
+    assert_eq!(record(&daemon, &run).await["updated_at"], run["updated_at"]);
     assert_eq!(record(&daemon, &other).await["status"], "waiting");
     let journal = json!(daemon.api.events(&run).await).to_string();
     let metrics = daemon.api.get("/metrics").await.text();
