@@ -126,6 +126,12 @@ def _wake_together(count: int, fill_s: float, timeout: float) -> Figures:
     }
 
 
+def _after_retention_mib(worker: Process, trial: Trial) -> float:
+    """Retention's first pass comes a minute after a start, and looks at every run."""
+    time.sleep(2 * trial.seconds)
+    return worker.pss_mib()
+
+
 def measure(trial: Trial) -> Figures:
     sleepers = trial.items or SLEEPERS
     tenth = max(sleepers // 10, 1)
@@ -135,6 +141,7 @@ def measure(trial: Trial) -> Figures:
             _fill("First.", "completed", tenth, trial.timeout)
         start_s = _start_s(trial.directory)
         with _serving(trial.directory) as worker:
+            idle = _after_retention_mib(worker, trial)
             _fill("Second.", "completed", tenth, trial.timeout)
             before = worker.pss_mib()
             start = time.monotonic()
@@ -149,7 +156,5 @@ def measure(trial: Trial) -> Figures:
             "start_with_sleepers_s": _start_s(trial.directory),
         }
         with _serving(trial.directory) as worker:
-            # Retention's first pass comes a minute after a start, and looks at every run.
-            time.sleep(2 * trial.seconds)
-            figures["added_after_retention_mib"] = worker.pss_mib() - before
+            figures["added_after_retention_mib"] = _after_retention_mib(worker, trial) - idle
             return figures | _wake_together(tenth, fill_s * tenth / sleepers, trial.timeout)

@@ -26,7 +26,8 @@ pub fn key_of(name: &str) -> u64 {
 pub struct Named {
     seq: u32,
     hides_and_plans: Box<[u64]>,
-    earlier: Option<RunId>,
+    /// Boxed, since few have one, and very many runs may be asleep.
+    earlier: Option<Box<RunId>>,
 }
 
 impl Named {
@@ -36,7 +37,7 @@ impl Named {
         Self {
             seq: state.seq,
             hides_and_plans: names.map(|name| key_of(name)).collect(),
-            earlier: state.earlier_in_view().map(|earlier| earlier.run),
+            earlier: state.earlier_in_view().map(|earlier| Box::new(earlier.run)),
         }
     }
 }
@@ -74,11 +75,15 @@ impl Upkeep {
         while let Some(page) = walk.next_page().await? {
             for row in page {
                 let Row::Run(head) = row else { continue };
-                if !head.is_over() || self.is_kept_for_a_parent(&head, cutoffs).await? {
+                let is_needed =
+                    !head.is_over() || self.is_kept_for_a_parent(&head, cutoffs).await?;
+                if head.id.made_at() < cutoffs.dedup
+                    && (is_needed || !ended_before(&head, cutoffs.dedup))
+                {
                     needed.dedup.insert(head.id);
+                }
+                if is_needed {
                     self.note_run(head, needed).await?;
-                } else if head.id.made_at() < cutoffs.dedup && !ended_before(&head, cutoffs.dedup) {
-                    needed.dedup.insert(head.id);
                 }
             }
             give_way(&mut start).await;
@@ -118,7 +123,7 @@ impl Upkeep {
             }
             let named = &needed.named[&run];
             needed.hides_and_plans.extend(&named.hides_and_plans);
-            let Some(earlier) = named.earlier else { break };
+            let Some(&earlier) = named.earlier.as_deref() else { break };
             let Some(earlier) = self.store.run(earlier).await? else { break };
             head = earlier;
         }
