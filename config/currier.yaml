@@ -2,7 +2,7 @@
 # then `reply` writes to the customer. `currier demo` runs it.
 # Add `broker: {url: "{{env:AMQP_URL}}"}` to take the tickets from RabbitMQ.
 # The folders beside this file are projects of their own.
-definitions: [resolve.agent.md, resolve.curing.yaml, reply.agent.md, reply.curing.yaml, shop.skill.yaml]
+definitions: ["*.agent.md", "*.curing.yaml", "*.skill.yaml", "*.test.yaml"]
 providers:
   default:
     kind: openai

@@ -22,6 +22,7 @@ mod store;
 mod system;
 mod telemetry;
 mod tool;
+mod trial;
 mod worker;
 mod workspace;
 

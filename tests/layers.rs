@@ -5,10 +5,10 @@ use std::path::Path;
 use regex::Regex;
 
 const TOP: &str = "system data sandbox config run telemetry process store broker provider harness workspace \
-    access tool route worker api cli fuzz simulation";
+    access tool route worker trial api cli fuzz simulation";
 const WORKER: &str = "request_error lifecycle plans hides queues base observe outbox journal \
-    executor scheduler health waits intake fleet upkeep inspect control reload";
-const CONFIG: &str = "syntax plan settings definitions load describe tests";
+    executor scheduler health waits intake fleet upkeep inspect control reload trial";
+const CONFIG: &str = "syntax plan settings definitions load cases describe tests";
 
 /// The first two parts of every path that `source` spells from `crate` or `super`, made absolute.
 fn imports(module: &[&str], source: &str) -> Vec<Vec<String>> {
@@ -60,8 +60,8 @@ fn faults(module: &[&str], source: &str) -> Vec<String> {
     {
         return vec!["is in no layer".into()];
     }
-    // These two hold the whole of their folder.
-    let is_topmost = matches!(module, ["worker", "reload"] | ["config", "tests", ..]);
+    // These hold the whole of their folder.
+    let is_topmost = matches!(module, ["worker", "reload" | "trial"] | ["config", "tests", ..]);
     let is_upward = |import: &Vec<String>| match inner_layers {
         Some(layers) if import[0] == module[0] => {
             let part = import.get(1).map_or("", String::as_str);

@@ -124,6 +124,8 @@ pub fn all() -> Vec<Operation> {
             .query::<events::Start>().gives::<crate::data::json::Object>(200),
         operation("GET /v1/runs/{run_id}/context", runs::context, "The exact input of a model call")
             .query::<runs::WhichCall>().gives::<crate::data::json::Object>(200),
+        operation("GET /v1/runs/{run_id}/definitions", runs::definitions, "The definitions that the run last had, in the store's own format")
+            .gives::<crate::data::json::Object>(200),
         operation("GET /v1/runs/{run_id}/diff", runs::diff, "The patch of the run's checkout"),
         operation("GET /v1/runs/{run_id}/transcript", runs::transcript, "A harness's raw event stream"),
         operation("POST /v1/runs/{run_id}/messages", runs::message, "Add a user message, once for each id")

@@ -14,8 +14,10 @@ use serde_json::Value;
 use super::body::read_json;
 use super::queues::Accepted;
 use super::{Problem, Shared};
+use crate::config::Span;
 use crate::run::{Record, RunId};
 use crate::store::RunQuery;
+use crate::system::clock;
 use crate::worker::{FailingDelivery, RequestError, Resolution, Tally, Verdict, Worker};
 
 const USUAL_PAGE: usize = 100;
@@ -30,6 +32,10 @@ pub struct Filter {
     /// Leaves out the runs that wait for a time, a callback or a child.
     #[serde(default)]
     skip_suspended: bool,
+    /// Admitted less than this long ago.
+    newer_than: Option<Span>,
+    /// Admitted at least this long ago.
+    older_than: Option<Span>,
     cursor: Option<String>,
     limit: Option<usize>,
 }
@@ -54,6 +60,11 @@ pub struct Page {
 
 pub async fn list(worker: Shared, Query(filter): Query<Filter>) -> Result<Json<Page>, Problem> {
     let given = |value: Option<String>| value.filter(|value| !value.is_empty());
+    let first_after =
+        |age: Span| RunId::first_at(clock::now().saturating_sub(clock::millis(age.0)));
+    let cursor = given(filter.cursor).as_deref().map(cursor).transpose()?;
+    let before = cursor.into_iter().chain(filter.older_than.map(first_after)).min();
+    let oldest = filter.newer_than.map(first_after).unwrap_or_default();
     let query = RunQuery {
         queue: given(filter.queue),
         item_id: given(filter.item_id),
@@ -61,17 +72,22 @@ pub async fn list(worker: Shared, Query(filter): Query<Filter>) -> Result<Json<P
             .map(|status| serde_json::from_value(status.into()))
             .transpose()
             .map_err(Problem::bad_request)?,
-        before: given(filter.cursor).as_deref().map(cursor).transpose()?,
+        before,
         skips_suspended: filter.skip_suspended,
         after: None,
         limit: filter.limit.unwrap_or(USUAL_PAGE).clamp(1, LARGEST_PAGE),
     };
-    let (runs, next) = worker.inspector.records(query).await?;
-    Ok(Json(Page { runs, next }))
+    let (mut runs, next) = worker.inspector.records(query).await?;
+    runs.retain(|run| run.run_id >= oldest && before.is_none_or(|before| run.run_id < before));
+    Ok(Json(Page { runs, next: next.filter(|next| *next > oldest) }))
 }
 
 pub async fn show(worker: Shared, Path(run): Path<String>) -> Result<Json<Record>, Problem> {
     Ok(Json(worker.inspector.record(run_id(&run)?).await?))
+}
+
+pub async fn definitions(worker: Shared, Path(run): Path<String>) -> Result<Json<Value>, Problem> {
+    Ok(Json(serde_json::json!(worker.inspector.plan(run_id(&run)?).await?)))
 }
 
 #[derive(Deserialize, schemars::JsonSchema)]

@@ -15,7 +15,7 @@ use tokio::net::{TcpListener, TcpStream};
 
 use super::{Failure, Result, cannot_open, complain, load, load_settings};
 use crate::api::{self, Tokens};
-use crate::config::{Converters, PostgresSettings, Secrets, Settings};
+use crate::config::{Config, Converters, PostgresSettings, Secrets, Settings};
 use crate::data::json;
 use crate::data::limits::Limits;
 use crate::store::{OpenError, Postgres, Redb, Scrutiny, Store};
@@ -89,10 +89,11 @@ impl Client {
         } else {
             ""
         };
-        Err(Failure::Other(format!(
-            "{}{hint}",
-            problem["detail"].as_str().unwrap_or(status.as_str())
-        )))
+        let message = format!("{}{hint}", problem["detail"].as_str().unwrap_or(status.as_str()));
+        Err(match status {
+            reqwest::StatusCode::NOT_FOUND => Failure::Gone(message),
+            _ => Failure::Other(message),
+        })
     }
 
     pub async fn json(request: RequestBuilder) -> Result<Value> {
@@ -124,7 +125,16 @@ enum IfAbsent {
 }
 
 pub async fn with_client(path: &Path, work: impl AsyncFnOnce(&Client) -> Result) -> Result {
-    with_daemon_or_store(path, IfAbsent::Fail, work).await
+    with_daemon_or_store(path, None, IfAbsent::Fail, work).await
+}
+
+/// For a command that only reads, and has definitions of its own. The project's need not load.
+pub async fn with_client_under(
+    path: &Path,
+    config: Config,
+    work: impl AsyncFnOnce(&Client) -> Result,
+) -> Result {
+    with_daemon_or_store(path, Some(config), IfAbsent::Fail, work).await
 }
 
 /// For the commands that bring input, which may come before the daemon's first start.
@@ -132,7 +142,7 @@ pub async fn with_client_creating_store(
     path: &Path,
     work: impl AsyncFnOnce(&Client) -> Result,
 ) -> Result {
-    with_daemon_or_store(path, IfAbsent::Create, work).await
+    with_daemon_or_store(path, None, IfAbsent::Create, work).await
 }
 
 /// For what the store alone cannot do. `what` names it.
@@ -172,6 +182,7 @@ async fn is_file_held(settings: &Settings) -> Option<bool> {
 
 async fn with_daemon_or_store(
     path: &Path,
+    config: Option<Config>,
     if_absent: IfAbsent,
     work: impl AsyncFnOnce(&Client) -> Result,
 ) -> Result {
@@ -182,7 +193,7 @@ async fn with_daemon_or_store(
         None => open_file_unless_served(&settings, if_absent).await?,
     };
     let Some(store) = store else { return work(&Client::of_daemon(&settings)?).await };
-    let worker = Worker::new(load(path)?.0, store);
+    let worker = Worker::new(config.map_or_else(|| load(path).map(|loaded| loaded.0), Ok)?, store);
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let token = one_time_token()?;
     let client = Client {

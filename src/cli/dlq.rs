@@ -65,7 +65,7 @@ pub struct Order {
     purge: bool,
 }
 
-fn age(text: &str) -> std::result::Result<String, String> {
+pub fn age(text: &str) -> std::result::Result<String, String> {
     Span::try_from(text.to_owned()).map(|_| text.to_owned())
 }
 

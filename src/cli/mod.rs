@@ -1,6 +1,7 @@
 //! The command line. One file for each verb.
 
 mod client;
+mod compare;
 mod demo;
 mod describe;
 mod dlq;
@@ -15,6 +16,7 @@ mod own_folders;
 mod queues;
 mod queues_try;
 mod quotas;
+mod recorded;
 mod reload;
 mod run;
 mod runs;
@@ -22,6 +24,8 @@ mod serve;
 mod signals;
 mod store;
 mod submit;
+mod test;
+mod trying;
 mod validate;
 
 use std::path::{Path, PathBuf};
@@ -60,6 +64,10 @@ enum Verb {
     Validate,
     /// Run one agent once, and print its answer
     Run(run::Arguments),
+    /// Run the cases of *.test.yaml files, with no effect on anything
+    Test(test::Arguments),
+    /// Rerun recorded runs under other definitions or another model, with no effect on anything
+    Compare(compare::Arguments),
     /// Put items on a queue
     Submit(submit::Arguments),
     /// Store and fetch inputs
@@ -100,13 +108,18 @@ enum Failure {
     Usage(String),
     /// The daemon did not answer.
     Unreachable(String),
+    /// The daemon has no such thing.
+    Gone(String),
     Other(String),
 }
 
 impl Failure {
     fn into_message(self) -> String {
         match self {
-            Self::Usage(message) | Self::Unreachable(message) | Self::Other(message) => message,
+            Self::Usage(message)
+            | Self::Unreachable(message)
+            | Self::Gone(message)
+            | Self::Other(message) => message,
         }
     }
 }
@@ -130,7 +143,7 @@ pub fn main() -> ExitCode {
     let (code, message) = match execute(Arguments::parse_from(raw)) {
         Ok(()) => return ExitCode::SUCCESS,
         Err(Failure::Usage(message)) => (2, message),
-        Err(Failure::Other(message) | Failure::Unreachable(message)) => (1, message),
+        Err(failure) => (1, failure.into_message()),
     };
     for line in message.lines() {
         complain("error", line);
@@ -145,7 +158,8 @@ fn execute(Arguments { config, verb }: Arguments) -> Result {
     )]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let is_trial = matches!(verb, Verb::Queues(WithJson { verb: queues::Verb::Try(_), .. }));
-    if !is_trial && !matches!(verb, Verb::Validate | Verb::ImportLeather(_)) {
+    let is_offline = matches!(verb, Verb::Test(test::Arguments { offline: true, .. }));
+    if !is_trial && !is_offline && !matches!(verb, Verb::Validate | Verb::ImportLeather(_)) {
         config::allow_pass();
     }
     let path = || config_path(config.as_deref());
@@ -157,6 +171,8 @@ fn execute(Arguments { config, verb }: Arguments) -> Result {
             Verb::Demo(arguments) => demo::main(arguments).await,
             Verb::Validate => validate::main(&path()?),
             Verb::Run(arguments) => run::main(&path()?, arguments).await,
+            Verb::Test(arguments) => test::main(&path()?, arguments).await,
+            Verb::Compare(arguments) => compare::main(&path()?, arguments).await,
             Verb::Submit(arguments) => submit::main(&path()?, arguments).await,
             Verb::Hide(verb) => hide::main(&path()?, verb).await,
             Verb::Store(verb) => store::main(&path()?, verb).await,

@@ -9,9 +9,11 @@ use super::input::{self, name_and_value};
 use super::{Failure, Result, complain, load, say};
 use crate::broker::Inbound;
 use crate::config::Config;
+use crate::config::cases::Envelope;
 use crate::data::item::Parsed;
 use crate::data::text;
-use crate::worker::{Opened, Reader, WebhookEvent, webhook_message};
+use crate::trial;
+use crate::worker::{Opened, Reader};
 
 /// Stands for an id that would be made up on arrival.
 const NEW_ID: &str = "(new)";
@@ -72,36 +74,17 @@ pub async fn main(path: &Path, arguments: &Arguments, json: bool) -> Result {
 
 impl Arguments {
     async fn messages(&self, config: &Config) -> Result<Vec<Inbound>> {
-        let Some(name) = &self.webhook else {
-            let body = self.body(config.settings.limits.item_bytes, "limits.item_bytes").await?;
-            let exchange = self.exchange.as_deref().unwrap_or_default();
-            let origin = [exchange, self.routing_key.as_deref().unwrap_or(&self.queue)];
-            let message = Inbound::composed(body, origin, &self.properties, &self.headers);
-            return Ok(vec![message.map_err(Failure::Usage)?]);
+        let envelope = Envelope {
+            headers: self.headers.clone(),
+            properties: self.properties.clone(),
+            exchange: self.exchange.clone(),
+            routing_key: self.routing_key.clone(),
+            webhook: self.webhook.clone(),
+            event_type: self.event_type.clone(),
         };
-        let Some(webhook) = config.webhooks.iter().find(|webhook| webhook.name == *name) else {
-            let hint = text::suggestion(name, config.webhooks.iter().map(|it| it.name.as_str()));
-            return Err(Failure::Usage(format!("there is no webhook {name}{hint}")));
-        };
-        let header = |(name, value): &(String, String)| (name.to_lowercase(), json!(value));
-        let event = WebhookEvent {
-            event_type: self.event_type.clone().unwrap_or_default(),
-            delivery_id: NEW_ID.into(),
-            headers: self.headers.iter().map(header).collect(),
-            ..WebhookEvent::default()
-        };
-        let body = self.body(webhook.max_body_bytes, "the webhook's max_body_bytes").await?;
-        let routes = webhook.routes.iter().filter(|route| route.queue == self.queue);
-        let messages: Vec<_> = (routes.filter(|route| event.is_taken_by(route)))
-            .map(|route| webhook_message(name, route, &event, &body))
-            .collect();
-        if messages.is_empty() {
-            let queue = &self.queue;
-            return Err(Failure::Usage(format!(
-                "no route of {name} takes this --event-type to {queue}"
-            )));
-        }
-        Ok(messages)
+        let (most, setting) = envelope.limit(config);
+        let body = self.body(most, setting).await?;
+        trial::messages(config, &self.queue, &envelope, NEW_ID, body).map_err(Failure::Usage)
     }
 
     async fn body(&self, most: usize, setting: &str) -> Result<Vec<u8>> {

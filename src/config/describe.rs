@@ -4,6 +4,7 @@ use schemars::generate::SchemaSettings;
 use schemars::{Schema, SchemaGenerator};
 use serde_json::Value;
 
+use super::cases::SuiteKeys;
 use super::definitions::agent_keys::AgentKeys;
 use super::definitions::curing::CuringFile;
 use super::definitions::mcp::McpFile;
@@ -13,7 +14,7 @@ use super::load::SettingsFile;
 
 type Describe = fn(SchemaGenerator) -> Schema;
 
-pub const FILE_KINDS: [(&str, Describe); 8] = [
+pub const FILE_KINDS: [(&str, Describe); 9] = [
     ("settings", SchemaGenerator::into_root_schema_for::<SettingsFile>),
     ("agent", SchemaGenerator::into_root_schema_for::<AgentKeys>),
     ("lifecycle", SchemaGenerator::into_root_schema_for::<AgentKeys>),
@@ -22,6 +23,7 @@ pub const FILE_KINDS: [(&str, Describe); 8] = [
     ("toolset", SchemaGenerator::into_root_schema_for::<ToolsetFile>),
     ("mcp-servers", SchemaGenerator::into_root_schema_for::<McpFile>),
     ("commands", SchemaGenerator::into_root_schema_for::<CommandsFile>),
+    ("test", SchemaGenerator::into_root_schema_for::<SuiteKeys>),
 ];
 
 pub fn file_schema(kind: &str) -> Option<Value> {

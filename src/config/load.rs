@@ -41,6 +41,8 @@ pub struct Config {
     pub schedules: Vec<Schedule>,
     pub webhooks: Vec<Webhook>,
     pub protected: Protected,
+    /// The `*.test.yaml` among the definitions, which are not read here.
+    pub case_files: Vec<PathBuf>,
 }
 
 /// Reads the settings alone, for commands that only talk to a daemon or its store.
@@ -51,7 +53,19 @@ pub fn load_settings(path: &Path, findings: &mut Findings) -> Option<Settings> {
 /// `None` when `findings` has errors. Each stage runs only on a clean last one, so that one fault
 /// is not reported again through everything that refers to it.
 pub fn load(path: &Path, findings: &mut Findings) -> Option<Config> {
-    let (place, file, settings) = read_settings(path, findings)?;
+    load_with(path, None, findings)
+}
+
+/// The same, with `definitions` in place of those that the settings name.
+pub fn load_with(
+    path: &Path,
+    definitions: Option<&Path>,
+    findings: &mut Findings,
+) -> Option<Config> {
+    let (place, file, mut settings) = read_settings(path, findings)?;
+    if let Some(definitions) = definitions {
+        settings.definitions = vec![definitions.to_owned()];
+    }
     let written_at = file.definitions.as_ref().map_or(&place, |folders| &folders.place);
     let (files, mut protected) = discover::read(written_at, &file.defaults, &settings, findings);
     clean(findings)?;
@@ -100,7 +114,17 @@ pub fn load(path: &Path, findings: &mut Findings) -> Option<Config> {
         findings.warnings.push(place.problem_with("work_dir", message));
     }
     findings.drop_repeats();
-    Some(Config { settings, curings, agents, mcp_servers, schedules, webhooks, protected })
+    let case_files = files.cases;
+    Some(Config {
+        settings,
+        curings,
+        agents,
+        mcp_servers,
+        schedules,
+        webhooks,
+        protected,
+        case_files,
+    })
 }
 
 /// A service on another machine would post its answer to itself.

@@ -1,8 +1,9 @@
 //! Settings and definition files, checked once into types that cannot be wrong.
 //!
-//! Each part imports only those before it: `syntax`, `plan`, `settings`, `definitions`, `load` and
-//! `describe`.
+//! Each part imports only those before it: `syntax`, `plan`, `settings`, `definitions`, `load`,
+//! `cases` and `describe`.
 
+pub mod cases;
 mod definitions;
 mod describe;
 mod load;
@@ -17,7 +18,7 @@ pub use self::definitions::schedule::{Calendar, Schedule};
 pub use self::definitions::search::split_ending;
 pub use self::definitions::webhook::{Scheme, Webhook, WebhookRoute};
 pub use self::describe::{FILE_KINDS, file_schema};
-pub use self::load::{Config, load, load_settings};
+pub use self::load::{Config, load, load_settings, load_with};
 pub use self::plan::*;
 pub use self::settings::api::ApiSettings;
 pub use self::settings::broker::{BrokerSettings, QueueType};
@@ -33,7 +34,7 @@ pub use self::settings::store::{PostgresSettings, Retention};
 pub use self::settings::traces::TraceSettings;
 pub use self::settings::{LogFormat, LogLevel, LogSettings, Settings};
 pub use self::syntax::yaml::{read as read_text, read_yaml};
-pub use self::syntax::{At, Findings, Span, TextOr, is_definition};
+pub use self::syntax::{At, Findings, Span, TextOr, is_case_file, is_definition};
 
 /// The stages of `load`, for the fuzz target that runs them on one agent file.
 #[cfg(any(test, fuzzing))]

@@ -50,6 +50,8 @@ pub enum ModelError {
     OutOfTime,
     /// The item's fault.
     Failed(String),
+    /// A recording lacks the request. `difference` may quote the prompt.
+    Unrecorded { cause: String, difference: String },
 }
 
 /// Leave to send one request to one model.
@@ -149,6 +151,10 @@ impl Slot {
         let probe = Request::probe(&request.model, lane.model.clone(), &lane.upstream.name);
         let refusal = match fault.kind {
             Kind::Overflow(window) => return ModelError::Overflow { window },
+            Kind::Unrecorded => {
+                let cause = format!("the provider {} gave {}", lane.upstream.name, fault.summary);
+                return ModelError::Unrecorded { cause, difference: fault.said };
+            }
             Kind::Item => None,
             Kind::Unfit => {
                 lane.note_unfit(&fault);

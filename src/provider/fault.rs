@@ -47,6 +47,8 @@ pub enum Kind {
     OutOfTime,
     /// Surely the item's.
     Item,
+    /// A recording has no reply to it, and no further try will find one.
+    Unrecorded,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, IntoStaticStr, VariantArray)]

@@ -172,7 +172,7 @@ impl Lane {
     }
 }
 
-fn cost(usage: &Usage, prices: Prices) -> f64 {
+pub fn cost(usage: &Usage, prices: Prices) -> f64 {
     let uncached =
         usage.input_tokens.saturating_sub(usage.cached_tokens + usage.cache_write_tokens);
     let parts = [

@@ -42,12 +42,13 @@ use tokio::sync::Notify;
 pub use self::blame::{Completion, ModelError, Slot};
 use self::fault::Cause;
 use self::lane::Lane;
+pub use self::lane::cost;
 pub use self::rehearsal::Rehearsed;
-pub use self::replay::recording_in_order;
+pub use self::replay::{Line, Recording, recording_in_order};
 pub use self::stream::Delta;
-use self::upstream::Upstream;
+use self::upstream::{Backend, Upstream};
 use self::wire::Outgoing;
-use crate::config::{Form, Model, Quirks, Retry, Settings, Source};
+use crate::config::{Form, Model, ProviderSettings, Quirks, Retry, Settings, Source};
 use crate::run::{Refusals, Request};
 use crate::system::lock::lock;
 use crate::telemetry::metrics;
@@ -90,8 +91,26 @@ impl Provider {
 
 impl Providers {
     pub fn new(settings: &Settings) -> Self {
+        Self::of(settings, |name, provider| Upstream::new(name, provider, settings.limits))
+    }
+
+    /// Each plays `recording`, and none has a server or a pace to keep.
+    pub fn replaying(settings: &Settings, recording: &Arc<Recording>) -> Self {
+        Self::of(settings, |name, provider| {
+            let provider = ProviderSettings {
+                source: Source::Replay(recording.path.clone()),
+                requests_per_minute: None,
+                tokens_per_minute: None,
+                ..provider.clone()
+            };
+            let backend = Backend::Replay(recording.clone());
+            Upstream { backend, ..Upstream::new(name, &provider, settings.limits) }
+        })
+    }
+
+    fn of(settings: &Settings, upstream: impl Fn(&str, &ProviderSettings) -> Upstream) -> Self {
         let provider = |(name, provider): (&String, _)| {
-            let upstream = Arc::new(Upstream::new(name, provider, settings.limits));
+            let upstream = Arc::new(upstream(name, provider));
             (name.clone(), Provider { upstream, lanes: Mutex::default() })
         };
         Self { all: settings.providers.iter().map(provider).collect(), changed: Arc::default() }

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::allowance::Allowance;
 use super::endpoint::Endpoint;
-use super::replay::{self, Recording};
+use super::replay::{self, Line, Recording};
 use crate::config::{Form, ProviderSettings, Quirks, Secrets, Source};
 use crate::data::limits::Limits;
 use crate::run::{Reply, Request, Usage};
@@ -28,7 +28,7 @@ pub struct Upstream {
 
 pub enum Backend {
     Server(Box<Endpoint>),
-    Replay(Box<Recording>),
+    Replay(Arc<Recording>),
 }
 
 impl Upstream {
@@ -41,7 +41,7 @@ impl Upstream {
                 Source::Server(server) => {
                     Backend::Server(Box::new(Endpoint::new((**server).clone(), limits)))
                 }
-                Source::Replay(path) => Backend::Replay(Box::new(Recording::new(path.clone()))),
+                Source::Replay(path) => Backend::Replay(Arc::new(Recording::new(path.clone()))),
             },
             settings: settings.clone(),
         }
@@ -107,7 +107,8 @@ impl Upstream {
 
     pub async fn record(&self, request: &Request, reply: &Reply, window: Option<u32>) {
         if let Some(path) = &self.settings.record
-            && let Err(error) = Box::pin(replay::record(path, request, reply, window)).await
+            && let Err(error) =
+                Box::pin(replay::record(path, &Line::of_reply(request, reply, window))).await
         {
             tracing::warn!(provider = self.name, %error, "cannot add to the `record` file");
         }

@@ -61,7 +61,7 @@ impl Work<'_> {
 }
 
 /// What came of dispatching a call.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Outcome {
     Done(String),
     /// The same, for a result that has files.

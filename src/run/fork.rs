@@ -60,6 +60,13 @@ impl State {
     }
 }
 
+impl Event {
+    /// A group's input is all of its members, and a child's has its variables.
+    pub fn adds_to_input(&self) -> bool {
+        matches!(self, Self::GroupOpened { .. } | Self::MemberJoined { .. } | Self::Adopted(_) | Self::Continued(_))
+    }
+}
+
 /// The events that a fork starts with, as those of the item `item_id`, which waits for no reply.
 pub fn events_up_to(
     mut journal: Vec<Stamped>,
@@ -79,17 +86,8 @@ pub fn events_up_to(
     let mut later = journal.split_off(position + 1);
     match journal.last().and_then(|stamped| stamped.event.checkpoint()) {
         Some(Checkpoint::FinalResponse) => journal.truncate(position),
-        // A group's input is all of its members, and a child's has its variables.
         Some(Checkpoint::Admitted) => {
-            later.retain(|stamped| {
-                matches!(
-                    stamped.event,
-                    Event::GroupOpened { .. }
-                        | Event::MemberJoined { .. }
-                        | Event::Adopted(_)
-                        | Event::Continued(_)
-                )
-            });
+            later.retain(|stamped| stamped.event.adds_to_input());
             journal.extend(later);
         }
         _ => {}

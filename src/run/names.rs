@@ -31,6 +31,11 @@ impl RunId {
     pub fn made_at(self) -> crate::system::clock::Millis {
         (self.0 >> 80) as u64
     }
+
+    /// No id of that moment or a later one is lower.
+    pub fn first_at(moment: crate::system::clock::Millis) -> Self {
+        Self(u128::from(moment) << 80)
+    }
 }
 
 impl fmt::Display for RunId {

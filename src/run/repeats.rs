@@ -101,7 +101,7 @@ impl Writes {
 }
 
 /// Equal for calls that differ only in spacing, key order and the spelling of their numbers.
-pub(super) fn signature(call: &Call) -> String {
+pub fn signature(call: &Call) -> String {
     let mut arguments = Value::Object(call.parsed_arguments().unwrap_or_default());
     number::respell(&mut arguments, &mut number::canonical);
     digest::of_json(Value::Array(vec![call.name.as_str().into(), arguments]))

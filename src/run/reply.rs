@@ -180,6 +180,17 @@ pub fn json_in(answer: &str) -> &str {
     without_language.unwrap_or(inside)
 }
 
+/// The object or array of `json_in`.
+pub fn structure_in(answer: &str) -> Option<serde_json::Value> {
+    let json: serde_json::Value = json::parse_untrusted(json_in(answer).as_bytes()).ok()?;
+    (json.is_object() || json.is_array()).then_some(json)
+}
+
+/// Whether no prose surrounds what may be JSON in a trimmed answer.
+pub fn is_all_json(answer: &str) -> bool {
+    answer.starts_with(['{', '[']) || answer.starts_with("```") && answer.ends_with("```")
+}
+
 pub(super) fn check_json(schema: &Schema, answer: &str) -> Result<(), String> {
     let value = json::parse_untrusted(json_in(answer).as_bytes())
         .map_err(|error| format!("it is not JSON ({error})"))?;
@@ -189,15 +200,19 @@ pub(super) fn check_json(schema: &Schema, answer: &str) -> Result<(), String> {
 /// `verdict` holds what is still missing, if anything.
 pub fn goal_checked(plan: &Plan, verdict: Result<(), String>) -> Event {
     let Err(missing) = verdict else { return Event::GoalMet };
-    let message = plan
-        .agent
-        .goal
-        .as_ref()
-        .and_then(|goal| goal.message.as_deref())
-        .unwrap_or(wording::GOAL_OPEN);
+    let message = goal_message(plan);
     Event::GoalOpen {
         message: format!("{message}\n{}", text::head(missing.trim(), 4096)).trim_end().into(),
     }
+}
+
+/// What `goal_checked` was told is missing, given the message that it made.
+pub(super) fn missing_in<'a>(plan: &Plan, message: &'a str) -> &'a str {
+    message.strip_prefix(goal_message(plan).trim_end()).unwrap_or(message).trim()
+}
+
+fn goal_message(plan: &Plan) -> &str {
+    plan.agent.goal.as_ref().and_then(|goal| goal.message.as_deref()).unwrap_or(wording::GOAL_OPEN)
 }
 
 /// The server refused `request` as too long, and may have said what its `window` is.

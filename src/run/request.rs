@@ -12,6 +12,7 @@ use super::state::{Origin, State, TranscriptEntry, Turn};
 use super::turn::Spec;
 use super::wording;
 use crate::config::{Model, Plan, Schema};
+use crate::system::clock::Millis;
 
 /// The tokens that a run which has begun always has for its messages, however little its system
 /// prompt and tools leave. They come out of the reply's allowance, and the margin of our estimate.
@@ -44,6 +45,8 @@ pub struct Request {
     pub is_final: bool,
     /// Why the view was only repaired, not fitted to the window.
     pub governance_failure: Option<String>,
+    /// What `{{now}}` stands for in the prompts.
+    pub now: Millis,
 }
 
 #[derive(Debug, Clone)]
@@ -108,6 +111,7 @@ impl Request {
             input_tokens: tokens(wording::PROBE.len()),
             is_final: true,
             governance_failure: None,
+            now: 0,
         }
     }
 }
@@ -253,5 +257,6 @@ pub fn request(plan: &Plan, state: &State) -> Result<Request, String> {
         input_tokens,
         is_final: finalization.is_some(),
         governance_failure: view.failure,
+        now: state.now(plan),
     })
 }

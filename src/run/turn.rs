@@ -205,9 +205,8 @@ impl<'a> Spec<'a> {
 /// Later sources win: `now`, the definitions, the payload, and what was extracted from results.
 /// Within a group, the first member's payload wins.
 pub fn variables(plan: &Plan, state: &State) -> Object {
-    let now = clock::timestamp(state.started_at.unwrap_or(state.admitted_at))
-        .strftime("%Y-%m-%d %H:%M:%S");
-    let mut variables = Object::from_iter([("now".to_owned(), now.to_string().into())]);
+    let now = written_time(state.now(plan));
+    let mut variables = Object::from_iter([("now".to_owned(), now.into())]);
     let may_be_used = |name: &str| all_prompts(plan).any(|prompt| prompt.may_use(name));
     variables.extend(plan.agent.variables.clone());
     for member in state.members().rev() {
@@ -215,6 +214,11 @@ pub fn variables(plan: &Plan, state: &State) -> Object {
     }
     variables.extend(state.variables.clone());
     variables
+}
+
+/// As `{{now}}` prints it.
+pub fn written_time(moment: clock::Millis) -> String {
+    clock::timestamp(moment).strftime("%Y-%m-%d %H:%M:%S").to_string()
 }
 
 pub fn all_prompts(plan: &Plan) -> impl Iterator<Item = &Prompt> {

@@ -30,6 +30,7 @@ mod queues;
 mod reload;
 mod request_error;
 mod scheduler;
+mod trial;
 mod upkeep;
 mod waits;
 
@@ -42,7 +43,8 @@ pub use self::control::{
     DeadLetter, DeadLetterAction, DeadLetterPage, ForkOrder, Receipt, Resolution, Selection,
     Verdict,
 };
-use self::executor::{Effects, Executor};
+pub use self::executor::{Cues, FollowUp, Halt, Lookout, Purse, Stage, Stubs};
+use self::executor::{Effects, Executor, Reach};
 use self::fleet::FleetWatcher;
 pub use self::fleet::SURVEY_INTERVAL;
 use self::health::Health;
@@ -51,12 +53,13 @@ use self::inspect::Inspector;
 pub use self::inspect::{FailingDelivery, Feed, News, Overview, Tally};
 use self::intake::Intake;
 pub use self::intake::{Accepted, Opened, Reader, WebhookEvent, webhook_message};
+pub use self::journal::EARLIER_RUNS;
 use self::journal::Journals;
 use self::lifecycle::Lifecycle;
 use self::observe::Observer;
 pub use self::observe::{Notice, Quota, RunUpdate};
 pub use self::outbox::Diverted;
-use self::outbox::Outbox;
+use self::outbox::{Carriers, Outbox};
 use self::plans::Plans;
 use self::queues::Queues;
 pub use self::request_error::RequestError;
@@ -66,6 +69,7 @@ use self::waits::Waits;
 use crate::config::{Config, Settings};
 use crate::harness::Harnesses;
 use crate::provider::Providers;
+use crate::route::Senders;
 use crate::sandbox::Sandboxes;
 use crate::store::{Result, Store};
 use crate::tool::Tools;
@@ -92,6 +96,7 @@ pub struct Worker {
     waits: Arc<Waits>,
     scheduler: Arc<Scheduler>,
     executor: Arc<Executor>,
+    journals: Arc<Journals>,
     outbox: Arc<Outbox>,
     plans: Arc<Plans>,
     store: Arc<dyn Store>,
@@ -104,16 +109,36 @@ pub struct Worker {
 impl Worker {
     /// A worker that is not started still stores hides, enqueues and answers questions.
     pub fn new(config: Config, store: Arc<dyn Store>) -> Arc<Self> {
+        Self::build(config, store, None)
+    }
+
+    /// With a stage, neither the executor nor the outbox is handed a way to the outside.
+    fn build(config: Config, store: Arc<dyn Store>, stage: Option<Arc<Stage>>) -> Arc<Self> {
         let Config { settings, curings, mcp_servers, schedules, webhooks, protected, .. } = config;
         let sandboxes = Sandboxes::new(protected);
-        let providers = Arc::new(Providers::new(&settings));
+        let providers = match &stage {
+            Some(stage) => stage.providers.clone(),
+            None => Arc::new(Providers::new(&settings)),
+        };
         let tools = Arc::new(Tools::new(&settings, &mcp_servers, sandboxes.clone()));
         let harnesses = Arc::new(Harnesses::new(&settings, &sandboxes));
-        let effects = Effects::new(providers.clone(), tools.clone(), harnesses.clone());
+        let (reach, carriers) = match stage {
+            Some(stage) => (Reach::Staged(stage), None),
+            None => {
+                let senders = Senders::new(&settings.notify);
+                let carriers =
+                    Carriers { senders, tools: tools.clone(), sandboxes: sandboxes.clone() };
+                (
+                    Reach::Outside { tools: tools.clone(), harnesses: harnesses.clone() },
+                    Some(carriers),
+                )
+            }
+        };
+        let effects = Effects::new(providers.clone(), reach);
 
         let base = Base::new(settings, curings, store);
         let observer = Arc::new(Observer::new(&base));
-        let outbox = Arc::new(Outbox::new(&base, tools.clone(), sandboxes.clone()));
+        let outbox = Arc::new(Outbox::new(&base, carriers));
         let journals = Arc::new(Journals::new(&base, outbox.clone(), observer.clone()));
         let executor = Arc::new(Executor::new(&base, journals.clone(), observer.clone(), effects));
         let scheduler = Arc::new(Scheduler::new(&base, journals.clone(), executor.clone()));
@@ -150,7 +175,7 @@ impl Worker {
         let control = Arc::new(Control::new(
             &base,
             outbox.clone(),
-            journals,
+            journals.clone(),
             scheduler.clone(),
             intake.clone(),
         ));
@@ -172,6 +197,7 @@ impl Worker {
             waits,
             scheduler,
             executor,
+            journals,
             outbox,
             plans,
             store,

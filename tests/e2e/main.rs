@@ -61,6 +61,7 @@ mod telemetry;
 mod tool_effects;
 mod tool_requests;
 mod traces;
+mod trials;
 mod turns;
 mod upkeep;
 mod waits;

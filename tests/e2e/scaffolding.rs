@@ -153,6 +153,7 @@ async fn the_schemas_accept_the_examples_and_reject_an_unknown_key() {
         ("agent", ".agent.md"),
         ("curing", ".curing.yaml"),
         ("skill", ".skill.yaml"),
+        ("test", ".test.yaml"),
     ] {
         let schema = jsonschema::validator_for(&described(&["schema", kind]).await).unwrap();
         let paths: Vec<_> =

@@ -22,11 +22,13 @@ pub struct Arguments {
     model: String,
 }
 
-const FILES: [(&str, &str); 4] = [
+const FILES: [(&str, &str); 6] = [
     ("currier.yaml", include_str!("settings.txt")),
     ("triage.agent.md", include_str!("agent.txt")),
     ("triage.curing.yaml", include_str!("curing.txt")),
     ("clock.skill.yaml", include_str!("skill.txt")),
+    ("triage.test.yaml", include_str!("cases.txt")),
+    ("triage.test.jsonl", include_str!("recording.txt")),
 ];
 
 pub fn main(Arguments { folder, model_url, model }: Arguments) -> Result {
@@ -58,7 +60,7 @@ pub fn main(Arguments { folder, model_url, model }: Arguments) -> Result {
     }
     load(&folder.join("currier.yaml"))?;
     say(
-        "\nNext, in that folder:\n  currier doctor\n  currier serve\n  currier submit tickets --wait --text \"The export button does nothing.\"",
+        "\nNext, in that folder:\n  currier test --offline\n  currier doctor\n  currier serve\n  currier submit tickets --wait --text \"The export button does nothing.\"",
     );
     Ok(())
 }

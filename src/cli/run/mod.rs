@@ -107,11 +107,7 @@ pub async fn main(path: &Path, arguments: Arguments) -> Result {
     logs::install(LogSettings { level: LogLevel::Warn, ..config.settings.log });
 
     let stop = on_signal()?;
-    let folder = tempfile::tempdir()?;
-    let store = Redb::open(&folder.path().join("run.redb")).await?;
-    // With no name, the open store is out of every program's reach, and no kill leaves it behind.
-    folder.close()?;
-    let worker = Worker::new(config, Arc::new(store));
+    let worker = Worker::new(config, Arc::new(Redb::temporary().await?));
     let diverted = worker.divert_publishing();
     worker.start().await?;
     if let Some(listener) = callbacks {

@@ -1,5 +1,6 @@
 //! `currier runs`.
 
+mod export;
 mod feed;
 mod list;
 mod reports;
@@ -10,6 +11,7 @@ use std::path::Path;
 use reqwest::Method;
 use serde_json::{Value, json};
 
+pub use self::list::Filter;
 pub use self::timeline::{describe, line_of, show};
 use super::client::{Client, with_client, with_daemon};
 use super::{Failure, Result, WithJson, cell, say};
@@ -17,7 +19,7 @@ use super::{Failure, Result, WithJson, cell, say};
 #[derive(clap::Subcommand)]
 pub enum Verb {
     /// List runs, newest first
-    List(list::Filter),
+    List(list::Arguments),
     /// Show one run as a timeline
     Show { run_id: String },
     /// Follow a run's timeline until it ends; exit 1 unless it completes. With no run, follow every run
@@ -34,6 +36,8 @@ pub enum Verb {
         #[arg(long)]
         call: Option<u32>,
     },
+    /// Print a run as a case for `currier test`
+    Export { run_id: crate::run::RunId },
     /// Stop a run
     Cancel { run_id: String },
     /// Add a user message to an unfinished run
@@ -144,6 +148,7 @@ pub async fn main(config: &Path, WithJson { verb, json }: WithJson<Verb>) -> Res
                 say(if json { body.to_string() } else { super::printable(&format!("{body:#}")) });
                 Ok(())
             }
+            Verb::Export { run_id } => export::export(client, run_id, json).await,
             Verb::Cancel { run_id } => act(&run_id, "cancel", json!({})).await,
             Verb::Message { run_id, text, id } => {
                 let body =

@@ -175,7 +175,7 @@ impl Submission<'_> {
             })
         };
         send.await.map_err(|failure| match failure {
-            Failure::Other(cause) if !label.is_empty() => {
+            Failure::Other(cause) | Failure::Gone(cause) if !label.is_empty() => {
                 Failure::Other(format!("{label}: {cause}"))
             }
             other => other,

@@ -50,6 +50,7 @@ pub fn read(
         collect: None,
         on_unreadable_file: Default::default(),
         inlet: Default::default(),
+        pinned_now: None,
         max_attempts: DEFAULT_ATTEMPTS,
         retry_delay: DEFAULT_RETRY_DELAY,
         page_size_bytes: provider.and_then(|provider| provider.page_size_bytes),

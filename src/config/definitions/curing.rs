@@ -132,6 +132,7 @@ impl CuringFile {
             collect: self.collect()?,
             on_unreadable_file: self.on_unreadable_file,
             inlet: self.inlet(settings, findings)?,
+            pinned_now: None,
             max_attempts: self
                 .max_attempts
                 .and_then(|attempts| unless_zero(attempts.0))

@@ -1,7 +1,7 @@
 //! Finds and parses the definition files.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::agent_file::{self, AgentFile};
 use super::agent_keys::{AgentKeys, Script};
@@ -15,7 +15,7 @@ use super::tool::ToolKeys;
 use super::workplaces::Workplaces;
 use crate::config::settings::Settings;
 use crate::config::settings::workplace::{Workplace, WorkplaceKind};
-use crate::config::syntax::{At, FileKind, Findings, Place, Problem, TextOr, yaml};
+use crate::config::syntax::{At, FileKind, Findings, Place, Problem, TextOr, is_case_file, yaml};
 use crate::sandbox::Protected;
 
 #[derive(Default)]
@@ -27,6 +27,7 @@ pub struct Files {
     pub toolsets: Vec<ToolsetFile>,
     pub mcp: Vec<McpFile>,
     pub commands: Vec<CommandsFile>,
+    pub cases: Vec<PathBuf>,
 }
 
 /// Also returns which of the searched places programs may write to.
@@ -45,8 +46,13 @@ pub fn read(
     let mut named = script_workplaces(defaults);
     named.extend(settings.runners.workplaces.iter().cloned());
     let mut parsed = BTreeMap::new();
+    let mut cases = Vec::new();
     loop {
         for path in std::mem::take(&mut search.files) {
+            if is_case_file(&path) {
+                cases.push(path);
+                continue;
+            }
             let Some(definition) = parse(&path, &search, settings) else { continue };
             if let Ok(definition) = &definition {
                 named.extend(definition.workplaces(&path, settings));
@@ -68,7 +74,8 @@ pub fn read(
     for (_, cause) in search.failures.iter().filter(|(path, _)| !workplaces.holds(path)) {
         findings.errors.push(written_at.problem_with("definitions", cause));
     }
-    let mut files = Files::default();
+    cases.retain(|path| !workplaces.holds(path));
+    let mut files = Files { cases, ..Files::default() };
     let mut loaded = Vec::new();
     for (path, definition) in parsed {
         if workplaces.admits(&path, findings)

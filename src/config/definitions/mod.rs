@@ -22,6 +22,7 @@ mod service;
 pub mod skills;
 pub mod stand_in;
 mod tool;
+mod variants;
 pub mod webhook;
 mod workplaces;
 mod workspace;

@@ -56,8 +56,27 @@ impl Condition {
         answer: Option<&Schema>,
         has_workspace: bool,
     ) -> Result<Self, Problem> {
-        let condition = Self::compile(written)?;
-        let problem = |message: String| written.place.problem_with("when", message);
+        let is_known = |root: &str| {
+            ROUTE_VARIABLES.contains(&root) || has_workspace && CHECKOUT_VARIABLES.contains(&root)
+        };
+        let check = |root: &str| match is_known(root) {
+            true => Ok(()),
+            false => Err(format!(
+                "`{root}` is not defined; write `answer.{root}` for a field of the answer, `payload.{root}` for the item's, or \"{root}\" for the word"
+            )),
+        };
+        Self::read_as("when", written, answer, check)
+    }
+
+    /// `check` is asked about each variable that it names.
+    pub(in crate::config) fn read_as(
+        key: &str,
+        written: &At<String>,
+        answer: Option<&Schema>,
+        check: impl Fn(&str) -> Result<(), String>,
+    ) -> Result<Self, Problem> {
+        let condition = Self::compile_as(key, written)?;
+        let problem = |message: String| written.place.problem_with(key, message);
         let fields: Vec<_> = answer.iter().flat_map(|schema| schema.properties()).collect();
         for name in condition.names(true) {
             let mut path = name.split('.');
@@ -66,13 +85,7 @@ impl Condition {
                     let hint = text::suggestion(field, fields);
                     return Err(problem(format!("`output_schema` has no field `{field}`{hint}")));
                 }
-                (root, _) if has_workspace && CHECKOUT_VARIABLES.contains(&root) => {}
-                (root, _) if !ROUTE_VARIABLES.contains(&root) => {
-                    return Err(problem(format!(
-                        "`{root}` is not defined; write `answer.{root}` for a field of the answer, `payload.{root}` for the item's, or \"{root}\" for the word"
-                    )));
-                }
-                _ => {}
+                (root, _) => check(root).map_err(problem)?,
             }
         }
         Ok(condition)
@@ -80,12 +93,16 @@ impl Condition {
 
     /// Checks only the syntax.
     pub(in crate::config) fn compile(written: &At<String>) -> Result<Self, Problem> {
+        Self::compile_as("when", written)
+    }
+
+    fn compile_as(key: &str, written: &At<String>) -> Result<Self, Problem> {
         let source = written.trim();
         let source =
             source.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}")).unwrap_or(source);
         ENVIRONMENT.compile_expression(source).map_err(|error| {
             let message = format!("the expression is not valid: {}", cause(&error));
-            written.place.problem_with("when", message)
+            written.place.problem_with(key, message)
         })?;
         Ok(Self(source.to_owned()))
     }
@@ -95,7 +112,7 @@ impl Condition {
     }
 
     /// With `nested`, a field is named as `a.b`.
-    fn names(&self, nested: bool) -> BTreeSet<String> {
+    pub fn names(&self, nested: bool) -> BTreeSet<String> {
         slices::names_in(&self.0, |source| {
             let expression = ENVIRONMENT.compile_expression(source);
             expression.map(|expression| expression.undeclared_variables(nested)).unwrap_or_default()
@@ -107,9 +124,17 @@ impl Condition {
     }
 
     pub fn holds(&self, variables: &Object) -> Result<bool, String> {
-        self.evaluate(template_values::context(variables, []))
-            .map(|value| value.is_true())
-            .map_err(|error| format!("`when` failed: {}", cause(&error)))
+        self.truth(variables).map_err(|cause| format!("`when` failed: {cause}"))
+    }
+
+    pub fn truth(&self, variables: &Object) -> Result<bool, String> {
+        let value = self.evaluate(template_values::context(variables, []));
+        value.map(|value| value.is_true()).map_err(|error| cause(&error))
+    }
+
+    /// Whether `answer` is to be the answer's fenced block, if other text surrounds one.
+    pub fn expects_json(&self, variables: &Object) -> bool {
+        !self.named_fields().is_empty() || self.reads_a_field(variables)
     }
 
     /// The fields of `answer` that it names.

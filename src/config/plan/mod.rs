@@ -46,6 +46,7 @@ pub(super) use self::secret::{REFERENCE, credential_folders, reveal_now};
 pub use self::secret::{SecretText, Secrets, secret_reference};
 pub use self::service::{Access, Auth, Pacing};
 pub use self::template::{Field, Prompt, names as template_names};
+pub use self::template_values::context as template_context;
 pub use self::tool::{
     Action, Approval, Body, Command, Effect, Extract, Http, McpTool, OnUnknown, Tool, child_queue,
 };
@@ -70,6 +71,9 @@ pub struct Plan {
     pub on_unreadable_file: OnUnreadable,
     #[serde(skip)]
     pub inlet: Inlet,
+    /// In a trial, the Unix milliseconds that `{{now}}` stands for.
+    #[serde(skip)]
+    pub pinned_now: Option<u64>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -76,6 +76,12 @@ impl Settings {
             .map_or(DEFAULT_CONCURRENCY, |slots| slots.0 as usize)
     }
 
+    /// For a trial, whose runs take their stubs in the same order each time.
+    pub fn run_one_at_a_time(&mut self, queue: &str) {
+        self.queues
+            .insert(queue.into(), QueueKeys { concurrency: Some(Within(1)), max_depth: None });
+    }
+
     /// How many items may wait before webhooks are turned away.
     pub fn max_depth(&self, queue: &str) -> Option<u64> {
         Some(self.queues.get(queue)?.max_depth?.0.into())

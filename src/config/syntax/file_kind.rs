@@ -33,3 +33,8 @@ impl FileKind {
 pub fn is_definition(name: &str) -> bool {
     name == "currier.yaml" || FileKind::of(name).is_some()
 }
+
+/// Whether the file holds cases for `currier test`.
+pub fn is_case_file(path: &std::path::Path) -> bool {
+    [".test.yaml", ".test.yml"].iter().any(|ending| path.to_string_lossy().ends_with(ending))
+}

@@ -12,7 +12,7 @@ pub mod yaml_json;
 
 pub use self::catalogue::Catalogue;
 pub use self::described::with_aliases;
-pub use self::file_kind::{FileKind, is_definition};
+pub use self::file_kind::{FileKind, is_case_file, is_definition};
 pub use self::problem::{Findings, Place, Problem};
 pub use self::values::{Amount, Bytes, QueueName, Span, Tokens, Within};
 pub use self::yaml::{At, FlagOr, OneOrMany, TextOr, not_null};

@@ -111,6 +111,7 @@ fn after(reply: Reply) -> Request {
         is_doubled: false,
         is_final: false,
         governance_failure: None,
+        now: 0,
     }
 }
 

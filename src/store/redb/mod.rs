@@ -50,6 +50,14 @@ impl Redb {
         Self::start(&*disk, blocking(|| open::writable(opening)).await??, path)
     }
 
+    /// With no name, the store is out of every program's reach, and no kill leaves it behind.
+    pub async fn temporary() -> std::result::Result<Self, OpenError> {
+        let folder = tempfile::tempdir()?;
+        let store = Self::open(&folder.path().join("run.redb")).await?;
+        folder.close()?;
+        Ok(store)
+    }
+
     #[cfg(test)]
     pub fn open_on(
         disk: Arc<dyn Disk>,

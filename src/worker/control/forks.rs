@@ -3,8 +3,7 @@
 use serde::Deserialize;
 
 use super::{Control, Result};
-use crate::config::Plan;
-use crate::data::text;
+use crate::config::{Harness, Plan};
 use crate::run::{self, Checkpoint, Event, Fork, ForkPoint, RunId};
 use crate::system::clock;
 use crate::worker::journal::new_run_id;
@@ -59,40 +58,17 @@ impl Control {
         let gone = || RequestError::Conflict(format!("no curing reads {queue} any more"));
         let mut plan = Plan::clone(&self.plans.current(queue).ok_or_else(gone)?.plan);
         if let Some(name) = &order.provider {
-            self.move_to_provider(&mut plan, name)?;
+            plan.move_to_provider(name, &self.settings).map_err(RequestError::Invalid)?;
         }
-        let model = match &mut plan.agent.harness {
-            Some(harness) if harness.can_change_things() && !order.once_calls => {
-                let conflict = "a harness's own calls cannot be withheld; allow `once` calls, or name a provider";
-                return Err(RequestError::Conflict(conflict.into()));
-            }
-            Some(harness) => &mut harness.model,
-            None => &mut plan.agent.model.name,
-        };
-        if order.model.is_some() {
-            model.clone_from(&order.model);
+        if plan.agent.harness.as_ref().is_some_and(Harness::can_change_things) && !order.once_calls
+        {
+            let conflict =
+                "a harness's own calls cannot be withheld; allow `once` calls, or name a provider";
+            return Err(RequestError::Conflict(conflict.into()));
+        }
+        if let Some(name) = &order.model {
+            plan.use_model(name);
         }
         Ok(plan)
-    }
-
-    fn move_to_provider(&self, plan: &mut Plan, name: &str) -> Result {
-        let providers = &self.settings.providers;
-        let Some(provider) = providers.get(name) else {
-            let hint = text::suggestion(name, providers.keys().map(String::as_str));
-            return Err(RequestError::Invalid(format!(
-                "there is no provider {}{hint}",
-                text::line(name, 255)
-            )));
-        };
-        let model = &mut plan.agent.model;
-        model.provider = name.to_owned();
-        model.learns_window &= provider.window_is_assumed;
-        model.context_window = model.context_window.min(provider.context_window);
-        model.max_output_tokens = model.max_output_tokens.min(model.context_window / 2).max(1);
-        if provider.model.is_some() {
-            model.name = None;
-        }
-        plan.agent.harness = None;
-        Ok(())
     }
 }

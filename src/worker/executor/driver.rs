@@ -98,6 +98,10 @@ impl<'a> Driver<'a> {
             let looking = Box::pin(self.executor.journals.past_budget_above(&self.writer.state));
             step = looking.await?.map_or(step, Step::Record);
         }
+        if let Some(stage) = self.executor.effects.stage() {
+            let Some(real) = Box::pin(self.stand_in(stage, step)).await? else { return Ok(true) };
+            step = real;
+        }
         match step {
             Step::Record(asked @ Event::ApprovalAsked { .. }) => {
                 self.writer.ask_for_approval(self.plan, asked)
@@ -244,7 +248,7 @@ impl<'a> Driver<'a> {
         matches!(self.writer.state.wait(), Some(Wait::Provider | Wait::Tool))
     }
 
-    fn record_start(&mut self) {
+    pub fn record_start(&mut self) {
         let owner = self.executor.owner.clone();
         self.writer.record(Event::Started { owner, alone: self.alone.is_some() });
     }

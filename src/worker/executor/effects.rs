@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use tokio::sync::SemaphorePermit;
 
+use super::stage::Stage;
 use crate::config::{
     Command, Converter, Effect, Hook, McpTool, Model, Plan, Runner, Secrets, Tool,
 };
@@ -20,13 +21,41 @@ use crate::workspace::Checkout;
 
 pub struct Effects {
     providers: Arc<Providers>,
-    tools: Arc<Tools>,
-    harnesses: Arc<Harnesses>,
+    reach: Reach,
 }
 
+/// What there is beside the models.
+pub enum Reach {
+    Outside {
+        tools: Arc<Tools>,
+        harnesses: Arc<Harnesses>,
+    },
+    /// A trial has no tools or harnesses to call.
+    Staged(Arc<Stage>),
+}
+
+const STOOD_IN: &str = "`stand_in` takes every step of a trial that would reach outside";
+
 impl Effects {
-    pub fn new(providers: Arc<Providers>, tools: Arc<Tools>, harnesses: Arc<Harnesses>) -> Self {
-        Self { providers, tools, harnesses }
+    pub fn new(providers: Arc<Providers>, reach: Reach) -> Self {
+        Self { providers, reach }
+    }
+
+    pub fn stage(&self) -> Option<&Stage> {
+        match &self.reach {
+            Reach::Outside { .. } => None,
+            Reach::Staged(stage) => Some(stage),
+        }
+    }
+
+    fn tools(&self) -> &Tools {
+        let Reach::Outside { tools, .. } = &self.reach else { unreachable!("{STOOD_IN}") };
+        tools
+    }
+
+    fn harnesses(&self) -> &Harnesses {
+        let Reach::Outside { harnesses, .. } = &self.reach else { unreachable!("{STOOD_IN}") };
+        harnesses
     }
 
     /// The right to make one model call.
@@ -35,7 +64,10 @@ impl Effects {
         request: &Request,
         refusals: &Refusals,
     ) -> Result<Slot, String> {
-        self.providers.reserve(request, refusals).await
+        match self.stage() {
+            Some(stage) => stage.reserve_model(request, refusals).await,
+            None => self.providers.reserve(request, refusals).await,
+        }
     }
 
     /// Why the model cannot be called at once.
@@ -61,7 +93,7 @@ impl Effects {
 
     /// What an MCP server has said of the tools that the plan's entry of this name asks for.
     pub fn known_tools(&self, name: &str, tool: &McpTool) -> Option<Listed> {
-        self.tools.known(name, tool)
+        self.tools().known(name, tool)
     }
 
     pub async fn list_tools(
@@ -70,16 +102,16 @@ impl Effects {
         tool: &McpTool,
         pass: Pass,
     ) -> Result<Listed, Unsent> {
-        self.tools.list(name, tool, Some(pass)).await
+        self.tools().list(name, tool, Some(pass)).await
     }
 
     pub fn listing_waiter(&self, tool: &McpTool) -> Waiter {
-        self.tools.listing_waiter(tool)
+        self.tools().listing_waiter(tool)
     }
 
     /// `None` for a tool that has no host or server.
     pub fn tool_waiter(&self, tool: &Tool) -> Option<Waiter> {
-        self.tools.waiter(tool)
+        self.tools().waiter(tool)
     }
 
     /// `None` for a call that need not wait for its turn.
@@ -89,7 +121,7 @@ impl Effects {
         effect: Effect,
         pass: &Pass,
     ) -> Option<impl Future<Output = Result<Turn, Away>>> {
-        self.tools.request_turn(tool, effect, pass)
+        self.tools().request_turn(tool, effect, pass)
     }
 
     pub async fn call_tool(
@@ -100,16 +132,16 @@ impl Effects {
     ) -> (Result<Outcome, Away>, Share) {
         let name = call.name;
         // Pinned, since the wrapper would otherwise hold a copy of the whole future.
-        let dispatched = pin!(self.tools.call(call, pass, turn));
+        let dispatched = pin!(self.tools().call(call, pass, turn));
         crash_point::around(|| format!("tool:{name}"), dispatched).await
     }
 
     pub async fn write_output_file(&self, path: &Path, bytes: Vec<u8>) -> std::io::Result<()> {
-        self.tools.write_file(path, bytes).await
+        self.tools().write_file(path, bytes).await
     }
 
     pub async fn converter_slot(&self) -> Option<SemaphorePermit<'_>> {
-        self.tools.converter_slot().await
+        self.tools().converter_slot().await
     }
 
     pub async fn convert(
@@ -117,7 +149,7 @@ impl Effects {
         converter: &Converter,
         file: &[u8],
     ) -> Result<Output, ConvertError> {
-        self.tools.convert(converter, file).await
+        self.tools().convert(converter, file).await
     }
 
     pub async fn run_hook(
@@ -127,7 +159,7 @@ impl Effects {
         run: RunId,
         input: &[u8],
     ) -> Result<(), String> {
-        self.tools.run_hook(hook, command, run, input).await
+        self.tools().run_hook(hook, command, run, input).await
     }
 
     /// These three give the command's exit code, and what it printed.
@@ -137,37 +169,37 @@ impl Effects {
         run: RunId,
         input: &[u8],
     ) -> Result<(i32, String), String> {
-        self.tools.ask_hook(Hook::BeforeTools, command, run, input).await
+        self.tools().ask_hook(Hook::BeforeTools, command, run, input).await
     }
 
     pub async fn check_goal(&self, script: Script<'_>) -> Result<(i32, String), String> {
-        crash_point::around(|| "goal".into(), self.tools.run_confined(script)).await
+        crash_point::around(|| "goal".into(), self.tools().run_confined(script)).await
     }
 
     pub async fn prepare(&self, script: Script<'_>) -> Result<(i32, String), String> {
-        crash_point::around(|| "prepare".into(), self.tools.run_confined(script)).await
+        crash_point::around(|| "prepare".into(), self.tools().run_confined(script)).await
     }
 
     pub fn checkout<'a>(&self, plan: &'a Plan, run: RunId) -> Option<Checkout<'a>> {
-        self.tools.checkout(plan, run)
+        self.tools().checkout(plan, run)
     }
 
     /// Those that the agent's programs could write to a file.
     pub fn secrets_of(&self, plan: &Plan) -> Secrets {
         let mut secrets = Secrets::default();
-        self.tools.add_secrets_to(&mut secrets, plan);
-        for (_, harness) in self.harnesses.all().filter(|_| plan.agent.harness.is_some()) {
+        self.tools().add_secrets_to(&mut secrets, plan);
+        for (_, harness) in self.harnesses().all().filter(|_| plan.agent.harness.is_some()) {
             harness.add_secrets_to(&mut secrets);
         }
         secrets
     }
 
     pub fn harness(&self, runner: Runner) -> Result<&Enabled, RunnerFailure> {
-        self.harnesses.get(runner)
+        self.harnesses().get(runner)
     }
 
     pub fn folder(&self, run: RunId) -> Folder {
-        self.harnesses.folder(run)
+        self.harnesses().folder(run)
     }
 
     pub async fn launch<'a>(

@@ -6,11 +6,15 @@ mod driver;
 mod effects;
 mod files;
 mod groups;
+mod lookout;
 mod model_call;
 mod quota;
 mod reads;
 mod runner_call;
 mod scripts;
+mod stage;
+mod stand_in;
+mod stubs;
 mod tool_calls;
 mod tool_waits;
 
@@ -21,7 +25,10 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::driver::Driver;
-pub use self::effects::Effects;
+pub use self::effects::{Effects, Reach};
+pub use self::lookout::Lookout;
+pub use self::stage::{Halt, Purse, Stage};
+pub use self::stubs::{Cues, FollowUp, Stubs};
 use super::base::Base;
 use super::hides::Hides;
 use super::journal::{Journals, Stop};

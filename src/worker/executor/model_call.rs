@@ -7,7 +7,7 @@ use futures_util::FutureExt as _;
 use super::driver::{Driver, Result};
 use crate::config::Form;
 use crate::provider::{Completion, ModelError, Slot};
-use crate::run::{self, Event, Fallback, Reason, Request, State, Unavailability, Wait};
+use crate::run::{self, Event, Failure, Fallback, Reason, Request, State, Unavailability, Wait};
 use crate::system::retry;
 use crate::telemetry::logs::run_log;
 use crate::worker::observe::RunUpdate;
@@ -136,7 +136,7 @@ impl Driver<'_> {
         // Pinned, since each wrapper would otherwise hold and copy the whole future.
         let completion = std::pin::pin!(slot.complete(request, refusals, time_left, &listener));
         if let Some(completion) = self.perform(completion).await? {
-            self.record_completion(completion, request, &provider);
+            self.record_completion(completion, request, &provider).await?;
         }
         Ok(())
     }
@@ -170,16 +170,19 @@ impl Driver<'_> {
         });
     }
 
-    fn record_completion(
+    async fn record_completion(
         &mut self,
         Completion { outcome, adapted }: Completion,
         request: &Request,
         provider: &str,
-    ) {
+    ) -> Result {
         if let Some(form) = adapted {
             self.writer.record(Event::RequestAdapted { form: Arc::new(form) });
         }
         let state = &self.writer.state;
+        if let Some(stage) = self.executor.effects.stage() {
+            stage.note_completion(request, &outcome, state.window);
+        }
         let event = match outcome {
             Ok(reply) => run::model_replied(state, request, reply),
             Err(ModelError::Overflow { window }) => {
@@ -188,7 +191,13 @@ impl Driver<'_> {
             Err(ModelError::Unavailable { refusal, cause }) => {
                 Event::ModelUnavailable { refusal, cause, is_unpaid: false }
             }
-            Err(ModelError::Unpaid(cause)) => return self.wait_for_credit(cause),
+            Err(ModelError::Unpaid(cause)) => {
+                self.wait_for_credit(cause);
+                return Ok(());
+            }
+            Err(ModelError::Unrecorded { cause, difference }) => {
+                return Box::pin(self.die_unrecorded(cause, &difference)).await;
+            }
             Err(ModelError::OutOfTime) => State::timed_out(self.plan),
             Err(ModelError::Failed(cause)) => {
                 let said = cause.split_once(run::SAID).map(|(_, said)| said);
@@ -197,6 +206,17 @@ impl Driver<'_> {
             }
         };
         self.writer.record(event);
+        Ok(())
+    }
+
+    /// Another attempt would ask the recording for the same again.
+    async fn die_unrecorded(&mut self, mut cause: String, difference: &str) -> Result {
+        if !difference.is_empty() {
+            cause = format!("{cause}{}{difference}", run::SAID);
+        }
+        let failure = Failure::new(Reason::Error, cause);
+        self.writer.record(Event::AttemptFailed(failure.clone()));
+        Ok(self.writer.dead_letter(self.plan, failure).await?)
     }
 
     /// The run sleeps as it would for a retry, with no slot, and is charged no attempt.

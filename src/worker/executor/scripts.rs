@@ -25,7 +25,7 @@ struct HookInput {
     round: Option<Value>,
 }
 
-impl Driver<'_> {
+impl<'a> Driver<'a> {
     fn hook_input(&self, round: Option<Value>) -> Vec<u8> {
         json::to_bytes(&HookInput { record: Record::of(&self.writer.state), round })
     }
@@ -88,19 +88,32 @@ impl Driver<'_> {
     }
 
     pub async fn check_goal(&mut self, command: &Command, answer: Arc<str>) -> Result {
-        let mut record = Record::of(&self.writer.state);
-        record.output = Some(answer);
-        let script = Script {
-            command,
-            site: Site::of(self.plan, record.run_id),
-            record: &json::to_bytes(&record),
-            timeout: GOAL_TIMEOUT,
-        };
+        let record = self.record_with(answer);
+        let script = self.goal_script(command, &record);
         // What a check leaves is none of the run's changes, so the next step discards it.
         self.has_checkout = false;
         let Some(outcome) = self.perform(self.executor.effects.check_goal(script)).await? else {
             return Ok(());
         };
+        self.record_goal(outcome);
+        Ok(())
+    }
+
+    pub fn record_with(&self, answer: Arc<str>) -> Vec<u8> {
+        let mut record = Record::of(&self.writer.state);
+        record.output = Some(answer);
+        json::to_bytes(&record)
+    }
+
+    pub fn goal_script<'s>(&self, command: &'s Command, record: &'s [u8]) -> Script<'s>
+    where
+        'a: 's,
+    {
+        let site = Site::of(self.plan, self.writer.state.id);
+        Script { command, site, record, timeout: GOAL_TIMEOUT }
+    }
+
+    pub fn record_goal(&mut self, outcome: std::result::Result<(i32, String), String>) {
         self.writer.record(match outcome {
             Ok((0, _)) => run::goal_checked(self.plan, Ok(())),
             // The shell's way of saying that it could not run the command.
@@ -113,6 +126,5 @@ impl Driver<'_> {
                 Event::failed(Reason::Error, format!("the goal could not be checked: {cause}"))
             }
         });
-        Ok(())
     }
 }

@@ -98,11 +98,15 @@ impl Driver<'_> {
             listed.push((name, tool, found));
         }
         self.tool_waits = ToolWaits::default();
+        self.record_listed(listed);
+        Ok(())
+    }
+
+    pub fn record_listed(&mut self, listed: Vec<(&String, &McpTool, Listed)>) {
         self.writer.record(match crate::tool::join_listed(&self.plan.agent.tools, listed) {
             Ok(tools) => Event::ToolsDescribed { tools },
             Err(cause) => Event::failed(Reason::Error, cause),
         });
-        Ok(())
     }
 
     /// `None` when the next step is to be decided again.

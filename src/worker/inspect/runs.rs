@@ -1,9 +1,11 @@
 //! Questions about runs.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use super::Inspector;
-use crate::config::Form;
+use crate::config::{Form, Plan};
 use crate::data::payload::Payload;
 use crate::provider;
 use crate::run::{self, DeliveryState, Event, Record, RunId, Stamped, State};
@@ -129,6 +131,10 @@ impl Inspector {
     pub async fn events(&self, run: RunId, skip: u32) -> Result<(Vec<Stamped>, bool)> {
         let head = self.store.run(run).await?.ok_or_else(|| RequestError::no_run(run))?;
         Ok((self.store.journal(run, skip).await?, head.status.has_ended()))
+    }
+
+    pub async fn plan(&self, run: RunId) -> Result<Arc<Plan>> {
+        Ok(self.plans.get(&self.journals.existing(run).await?.plan).await?)
     }
 
     /// The body of model call number `call`, or of the latest, rebuilt from the journal as it then stood.

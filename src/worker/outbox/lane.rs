@@ -154,8 +154,8 @@ impl Outbox {
 
     /// Keeps to a backend's pace. A drain does not wait for it.
     async fn wait_for_turn(&self, lane: &Lane) -> bool {
-        let Lane::Backend(backend) = lane else { return true };
-        let Some(turn) = self.senders.next_turn(backend).await else { return true };
+        let (Lane::Backend(backend), Some(carriers)) = (lane, &self.carriers) else { return true };
+        let Some(turn) = carriers.senders.next_turn(backend).await else { return true };
         tokio::select! {
             biased;
             () = tokio::time::sleep_until(turn) => true,

@@ -38,10 +38,8 @@ pub struct Outbox {
     store: Arc<dyn Store>,
     lifecycle: Arc<Lifecycle>,
     queues: Arc<Queues>,
-    senders: Senders,
-    /// For hooks.
-    tools: Arc<Tools>,
-    sandboxes: Arc<Sandboxes>,
+    /// A trial has none, and its entries stay in its store.
+    carriers: Option<Carriers>,
     /// Unbounded, because `limits.outbox_bytes` bounds the outbox.
     lanes: Mutex<HashMap<Lane, UnboundedSender<Due>>>,
     /// The queue and size of each entry that a lane has in its charge.
@@ -54,15 +52,21 @@ pub struct Outbox {
     flushing: CancellationToken,
 }
 
+/// The ways out, other than the broker.
+pub struct Carriers {
+    pub senders: Senders,
+    /// For hooks.
+    pub tools: Arc<Tools>,
+    pub sandboxes: Arc<Sandboxes>,
+}
+
 impl Outbox {
-    pub fn new(base: &Base, tools: Arc<Tools>, sandboxes: Arc<Sandboxes>) -> Self {
+    pub fn new(base: &Base, carriers: Option<Carriers>) -> Self {
         Self {
             store: base.store.clone(),
             lifecycle: base.lifecycle.clone(),
             queues: base.queues.clone(),
-            senders: Senders::new(&base.settings.notify),
-            tools,
-            sandboxes,
+            carriers,
             lanes: Mutex::default(),
             pending: Mutex::default(),
             unconfirmed: Mutex::default(),
@@ -90,7 +94,7 @@ impl Outbox {
             report_failure(entry);
             return;
         };
-        if !self.lifecycle.is_started() {
+        if !self.lifecycle.is_started() || self.carriers.is_none() {
             return;
         }
         let charge = (entry.queue.clone(), entry.bytes);

@@ -5,9 +5,10 @@ use std::path::Path;
 
 use futures_util::future::join_all;
 
-use super::{Outbox, divert};
+use super::{Carriers, Outbox, divert};
 use crate::broker::{Address, DeathMark, Inbound, Label, Publication, PublishError};
 use crate::route::{self, FileError, Notification, Undelivered, Written};
+use crate::sandbox::Sandboxes;
 use crate::store::{OutboxEntry, Queued, Result, Target, WriteBatch};
 use crate::system::lock::lock;
 use crate::worker::queues::{Blockage, dead_letter_queue};
@@ -139,14 +140,16 @@ impl Outbox {
 
     /// Delivers an entry that does not go through the broker.
     async fn carry(&self, entry: &OutboxEntry, body: &[u8]) -> Result<SendOutcome> {
+        let Some(Carriers { senders, tools, sandboxes }) = &self.carriers else {
+            return Ok(SendOutcome::Untried("a trial sends nothing".into()));
+        };
         Ok(match &entry.target {
-            Target::File { folder, name } => self.write_file(entry, folder, name, body).await?,
+            Target::File { folder, name } => {
+                self.write_file(sandboxes, entry, folder, name, body).await?
+            }
             Target::Http { post, variables, body: template } => {
                 let content = route::Content { bytes: body, template: template.as_ref() };
-                self.senders
-                    .post(post, variables, &entry.id, entry.traceparent, content)
-                    .await
-                    .into()
+                senders.post(post, variables, &entry.id, entry.traceparent, content).await.into()
             }
             Target::Notify { backend, parts_sent } => {
                 let notification = Notification {
@@ -157,14 +160,14 @@ impl Outbox {
                     text: &String::from_utf8_lossy(body),
                     parts_sent: *parts_sent,
                 };
-                match self.senders.notify(backend, &notification).await {
+                match senders.notify(backend, &notification).await {
                     Ok(false) => SendOutcome::Advanced,
                     outcome => outcome.map(drop).into(),
                 }
             }
             // A hook that fails is logged, and not run again.
             Target::Hook { hook, command } => {
-                if let Err(cause) = self.tools.run_hook(*hook, command, entry.run, body).await {
+                if let Err(cause) = tools.run_hook(*hook, command, entry.run, body).await {
                     tracing::warn!(queue = entry.queue, item = entry.item_id, run = %entry.run, hook = hook.as_str(), cause, "hook failed");
                 }
                 SendOutcome::Delivered
@@ -176,12 +179,13 @@ impl Outbox {
 
     async fn write_file(
         &self,
+        sandboxes: &Sandboxes,
         entry: &OutboxEntry,
         folder: &Path,
         name: &Path,
         body: &[u8],
     ) -> Result<SendOutcome> {
-        if self.sandboxes.is_loose(folder.join(name).parent().unwrap_or(folder)) {
+        if sandboxes.is_loose(folder.join(name).parent().unwrap_or(folder)) {
             let cause =
                 format!("a link that a program could have made leads to {}", folder.display());
             return Ok(SendOutcome::Rejected(cause.into()));

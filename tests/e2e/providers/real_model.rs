@@ -163,3 +163,30 @@ async fn a_response_that_the_token_limit_cut_is_no_whole_answer() {
         assert_eq!(of_type(&events, "model_replied")[0]["reply"]["finish"], "length");
     }
 }
+
+#[tokio::test]
+async fn its_replies_are_recorded_and_played_and_its_runs_are_compared() {
+    let server = SERVER.lock().await;
+    let project = project_on(&server.0, ("openai", false)).await;
+    let agent = |teams: &str| {
+        let keys = format!(
+            "temperature: 0\noutput_schema: {{type: object, required: [team], \
+            additionalProperties: false, properties: {{team: {{enum: [{teams}]}}}}}}"
+        );
+        project.agent("triage", &keys, "Sort it.");
+    };
+    agent("bugs");
+    let cases = "agent: triage\ncases: [{name: a, text: Help, expect: answer.team == 'bugs'}]";
+    project.write("triage.test.yaml", cases);
+    let daemon = project.serve().await;
+    project.point_cli_at(&daemon);
+    project.run_until(&daemon, &item("t-1", "Help"), "completed").await;
+
+    project.cli(&["test", "--record"]).await.success();
+    project.cli(&["test", "--offline"]).await.success();
+    agent("billing");
+    let summary = project.cli(&["compare", "--baseline"]).await.success();
+
+    assert_contains(&summary, "team: bugs → billing, 1");
+    assert_contains(&summary, "0.0% do with no change at all");
+}

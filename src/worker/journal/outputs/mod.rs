@@ -13,7 +13,7 @@ use crate::config::{
     CHECKOUT_VARIABLES, Cargo, Condition, Destination, Plan, ROUTE_VARIABLES, Route, Shape,
 };
 use crate::data::item::Item;
-use crate::data::json::{Object, parse_untrusted};
+use crate::data::json::Object;
 use crate::data::output::{Output, Source};
 use crate::data::{digest, hide};
 use crate::route;
@@ -227,10 +227,8 @@ impl<'a> Outputs<'a> {
     }
 
     fn holds(&self, when: &Condition) -> Result<bool, String> {
-        let expects_json =
-            || !when.named_fields().is_empty() || when.reads_a_field(self.variables());
         match self.variables_of_block() {
-            Some(of_block) if expects_json() => when.holds(of_block),
+            Some(of_block) if when.expects_json(self.variables()) => when.holds(of_block),
             _ => when.holds(self.variables()),
         }
     }
@@ -352,8 +350,7 @@ impl<'a> Outputs<'a> {
 
     /// The answer's JSON object or array, wherever in the text it is.
     fn json(&self) -> Option<Value> {
-        let json: Value = parse_untrusted(run::json_in(&self.text).as_bytes()).ok()?;
-        (json.is_object() || json.is_array()).then_some(json)
+        run::structure_in(&self.text)
     }
 
     fn is_prose(&self) -> bool {
@@ -394,11 +391,9 @@ impl<'a> Outputs<'a> {
         self.variables.get_or_init(|| {
             let state = self.state;
             let text = self.text.trim();
-            let is_all_json =
-                text.starts_with(['{', '[']) || text.starts_with("```") && text.ends_with("```");
             let answer = match self.failure {
                 Some(_) => Value::Null,
-                None if is_all_json => self.json().unwrap_or_else(|| text.into()),
+                None if run::is_all_json(text) => self.json().unwrap_or_else(|| text.into()),
                 None => text.into(),
             };
             let (mut variables, payload) = self.used_payload();

@@ -1,0 +1,83 @@
+//! What a comparison will cost, if each run takes the tokens that it took.
+
+use std::collections::BTreeMap;
+
+use super::Arguments;
+use super::rerun::Candidate;
+use super::sample::Listed;
+use crate::cli::trying::dollars;
+use crate::config::Settings;
+use crate::provider;
+use crate::run::Usage;
+
+/// A judge's prompt and reply, beside the input and the answers.
+const JUDGE_INPUT_TOKENS: u64 = 250;
+const JUDGE_OUTPUT_TOKENS: u64 = 60;
+
+pub struct Estimate<'a> {
+    settings: &'a Settings,
+    candidates: &'a BTreeMap<String, Candidate>,
+    has_baseline: bool,
+}
+
+impl<'a> Estimate<'a> {
+    pub fn new(
+        settings: &'a Settings,
+        candidates: &'a BTreeMap<String, Candidate>,
+        arguments: &Arguments,
+    ) -> Self {
+        Self { settings, candidates, has_baseline: arguments.baseline }
+    }
+
+    /// What each provider would be asked for, other than for the baseline.
+    fn uses(&self, run: &Listed) -> Vec<(&'a str, Usage)> {
+        let Some(Candidate { plan, judge }) = self.candidates.get(&run.queue) else {
+            return Vec::new();
+        };
+        let Usage { input_tokens, output_tokens, .. } = run.usage;
+        // Another prompt or model finds nothing in the provider's cache.
+        let uncached = Usage { input_tokens, output_tokens, ..Usage::default() };
+        let in_both_orders = Usage {
+            input_tokens: 2 * (JUDGE_INPUT_TOKENS + input_tokens + 2 * output_tokens),
+            output_tokens: 2 * JUDGE_OUTPUT_TOKENS,
+            ..Usage::default()
+        };
+        let agent = plan.agent.harness.is_none().then_some((&*plan.agent.model.provider, uncached));
+        agent
+            .into_iter()
+            .chain(judge.iter().map(|judge| (judge.provider(), in_both_orders)))
+            .collect()
+    }
+
+    pub fn usd_of(&self, run: &Listed) -> f64 {
+        let cost = |(name, usage): (&str, Usage)| {
+            Some(provider::cost(&usage, self.settings.providers.get(name)?.prices?))
+        };
+        let baseline = if self.has_baseline { run.usage.cost_usd } else { 0.0 };
+        self.uses(run).into_iter().filter_map(cost).sum::<f64>() + baseline
+    }
+
+    /// A provider that may be called, and whose cost would not be counted.
+    pub fn unpriced(&self, sample: &[Listed]) -> Option<&'a str> {
+        let providers = &self.settings.providers;
+        let with_fallbacks = |(name, _): (&'a str, Usage)| {
+            let fallbacks = providers.get(name).into_iter().flat_map(|provider| &provider.fallback);
+            [name].into_iter().chain(fallbacks.map(String::as_str))
+        };
+        let mut names = sample.iter().flat_map(|run| self.uses(run)).flat_map(with_fallbacks);
+        names.find(|name| providers.get(*name).is_some_and(|provider| provider.prices.is_none()))
+    }
+
+    pub fn in_words(&self, sample: &[Listed]) -> String {
+        let tokens_of = |run: &Listed| {
+            let baseline = if self.has_baseline { run.usage.tokens() } else { 0 };
+            self.uses(run).iter().map(|(_, usage)| usage.tokens()).sum::<u64>() + baseline
+        };
+        let tokens: u64 = sample.iter().map(tokens_of).sum();
+        let cost = match self.unpriced(sample) {
+            Some(provider) => format!("unknown, since the provider {provider} has no `prices`"),
+            None => format!("about {}", dollars(sample.iter().map(|run| self.usd_of(run)).sum())),
+        };
+        format!("expect about {tokens} tokens; the expected cost is {cost}")
+    }
+}

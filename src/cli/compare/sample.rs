@@ -1,0 +1,71 @@
+//! Which runs are compared.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Arguments;
+use crate::cli::client::Client;
+use crate::cli::{Failure, Result, complain};
+use crate::data::digest;
+use crate::run::{RunId, Status, Usage};
+
+/// What is needed of a run's record.
+#[derive(Deserialize)]
+pub struct Listed {
+    pub run_id: RunId,
+    pub queue: String,
+    pub item_id: String,
+    pub usage: Usage,
+    pub deliveries: Vec<Delivery>,
+    status: Status,
+    fork: Option<Value>,
+    /// Only a run that has started has one.
+    route: Option<Value>,
+}
+
+#[derive(Deserialize)]
+pub struct Delivery {
+    pub name: String,
+    pub state: String,
+}
+
+impl Listed {
+    /// A fork was not real traffic, and a run that never started had no whole input.
+    fn can_be_rerun(&self) -> bool {
+        matches!(self.status, Status::Completed | Status::Dead)
+            && self.fork.is_none()
+            && self.route.is_some()
+    }
+}
+
+/// Those with the lowest digests, so that a run stays in the sample as others come and go.
+pub async fn draw(client: &Client, arguments: &Arguments) -> Result<Vec<Listed>> {
+    let mut sample = BTreeMap::new();
+    let mut eligible = 0;
+    let mut others = 0;
+    let take = |record: &Value| {
+        let run = Listed::deserialize(record)?;
+        if !run.can_be_rerun() {
+            others += 1;
+            return Ok(());
+        }
+        eligible += 1;
+        sample.insert(digest::of(format!("{} {}", arguments.seed, run.run_id).as_bytes()), run);
+        if arguments.sample > 0 && sample.len() > arguments.sample {
+            sample.pop_last();
+        }
+        Ok(())
+    };
+    arguments.filter.each(client, arguments.limit, take).await?;
+    let left_out = match others {
+        0 => String::new(),
+        _ => format!("; {others} more are unfinished, cancelled, forks, or never started"),
+    };
+    if sample.is_empty() {
+        return Err(Failure::Other(format!("no run that has ended fits the filters{left_out}")));
+    }
+    complain("note", format_args!("comparing {} of {eligible} runs{left_out}", sample.len()));
+    Ok(sample.into_values().collect())
+}

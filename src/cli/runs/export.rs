@@ -1,0 +1,244 @@
+//! `currier runs export`: a run as a file of cases.
+
+use serde_json::{Value, json};
+
+use crate::cli::client::Client;
+use crate::cli::{Failure, Result, complain, say};
+use crate::config::GoalTest;
+use crate::data::json::Object;
+use crate::data::text;
+use crate::run::{LaunchOutcome, Outcome, Ruling, RunId, Status};
+use crate::system::clock;
+use crate::trial::{Account, Recorded};
+
+/// Longer text, or text with a space, is prose that the model would not write the same way twice.
+const LABEL_BYTES: usize = 40;
+
+pub async fn export(client: &Client, run: RunId, as_json: bool) -> Result {
+    let recorded = client.recorded(run).await?;
+    let state = &recorded.root().seen.state;
+    if state.started_at.is_none() {
+        return Err(Failure::Other(format!("{run} never started, so it has no input to export")));
+    }
+    let account = Account::of(&recorded.tree);
+    let mut case = input(client, &recorded).await?;
+    case.extend(stubs(&recorded));
+    case.insert("expect".into(), expectations(&account).into());
+    let mut notes = vec![match account.failure() {
+        Some(failure) => format!("It died of {failure}. Add what it should have done to `expect`."),
+        None => "`expect` says what it did. Change that to what it should do.".into(),
+    }];
+    for lack in lacks(&recorded) {
+        complain("warning", format_args!("the case lacks {lack}"));
+        notes.push(format!("The case lacks {lack}."));
+    }
+    if as_json {
+        say(json!({"queue": state.queue, "cases": [case]}));
+        return Ok(());
+    }
+    say(format_args!("# Exported from {run}."));
+    notes.iter().for_each(|note| say(format_args!("# {}", escaped(&text::line(note, 1000)))));
+    let file = json!({"queue": state.queue, "cases": [case]});
+    say(yaml(&file, 0).trim_start_matches('\n'));
+    Ok(())
+}
+
+async fn text_of(client: &Client, hide_id: &str) -> Result<String> {
+    let not_text = || Failure::Other(format!("the hide {hide_id} is not text"));
+    Ok(text::decode(&client.hide(hide_id).await?).ok_or_else(not_text)?.into_owned())
+}
+
+async fn input(client: &Client, recorded: &Recorded) -> Result<Object> {
+    let seen = &recorded.root().seen;
+    let state = &seen.state;
+    let mut case = Object::new();
+    case.insert("name".into(), format!("the item {}", state.item.id).into());
+    case.insert("id".into(), json!(state.item.id));
+    case.insert("now".into(), format!("{:.0}", clock::timestamp(recorded.now())).into());
+    if let Some(hide_id) = state.input_hide() {
+        case.insert("text".into(), text_of(client, hide_id).await?.into());
+    }
+    let payload: Object = state.members().rev().flat_map(|item| item.payload.fields()).collect();
+    case.extend((!payload.is_empty()).then(|| ("payload".into(), payload.into())));
+    for (after_replies, message) in &seen.follow_ups {
+        let text = text_of(client, &message.hide_id).await?;
+        push(&mut case, &["follow_ups"], json!({"text": text, "after_replies": after_replies}));
+    }
+    Ok(case)
+}
+
+/// Adds to the list at `path`.
+fn push(keys: &mut Object, path: &[&str], value: Value) {
+    let first = keys.entry(path[0]).or_insert(Value::Null);
+    match path[1..].iter().fold(first, |at, key| &mut at[*key]) {
+        Value::Array(list) => list.push(value),
+        empty => *empty = json!([value]),
+    }
+}
+
+fn stubs(recorded: &Recorded) -> Object {
+    let mut keys = Object::new();
+    for call in recorded.calls() {
+        let tool = &call.call.name;
+        if let Some(outcome) = recorded.outcome_of(call) {
+            let stub = match outcome {
+                Outcome::Done(text) => text.into(),
+                Outcome::Failed(error) => json!({"error": error}),
+                Outcome::Unknown(cause) => json!({"no_answer": cause}),
+            };
+            push(&mut keys, &["tools", tool], stub);
+        }
+        if let Some(ruling) = &call.ruling {
+            let verdict = match ruling {
+                Ruling::Granted => json!("approve"),
+                Ruling::Denied { timed_out: true, .. } => json!("timeout"),
+                Ruling::Denied { reason: None, .. } => json!("deny"),
+                Ruling::Denied { reason, .. } => json!({"deny": reason}),
+            };
+            push(&mut keys, &["approvals", tool], verdict);
+        }
+    }
+    for past in &recorded.tree {
+        for (_, outcome, _) in &past.seen.launches {
+            match outcome {
+                LaunchOutcome::Answered(text) => push(&mut keys, &["harness"], json!(text)),
+                LaunchOutcome::Failed(failure) => {
+                    push(&mut keys, &["harness"], json!({"error": failure.detail}));
+                }
+                _ => {}
+            }
+        }
+        let test = past.plan.agent.goal.as_ref().map(|goal| &goal.test);
+        for (_, verdict) in
+            past.seen.goals.iter().filter(|_| matches!(test, Some(GoalTest::Command(_))))
+        {
+            let verdict =
+                verdict.as_ref().map_or_else(|it| json!({"missing": it}), |()| json!("met"));
+            push(&mut keys, &["goal"], verdict);
+        }
+    }
+    for file in recorded.root().seen.state.checkout.iter().flat_map(|checkout| &checkout.files) {
+        push(&mut keys, &["changed_files"], json!(file));
+    }
+    keys
+}
+
+fn lacks(recorded: &Recorded) -> Vec<&'static str> {
+    let was_rejected = recorded.calls().any(|call| call.rejection.is_some());
+    let lacks = [
+        (!recorded.earlier.is_empty(), "the earlier runs of its conversation"),
+        (was_rejected, "the rejections of its `before_tools` hook"),
+    ];
+    lacks.into_iter().filter(|(is_lacking, _)| *is_lacking).map(|(_, lack)| lack).collect()
+}
+
+fn expectations(account: &Account) -> Vec<String> {
+    if account.status == Status::Parked.as_str() {
+        return vec![r#"status == "parked""#.into()];
+    }
+    let mut expect = vec![r#"status == "completed""#.to_owned()];
+    if !account.is_completed() {
+        return expect;
+    }
+    for (field, value) in account.answer().as_object().into_iter().flatten() {
+        let is_word = |text: &str| text.len() <= LABEL_BYTES && !text.contains(char::is_whitespace);
+        let is_label = value.as_str().map_or(value.is_boolean() || value.is_number(), is_word);
+        let is_name = field.starts_with(|c: char| c.is_ascii_alphabetic())
+            && field.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        let path = if is_name { format!(".{field}") } else { format!("[{}]", json!(field)) };
+        expect.extend(is_label.then(|| format!("answer{path} == {value}")));
+    }
+    expect.push(format!("tools_used == {}", json!(account.tools_used)));
+    expect.push(format!("routes == {}", json!(account.routes)));
+    expect
+}
+
+/// Block YAML for a value that follows a key's colon or a list's dash, at this depth.
+fn yaml(value: &Value, depth: usize) -> String {
+    let margin = format!("\n{}", "  ".repeat(depth));
+    match value {
+        Value::Object(fields) if !fields.is_empty() => {
+            let field = |(key, value): (&String, &Value)| {
+                format!("{margin}{}:{}", scalar(key), yaml(value, depth + 1))
+            };
+            fields.iter().map(field).collect()
+        }
+        Value::Array(items) if !items.is_empty() => {
+            let item = |item| format!("{margin}- {}", yaml(item, depth + 1).trim_start());
+            items.iter().map(item).collect()
+        }
+        Value::String(text) if fits_a_block(text) => {
+            let lines = text
+                .lines()
+                .map(|line| if line.is_empty() { "\n".into() } else { format!("{margin}{line}") });
+            format!(" |{}{}", if text.ends_with('\n') { "" } else { "-" }, String::from_iter(lines))
+        }
+        Value::String(text) => format!(" {}", scalar(text)),
+        other => format!(" {other}"),
+    }
+}
+
+/// YAML takes these for line breaks, or forbids them, unless they are escaped.
+fn needs_escape(character: char) -> bool {
+    character.is_control() || "\u{2028}\u{2029}\u{feff}\u{fffe}\u{ffff}".contains(character)
+}
+
+fn fits_a_block(text: &str) -> bool {
+    let body = text.strip_suffix('\n').unwrap_or(text);
+    body.contains('\n')
+        && body.trim() == body
+        && !body.contains(|character| character != '\n' && needs_escape(character))
+}
+
+fn scalar(text: &str) -> String {
+    let is_safe = |c: char| c.is_ascii_alphanumeric() || " _-.=\"".contains(c);
+    let is_keyword =
+        ["true", "false", "null", "yes", "no", "on", "off", "y", "n", "nan", "inf", "infinity"]
+            .contains(&text.to_ascii_lowercase().as_str());
+    let is_plain = text.starts_with(|c: char| c.is_ascii_alphabetic())
+        && !text.ends_with(' ')
+        && text.chars().all(is_safe)
+        && !is_keyword;
+    if is_plain {
+        text.into()
+    } else if text.contains('"') && !text.contains(needs_escape) {
+        format!("'{}'", text.replace('\'', "''"))
+    } else {
+        escaped(&json!(text).to_string())
+    }
+}
+
+fn escaped(text: &str) -> String {
+    let escape = |c: char| if needs_escape(c) { format!("\\u{:04x}", c as u32) } else { c.into() };
+    text.chars().map(escape).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn awkward_text() -> impl Strategy<Value = String> {
+        let pieces = [
+            "a", "No", "1", "null", " ", "\n", "\r", "\t", "#", ": ", "- ", "\"", "'", "\\", "---",
+            "|", "é", "\u{85}", "\u{2028}", "\u{7f}", "{{", "😀", "<<", "~", "e3",
+        ];
+        prop::collection::vec(prop::sample::select(pieces.to_vec()), 0..7)
+            .prop_map(|all| all.concat())
+    }
+
+    #[test]
+    fn any_text_reads_back_as_it_was() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut runner = proptest::test_runner::TestRunner::deterministic();
+        let outcome = runner.run(&(awkward_text(), awkward_text()), |(key, text)| {
+            let value =
+                json!({"cases": [{"text": text, "tools": {key: [text, {"error": text}, [], 1]}}]});
+            std::fs::write(&file, yaml(&value, 0) + "\n").unwrap();
+            prop_assert_eq!(crate::config::read_yaml::<Value>(file.path()).unwrap(), value);
+            Ok(())
+        });
+        outcome.unwrap();
+    }
+}

@@ -1,0 +1,134 @@
+//! A run of the real store, as the input and the stubs of a trial.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use super::Trouble;
+use super::account::Past;
+use super::lab::Trial;
+use crate::config::{Effect, Plan};
+use crate::run::{self, Event, Outcome, PastCall, Ruling, RunId, Stamped, State, ToolOutcome};
+use crate::system::clock::Millis;
+use crate::worker::{FollowUp, Stubs};
+
+pub struct Recorded {
+    /// The run, and then those below it.
+    pub tree: Vec<Past>,
+    /// The runs before it in its conversation, each as far as it had got.
+    pub earlier: Vec<(RunId, Vec<Stamped>)>,
+    /// By hide id, the results that were too long for the journal.
+    pub long_results: HashMap<String, String>,
+}
+
+impl Recorded {
+    pub fn root(&self) -> &Past {
+        &self.tree[0]
+    }
+
+    pub fn now(&self) -> Millis {
+        self.root().seen.state.now(&self.root().plan)
+    }
+
+    pub fn calls(&self) -> impl Iterator<Item = &PastCall> {
+        self.tree.iter().flat_map(|past| &past.seen.calls)
+    }
+
+    /// The ids for `long_results`.
+    pub fn long_result_ids(&self) -> BTreeSet<String> {
+        let sent = self.calls().filter(|call| call.was_sent);
+        sent.filter_map(|call| Some(call.finished.as_ref()?.result.hide.as_ref()?.id.clone()))
+            .collect()
+    }
+
+    /// The hides that a trial's store must have.
+    pub fn input_ids(&self) -> BTreeSet<String> {
+        let state = &self.root().seen.state;
+        let messages = state.messages.iter().map(|message| &message.hide_id);
+        state.members().flat_map(|item| &item.hide_id).chain(messages).cloned().collect()
+    }
+
+    /// Those that the model could page in the earlier runs. They may have expired by then already.
+    pub fn earlier_ids(&self) -> BTreeSet<String> {
+        let ids = |(run, journal): &(RunId, Vec<Stamped>)| State::fold(*run, journal).hide_ids();
+        self.earlier.iter().flat_map(ids).collect()
+    }
+
+    /// What the tool itself gave. `None` for a call that no tool got, or that has no outcome.
+    pub fn outcome_of(&self, call: &PastCall) -> Option<Outcome> {
+        let unanswered = || call.doubt.clone().map(Outcome::Unknown);
+        if !call.was_sent || crate::config::PAGING_TOOLS.contains(&call.call.name.as_str()) {
+            return None;
+        }
+        let Some(finished) = &call.finished else { return unanswered() };
+        let text = match &finished.result.hide {
+            Some(hide) => self.long_results.get(&hide.id)?,
+            None => &*finished.result.text,
+        };
+        match finished.outcome {
+            ToolOutcome::Ok => Some(Outcome::Done(text.into())),
+            ToolOutcome::Error => {
+                Some(Outcome::Failed(text.strip_prefix("error: ").unwrap_or(text).into()))
+            }
+            ToolOutcome::Unknown | ToolOutcome::Rejected | ToolOutcome::Replayed => unanswered(),
+        }
+    }
+
+    /// The definitions that the runs had, by queue.
+    pub fn plans(&self) -> BTreeMap<String, Plan> {
+        let plan = |past: &Past| (past.seen.state.queue.clone(), Plan::clone(&past.plan));
+        self.tree.iter().rev().map(plan).collect()
+    }
+
+    /// `is_baseline` says that the trial has the recorded definitions, and so their MCP tools too.
+    pub fn stubs(&self, is_baseline: bool) -> Stubs {
+        let mut stubs = Stubs::default();
+        for call in self.calls() {
+            let signature = run::signature(&call.call);
+            // A write that is asked for once more than it was has no result.
+            let repeats = call.effect == Some(Effect::ReadOnly);
+            if let Some(outcome) = self.outcome_of(call) {
+                stubs.results.add(&signature, outcome, repeats);
+            }
+            // What was sent unasked would have been allowed.
+            if let Some(ruling) = call.ruling.clone().or(call.was_sent.then_some(Ruling::Granted)) {
+                stubs.rulings.add(&signature, ruling, repeats);
+            }
+            if let Some(reason) = &call.rejection {
+                stubs.rejections.add(&signature, reason.clone(), false);
+            }
+        }
+        for Past { plan, seen, .. } in &self.tree {
+            for (answer, verdict) in &seen.goals {
+                stubs.goals.add(answer, verdict.clone(), false);
+            }
+            for (signature, outcome, usage) in &seen.launches {
+                stubs.launches.add(signature, (outcome.clone(), *usage), false);
+            }
+            if let Some(described) = seen.described.clone().filter(|_| is_baseline) {
+                stubs.described.insert(plan.agent.name.clone(), described);
+            }
+        }
+        let root = &self.root().seen;
+        for (after, message) in root.follow_ups.iter().cloned() {
+            stubs.follow_ups.push_back(FollowUp { after: Some(after), message });
+        }
+        if let Some(checkout) = &root.state.checkout {
+            stubs.commit.clone_from(&checkout.commit);
+            stubs.changed_files.clone_from(&checkout.files);
+        }
+        stubs
+    }
+
+    /// Starts the run again in a trial that has its hides. It keeps its id, which tools may be sent.
+    pub async fn start_in(&self, trial: &Trial) -> Result<RunId, Trouble> {
+        for (run, journal) in &self.earlier {
+            trial.worker.keep_copy(*run, journal).await.map_err(Trouble::of)?;
+        }
+        let Past { journal, seen, .. } = self.root();
+        let is_admission = |stamped: &Stamped| matches!(stamped.event, Event::Admitted { .. });
+        let from = journal.iter().rposition(is_admission).unwrap_or_default();
+        let is_input = |stamped: &&Stamped| is_admission(stamped) || stamped.event.adds_to_input();
+        let admission = journal[from..].iter().filter(is_input).cloned().collect();
+        trial.worker.start_again(seen.state.id, admission).await.map_err(Trouble::of)?;
+        Ok(seen.state.id)
+    }
+}

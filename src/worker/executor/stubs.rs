@@ -1,0 +1,76 @@
+//! What a trial's runs are told in place of all that they would ask of the outside.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+
+use crate::run::{Described, Incoming, LaunchOutcome, Outcome, Ruling, Usage};
+
+/// A call is looked up by its signature, and then by its tool. A goal is looked up by the answer, a
+/// launch by its signature, and then either under `ANY`.
+#[derive(Clone, Default)]
+pub struct Stubs {
+    pub results: Cues<Outcome>,
+    pub rulings: Cues<Ruling>,
+    /// Of the `before_tools` hook, which allows any other call.
+    pub rejections: Cues<String>,
+    pub goals: Cues<Result<(), String>>,
+    pub launches: Cues<(LaunchOutcome, Usage)>,
+    pub follow_ups: VecDeque<FollowUp>,
+    /// These two are of the checkout, which is not made.
+    pub commit: String,
+    pub changed_files: Vec<String>,
+    /// The MCP tools of agents whose servers are not to be asked.
+    pub described: HashMap<String, BTreeMap<String, Described>>,
+}
+
+impl Stubs {
+    /// No answer or signature is blank.
+    pub const ANY: &str = "";
+}
+
+#[derive(Clone)]
+pub struct FollowUp {
+    /// It comes once the model has given this many replies, or else when the run would end.
+    pub after: Option<u32>,
+    pub message: Incoming,
+}
+
+/// Answers by the name of what they answer, each to be given in its turn.
+#[derive(Clone)]
+pub struct Cues<T>(HashMap<String, (VecDeque<T>, bool)>);
+
+impl<T> Default for Cues<T> {
+    fn default() -> Self {
+        Self(HashMap::new())
+    }
+}
+
+impl<T: Clone> Cues<T> {
+    /// If the last to be added `repeats`, it is never used up.
+    pub fn add(&mut self, name: &str, answer: T, repeats: bool) {
+        let (answers, last_repeats) = self.0.entry(name.to_owned()).or_default();
+        answers.push_back(answer);
+        *last_repeats = repeats;
+    }
+
+    pub(super) fn take(&mut self, names: [&str; 2]) -> Option<T> {
+        names.into_iter().find_map(|name| match self.0.get_mut(name)? {
+            (answers, true) if answers.len() == 1 => answers.front().cloned(),
+            (answers, _) => answers.pop_front(),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn answers_come_in_order_and_only_one_that_repeats_outlasts_its_turn() {
+        let mut cues = Cues::default();
+        for (name, answer, repeats) in [("read", 1, true), ("read", 2, true), ("write", 3, false)] {
+            cues.add(name, answer, repeats);
+        }
+        let taken = ["read", "write", "read", "write", "read"].map(|name| cues.take(["x", name]));
+        assert_eq!(taken, [Some(1), Some(3), Some(2), None, Some(2)]);
+    }
+}
