@@ -9,6 +9,7 @@ use serde::Deserialize;
 
 use super::{Problem, Shared};
 use crate::data::media;
+use crate::worker::RequestError;
 
 #[derive(Deserialize, schemars::JsonSchema)]
 pub struct Upload {
@@ -66,5 +67,7 @@ pub const OPAQUE: [(header::HeaderName, &str); 2] = [
 
 pub async fn get(worker: Shared, Path(id): Path<String>) -> Result<impl IntoResponse, Problem> {
     let (size, chunks) = worker.hides.get(&id).await?;
-    Ok((OPAQUE, [(header::CONTENT_LENGTH, size)], Body::from_stream(chunks)))
+    let stated = worker.hides.stated_type(&id).await.map_err(RequestError::from)?;
+    let stated = stated.map(|stated| [(media::STATED_HEADER, stated)]);
+    Ok((OPAQUE, stated, [(header::CONTENT_LENGTH, size)], Body::from_stream(chunks)))
 }

@@ -42,13 +42,7 @@ pub async fn is_file(path: &Path, converters: &Converters) -> Result<bool> {
     let file =
         file.map_err(|error| Failure::Usage(format!("cannot read {}: {error}", path.display())))?;
     file.take(media::START_BYTES as u64).read_to_end(&mut start).await?;
-    let is_utf8 = str::from_utf8(&start).err().is_none_or(|error| error.error_len().is_none());
-    let is_text = is_utf8 || encoding_rs::Encoding::for_bom(&start).is_some();
-    let is_converted =
-        |by_name: String| by_name == media::MAIL || converters.configured(&by_name).is_some();
-    Ok(!is_text
-        || media::starts_as_pdf(&start)
-        || media::of_name(&name_of(path)).is_some_and(is_converted))
+    Ok(converters.is_file(&name_of(path), &start))
 }
 
 #[derive(clap::Args)]

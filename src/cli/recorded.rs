@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use reqwest::Method;
+use reqwest::{Method, Response};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::client::Client;
 use super::{Failure, Result};
-use crate::data::json;
+use crate::data::{json, media};
 use crate::run::{RunId, Stamped, State};
 use crate::trial::{Past, Recorded};
 use crate::worker::EARLIER_RUNS;
@@ -21,8 +21,14 @@ struct Journal {
 
 impl Client {
     pub async fn recorded(&self, run: RunId) -> Result<Recorded> {
-        let tree = vec![self.past(run).await?];
-        let mut recorded = Recorded { tree, earlier: Vec::new(), long_results: HashMap::new() };
+        let mut tree = Vec::new();
+        let mut waiting = vec![run];
+        while let Some(run) = waiting.pop() {
+            let past = self.past(run).await?;
+            waiting.extend(past.children().rev());
+            tree.push(past);
+        }
+        let mut recorded = Recorded { tree, earlier: Vec::new(), results: HashMap::new() };
         let mut link = recorded.root().seen.state.continues;
         while let Some(earlier) = link.filter(|_| recorded.earlier.len() < EARLIER_RUNS) {
             let mut journal = match self.journal(earlier.run).await {
@@ -34,15 +40,19 @@ impl Client {
             link = State::fold(earlier.run, &journal).earlier_in_view();
             recorded.earlier.push((earlier.run, journal));
         }
-        for id in recorded.long_result_ids() {
-            let text = String::from_utf8(self.hide(&id).await?)?;
-            recorded.long_results.insert(id, text);
+        for id in recorded.result_ids() {
+            let bytes = self.hide(&id).await?.0.bytes().await?;
+            recorded.results.insert(id, bytes.into());
         }
         Ok(recorded)
     }
 
-    pub async fn hide(&self, id: &str) -> Result<Vec<u8>> {
-        Ok(Self::send(self.request(Method::GET, &["hides", id])?).await?.bytes().await?.into())
+    /// With the media type that was stated for it.
+    pub async fn hide(&self, id: &str) -> Result<(Response, Option<String>)> {
+        let response = Self::send(self.request(Method::GET, &["hides", id])?).await?;
+        let stated = response.headers().get(media::STATED_HEADER);
+        let stated = stated.and_then(|value| value.to_str().ok()).map(str::to_owned);
+        Ok((response, stated))
     }
 
     async fn past(&self, run: RunId) -> Result<Past> {

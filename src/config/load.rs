@@ -15,7 +15,7 @@ use super::definitions::skills::Skills;
 use super::definitions::stand_in::StandIns;
 use super::definitions::webhook::{self, Webhook, WebhookKeys};
 use super::definitions::{agent, children, discover, lifecycle, protection};
-use super::plan::{Action, Plan, Tool, read_path};
+use super::plan::{Action, Plan, Tool, child_queue, read_path};
 use super::settings::api::{ApiKeys, MetricsKeys};
 use super::settings::broker::BrokerKeys;
 use super::settings::limits::LimitKeys;
@@ -125,6 +125,22 @@ pub fn load_with(
         protected,
         case_files,
     })
+}
+
+impl Config {
+    /// By queue, the plans of all the runs that can lie below one of `plan`.
+    pub fn below(&self, plan: &Plan) -> BTreeMap<String, &Plan> {
+        let mut found = BTreeMap::new();
+        let mut waiting = Vec::from_iter(plan.agent.children().map(child_queue));
+        while let Some(queue) = waiting.pop() {
+            if let Some(child) = self.curings.get(&queue)
+                && found.insert(queue, child).is_none()
+            {
+                waiting.extend(child.agent.children().map(child_queue));
+            }
+        }
+        found
+    }
 }
 
 /// A service on another machine would post its answer to itself.

@@ -15,6 +15,9 @@ pub const UNKNOWN: &str = "application/octet-stream";
 /// Enough to tell an office file from any other archive.
 pub const START_BYTES: usize = 64 * 1024;
 
+/// Gives the type of a fetched hide, whose `Content-Type` must not let a browser run it.
+pub const STATED_HEADER: &str = "currier-media-type";
+
 /// The types that a model can be shown as they are, each with its usual ending.
 const NATIVE: [(&str, &str); 5] = [
     ("image/png", "png"),

@@ -221,6 +221,10 @@ impl<'a> Vetting<'a, '_> {
         })
     }
 
+    fn time_of_day(&self) -> Millis {
+        self.state.staged_time(self.plan).unwrap_or(self.now)
+    }
+
     /// `None` for a tool whose calls are sent.
     fn wait_in_place_of_sending(
         &self,
@@ -229,10 +233,12 @@ impl<'a> Vetting<'a, '_> {
         arguments: &Object,
     ) -> Option<Verdict<'a>> {
         Some(match &tool.action {
-            Action::Sleep { max } => match sleep::open(self.index, arguments, *max, self.now) {
-                Ok(opened) => Verdict::Record(opened),
-                Err(fault) => self.answer(ToolOutcome::Rejected, format!("error: {fault}")),
-            },
+            Action::Sleep { max } => {
+                match sleep::open(self.index, arguments, *max, self.time_of_day()) {
+                    Ok(opened) => Verdict::Record(opened),
+                    Err(fault) => self.answer(ToolOutcome::Rejected, format!("error: {fault}")),
+                }
+            }
             Action::Child { agent, takes_text } => {
                 let declared = tool.parameters.iter().flat_map(|schema| schema.properties());
                 let variables = (!takes_text).then(|| declared.map(str::to_owned).collect());
@@ -244,7 +250,7 @@ impl<'a> Vetting<'a, '_> {
 
     /// For a wait that ended with no result of its own. Only a sleep has no `effect`.
     fn answer_wait(&self, effect: Option<Effect>, cause: WaitEnd) -> Verdict<'a> {
-        let now = self.now;
+        let now = self.time_of_day();
         match (effect, cause) {
             (None, WaitEnd::Message) => {
                 self.answer(ToolOutcome::Ok, wording::woken_by_message(now))
@@ -323,7 +329,7 @@ impl<'a> Vetting<'a, '_> {
                     && progress.woken.is_none()
                     && !(parks && effect == Some(Effect::Once)) =>
             {
-                await_callback(tool?, self.index, self.now)?
+                await_callback(tool?, self.index, self.time_of_day())?
             }
             (Some(Effect::ReadOnly), _) => {
                 self.finished(ToolOutcome::Error, format!("error: {cause}"))

@@ -20,7 +20,7 @@ use crate::data::json::{Object, is_default};
 pub struct ChildCall<'a> {
     pub index: usize,
     pub agent: &'a str,
-    pub(super) effect: Effect,
+    pub effect: Effect,
     pub(super) variables: Option<Vec<String>>,
 }
 

@@ -63,7 +63,13 @@ impl State {
 impl Event {
     /// A group's input is all of its members, and a child's has its variables.
     pub fn adds_to_input(&self) -> bool {
-        matches!(self, Self::GroupOpened { .. } | Self::MemberJoined { .. } | Self::Adopted(_) | Self::Continued(_))
+        matches!(
+            self,
+            Self::GroupOpened { .. }
+                | Self::MemberJoined { .. }
+                | Self::Adopted(_)
+                | Self::Continued(_)
+        )
     }
 }
 

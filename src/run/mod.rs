@@ -65,7 +65,7 @@ pub use self::rehearsal::rehearsals;
 pub use self::repeats::signature;
 pub use self::reply::{goal_checked, is_all_json, model_replied, overflowed, structure_in};
 pub use self::request::{Request, ToolSpec, request};
-pub use self::retrospect::{PastCall, Retrospect, Ruling};
+pub use self::retrospect::{NO_CALLBACK, PastCall, Retrospect, Ruling};
 pub use self::state::{Refusals, State, Suspicion};
 pub use self::step::{Read, Step, next};
 pub use self::timeline::Words;

@@ -10,10 +10,14 @@ use super::event::{Described, Event, Finished, Incoming, Stamped};
 use super::message::{Call, Usage};
 use super::names::{Fault, RunId};
 use super::state::{Phase, State};
+use super::wait::{Subject, WaitEnd};
 use super::{launch, reply};
-use crate::config::{Effect, Plan};
+use crate::config::{Action, Effect, Plan};
 use crate::data::digest;
 use crate::system::clock::Millis;
+
+/// The doubt of a call that was accepted, and whose callback never came.
+pub const NO_CALLBACK: &str = "callback";
 
 pub struct Retrospect {
     pub state: State,
@@ -31,7 +35,7 @@ pub struct Retrospect {
 
 pub struct PastCall {
     pub call: Call,
-    /// `None` for a call that got no further than the loop's own checks.
+    /// `None` for a call that got no further than the loop's own checks, a sleep or a child.
     pub effect: Option<Effect>,
     pub was_sent: bool,
     pub ruling: Option<Ruling>,
@@ -101,7 +105,9 @@ impl Retrospect {
         let first = calls.len().saturating_sub(batch.calls.len());
         let declared = |name: &str| {
             let described = || Some(state.described.as_ref()?.get(name)?.effect);
-            Some(state.tool(plan, name)?.effect.or_else(described).unwrap_or(Effect::Once))
+            let tool = state.tool(plan, name)?;
+            let is_sent = !matches!(tool.action, Action::Sleep { .. } | Action::Child { .. });
+            is_sent.then(|| tool.effect.or_else(described).unwrap_or(Effect::Once))
         };
         for (position, (past, progress)) in calls[first..].iter_mut().zip(&batch.calls).enumerate()
         {
@@ -129,11 +135,16 @@ impl Retrospect {
                 Event::ToolUnknown { index, cause, .. } if *index == position => {
                     past.doubt = Some(cause.clone());
                 }
+                Event::WaitEnded { subject: Subject::Call(index), cause: WaitEnd::Deadline }
+                    if *index == position && matches!(progress.phase, Phase::Waiting) =>
+                {
+                    past.doubt = Some(NO_CALLBACK.into());
+                }
                 Event::ToolFinished(finished) if finished.index == position => {
                     // A call whose host stayed away has an error, and no start.
                     if finished.outcome == super::ToolOutcome::Error && !past.was_sent {
                         past.effect = declared(&past.call.name);
-                        past.was_sent = true;
+                        past.was_sent = past.effect.is_some();
                     }
                     past.finished = Some(finished.clone());
                 }
@@ -202,6 +213,11 @@ impl State {
 
     pub fn replies(&self) -> u32 {
         self.replies
+    }
+
+    /// A trial's clock, which only its waits move on.
+    pub fn staged_time(&self, plan: &Plan) -> Option<Millis> {
+        Some(plan.pinned_now?.max(self.waited_until))
     }
 
     /// What `{{now}}` stands for.

@@ -126,6 +126,8 @@ pub struct State {
     pub(super) askings: Vec<Asking>,
     pub(super) waits: Vec<OpenWait>,
     pub(super) is_suspended: bool,
+    /// The latest deadline that a call has waited for.
+    pub(super) waited_until: Millis,
     pub(super) callbacks: Vec<Issued>,
     pub(super) tool_events: Vec<ToolEvent>,
 }

@@ -248,7 +248,11 @@ impl State {
     }
 
     pub(super) fn end_wait(&mut self, at: Millis, subject: &Subject, cause: WaitEnd) {
-        self.waits.retain(|wait| wait.subject != *subject);
+        for wait in self.waits.extract_if(.., |wait| wait.subject == *subject) {
+            if matches!(subject, Subject::Call(_)) {
+                self.waited_until = self.waited_until.max(wait.deadline.unwrap_or_default());
+            }
+        }
         if let Subject::Call(index) = *subject {
             self.end_wait_of_call(at, index, cause);
         }

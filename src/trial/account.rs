@@ -61,6 +61,10 @@ impl Past {
     pub fn new(plan: Arc<Plan>, run: RunId, journal: Vec<Stamped>) -> Self {
         Self { seen: Retrospect::of(&plan, run, &journal), plan, journal }
     }
+
+    pub fn children(&self) -> impl DoubleEndedIterator<Item = RunId> {
+        self.seen.state.children.iter().map(|offspring| offspring.child.run)
+    }
 }
 
 impl Account {

@@ -1,8 +1,10 @@
 //! Trying one case once.
 
+use std::io::Read as _;
+use std::path::Path;
+
 use futures_util::stream;
 use serde_json::json;
-use tokio::io::AsyncReadExt as _;
 use tokio_util::io::ReaderStream;
 
 use super::account::Account;
@@ -10,8 +12,12 @@ use super::judge::{Judge, Opinion};
 use super::lab::{Lab, Playback, Setup, Trial, Tried};
 use super::{Trouble, expectations, message};
 use crate::broker::Inbound;
-use crate::config::cases::{Approval, Case, CaseStubs, Content, InOrder, Input, Suite, ToolStub};
+use crate::config::cases::{
+    Approval, Attachment, Case, CaseStubs, Content, InOrder, Input, Suite, ToolStub,
+};
+use crate::data::file::{FileRef, NewFile};
 use crate::data::json::{Object, to_bytes};
+use crate::data::media;
 use crate::provider::Line;
 use crate::run::{Fault, Incoming, LaunchOutcome, Outcome, Ruling, RunId, RunnerFailure, Usage};
 use crate::system::clock;
@@ -47,15 +53,19 @@ impl Lab {
         }
         let mut recorded = playback.iter().flat_map(|playback| &playback.lines);
         let now = case.now.or_else(|| recorded.find_map(|line| line.now)).unwrap_or(clock::now());
-        let setup = Setup { plans, stubs: stubs_of(&case.stubs), now, playback: playback.clone() };
+        let stubs = stubs_of(&case.stubs, self.config.settings.limits.hide_bytes)?;
+        let setup = Setup { plans, stubs, now, playback: playback.clone() };
         let start = async |trial: &Trial| {
             add_follow_ups(trial, case).await?;
             let inbound = match &case.input {
-                Input::Item { id, payload, hide } => {
-                    item(trial, id.as_deref().unwrap_or(ITEM_ID), payload, hide.as_ref()).await?
+                Input::Item { id, payload, hide, files } => {
+                    let named = self.as_file(hide.as_ref())?;
+                    let hide = hide.as_ref().filter(|_| named.is_none());
+                    let files = trial.put_files(named.iter().chain(files)).await?;
+                    item(trial, id.as_deref().unwrap_or(ITEM_ID), payload, hide, &files).await?
                 }
                 Input::Message { body, envelope } => {
-                    let body = read(body, envelope.limit(&self.config)).await?;
+                    let body = read(body, envelope.limit(&self.config))?;
                     let made =
                         message::messages(&self.config, &suite.queue, envelope, ITEM_ID, body);
                     let mut inbound = made.map_err(Trouble)?.swap_remove(0);
@@ -82,6 +92,14 @@ impl Lab {
         }
         Ok(attempt)
     }
+
+    /// `None` for an input that `submit` would take for the item's text.
+    fn as_file(&self, input: Option<&Content>) -> Result<Option<Attachment>, Trouble> {
+        let Some(Content::File(path)) = input else { return Ok(None) };
+        let start = read_start(path, media::START_BYTES)?;
+        let file = Attachment::of_path(path);
+        Ok(self.config.settings.converters.is_file(&file.name, &start).then_some(file))
+    }
 }
 
 impl Trial {
@@ -91,40 +109,59 @@ impl Trial {
         inbound: Inbound,
     ) -> Result<Option<RunId>, Trouble> {
         self.worker.intake.admit_in_portions(queue, vec![inbound]).await.map_err(Trouble::of)?;
-        self.first_run().await
+        let Some(run) = self.first_run().await? else { return Ok(None) };
+        self.worker.end_hold(run).await.map_err(Trouble::of)?;
+        Ok(Some(run))
+    }
+
+    async fn put_files(
+        &self,
+        files: impl IntoIterator<Item = &Attachment>,
+    ) -> Result<Vec<FileRef>, Trouble> {
+        let mut stored = Vec::new();
+        for Attachment { name, media_type, content } in files {
+            let hide_id = self.put(content).await?;
+            let media_type = media_type.as_deref().and_then(media::stated);
+            stored.push(FileRef { name: name.clone(), hide_id, media_type, member: None });
+        }
+        Ok(stored)
     }
 
     /// Returns the hide's id.
     async fn put(&self, content: &Content) -> Result<String, Trouble> {
         let hides = &self.worker.hides;
+        let whole = |bytes| hides.put(None, None, stream::iter([Ok::<&[u8], Trouble>(bytes)]));
         let stored = match content {
-            Content::Text(text) => {
-                hides.put(None, None, stream::iter([Ok::<_, Trouble>(text)])).await
-            }
+            Content::Text(text) => whole(text.as_bytes()).await,
+            Content::Bytes(bytes) => whole(bytes).await,
             Content::File(path) => {
-                hides.put(None, None, ReaderStream::new(open(path).await?)).await
+                let file = tokio::fs::File::open(path).await.map_err(cannot_read(path))?;
+                hides.put(None, None, ReaderStream::new(file)).await
             }
         };
         stored.map_err(Trouble::of)
     }
 }
 
-async fn open(path: &std::path::Path) -> Result<tokio::fs::File, Trouble> {
-    let cannot_read = |error| Trouble(format!("cannot read {}: {error}", path.display()));
-    tokio::fs::File::open(path).await.map_err(cannot_read)
+fn cannot_read(path: &Path) -> impl Fn(std::io::Error) -> Trouble {
+    move |error| Trouble(format!("cannot read {}: {error}", path.display()))
 }
 
-async fn read(body: &Content, (most, setting): (usize, &str)) -> Result<Vec<u8>, Trouble> {
+fn read_start(path: &Path, most: usize) -> Result<Vec<u8>, Trouble> {
     let mut bytes = Vec::new();
-    match body {
-        Content::Text(text) => bytes.extend_from_slice(text.as_bytes()),
-        Content::File(path) => {
-            let mut file = open(path).await?.take(most as u64 + 1);
-            file.read_to_end(&mut bytes).await.map_err(Trouble::of)?;
-        }
-    }
+    let file = std::fs::File::open(path).map_err(cannot_read(path))?;
+    file.take(most as u64).read_to_end(&mut bytes).map_err(cannot_read(path))?;
+    Ok(bytes)
+}
+
+fn read(content: &Content, (most, setting): (usize, &str)) -> Result<Vec<u8>, Trouble> {
+    let bytes = match content {
+        Content::Text(text) => text.as_bytes().to_vec(),
+        Content::Bytes(bytes) => bytes.clone(),
+        Content::File(path) => read_start(path, most + 1)?,
+    };
     if bytes.len() > most {
-        return Err(Trouble(format!("the message is over {most} bytes ({setting})")));
+        return Err(Trouble(format!("a case's message or file is over {most} bytes ({setting})")));
     }
     Ok(bytes)
 }
@@ -134,10 +171,14 @@ pub(super) async fn item(
     id: &str,
     payload: &Object,
     hide: Option<&Content>,
+    files: &[FileRef],
 ) -> Result<Inbound, Trouble> {
     let mut item = json!({"id": id, "payload": payload});
     if let Some(hide) = hide {
         item["hide_id"] = trial.put(hide).await?.into();
+    }
+    if !files.is_empty() {
+        item["hide"] = json!({"files": files});
     }
     Ok(Inbound::embedded(id.into(), to_bytes(&item)))
 }
@@ -145,9 +186,10 @@ pub(super) async fn item(
 async fn add_follow_ups(trial: &Trial, case: &Case) -> Result<(), Trouble> {
     for (number, follow_up) in (1..).zip(&case.follow_ups) {
         let hide_id = trial.put(&Content::Text(follow_up.text.clone())).await?;
-        let message = Incoming { id: format!("follow-up-{number}"), hide_id, item: None };
+        let files = trial.put_files(&follow_up.files).await?;
+        let message = Incoming { id: format!("follow-up-{number}"), hide_id, files, item: None };
         let after = follow_up.after_replies;
-        trial.stage.stubs().follow_ups.push_back(FollowUp { after, message });
+        trial.stage.stubs().follow_ups.push_back(FollowUp { after, at: None, message });
     }
     Ok(())
 }
@@ -158,18 +200,32 @@ fn add<W, T: Clone>(cues: &mut Cues<T>, name: &str, written: &InOrder<W>, make: 
     }
 }
 
-fn stubs_of(written: &CaseStubs) -> Stubs {
+fn outcome_of(stub: &ToolStub, file_bytes: usize) -> Result<Outcome, Trouble> {
+    let load = |Attachment { name, media_type, content }: &Attachment| {
+        let bytes = read(content, (file_bytes, "limits.hide_bytes"))?;
+        Ok(NewFile::new(name, media_type.as_deref(), bytes))
+    };
+    Ok(match stub {
+        ToolStub::Result(text) => Outcome::Done(text.clone()),
+        ToolStub::WithFiles(text, files) => Outcome::WithFiles(
+            text.clone(),
+            files.iter().map(load).collect::<Result<_, Trouble>>()?,
+        ),
+        ToolStub::Error(text) => Outcome::Failed(text.clone()),
+        ToolStub::Unknown(cause) => Outcome::Unknown(cause.clone()),
+    })
+}
+
+fn stubs_of(written: &CaseStubs, file_bytes: usize) -> Result<Stubs, Trouble> {
     let mut stubs = Stubs {
         commit: COMMIT.into(),
         changed_files: written.changed_files.clone(),
         ..Stubs::default()
     };
     for (tool, results) in &written.tools {
-        add(&mut stubs.results, tool, results, |stub| match stub {
-            ToolStub::Result(text) => Outcome::Done(text.clone()),
-            ToolStub::Error(text) => Outcome::Failed(text.clone()),
-            ToolStub::Unknown(cause) => Outcome::Unknown(cause.clone()),
-        });
+        for stub in &results.answers {
+            stubs.results.add(tool, outcome_of(stub, file_bytes)?, results.repeats);
+        }
     }
     for (tool, verdicts) in &written.approvals {
         add(&mut stubs.rulings, tool, verdicts, |verdict| match verdict {
@@ -187,5 +243,5 @@ fn stubs_of(written: &CaseStubs) -> Stubs {
             (launch.clone().map_or_else(failed, LaunchOutcome::Answered), Usage::default())
         });
     }
-    stubs
+    Ok(stubs)
 }

@@ -155,7 +155,9 @@ impl Judge {
         };
         let start = async |trial: &Trial| {
             let hide = Content::Text(material.to_string());
-            trial.admit(&queue, case::item(trial, &queue, &Object::new(), Some(&hide)).await?).await
+            trial
+                .admit(&queue, case::item(trial, &queue, &Object::new(), Some(&hide), &[]).await?)
+                .await
         };
         lab.open(setup).await?.hold(start).await
     }

@@ -71,7 +71,8 @@ impl Lab {
 
     /// The plans of a trial whose item comes to `queue`.
     pub fn plans_for(&self, queue: &str, plan: &Plan) -> BTreeMap<String, Plan> {
-        [(queue.to_owned(), plan.clone())].into()
+        let all = self.config.below(plan).into_iter().chain([(queue.to_owned(), plan)]);
+        all.map(|(queue, plan)| (queue, plan.clone())).collect()
     }
 
     pub async fn open(&self, setup: Setup) -> Result<Trial, Trouble> {
@@ -79,6 +80,9 @@ impl Lab {
         for plan in plans.values_mut() {
             plan.pinned_now = Some(now);
             plan.retry_delay = Duration::from_millis(1);
+            for route in &mut plan.routes {
+                route.after = None;
+            }
         }
         let stage = Arc::new(self.stage(stubs, playback));
         let config = Config {
@@ -165,10 +169,19 @@ impl Trial {
     }
 
     async fn account_of(&self, run: RunId) -> Result<Account, Trouble> {
-        let inspector = &self.worker.inspector;
-        let plan = inspector.plan(run).await.map_err(Trouble::of)?;
-        let journal = self.store.journal(run, 0).await.map_err(Trouble::of)?;
-        let tree = [Past::new(plan, run, journal)];
+        let mut tree = Vec::new();
+        let mut waiting = vec![run];
+        while let Some(run) = waiting.pop() {
+            let journal = self.store.journal(run, 0).await.map_err(Trouble::of)?;
+            // The trial stopped before this child was made.
+            if journal.is_empty() {
+                continue;
+            }
+            let plan = self.worker.inspector.plan(run).await.map_err(Trouble::of)?;
+            let past = Past::new(plan, run, journal);
+            waiting.extend(past.children().rev());
+            tree.push(past);
+        }
         let unsent = self.store.outbox(Some(run)).await.map_err(Trouble::of)?;
         let faults = unsent.into_iter().filter_map(|entry| Some((entry.route, entry.last_error?)));
         Ok(Account { route_faults: faults.collect(), ..Account::of(&tree) })

@@ -6,6 +6,8 @@ use super::Trouble;
 use super::account::Past;
 use super::lab::Trial;
 use crate::config::{Effect, Plan};
+use crate::data::file::{FileRef, NewFile};
+use crate::data::item::Item;
 use crate::run::{self, Event, Outcome, PastCall, Ruling, RunId, Stamped, State, ToolOutcome};
 use crate::system::clock::Millis;
 use crate::worker::{FollowUp, Stubs};
@@ -15,8 +17,8 @@ pub struct Recorded {
     pub tree: Vec<Past>,
     /// The runs before it in its conversation, each as far as it had got.
     pub earlier: Vec<(RunId, Vec<Stamped>)>,
-    /// By hide id, the results that were too long for the journal.
-    pub long_results: HashMap<String, String>,
+    /// By hide id, the files that tools returned, and results that were too long for the journal.
+    pub results: HashMap<String, Vec<u8>>,
 }
 
 impl Recorded {
@@ -32,18 +34,24 @@ impl Recorded {
         self.tree.iter().flat_map(|past| &past.seen.calls)
     }
 
-    /// The ids for `long_results`.
-    pub fn long_result_ids(&self) -> BTreeSet<String> {
+    /// The ids for `results`.
+    pub fn result_ids(&self) -> BTreeSet<String> {
         let sent = self.calls().filter(|call| call.was_sent);
-        sent.filter_map(|call| Some(call.finished.as_ref()?.result.hide.as_ref()?.id.clone()))
-            .collect()
+        let mut ids = BTreeSet::new();
+        for finished in sent.flat_map(|call| &call.finished) {
+            ids.extend(finished.result.hide.iter().map(|hide| hide.id.clone()));
+            ids.extend(finished.files.iter().map(|file| file.hide_id.clone()));
+        }
+        ids
     }
 
     /// The hides that a trial's store must have.
     pub fn input_ids(&self) -> BTreeSet<String> {
         let state = &self.root().seen.state;
-        let messages = state.messages.iter().map(|message| &message.hide_id);
-        state.members().flat_map(|item| &item.hide_id).chain(messages).cloned().collect()
+        let texts = state.messages.iter().map(|message| &message.hide_id);
+        let files = state.messages.iter().flat_map(|message| &message.files);
+        let of_messages = texts.chain(files.map(|file| &file.hide_id));
+        state.members().flat_map(Item::hide_ids).chain(of_messages).cloned().collect()
     }
 
     /// Those that the model could page in the earlier runs. They may have expired by then already.
@@ -60,11 +68,18 @@ impl Recorded {
         }
         let Some(finished) = &call.finished else { return unanswered() };
         let text = match &finished.result.hide {
-            Some(hide) => self.long_results.get(&hide.id)?,
+            Some(hide) => str::from_utf8(self.results.get(&hide.id)?).ok()?,
             None => &*finished.result.text,
         };
+        let with_bytes = |file: &FileRef| {
+            Some(NewFile { file: file.clone(), bytes: self.results.get(&file.hide_id)?.clone() })
+        };
         match finished.outcome {
-            ToolOutcome::Ok => Some(Outcome::Done(text.into())),
+            ToolOutcome::Ok if finished.files.is_empty() => Some(Outcome::Done(text.into())),
+            ToolOutcome::Ok => {
+                let files = finished.files.iter().map(with_bytes).collect::<Option<_>>()?;
+                Some(Outcome::WithFiles(text.into(), files))
+            }
             ToolOutcome::Error => {
                 Some(Outcome::Failed(text.strip_prefix("error: ").unwrap_or(text).into()))
             }
@@ -89,7 +104,9 @@ impl Recorded {
                 stubs.results.add(&signature, outcome, repeats);
             }
             // What was sent unasked would have been allowed.
-            if let Some(ruling) = call.ruling.clone().or(call.was_sent.then_some(Ruling::Granted)) {
+            let outcome = call.finished.as_ref().map(|finished| finished.outcome);
+            let was_made = call.was_sent || outcome == Some(ToolOutcome::Ok);
+            if let Some(ruling) = call.ruling.clone().or(was_made.then_some(Ruling::Granted)) {
                 stubs.rulings.add(&signature, ruling, repeats);
             }
             if let Some(reason) = &call.rejection {
@@ -107,9 +124,11 @@ impl Recorded {
                 stubs.described.insert(plan.agent.name.clone(), described);
             }
         }
-        let root = &self.root().seen;
-        for (after, message) in root.follow_ups.iter().cloned() {
-            stubs.follow_ups.push_back(FollowUp { after: Some(after), message });
+        let Past { seen: root, journal, .. } = self.root();
+        let is_message = |stamped: &&Stamped| matches!(stamped.event, Event::MessageReceived(_));
+        let arrivals = journal.iter().filter(is_message).map(|stamped| Some(stamped.at));
+        for ((after, message), at) in root.follow_ups.iter().cloned().zip(arrivals) {
+            stubs.follow_ups.push_back(FollowUp { after: Some(after), at, message });
         }
         if let Some(checkout) = &root.state.checkout {
             stubs.commit.clone_from(&checkout.commit);

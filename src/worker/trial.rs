@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use super::journal::RunWriter;
+use super::request_error::RequestError;
 use super::{Stage, Worker};
 use crate::config::Config;
-use crate::run::{Event, RunId, Stamped};
+use crate::run::{Event, RunId, Stamped, Subject};
 use crate::store::{Result, Store};
-use crate::system::clock;
+use crate::system::clock::{self, Millis};
 
 impl Worker {
     /// `store` is the trial's own. Whatever else the settings connect a daemon to is left out.
@@ -27,6 +29,19 @@ impl Worker {
         self.lifecycle.draining().cancel();
         self.lifecycle.halted().cancel();
         self.drain().await;
+    }
+
+    /// Lets a run start that `not_before` holds.
+    pub async fn end_hold(&self, run: RunId) -> std::result::Result<(), RequestError> {
+        let release = |writer: &mut RunWriter<'_>| {
+            if let Some(end @ Event::WaitEnded { subject: Subject::Item, .. }) =
+                writer.state.due_wait(Millis::MAX)
+            {
+                writer.record(end);
+            }
+            Ok(())
+        };
+        self.scheduler.update(run, release).await
     }
 
     /// Why a run that has yet to end never will.

@@ -6,7 +6,7 @@ use super::Arguments;
 use super::rerun::Candidate;
 use super::sample::Listed;
 use crate::cli::trying::dollars;
-use crate::config::Settings;
+use crate::config::Config;
 use crate::provider;
 use crate::run::Usage;
 
@@ -15,18 +15,18 @@ const JUDGE_INPUT_TOKENS: u64 = 250;
 const JUDGE_OUTPUT_TOKENS: u64 = 60;
 
 pub struct Estimate<'a> {
-    settings: &'a Settings,
+    config: &'a Config,
     candidates: &'a BTreeMap<String, Candidate>,
     has_baseline: bool,
 }
 
 impl<'a> Estimate<'a> {
     pub fn new(
-        settings: &'a Settings,
+        config: &'a Config,
         candidates: &'a BTreeMap<String, Candidate>,
         arguments: &Arguments,
     ) -> Self {
-        Self { settings, candidates, has_baseline: arguments.baseline }
+        Self { config, candidates, has_baseline: arguments.baseline }
     }
 
     /// What each provider would be asked for, other than for the baseline.
@@ -42,24 +42,32 @@ impl<'a> Estimate<'a> {
             output_tokens: 2 * JUDGE_OUTPUT_TOKENS,
             ..Usage::default()
         };
-        let agent = plan.agent.harness.is_none().then_some((&*plan.agent.model.provider, uncached));
-        agent
-            .into_iter()
+        // The record does not say which child took what, so each is given an equal part.
+        let children = self.config.below(plan);
+        let part = |whole: u64, own| whole.saturating_sub(own) / children.len().max(1) as u64;
+        let of_child = Usage {
+            input_tokens: part(run.tree_usage.input_tokens, input_tokens),
+            output_tokens: part(run.tree_usage.output_tokens, output_tokens),
+            ..Usage::default()
+        };
+        let tree = children.into_values().map(|child| (child, of_child)).chain([(plan, uncached)]);
+        tree.filter(|(plan, _)| plan.agent.harness.is_none())
+            .map(|(plan, usage)| (&*plan.agent.model.provider, usage))
             .chain(judge.iter().map(|judge| (judge.provider(), in_both_orders)))
             .collect()
     }
 
     pub fn usd_of(&self, run: &Listed) -> f64 {
         let cost = |(name, usage): (&str, Usage)| {
-            Some(provider::cost(&usage, self.settings.providers.get(name)?.prices?))
+            Some(provider::cost(&usage, self.config.settings.providers.get(name)?.prices?))
         };
-        let baseline = if self.has_baseline { run.usage.cost_usd } else { 0.0 };
+        let baseline = if self.has_baseline { run.tree_usage.cost_usd } else { 0.0 };
         self.uses(run).into_iter().filter_map(cost).sum::<f64>() + baseline
     }
 
     /// A provider that may be called, and whose cost would not be counted.
     pub fn unpriced(&self, sample: &[Listed]) -> Option<&'a str> {
-        let providers = &self.settings.providers;
+        let providers = &self.config.settings.providers;
         let with_fallbacks = |(name, _): (&'a str, Usage)| {
             let fallbacks = providers.get(name).into_iter().flat_map(|provider| &provider.fallback);
             [name].into_iter().chain(fallbacks.map(String::as_str))
@@ -70,7 +78,7 @@ impl<'a> Estimate<'a> {
 
     pub fn in_words(&self, sample: &[Listed]) -> String {
         let tokens_of = |run: &Listed| {
-            let baseline = if self.has_baseline { run.usage.tokens() } else { 0 };
+            let baseline = if self.has_baseline { run.tree_usage.tokens() } else { 0 };
             self.uses(run).iter().map(|(_, usage)| usage.tokens()).sum::<u64>() + baseline
         };
         let tokens: u64 = sample.iter().map(tokens_of).sum();

@@ -121,7 +121,7 @@ fn load_candidate(path: &Path, definitions: Option<&Path>) -> Result<Config> {
 async fn compare(client: &Client, config: Config, arguments: &Arguments) -> Result {
     let sample = sample::draw(client, arguments).await?;
     let candidates = candidates(&sample, &config, arguments)?;
-    let estimate = Estimate::new(&config.settings, &candidates, arguments);
+    let estimate = Estimate::new(&config, &candidates, arguments);
     complain("note", estimate.in_words(&sample));
     if arguments.max_usd.is_some()
         && let Some(provider) = estimate.unpriced(&sample)

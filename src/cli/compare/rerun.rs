@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::Arguments;
@@ -82,7 +81,10 @@ impl Rerun<'_> {
         };
         let mut baseline = None;
         if self.arguments.baseline {
-            baseline = self.under(recorded.plans(), true, &recorded, &before).await?;
+            // A child that was never started left no definitions, so today's stand in.
+            let mut plans = self.lab.plans_for(&run.queue, &recorded.root().plan);
+            plans.extend(recorded.plans());
+            baseline = self.under(plans, true, &recorded, &before).await?;
             if baseline.is_none() {
                 return Ok(None);
             }
@@ -134,9 +136,10 @@ impl Rerun<'_> {
     async fn copy_hides(&self, recorded: &Recorded, trial: &Trial) -> Result {
         let needed = recorded.input_ids();
         for id in needed.union(&recorded.earlier_ids()) {
-            match Client::send(self.client.request(Method::GET, &["hides", id])?).await {
-                Ok(hide) => {
-                    trial.worker.hides.put(Some(id.clone()), None, hide.bytes_stream()).await?
+            match self.client.hide(id).await {
+                Ok((hide, stated)) => {
+                    let hides = &trial.worker.hides;
+                    hides.put_typed(Some(id.clone()), None, stated, hide.bytes_stream()).await?
                 }
                 Err(Failure::Gone(_)) if !needed.contains(id) => continue,
                 Err(failure) => return Err(failure),

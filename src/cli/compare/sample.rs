@@ -18,9 +18,11 @@ pub struct Listed {
     pub queue: String,
     pub item_id: String,
     pub usage: Usage,
+    pub tree_usage: Usage,
     pub deliveries: Vec<Delivery>,
     status: Status,
     fork: Option<Value>,
+    parent: Option<RunId>,
     /// Only a run that has started has one.
     route: Option<Value>,
 }
@@ -47,6 +49,10 @@ pub async fn draw(client: &Client, arguments: &Arguments) -> Result<Vec<Listed>>
     let mut others = 0;
     let take = |record: &Value| {
         let run = Listed::deserialize(record)?;
+        // A child is rerun with its parent.
+        if run.parent.is_some() && arguments.filter.queue.is_none() {
+            return Ok(());
+        }
         if !run.can_be_rerun() {
             others += 1;
             return Ok(());

@@ -109,7 +109,8 @@ impl Summary {
         let mut line =
             format!("{:.1}% of {} differ", change.percent_differing(), runs(change.runs));
         if let Some(baseline) = &self.baseline {
-            line += &format!(", and {:.1}% do with no change at all", baseline.percent_differing());
+            line +=
+                &format!(", and {:.1}% do under the old definitions", baseline.percent_differing());
         }
         if change.runs < *sampled {
             line += &format!("; {} of the sample were not compared", sampled - change.runs);

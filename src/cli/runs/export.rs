@@ -1,13 +1,15 @@
 //! `currier runs export`: a run as a file of cases.
 
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::{Value, json};
 
 use crate::cli::client::Client;
 use crate::cli::{Failure, Result, complain, say};
 use crate::config::GoalTest;
+use crate::data::file::{FileRef, NewFile};
 use crate::data::json::Object;
-use crate::data::text;
-use crate::run::{LaunchOutcome, Outcome, Ruling, RunId, Status};
+use crate::data::{media, text};
+use crate::run::{LaunchOutcome, Outcome, Ruling, RunId, State, Status};
 use crate::system::clock;
 use crate::trial::{Account, Recorded};
 
@@ -43,9 +45,39 @@ pub async fn export(client: &Client, run: RunId, as_json: bool) -> Result {
     Ok(())
 }
 
-async fn text_of(client: &Client, hide_id: &str) -> Result<String> {
-    let not_text = || Failure::Other(format!("the hide {hide_id} is not text"));
-    Ok(text::decode(&client.hide(hide_id).await?).ok_or_else(not_text)?.into_owned())
+fn inline(name: &str, media_type: Option<String>, bytes: &[u8]) -> Value {
+    let mut file = json!({"name": name});
+    if let Some(media_type) = media_type {
+        file["media_type"] = media_type.into();
+    }
+    file["base64"] = BASE64_STANDARD.encode(bytes).into();
+    file
+}
+
+/// The keys `text` and `attach`. The hide may itself be a file.
+async fn text_and_files(
+    client: &Client,
+    state: &State,
+    hide_id: Option<&String>,
+    files: &[FileRef],
+) -> Result<Object> {
+    let mut keys = Object::new();
+    if let Some(id) = hide_id {
+        let (hide, stated) = client.hide(id).await?;
+        let bytes = hide.bytes().await?;
+        let is_file =
+            media::starts_as_pdf(&bytes) || state.files.read.iter().any(|file| file.name == *id);
+        match text::decode(&bytes).filter(|_| !is_file) {
+            Some(text) => keys.extend([("text".into(), text.into())]),
+            None => push(&mut keys, &["attach"], inline(id, stated, &bytes)),
+        }
+    }
+    for file in files {
+        let (hide, stated) = client.hide(&file.hide_id).await?;
+        let media_type = file.media_type.clone().or(stated);
+        push(&mut keys, &["attach"], inline(&file.name, media_type, &hide.bytes().await?));
+    }
+    Ok(keys)
 }
 
 async fn input(client: &Client, recorded: &Recorded) -> Result<Object> {
@@ -55,14 +87,14 @@ async fn input(client: &Client, recorded: &Recorded) -> Result<Object> {
     case.insert("name".into(), format!("the item {}", state.item.id).into());
     case.insert("id".into(), json!(state.item.id));
     case.insert("now".into(), format!("{:.0}", clock::timestamp(recorded.now())).into());
-    if let Some(hide_id) = state.input_hide() {
-        case.insert("text".into(), text_of(client, hide_id).await?.into());
-    }
+    case.extend(text_and_files(client, state, state.input_hide(), state.input_files()).await?);
     let payload: Object = state.members().rev().flat_map(|item| item.payload.fields()).collect();
     case.extend((!payload.is_empty()).then(|| ("payload".into(), payload.into())));
     for (after_replies, message) in &seen.follow_ups {
-        let text = text_of(client, &message.hide_id).await?;
-        push(&mut case, &["follow_ups"], json!({"text": text, "after_replies": after_replies}));
+        let mut keys =
+            text_and_files(client, state, Some(&message.hide_id), &message.files).await?;
+        keys.insert("after_replies".into(), json!(after_replies));
+        push(&mut case, &["follow_ups"], keys.into());
     }
     Ok(case)
 }
@@ -83,6 +115,10 @@ fn stubs(recorded: &Recorded) -> Object {
         if let Some(outcome) = recorded.outcome_of(call) {
             let stub = match outcome {
                 Outcome::Done(text) => text.into(),
+                Outcome::WithFiles(text, files) => {
+                    let one = |NewFile { file, bytes }| inline(&file.name, file.media_type, &bytes);
+                    json!({"result": text, "attach": Vec::from_iter(files.into_iter().map(one))})
+                }
                 Outcome::Failed(error) => json!({"error": error}),
                 Outcome::Unknown(cause) => json!({"no_answer": cause}),
             };

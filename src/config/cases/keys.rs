@@ -24,6 +24,8 @@ pub struct CaseKeys {
     pub name: At<String>,
     pub text: Option<String>,
     pub file: Option<At<PathBuf>>,
+    /// More files, each a path or `{name, base64}`.
+    pub attach: Option<At<Json>>,
     pub id: Option<String>,
     #[serde(default, deserialize_with = "yaml_json::object")]
     pub payload: Object,
@@ -41,7 +43,7 @@ pub struct CaseKeys {
     /// What `{{now}}` stands for.
     pub now: Option<At<String>>,
     #[serde(default)]
-    pub follow_ups: Vec<TextOr<FollowUp>>,
+    pub follow_ups: Vec<TextOr<FollowUpKeys>>,
     /// For each tool, a result, `{error: TEXT}`, or a list of those in order.
     #[serde(default)]
     pub tools: BTreeMap<String, At<Json>>,
@@ -60,10 +62,12 @@ pub struct CaseKeys {
 }
 
 /// A message that joins the run.
-#[derive(Clone, Deserialize, JsonSchema)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct FollowUp {
+pub struct FollowUpKeys {
+    #[serde(default)]
     pub text: String,
+    pub attach: Option<Json>,
     /// Without it, the message comes when the agent has answered, or sleeps.
     pub after_replies: Option<u32>,
 }

@@ -1,5 +1,6 @@
 //! `*.test.yaml`: the cases of `currier test`, checked against the project.
 
+mod files;
 mod keys;
 mod stubs;
 #[cfg(test)]
@@ -9,13 +10,14 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use self::keys::CaseKeys;
+pub use self::files::Attachment;
+pub use self::keys::Envelope;
 pub(super) use self::keys::SuiteKeys;
-pub use self::keys::{Envelope, FollowUp};
+use self::keys::{CaseKeys, FollowUpKeys};
 pub use self::stubs::{Approval, CaseStubs, InOrder, ToolStub};
 use super::load::Config;
 use super::plan::{Condition, Plan};
-use super::syntax::{At, Catalogue, Findings, Place, Problem, TextOr, yaml};
+use super::syntax::{At, Catalogue, Findings, Json, Place, Problem, TextOr, yaml};
 use crate::data::json::Object;
 use crate::data::{moment, text};
 use crate::system::clock::Millis;
@@ -49,13 +51,22 @@ pub struct Case {
 
 pub enum Input {
     /// As `submit` would make it.
-    Item { id: Option<String>, payload: Object, hide: Option<Content> },
+    Item { id: Option<String>, payload: Object, hide: Option<Content>, files: Vec<Attachment> },
     /// As another system would send it.
     Message { body: Content, envelope: Envelope },
 }
 
+/// A message that joins the run.
+pub struct FollowUp {
+    pub text: String,
+    pub files: Vec<Attachment>,
+    pub after_replies: Option<u32>,
+}
+
+#[derive(Debug, PartialEq)]
 pub enum Content {
     Text(String),
+    Bytes(Vec<u8>),
     File(PathBuf),
 }
 
@@ -75,7 +86,7 @@ impl Suite {
         for case in &keys.cases {
             let read = names.add(&case.name, ()).and_then(|()| {
                 let is_on_queue = keys.queue.is_some();
-                Case::read(case, plan, is_on_queue)
+                Case::read(case, plan, config, is_on_queue)
             });
             cases.extend(findings.check(read));
         }
@@ -107,23 +118,34 @@ fn subject<'a>(
 }
 
 impl Case {
-    fn read(keys: &At<CaseKeys>, plan: &Plan, is_on_queue: bool) -> Result<Self, Problem> {
+    fn read(
+        keys: &At<CaseKeys>,
+        plan: &Plan,
+        config: &Config,
+        is_on_queue: bool,
+    ) -> Result<Self, Problem> {
         let time = |written: &At<String>| {
             let fault = format!("must be a time such as {}", moment::EXAMPLE);
             moment::parse(written).ok_or_else(|| written.place.problem_with("now", fault))
         };
-        let follow_up = |written: &TextOr<FollowUp>| match written {
-            TextOr::Text(text) => FollowUp { text: text.clone(), after_replies: None },
-            TextOr::Keys(keys) => keys.clone(),
+        let follow_up = |written: &TextOr<FollowUpKeys>| {
+            let FollowUpKeys { text, attach, after_replies } = match written {
+                TextOr::Text(text) => FollowUpKeys { text: text.clone(), ..Default::default() },
+                TextOr::Keys(keys) => keys.clone(),
+            };
+            let files = attached(attach.as_ref(), &keys.place)?;
+            Ok(FollowUp { text, files, after_replies })
         };
+        let tree = [plan].into_iter().chain(config.below(plan).into_values());
+        let agents = Vec::from_iter(tree.map(|plan| &plan.agent));
         let expectations = keys.expect.iter().flat_map(|all| &all.0);
         Ok(Self {
             name: keys.name.value.clone(),
             line: keys.place.line,
             input: input(keys, plan, is_on_queue)?,
             now: keys.now.as_ref().map(time).transpose()?,
-            follow_ups: keys.follow_ups.iter().map(follow_up).collect(),
-            stubs: CaseStubs::read(keys, plan)?,
+            follow_ups: keys.follow_ups.iter().map(follow_up).collect::<Result<_, Problem>>()?,
+            stubs: CaseStubs::read(keys, &agents)?,
             expect: expectations.map(|it| expectation(it, plan)).collect::<Result<_, _>>()?,
             criteria: keys.judge.iter().flat_map(|all| all.0.clone()).collect(),
         })
@@ -145,7 +167,13 @@ fn expectation(written: &At<String>, plan: &Plan) -> Result<Condition, Problem> 
 fn input(keys: &At<CaseKeys>, plan: &Plan, is_on_queue: bool) -> Result<Input, Problem> {
     let problem = |message: &str| keys.place.problem(message);
     let file = |key, written: &Option<At<PathBuf>>| {
-        written.as_ref().map(|path| existing(key, path).map(Content::File)).transpose()
+        let Some(At { value, place }) = written else { return Ok(None) };
+        let found = existing(place.folder().join(value));
+        found.map(|path| Some(Content::File(path))).map_err(|fault| place.problem_with(key, fault))
+    };
+    let files = match &keys.attach {
+        Some(written) => attached(Some(written), &written.place)?,
+        None => Vec::new(),
     };
     let message = keys.message.as_ref().map(|body| match &body.0 {
         Value::String(text) => Content::Text(text.clone()),
@@ -161,30 +189,31 @@ fn input(keys: &At<CaseKeys>, plan: &Plan, is_on_queue: bool) -> Result<Input, P
     let envelope = keys.envelope();
     match bodies.pop() {
         Some(_) if !is_on_queue => Err(problem("a `message` needs `queue` in place of `agent`")),
-        Some(_) if keys.id.is_some() || !keys.payload.is_empty() => {
-            Err(problem("a `message` brings its own `id` and `payload`"))
+        Some(_) if keys.id.is_some() || !keys.payload.is_empty() || !files.is_empty() => {
+            Err(problem("a `message` brings its own `id`, `payload` and files"))
         }
         Some(body) => Ok(Input::Message { body, envelope }),
         None if envelope != Envelope::default() => Err(problem(
             "`headers`, `properties`, `exchange`, `routing_key`, `webhook` and `event_type` are for a `message`",
         )),
-        None if hides.is_empty() && plan.agent.turns.is_empty() => {
+        None if hides.is_empty() && files.is_empty() && plan.agent.turns.is_empty() => {
             Err(problem("the agent has no turns, so the case needs `text`, `file` or `message`"))
         }
         None => Ok(Input::Item {
             id: keys.id.clone(),
             payload: keys.payload.clone(),
             hide: hides.pop(),
+            files,
         }),
     }
 }
 
-fn existing(key: &str, written: &At<PathBuf>) -> Result<PathBuf, Problem> {
-    let path = written.place.folder().join(&written.value);
-    if !path.is_file() {
-        return Err(written
-            .place
-            .problem_with(key, format!("there is no file {}", path.display())));
-    }
-    Ok(path)
+fn attached(written: Option<&Json>, place: &Place) -> Result<Vec<Attachment>, Problem> {
+    let Some(Json(written)) = written else { return Ok(Vec::new()) };
+    Attachment::read_all(written, place.folder())
+        .map_err(|fault| place.problem_with("attach", fault))
+}
+
+fn existing(path: PathBuf) -> Result<PathBuf, String> {
+    if path.is_file() { Ok(path) } else { Err(format!("there is no file {}", path.display())) }
 }

@@ -1,11 +1,13 @@
 //! What a case gives in place of tools, people, a harness and a goal's command.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use serde_json::Value;
 
+use super::files::Attachment;
 use super::keys::CaseKeys;
-use crate::config::plan::{GoalTest, McpTool, Plan};
+use crate::config::plan::{Agent, GoalTest, McpTool};
 use crate::config::syntax::{At, Json, Problem};
 use crate::data::text;
 
@@ -29,6 +31,7 @@ pub struct InOrder<T> {
 #[derive(Debug, PartialEq)]
 pub enum ToolStub {
     Result(String),
+    WithFiles(String, Vec<Attachment>),
     Error(String),
     /// The call may have arrived, and no answer did.
     Unknown(String),
@@ -42,12 +45,13 @@ pub enum Approval {
 }
 
 impl CaseStubs {
-    pub(super) fn read(keys: &CaseKeys, plan: &Plan) -> Result<Self, Problem> {
-        let agent = &plan.agent;
-        let has_goal_command =
-            matches!(agent.goal.as_ref().map(|goal| &goal.test), Some(GoalTest::Command(_)));
+    /// `agents` are the case's, and all that can run below it.
+    pub(super) fn read(keys: &At<CaseKeys>, agents: &[&Agent]) -> Result<Self, Problem> {
+        let mut goals = agents.iter().flat_map(|agent| &agent.goal);
+        let has_goal_command = goals.any(|goal| matches!(goal.test, GoalTest::Command(_)));
+        let tool_stub = |value: &Value| tool_stub(value, keys.place.folder());
         for (key, written, is_used) in [
-            ("harness", &keys.harness, agent.harness.is_some()),
+            ("harness", &keys.harness, agents.iter().any(|agent| agent.harness.is_some())),
             ("goal", &keys.goal, has_goal_command),
         ] {
             if let Some(written) = written.as_ref().filter(|_| !is_used) {
@@ -56,8 +60,8 @@ impl CaseStubs {
             }
         }
         Ok(Self {
-            tools: by_tool("tools", &keys.tools, plan, tool_stub)?,
-            approvals: by_tool("approvals", &keys.approvals, plan, approval)?,
+            tools: by_tool("tools", &keys.tools, agents, tool_stub)?,
+            approvals: by_tool("approvals", &keys.approvals, agents, approval)?,
             harness: keys.harness.as_ref().map(|it| in_order("harness", it, launch)).transpose()?,
             goal: keys.goal.as_ref().map(|it| in_order("goal", it, goal)).transpose()?,
             changed_files: keys.changed_files.clone(),
@@ -65,15 +69,14 @@ impl CaseStubs {
     }
 }
 
-type Reader<T> = fn(&Value) -> Result<T, &'static str>;
-
 fn by_tool<T>(
     key: &str,
     written: &BTreeMap<String, At<Json>>,
-    plan: &Plan,
-    read: Reader<T>,
+    agents: &[&Agent],
+    read: impl Fn(&Value) -> Result<T, String>,
 ) -> Result<BTreeMap<String, InOrder<T>>, Problem> {
-    let names: Vec<_> = plan.agent.tools.keys().map(String::as_str).collect();
+    let names: Vec<_> =
+        agents.iter().flat_map(|agent| agent.tools.keys()).map(String::as_str).collect();
     // Only its server knows what a pattern matches.
     let is_open = names.iter().any(|name| McpTool::is_pattern(name));
     let read_one = |(tool, answers): (&String, &At<Json>)| {
@@ -82,15 +85,19 @@ fn by_tool<T>(
             let message = format!("the agent has no tool `{tool}`{hint}");
             return Err(answers.place.problem_with(key, message));
         }
-        Ok((tool.clone(), in_order(&format!("{key}.{tool}"), answers, read)?))
+        Ok((tool.clone(), in_order(&format!("{key}.{tool}"), answers, &read)?))
     };
     written.iter().map(read_one).collect()
 }
 
-fn in_order<T>(key: &str, written: &At<Json>, read: Reader<T>) -> Result<InOrder<T>, Problem> {
+fn in_order<T>(
+    key: &str,
+    written: &At<Json>,
+    read: impl Fn(&Value) -> Result<T, String>,
+) -> Result<InOrder<T>, Problem> {
     let answers = match &written.0 {
         Value::Array(all) if all.is_empty() => {
-            Err("is a list of answers, and has none; for the text [], put it in quotes")
+            Err("is a list of answers, and has none; for the text [], put it in quotes".into())
         }
         Value::Array(all) => all.iter().map(read).collect(),
         one => read(one).map(|one| vec![one]),
@@ -99,9 +106,9 @@ fn in_order<T>(key: &str, written: &At<Json>, read: Reader<T>) -> Result<InOrder
     Ok(InOrder { answers, repeats: !written.0.is_array() })
 }
 
-fn as_text(value: &Value) -> Result<String, &'static str> {
+fn as_text(value: &Value) -> Result<String, String> {
     match value {
-        Value::Null => Err(r#"has no value; an empty one is """#),
+        Value::Null => Err(r#"has no value; an empty one is """#.into()),
         Value::String(text) => Ok(text.clone()),
         json => Ok(json.to_string()),
     }
@@ -112,7 +119,12 @@ fn lone<'a>(value: &'a Value, key: &str) -> Option<&'a Value> {
     value.as_object().filter(|fields| fields.len() == 1)?.get(key)
 }
 
-fn tool_stub(value: &Value) -> Result<ToolStub, &'static str> {
+fn tool_stub(value: &Value, folder: &Path) -> Result<ToolStub, String> {
+    if let Some(fields) = value.as_object().filter(|fields| fields.len() == 2)
+        && let (Some(result), Some(files)) = (fields.get("result"), fields.get("attach"))
+    {
+        return Ok(ToolStub::WithFiles(as_text(result)?, Attachment::read_all(files, folder)?));
+    }
     match (lone(value, "error"), lone(value, "no_answer")) {
         (Some(error), _) => as_text(error).map(ToolStub::Error),
         (_, Some(cause)) => as_text(cause).map(ToolStub::Unknown),
@@ -120,27 +132,27 @@ fn tool_stub(value: &Value) -> Result<ToolStub, &'static str> {
     }
 }
 
-fn approval(value: &Value) -> Result<Approval, &'static str> {
+fn approval(value: &Value) -> Result<Approval, String> {
     match (value.as_str(), lone(value, "deny")) {
         (Some("approve"), _) => Ok(Approval::Approve),
         (Some("deny"), _) => Ok(Approval::Deny(None)),
         (Some("timeout"), _) => Ok(Approval::Timeout),
         (_, Some(reason)) => as_text(reason).map(|reason| Approval::Deny(Some(reason))),
-        _ => Err("must be `approve`, `deny`, `{deny: REASON}` or `timeout`"),
+        _ => Err("must be `approve`, `deny`, `{deny: REASON}` or `timeout`".into()),
     }
 }
 
-fn launch(value: &Value) -> Result<Result<String, String>, &'static str> {
+fn launch(value: &Value) -> Result<Result<String, String>, String> {
     match lone(value, "error") {
         Some(error) => as_text(error).map(Err),
         None => as_text(value).map(Ok),
     }
 }
 
-fn goal(value: &Value) -> Result<Result<(), String>, &'static str> {
+fn goal(value: &Value) -> Result<Result<(), String>, String> {
     match lone(value, "missing") {
         Some(missing) => as_text(missing).map(Err),
         None if value == "met" => Ok(Ok(())),
-        None => Err("must be `met` or `{missing: TEXT}`"),
+        None => Err("must be `met` or `{missing: TEXT}`".into()),
     }
 }

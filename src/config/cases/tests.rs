@@ -53,6 +53,10 @@ fn a_slip_is_named_with_its_line() {
         ("harness: Done.", "needs an agent with a `runner`"),
         ("now: tomorrow", "must be a time"),
         ("file: gone.txt", "there is no file"),
+        ("attach: [gone.pdf]", ":5: `attach`: there is no file"),
+        ("attach: {name: a, base64: '!'}", "is not base64"),
+        ("follow_ups: [{attach: {name: a}}]", "a file is a path, or"),
+        ("tools: {lookup: {result: r, attach: gone.pdf}}", "`tools.lookup`: there is no file"),
         ("message: m", ":3: a case takes one of"),
         ("routing_key: k", "are for a `message`"),
     ] {

@@ -72,6 +72,15 @@ fn strictest(only: Option<Paths>) -> Sandbox {
 pub struct Converters(pub BTreeMap<String, Converter>);
 
 impl Converters {
+    /// Whether an input with this name and these first bytes is a file, and not an item's text.
+    pub fn is_file(&self, name: &str, start: &[u8]) -> bool {
+        let is_utf8 = str::from_utf8(start).err().is_none_or(|error| error.error_len().is_none());
+        let is_text = is_utf8 || encoding_rs::Encoding::for_bom(start).is_some();
+        let is_converted =
+            |by_name: String| by_name == media::MAIL || self.configured(&by_name).is_some();
+        !is_text || media::starts_as_pdf(start) || media::of_name(name).is_some_and(is_converted)
+    }
+
     pub fn configured(&self, media_type: &str) -> Option<&Converter> {
         let of_kind = || self.0.get(&format!("{}/*", media_type.split_once('/')?.0));
         self.0.get(media_type).or_else(of_kind)

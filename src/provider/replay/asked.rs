@@ -31,7 +31,10 @@ fn timeless(text: &str, request: &Request) -> String {
 /// Without what a tool returned, which tends to hold times and ids that differ in every run.
 fn outline(message: &Message, request: &Request) -> Value {
     match message {
-        Message::User(text) => json!(timeless(text, request)),
+        Message::User(text, files) if files.is_empty() => json!(timeless(text, request)),
+        Message::User(text, files) => {
+            json!([timeless(text, request), Vec::from_iter(files.iter().map(|file| &file.hide_id))])
+        }
         Message::Assistant(reply) => json!([
             reply.text,
             reply.calls.iter().map(|call| [&call.name, &call.arguments]).collect::<Vec<_>>()
@@ -70,10 +73,16 @@ impl Asked {
         }
         for (number, message) in (1..).zip(newest) {
             parts.extend(match message {
-                Message::User(text) => Some((format!("message {number}"), timeless(text, request))),
+                Message::User(text, _) => {
+                    Some((format!("message {number}"), timeless(text, request)))
+                }
                 Message::Tool { text, .. } => Some((format!("result {number}"), text.to_string())),
                 Message::Assistant(_) => None,
             });
+            for file in message.files() {
+                let content = parts.entry(format!("the file {}", file.label())).or_default();
+                content.push_str(&file.hide_id);
+            }
         }
         let digest = digest::of_json(json!([key(request), parts]));
         for part in parts.values_mut().filter(|part| part.len() > KEPT_BYTES) {

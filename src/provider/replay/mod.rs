@@ -21,11 +21,11 @@ use super::fault::{Fault, Kind};
 use crate::config::Model;
 use crate::data::json::is_default;
 use crate::data::{json, text};
-use crate::run::{Described, Message, Reply, Request};
+use crate::run::{Described, Message, Reply, Request, SAID};
 use crate::system::clock::Millis;
 use crate::system::lock::lock;
 
-/// One line of a recording. It has a `reply`, an `overflow` or `tools`.
+/// One line of a recording. It has a `reply`, an `overflow`, a `refusal` or `tools`.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Line {
@@ -38,6 +38,9 @@ pub struct Line {
     pub reply: Option<Reply>,
     #[serde(skip_serializing_if = "Option::is_none")]
     overflow: Option<Overflow>,
+    /// What the server said against the request's files.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    refusal: Option<String>,
     /// What an MCP server listed, by the server and the tool or pattern that was asked for.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub tools: BTreeMap<String, BTreeMap<String, Described>>,
@@ -77,6 +80,13 @@ impl Line {
         Self { overflow: Some(Overflow { window: said }), ..Self::of_request(request, window) }
     }
 
+    /// `None` for a failure that does not have the run send its files as text.
+    pub fn of_refused_files(request: &Request, cause: &str, window: Option<u32>) -> Option<Self> {
+        let (_, said) = cause.split_once(SAID)?;
+        request.files_refused(&request.model.provider, said)?;
+        Some(Self { refusal: Some(said.into()), ..Self::of_request(request, window) })
+    }
+
     pub fn of_tools(name: String, tools: BTreeMap<String, Described>) -> Self {
         Self { tools: [(name, tools)].into(), ..Self::default() }
     }
@@ -98,8 +108,10 @@ impl Line {
             tokio::fs::read(path).await.map_err(|error| format!("a failed read ({error})"))?;
         let text = text::decode(&bytes).ok_or("bytes that are not text")?;
         let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty());
-        let is_whole =
-            |line: &Self| line.reply.is_some() || line.overflow.is_some() || !line.tools.is_empty();
+        let is_whole = |line: &Self| {
+            let is_refusal = line.overflow.is_some() || line.refusal.is_some();
+            line.reply.is_some() || is_refusal || !line.tools.is_empty()
+        };
         let parse = |(number, line): (u64, &str)| {
             let line = json::parse_untrusted(line.as_bytes()).ok().filter(is_whole);
             line.ok_or_else(|| format!("line {number} is not a recorded reply"))
@@ -202,6 +214,9 @@ impl Recording {
         let asked = Asked::of(request);
         let alike = || found.get(&key(request)).filter(|_| !self.is_exact);
         if let Some(line) = found.get(&asked.digest).or_else(alike).map(|found| &lines[*found]) {
+            if let Some(said) = line.refusal.clone() {
+                return Err(Fault { said, ..Fault::new(Kind::Item, "a recorded refusal") });
+            }
             let window = line.overflow.as_ref().and_then(|overflow| overflow.window);
             let overflow = || Fault::new(Kind::Overflow(window), "a recorded overflow");
             return line.reply.clone().ok_or_else(overflow);

@@ -141,7 +141,10 @@ impl Effects {
     }
 
     pub async fn converter_slot(&self) -> Option<SemaphorePermit<'_>> {
-        self.tools().converter_slot().await
+        match self.stage() {
+            Some(stage) => stage.lookout.converter_slot().await,
+            None => self.tools().converter_slot().await,
+        }
     }
 
     pub async fn convert(
@@ -149,7 +152,10 @@ impl Effects {
         converter: &Converter,
         file: &[u8],
     ) -> Result<Output, ConvertError> {
-        self.tools().convert(converter, file).await
+        match self.stage() {
+            Some(stage) => stage.lookout.convert(converter, file).await,
+            None => self.tools().convert(converter, file).await,
+        }
     }
 
     pub async fn run_hook(

@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
-use crate::config::{Action, Config, Effect, McpTool};
+use tokio::sync::SemaphorePermit;
+
+use crate::config::{Action, Config, Converter, Effect, McpTool};
+use crate::process::Output;
 use crate::run::Outcome;
 use crate::sandbox::Sandboxes;
-use crate::tool::{Admission, Call, Listed, Script, Tools};
+use crate::tool::{Admission, Call, ConvertError, Listed, Script, Tools};
 
 #[derive(Clone)]
 pub struct Lookout {
@@ -24,12 +27,26 @@ impl Lookout {
         self.tools.list(name, tool, None).await.map_err(|unsent| unsent.to_string())
     }
 
+    pub(super) async fn converter_slot(&self) -> Option<SemaphorePermit<'_>> {
+        self.tools.converter_slot().await
+    }
+
+    pub(super) async fn convert(
+        &self,
+        converter: &Converter,
+        file: &[u8],
+    ) -> Result<Output, ConvertError> {
+        self.tools.convert(converter, file).await
+    }
+
     /// `None` for a call that may not be sent. The error says why its host or server is away.
     pub(super) async fn read(&self, call: Call<'_>) -> Option<Result<Outcome, String>> {
         // A trial makes no checkout for a command to work in.
         let lacks_checkout =
             call.site.workspace.is_some() && matches!(call.tool.action, Action::Command(_));
-        if !self.has_live_reads || call.effect != Effect::ReadOnly || lacks_checkout {
+        // Nor does it listen for a callback.
+        let is_read = call.effect == Effect::ReadOnly && call.tool.callback.is_none();
+        if !self.has_live_reads || !is_read || lacks_checkout {
             return None;
         }
         let mut pass = None;

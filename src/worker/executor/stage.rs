@@ -140,8 +140,10 @@ impl Stage {
                 let why = if difference.is_empty() { cause } else { difference };
                 self.halt(Halt::Unrecorded(why.clone()));
             }
-            Err(ModelError::Unavailable { .. } | ModelError::OutOfTime | ModelError::Failed(_)) => {
+            Err(ModelError::Failed(cause)) => {
+                lock(&self.tape).extend(Line::of_refused_files(request, cause, window));
             }
+            Err(ModelError::Unavailable { .. } | ModelError::OutOfTime) => {}
         }
     }
 

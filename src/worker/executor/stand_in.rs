@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use super::driver::{Driver, Result};
 use super::stage::{Halt, Stage};
-use super::stubs::Stubs;
+use super::stubs::{FollowUp, Stubs};
 use crate::config::{Action, Command, Hook};
 use crate::run::{
-    self, Call, Changes, Dispatch, Event, LaunchReport, Outcome, Reason, Status, Step, Work,
+    self, Call, Changes, ChildCall, Dispatch, Event, LaunchReport, NO_CALLBACK, Outcome, Reason,
+    Status, Step, Subject, WaitEnd, WaitKind, Work,
 };
 use crate::store::NewHide;
+use crate::system::clock::{self, Millis};
 use crate::system::lock::lock;
 use crate::tool::{self, Site};
 
@@ -36,6 +38,10 @@ impl<'a> Driver<'a> {
                 stage.halt(Halt::Parked(index.map(|index| self.call_at(index))));
                 return Ok(Some(step));
             }
+            Step::Record(Event::WaitOpened { subject, kind, deadline: Some(deadline), .. }) => {
+                self.pass_time(stage, subject, kind, deadline);
+            }
+            Step::StartChild(call) => return self.answer_for_child(stage, call).await,
             Step::CallModel(_) if stage.purse.is_empty() => stage.halt(Halt::Spent),
             Step::Record(_)
             | Step::Retry
@@ -76,8 +82,56 @@ impl<'a> Driver<'a> {
             Step::CheckGoal { .. } => after.is_none_or(|after| after <= replies),
             _ => matches!(step, Step::Complete { .. }),
         };
-        let due = stage.stubs().follow_ups.pop_front_if(|next| is_due(next.after));
+        let due = self.take_follow_up(stage, |next| is_due(next.after));
         due.map(|due| self.writer.record(Event::MessageReceived(due.message))).is_some()
+    }
+
+    /// A child gets none of its parent's.
+    fn take_follow_up(
+        &self,
+        stage: &Stage,
+        is_due: impl FnOnce(&FollowUp) -> bool,
+    ) -> Option<FollowUp> {
+        let is_root = self.writer.state.parent.is_none();
+        stage.stubs().follow_ups.pop_front_if(|next| is_root && is_due(next))
+    }
+
+    /// Opens a wait and ends it, which moves the trial's clock on to its end.
+    fn pass_time(&mut self, stage: &Stage, subject: Subject, kind: WaitKind, mut end: Millis) {
+        let replies = self.writer.state.replies();
+        let wakes = |next: &FollowUp| {
+            let is_due = next.after.is_none_or(|after| after <= replies);
+            kind == WaitKind::Sleep && (is_due || next.at.is_some_and(|at| at <= end))
+        };
+        let mut cause = WaitEnd::Deadline;
+        if let Some(FollowUp { at, message, .. }) = self.take_follow_up(stage, wakes) {
+            end = end.min(at.unwrap_or_default());
+            cause = WaitEnd::Message;
+            self.writer.record(Event::MessageReceived(message));
+        }
+        let deadline = Some(end);
+        self.writer.record(Event::WaitOpened {
+            subject: subject.clone(),
+            kind,
+            deadline,
+            child: None,
+        });
+        self.writer.record(Event::WaitEnded { subject, cause });
+    }
+
+    /// With no stub, the child runs in the same trial.
+    async fn answer_for_child(
+        &mut self,
+        stage: &Stage,
+        child: ChildCall<'a>,
+    ) -> Result<Option<Step<'a>>> {
+        let ChildCall { index, effect, .. } = child;
+        let call = self.call_at(index);
+        let stub = stage.stubs().results.take([&run::signature(&call), &call.name]);
+        let Some(outcome) = stub else { return Ok(Some(Step::StartChild(child))) };
+        self.writer.record(Event::ToolStarted { index, effect });
+        self.writer.record_outcome(self.plan, index, outcome);
+        self.writer.commit().await.map(|()| None)
     }
 
     fn call_at(&self, index: usize) -> Call {
@@ -152,11 +206,22 @@ impl<'a> Driver<'a> {
                     break;
                 }
             };
-            if matches!(outcome, Outcome::Unknown(_)) {
-                lock(&stage.unanswered).insert(dispatch.idempotency_key, outcome.clone());
-            }
             self.writer.record(Event::ToolStarted { index, effect });
-            self.writer.record_outcome(self.plan, index, outcome);
+            match (dispatch.work.tool().and_then(|tool| tool.callback), &outcome) {
+                (Some(_), Outcome::Done(_) | Outcome::WithFiles(..)) => {
+                    self.writer.answer_wait(self.plan, index, WaitEnd::Answer, outcome);
+                }
+                (Some(patience), Outcome::Unknown(cause)) if cause == NO_CALLBACK => {
+                    let now = self.writer.state.staged_time(self.plan).unwrap_or_default();
+                    let end = now + clock::millis(patience);
+                    self.pass_time(stage, Subject::Call(index), WaitKind::Callback, end);
+                }
+                (_, Outcome::Unknown(_)) => {
+                    lock(&stage.unanswered).insert(dispatch.idempotency_key, outcome.clone());
+                    self.writer.record_outcome(self.plan, index, outcome);
+                }
+                _ => self.writer.record_outcome(self.plan, index, outcome),
+            }
         }
         // A result that was stored apart can be paged only once it is on disk.
         self.writer.commit().await
@@ -186,6 +251,7 @@ impl<'a> Driver<'a> {
             values: values.as_ref().unwrap_or(arguments),
             site: Site::of(self.plan, self.writer.state.id),
             idempotency_key,
+            callback: None,
         };
         Ok(match stage.lookout.read(live).await {
             Some(outcome) => outcome.map_err(Halt::Unavailable),

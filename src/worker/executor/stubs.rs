@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use crate::run::{Described, Incoming, LaunchOutcome, Outcome, Ruling, Usage};
+use crate::system::clock::Millis;
 
 /// A call is looked up by its signature, and then by its tool. A goal is looked up by the answer, a
 /// launch by its signature, and then either under `ANY`.
@@ -29,8 +30,10 @@ impl Stubs {
 
 #[derive(Clone)]
 pub struct FollowUp {
-    /// It comes once the model has given this many replies, or else when the run would end.
+    /// It comes once the model has given this many replies, or else when the run sleeps or would end.
     pub after: Option<u32>,
+    /// When it really came. It ends a sleep that lasts until then.
+    pub at: Option<Millis>,
     pub message: Incoming,
 }
 

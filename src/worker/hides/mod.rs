@@ -123,6 +123,11 @@ impl Hides {
         Ok((size, chunks))
     }
 
+    /// The media type that the hide was stored with.
+    pub async fn stated_type(&self, id: &str) -> store::Result<Option<String>> {
+        Ok(self.store.hide(id).await?.and_then(|info| info.media_type))
+    }
+
     /// A hide that a run has found before, whole.
     pub(super) async fn bytes_of(&self, id: &str) -> store::Result<Option<Vec<u8>>> {
         let Some(info) = self.store.hide(id).await? else { return Ok(None) };

@@ -26,7 +26,7 @@ use super::lifecycle::Lifecycle;
 use super::queues::{Blockage, Queues};
 use crate::route::Senders;
 use crate::sandbox::Sandboxes;
-use crate::store::{OutboxEntry, Result, Store};
+use crate::store::{OutboxEntry, Result, Store, Target};
 use crate::system::lock::lock;
 use crate::telemetry::metrics;
 use crate::tool::Tools;
@@ -38,7 +38,7 @@ pub struct Outbox {
     store: Arc<dyn Store>,
     lifecycle: Arc<Lifecycle>,
     queues: Arc<Queues>,
-    /// A trial has none, and its entries stay in its store.
+    /// A trial has none, and all but its errands between runs stay in its store.
     carriers: Option<Carriers>,
     /// Unbounded, because `limits.outbox_bytes` bounds the outbox.
     lanes: Mutex<HashMap<Lane, UnboundedSender<Due>>>,
@@ -94,7 +94,8 @@ impl Outbox {
             report_failure(entry);
             return;
         };
-        if !self.lifecycle.is_started() || self.carriers.is_none() {
+        let has_way = self.carriers.is_some() || matches!(entry.target, Target::Run { .. });
+        if !self.lifecycle.is_started() || !has_way {
             return;
         }
         let charge = (entry.queue.clone(), entry.bytes);

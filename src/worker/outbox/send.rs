@@ -140,6 +140,9 @@ impl Outbox {
 
     /// Delivers an entry that does not go through the broker.
     async fn carry(&self, entry: &OutboxEntry, body: &[u8]) -> Result<SendOutcome> {
+        if let Target::Run { run, errand } = entry.target {
+            return self.run_errand(errand, entry.run, run).await;
+        }
         let Some(Carriers { senders, tools, sandboxes }) = &self.carriers else {
             return Ok(SendOutcome::Untried("a trial sends nothing".into()));
         };
@@ -172,7 +175,6 @@ impl Outbox {
                 }
                 SendOutcome::Delivered
             }
-            Target::Run { run, errand } => self.run_errand(*errand, entry.run, *run).await?,
             _ => SendOutcome::Rejected("the output has no destination".to_owned().into()),
         })
     }

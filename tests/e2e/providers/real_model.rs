@@ -188,5 +188,5 @@ async fn its_replies_are_recorded_and_played_and_its_runs_are_compared() {
     let summary = project.cli(&["compare", "--baseline"]).await.success();
 
     assert_contains(&summary, "team: bugs → billing, 1");
-    assert_contains(&summary, "0.0% do with no change at all");
+    assert_contains(&summary, "0.0% do under the old definitions");
 }

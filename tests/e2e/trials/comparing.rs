@@ -193,7 +193,7 @@ async fn the_page_shows_the_answers_the_noise_and_a_judge_who_was_asked_in_both_
     assert_eq!(ids.map(|id| text(&rows[id]["baseline"]["verdict"])), ["same", "same", "changed"]);
     assert_contains(
         &compared.stderr,
-        "100.0% of 3 runs differ, and 33.3% do with no change at all",
+        "100.0% of 3 runs differ, and 33.3% do under the old definitions",
     );
     assert_contains(&compared.stderr, "team changed in 2 runs, and in 0 of the baseline");
     assert_contains(&compared.stderr, "A model's opinion (fake) of the new answers");

@@ -4,9 +4,11 @@ mod cases;
 mod comparing;
 mod examples;
 mod export;
+mod files;
 mod no_effects;
 mod recording;
 mod rerunning;
+mod waits;
 
 use serde_json::{Value, json};
 
