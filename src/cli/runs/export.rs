@@ -65,8 +65,9 @@ async fn text_and_files(
     if let Some(id) = hide_id {
         let (hide, stated) = client.hide(id).await?;
         let bytes = hide.bytes().await?;
-        let is_file =
-            media::starts_as_pdf(&bytes) || state.files.read.iter().any(|file| file.name == *id);
+        let is_file = media::starts_as_pdf(&bytes)
+            || stated.as_deref() == Some(media::MAIL)
+            || state.files.read.iter().any(|file| file.name == *id);
         match text::decode(&bytes).filter(|_| !is_file) {
             Some(text) => keys.extend([("text".into(), text.into())]),
             None => push(&mut keys, &["attach"], inline(id, stated, &bytes)),
