@@ -83,13 +83,16 @@ impl Judge {
             "answer": account.text,
         });
         let system = format!("{ASSESS} {WARNING}\n\nThe statement: {criterion}");
+        // The opinion that is played is that of the model that gave the recording's last reply.
+        let mut lines = playback.iter().flat_map(|playback| &playback.lines);
+        let recorded = lines.rfind(|line| line.reply.is_some()).and_then(|line| line.reply.clone());
         let tried = self.ask(lab, &system, &["pass", "fail"], &material, playback).await?;
         let (verdict, reason) = said(&tried);
         let opinion = Opinion {
             criterion: criterion.into(),
             holds: verdict.as_deref() == Some("pass"),
             reason,
-            model: verdict.and(tried.account.model.clone()),
+            model: verdict.and(recorded.map(|reply| reply.model).or(tried.account.model.clone())),
         };
         Ok((opinion, tried))
     }

@@ -93,7 +93,8 @@ impl<'a> Driver<'a> {
         is_due: impl FnOnce(&FollowUp) -> bool,
     ) -> Option<FollowUp> {
         let is_root = self.writer.state.parent.is_none();
-        stage.stubs().follow_ups.pop_front_if(|next| is_root && is_due(next))
+        let follow_ups = &mut stage.stubs().follow_ups;
+        if is_root && is_due(follow_ups.front()?) { follow_ups.pop_front() } else { None }
     }
 
     /// Opens a wait and ends it, which moves the trial's clock on to its end.

@@ -15,6 +15,8 @@ async fn every_example_and_a_new_project_pass_offline_with_no_key() {
 
     for settings in all {
         let arguments = ["test", "--offline", "--config", settings.to_str().unwrap()];
-        assert_contains(&project.cli(&arguments).await.success(), "passed, 0 failed");
+        let report = project.cli(&arguments).await.success();
+        assert_contains(&report, "passed, 0 failed");
+        assert_eq!(report.matches("opinion (").count(), report.matches("(scripted)").count());
     }
 }
