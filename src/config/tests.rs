@@ -1,5 +1,6 @@
 //! Loading whole projects. `project` also builds the plans for the loop's tests.
 
+mod cases;
 mod services;
 mod waits;
 

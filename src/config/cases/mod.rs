@@ -3,8 +3,6 @@
 mod files;
 mod keys;
 mod stubs;
-#[cfg(test)]
-mod tests;
 
 use std::path::{Path, PathBuf};
 

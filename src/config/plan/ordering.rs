@@ -130,7 +130,7 @@ fn unordered(cause: String) -> Error {
 mod tests {
     use serde_json::json;
 
-    use crate::config::Condition;
+    use crate::config::plan::Condition;
 
     fn judge(source: &str) -> Result<bool, String> {
         let body = json!({"n": 3, "price": "199.00", "word": "many", "null": null, "else": [1, 7]});

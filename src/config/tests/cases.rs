@@ -1,4 +1,6 @@
-use super::*;
+use super::project;
+use crate::config::Findings;
+use crate::config::cases::{Case, InOrder, Suite, ToolStub};
 
 const SKILL: &str =
     "{name: s, tools: [{name: lookup, description: d, http: {url: 'http://a.test/'}}]}";
@@ -7,7 +9,7 @@ const AGENT: &str =
 
 fn read(text: &str) -> Result<Suite, String> {
     let files = [("s.skill.yaml", SKILL), ("a.agent.md", AGENT)];
-    let config = crate::config::tests::project(&files).unwrap();
+    let config = project(&files).unwrap();
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("a.test.yaml");
     std::fs::write(&path, text).unwrap();
