@@ -33,6 +33,9 @@ pub struct FileRef {
     /// The position in its group of the item that brought it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub member: Option<usize>,
+    /// It is a picture in an e-mail's body, such as a logo.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_inline: bool,
 }
 
 impl FileRef {
@@ -55,7 +58,7 @@ impl NewFile {
             name: name.into(),
             hide_id: hide::id_for(&digest::of(&bytes)),
             media_type: stated.and_then(media::stated),
-            member: None,
+            ..FileRef::default()
         };
         Self { file, bytes }
     }
@@ -86,6 +89,8 @@ pub struct File {
     /// It came out of an e-mail.
     #[serde(skip_serializing_if = "is_default")]
     pub is_attachment: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_inline: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub is_from_tool: bool,
 }

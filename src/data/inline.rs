@@ -77,7 +77,7 @@ impl Inline {
             }
             (None, Some(hide_id)) => {
                 let media_type = media_type.as_deref().and_then(media::stated);
-                self.files.push(FileRef { name, hide_id, media_type, member: None });
+                self.files.push(FileRef { name, hide_id, media_type, ..FileRef::default() });
             }
             _ => return Err(Invalid::malformed("a file needs either `base64` or `hide_id`")),
         }

@@ -98,9 +98,12 @@ pub fn of_name(name: &str) -> Option<String> {
     essence(mime_guess::from_ext(name.rsplit_once('.')?.1).first_raw()?)
 }
 
-/// A PDF can be all ASCII, and would then pass for text.
+/// A PDF can be all ASCII, and would then pass for text. A sentence about one goes on with a word.
 pub fn starts_as_pdf(start: &[u8]) -> bool {
-    start.starts_with(b"%PDF-")
+    let is_version = |byte: &&u8| byte.is_ascii_digit() || b". ".contains(byte);
+    start.strip_prefix(b"%PDF-").is_some_and(|rest| {
+        rest.iter().find(|byte| !is_version(byte)).is_none_or(|byte| !byte.is_ascii_alphabetic())
+    })
 }
 
 /// The type of the bytes that begin with `start`. Plain words can look like a signature, as `GIFT`
@@ -138,16 +141,17 @@ pub struct Image {
 
 /// `None` if its header is damaged.
 pub fn measure_image(bytes: &[u8]) -> Option<Image> {
-    const LOOPING: &[u8] = b"NETSCAPE2.0";
+    /// Comes before each frame of an animation.
+    const FRAME: &[u8] = b"\0\x21\xf9\x04";
     let size = imagesize::blob_size(bytes).ok()?;
     let width = u32::try_from(size.width).ok().filter(|pixels| *pixels > 0)?;
     let height = u32::try_from(size.height).ok().filter(|pixels| *pixels > 0)?;
     let patches = width.div_ceil(PATCH_PIXELS).saturating_mul(height.div_ceil(PATCH_PIXELS));
-    let mut early = bytes.windows(LOOPING.len()).take(1024);
+    let mut frames = bytes.windows(FRAME.len()).filter(|window| *window == FRAME);
     Some(Image {
         longest_side: width.max(height),
         tokens: patches.min(MOST_IMAGE_TOKENS),
-        is_animated: bytes.starts_with(b"GIF") && early.any(|window| window == LOOPING),
+        is_animated: bytes.starts_with(b"GIF") && frames.nth(1).is_some(),
     })
 }
 
@@ -191,6 +195,7 @@ mod tests {
             (Some("image/jpg"), "a.jpg", PNG, "image/png"),
             (Some("text/plain"), "", b"%PDF-1.4", PDF),
             (None, "", b"GIFT card, see %PDF-1.4", "text/plain"),
+            (None, "", b"%PDF-1.7 is what it shows", "text/plain"),
             (None, "", b"\xff\x00\xfe", UNKNOWN),
         ] {
             let is_text = str::from_utf8(bytes).is_ok();
@@ -218,6 +223,12 @@ mod tests {
     fn an_image_costs_its_patches_and_a_pdf_its_pages() {
         let image = measure_image(PNG).unwrap();
         assert_eq!((image.longest_side, image.tokens), (280, 30));
+        let gif = |frames: usize| {
+            let frame = b"!\xf9\x04\0\0\0\0\0,\0\0\0\0\x01\0\x01\0\0\x02\x02D\x01\0".repeat(frames);
+            let start = b"GIF89a\x01\0\x01\0\0\0\0!\xff\x0bNETSCAPE2.0\x03\x01\0\0\0";
+            measure_image(&[&start[..], &frame, b";"].concat()).unwrap()
+        };
+        assert_eq!([gif(1).is_animated, gif(2).is_animated], [false, true]);
         let pdf = measure_pdf(b"<</Type /Pages>> <</Type/Page/A>> <</Type /Page >> /Encrypt 9 0 R");
         assert_eq!((pdf.pages, pdf.is_encrypted, pdf.is_whole), (2, true, false));
     }

@@ -23,6 +23,7 @@ use crate::data::file::FileRef;
 use crate::data::item::Item;
 use crate::data::json::{Object, is_default};
 use crate::data::text;
+use crate::data::{digest, hide};
 use crate::system::clock::Millis;
 
 /// In a failure's detail, another program's own words follow this.
@@ -55,7 +56,9 @@ pub enum Event {
     /// The run is a child. This shares a commit with `Admitted`.
     Adopted(Parent),
     /// An item that was held takes its place in its conversation.
-    Continued(Earlier),
+    Continued {
+        earlier: Earlier,
+    },
     /// A writer without the claim may add this and the next to a running run, or an awaited result.
     MessageReceived(Incoming),
     CancelRequested,
@@ -379,6 +382,23 @@ pub struct Incoming {
     /// Set when the message came as a queue item, which then shares the run's ending.
     #[serde(default, skip_serializing_if = "is_default")]
     pub item: Option<Item>,
+}
+
+impl Incoming {
+    /// A follow-up's message is its hide and files, or else its payload. For an item with no hide,
+    /// it comes with the text that has to be stored as one.
+    pub fn of_item(item: &Item) -> (Self, Option<String>) {
+        let text = || if item.files.is_empty() { item.payload.to_json() } else { String::new() };
+        let text = item.hide_id.is_none().then(text);
+        let id_of = |text: &String| hide::id_for(&digest::of(text.as_bytes()));
+        let message = Self {
+            id: item.id.clone(),
+            hide_id: item.hide_id.clone().or(text.as_ref().map(id_of)).unwrap_or_default(),
+            files: item.files.clone(),
+            item: Some(item.clone()),
+        };
+        (message, text)
+    }
 }
 
 /// What an MCP server said of one of its tools.

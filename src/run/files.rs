@@ -158,7 +158,7 @@ impl State {
             name: file.name.clone(),
             hide_id: file.hide_id.clone(),
             media_type: Some(file.media_type.clone()),
-            member: None,
+            ..FileRef::default()
         };
         let mut seen = HashSet::new();
         let all = self.named_files().cloned().chain(whole.map(as_named));

@@ -68,7 +68,7 @@ impl Event {
             Self::GroupOpened { .. }
                 | Self::MemberJoined { .. }
                 | Self::Adopted(_)
-                | Self::Continued(_)
+                | Self::Continued { .. }
         )
     }
 }

@@ -22,6 +22,8 @@ pub const NO_CALLBACK: &str = "callback";
 pub struct Retrospect {
     pub state: State,
     pub calls: Vec<PastCall>,
+    /// What `before_tools` said against each reply's calls, by `State::batch_signature`.
+    pub verdicts: Vec<(String, Option<String>)>,
     /// The answer that each check of the goal saw, and whether that met it.
     pub goals: Vec<(String, Result<(), String>)>,
     /// By `State::launch_signature`.
@@ -69,6 +71,7 @@ impl Retrospect {
         let mut past = Self {
             state: State::new(run),
             calls: Vec::new(),
+            verdicts: Vec::new(),
             goals: Vec::new(),
             launches: Vec::new(),
             follow_ups: Vec::new(),
@@ -83,6 +86,9 @@ impl Retrospect {
             match &stamped.event {
                 Event::InputRead(passage) => past.input = Some(passage.text.clone()),
                 Event::ToolsDescribed { tools } => past.described = Some(tools.clone()),
+                Event::CallsJudged { rejection } => {
+                    past.verdicts.push((past.state.batch_signature(), rejection.clone()));
+                }
                 Event::MessageInjected(_) => {
                     shown_after.insert(past.state.injected, past.state.replies);
                 }
@@ -202,6 +208,17 @@ impl State {
     pub fn launch_signature(&self, plan: &Plan) -> String {
         let task = launch::as_text(self.entries(), None);
         digest::of_json(json!([self.delegation.current, plan.agent.harness, self.system, task]))
+    }
+
+    /// Tells the runs of one tree apart, in a way that a rerun shares.
+    pub fn task(&self) -> String {
+        let variables = self.parent.as_ref().map(|parent| &parent.variables);
+        digest::of_json(json!([self.queue, self.item.hide_id, variables]))
+    }
+
+    /// Equal for replies with the same open calls.
+    pub fn batch_signature(&self) -> String {
+        self.open_calls().map(|(_, call)| super::signature(call)).collect()
     }
 
     /// The calls of the last reply that have no result yet, with their positions.

@@ -406,6 +406,10 @@ impl State {
         self.seq > 0 && !self.status.has_ended() && !self.is_cancelling
     }
 
+    pub fn has_message(&self, id: &str) -> bool {
+        self.messages.iter().any(|message| message.id == id)
+    }
+
     /// Undoes `remember`, but for what a second one would only repeat.
     pub fn forget_history(&mut self) {
         self.history.clear();

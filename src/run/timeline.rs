@@ -190,7 +190,7 @@ impl Event {
             Self::Forked { fork, .. } => words.gist(&[&fork.from.to_string()]),
 
             Self::MessageReceived(_)
-            | Self::Continued(_)
+            | Self::Continued { .. }
             | Self::CancelRequested
             | Self::GroupAssembled { .. }
             | Self::Released

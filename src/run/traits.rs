@@ -71,7 +71,7 @@ impl Event {
             | Self::WaitOpened { child: Some(_), .. } => if_overtaken(IfOvertaken::YieldsToCancel),
 
             Self::Adopted(_)
-            | Self::Continued(_)
+            | Self::Continued { .. }
             | Self::CallbackIssued { .. }
             | Self::WaitOpened { .. }
             | Self::GroupOpened { .. }

@@ -133,20 +133,20 @@ impl State {
 
     /// The first time at which the run, with no driver, has something to be done for it.
     pub fn deadline(&self) -> Option<Millis> {
-        if let Some((_, deadline)) = self.awaited_approval() {
-            return deadline;
-        }
-        let is_watched =
-            |wait: &&OpenWait| self.is_suspended || matches!(wait.subject, Subject::Delivery(_));
-        self.waits.iter().filter(is_watched).filter_map(|wait| wait.deadline).min()
+        let approval = self.awaited_approval();
+        let is_idle = self.is_suspended || approval.is_some();
+        let is_watched = |wait: &&OpenWait| is_idle || matches!(wait.subject, Subject::Delivery(_));
+        let deadlines = self.waits.iter().filter(is_watched).filter_map(|wait| wait.deadline);
+        deadlines.chain(approval.and_then(|(_, deadline)| deadline)).min()
     }
 
     /// The event that ends a wait, if a message or the time has brought one to its end.
     pub fn due_wait(&self, now: Millis) -> Option<Event> {
         let has_passed = |deadline: Option<Millis>| deadline.is_some_and(|at| at <= now);
-        if let Some((index, deadline)) = self.awaited_approval() {
-            let denial = Event::ApprovalDenied { index, reason: None, timed_out: true };
-            return has_passed(deadline).then_some(denial);
+        if let Some((index, deadline)) = self.awaited_approval()
+            && has_passed(deadline)
+        {
+            return Some(Event::ApprovalDenied { index, reason: None, timed_out: true });
         }
         // The calls of a dead run are left as they are for a redrive.
         let is_live = |wait: &&OpenWait| {

@@ -33,7 +33,7 @@ impl<'a> Bearing<'a> {
             | Event::MessageReceived(_)
             | Event::CancelRequested
             | Event::Adopted(_)
-            | Event::Continued(_)
+            | Event::Continued { .. }
             | Event::CallbackIssued { .. }
             | Event::WaitOpened { .. }
             | Event::WaitEnded { .. }

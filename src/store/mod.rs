@@ -88,6 +88,8 @@ pub trait Store: Send + Sync {
     async fn discard_staged(&self, blob: u128) -> Result<()>;
     /// Returns what the id now holds, which is the earlier hide if there was one.
     async fn put_hide(&self, hide: NewHide) -> Result<HideInfo>;
+    /// Stores `info` in place of the hide's, if it still has that blob. Its age stays.
+    async fn relabel_hide(&self, id: &str, info: HideInfo) -> Result<()>;
     async fn hide(&self, id: &str) -> Result<Option<HideInfo>>;
     async fn read_hide(&self, hide: &HideInfo, range: Range<u64>) -> Result<Vec<u8>>;
     async fn cached(&self, key: &str) -> Result<Option<Cached>>;

@@ -307,9 +307,12 @@ pub fn service_of(tool: &Tool) -> Option<String> {
 }
 
 /// What the model may read of an answer to one of the tool's callbacks.
-pub fn answer_text(tool: Option<&Tool>, body: &[u8]) -> String {
+pub fn answer(tool: Option<&Tool>, body: Vec<u8>, content_type: Option<&str>) -> Outcome {
     let secrets = tool.map(Tool::secrets).unwrap_or_default();
-    callback::scrub(secrets.scrub(result_text(body, encoding_rs::UTF_8)))
+    match result("answer", body, content_type) {
+        Outcome::Done(text) => Outcome::Done(callback::scrub(secrets.scrub(text))),
+        with_file => with_file,
+    }
 }
 
 /// The outcome of a call that succeeded with these bytes, of which `content_type` is said.

@@ -157,6 +157,7 @@ pub(super) fn wanted(halt: &Halt) -> String {
         Halt::Call(call) => format!("the call {}", words(call)),
         Halt::Goal(_) => "the goal's check of this answer".into(),
         Halt::Launch(runner) => format!("this launch of {runner}"),
+        Halt::Policy => "the verdict of the changed `before_tools` hook".into(),
         Halt::Parked(Some(call)) => format!("a person's word on the call {}", words(call)),
         Halt::Parked(None) => "a person's word on a harness's fallback".into(),
         Halt::Unrecorded(cause) | Halt::Unavailable(cause) => cause.clone(),

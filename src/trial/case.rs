@@ -122,7 +122,7 @@ impl Trial {
         for Attachment { name, media_type, content } in files {
             let hide_id = self.put(content).await?;
             let media_type = media_type.as_deref().and_then(media::stated);
-            stored.push(FileRef { name: name.clone(), hide_id, media_type, member: None });
+            stored.push(FileRef { name: name.clone(), hide_id, media_type, ..FileRef::default() });
         }
         Ok(stored)
     }

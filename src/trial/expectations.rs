@@ -42,7 +42,7 @@ fn stopped(halt: &Halt) -> String {
             "the run waits for {wanted}; give a verdict under `approvals`, or expect status == \"parked\""
         ),
         Halt::Unrecorded(_) => unrecorded(&wanted),
-        Halt::Unavailable(_) | Halt::Spent => wanted,
+        Halt::Policy | Halt::Unavailable(_) | Halt::Spent => wanted,
     }
 }
 
@@ -73,6 +73,12 @@ fn variables(condition: &Condition, account: &Account) -> Object {
 fn unmet(condition: &Condition, account: &Account) -> Option<String> {
     let variables = variables(condition, account);
     let source = condition.source().trim();
+    let is_misspelt = |path: &String| {
+        path.strip_prefix("usage.").is_some_and(|field| variables["usage"].get(field).is_none())
+    };
+    if let Some(path) = condition.names(true).into_iter().find(is_misspelt) {
+        return Some(format!("{path} is not there, and usage is {}", variables["usage"]));
+    }
     let mut lines = vec![match condition.truth(&variables) {
         Ok(true) => return None,
         Ok(false) => format!("expected {source}"),

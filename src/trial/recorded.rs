@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use super::Trouble;
 use super::account::Past;
 use super::lab::Trial;
-use crate::config::{Effect, Plan};
+use crate::config::{Effect, Hook, Plan};
 use crate::data::file::{FileRef, NewFile};
 use crate::data::item::Item;
-use crate::run::{self, Event, Outcome, PastCall, Ruling, RunId, Stamped, State, ToolOutcome};
+use crate::run::{self, Event, Outcome, PastCall, RunId, Stamped, State, ToolOutcome};
 use crate::system::clock::Millis;
 use crate::worker::{FollowUp, Stubs};
 
@@ -32,6 +32,18 @@ impl Recorded {
 
     pub fn calls(&self) -> impl Iterator<Item = &PastCall> {
         self.tree.iter().flat_map(|past| &past.seen.calls)
+    }
+
+    /// Why no rerun could come to the same, if none could.
+    pub fn obstacle(&self) -> Option<&'static str> {
+        let journal = self.root().journal.iter().map(|stamped| &stamped.event);
+        let is_round = |event: &&Event| matches!(event, Event::AwaitingTools { .. });
+        if journal.clone().any(|event| matches!(event, Event::CacheHit { .. })) {
+            return Some("its answer came from the cache, so it has no calls of its own");
+        }
+        let mut later = journal.skip_while(|event| !is_round(event));
+        let is_redriven = later.any(|event| matches!(event, Event::Redriven { .. }));
+        is_redriven.then_some("it was redriven part of the way, which gave it more rounds")
     }
 
     /// The ids for `results`.
@@ -93,27 +105,29 @@ impl Recorded {
         self.tree.iter().rev().map(plan).collect()
     }
 
-    /// `is_baseline` says that the trial has the recorded definitions, and so their MCP tools too.
-    pub fn stubs(&self, is_baseline: bool) -> Stubs {
+    /// For a trial with these `plans`. `is_baseline` says that they are the recorded ones, and so have
+    /// the recorded MCP tools too.
+    pub fn stubs(&self, plans: &BTreeMap<String, Plan>, is_baseline: bool) -> Stubs {
         let mut stubs = Stubs::default();
-        for call in self.calls() {
-            let signature = run::signature(&call.call);
-            // A write that is asked for once more than it was has no result.
-            let repeats = call.effect == Some(Effect::ReadOnly);
-            if let Some(outcome) = self.outcome_of(call) {
-                stubs.results.add(&signature, outcome, repeats);
-            }
-            // What was sent unasked would have been allowed.
-            let outcome = call.finished.as_ref().map(|finished| finished.outcome);
-            let was_made = call.was_sent || outcome == Some(ToolOutcome::Ok);
-            if let Some(ruling) = call.ruling.clone().or(was_made.then_some(Ruling::Granted)) {
-                stubs.rulings.add(&signature, ruling, repeats);
-            }
-            if let Some(reason) = &call.rejection {
-                stubs.rejections.add(&signature, reason.clone(), false);
-            }
-        }
         for Past { plan, seen, .. } in &self.tree {
+            let task = seen.state.task();
+            for call in &seen.calls {
+                let signature = run::signature(&call.call);
+                // A write that is asked for once more than it was has no result.
+                let repeats = call.effect == Some(Effect::ReadOnly);
+                if let Some(outcome) = self.outcome_of(call) {
+                    stubs.results.add_for(&task, &signature, outcome, repeats);
+                }
+                if let Some(ruling) = call.ruling.clone() {
+                    stubs.rulings.add_for(&task, &signature, ruling, repeats);
+                }
+            }
+            for (batch, rejection) in &seen.verdicts {
+                stubs.rejections.add_for(&task, batch, rejection.clone(), true);
+            }
+            if plans.get(&seen.state.queue).is_some_and(|new| policy_of(new) != policy_of(plan)) {
+                stubs.with_new_policy.push(plans[&seen.state.queue].agent.name.clone());
+            }
             for (answer, verdict) in &seen.goals {
                 stubs.goals.add(answer, verdict.clone(), false);
             }
@@ -150,4 +164,11 @@ impl Recorded {
         trial.worker.start_again(seen.state.id, admission).await.map_err(Trouble::of)?;
         Ok(seen.state.id)
     }
+}
+
+/// Without the program's folder, since new definitions lie in another.
+fn policy_of(plan: &Plan) -> Option<serde_json::Value> {
+    let command = plan.agent.hooks.get(&Hook::BeforeTools)?;
+    let program = command.program.file_name().map(std::ffi::OsStr::to_string_lossy);
+    Some(serde_json::json!([program, command.args]))
 }

@@ -57,20 +57,22 @@ pub fn read(webhook: &Webhook, request: &Request, spare_type: Option<String>) ->
         }
         Scheme::Standard => (standard_id(), request.field(&["type"])),
     };
-    let is_mapped = webhook.routes.iter().any(|route| route.item.is_some());
     WebhookEvent {
         event_type: event_type.or(spare_type).unwrap_or_default(),
         other_type,
         delivery_id: delivery_id.unwrap_or_else(|| id::fresh().to_string()),
         traceparent: crate::api::traceparent(&request.headers),
-        headers: if is_mapped { headers(webhook, request) } else { Object::new() },
+        headers: headers(webhook, request),
     }
 }
 
+/// Only a mapping can read any but the body's type.
 fn headers(webhook: &Webhook, request: &Request) -> Object {
+    let is_mapped = webhook.routes.iter().any(|route| route.item.is_some());
     let mut kept = Object::new();
     let mut room = HEADER_BYTES_KEPT;
-    for name in request.headers.keys().map(|name| name.as_str()) {
+    let names = request.headers.keys().map(|name| name.as_str());
+    for name in names.filter(|name| is_mapped || *name == "content-type") {
         let is_credential = CREDENTIAL_WORDS.iter().any(|word| name.contains(word))
             || name.eq_ignore_ascii_case(&webhook.signature_header);
         if let Some(value) = request.header(name).filter(|_| !is_credential)

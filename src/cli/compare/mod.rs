@@ -150,7 +150,8 @@ async fn compare(client: &Client, config: Config, arguments: &Arguments) -> Resu
     if let Some(path) = &arguments.html {
         page::write(path, &summary, rows)?;
     }
-    ended.and_then(|()| judge_summary(&summary, arguments))
+    let is_cut_short = lab.purse.is_empty() && summary.change.runs < sample.len();
+    ended.and_then(|()| judge_summary(&summary, arguments, is_cut_short))
 }
 
 /// By queue.
@@ -213,13 +214,20 @@ async fn rerun_all(
     Ok(())
 }
 
-fn judge_summary(Summary { change, .. }: &Summary, arguments: &Arguments) -> Result {
+fn judge_summary(
+    Summary { change, .. }: &Summary,
+    arguments: &Arguments,
+    is_cut_short: bool,
+) -> Result {
     let differing = change.percent_differing();
     let fault = match (change.count(Verdict::Failed), arguments.max_changed) {
         _ if change.runs == 0 => "no run was compared".into(),
         (failed @ 1.., _) => format!("{failed} of the runs completed before, and fail now"),
         (_, Some(most)) if differing > most => {
             format!("{differing:.1}% of the runs differ, which is over --max-changed {most}")
+        }
+        (_, Some(_)) if is_cut_short => {
+            "--max-usd ran out before --max-changed could be judged".into()
         }
         _ => return Ok(()),
     };

@@ -57,7 +57,7 @@ impl Row {
 }
 
 impl Rerun<'_> {
-    /// `None` for a run of which a part has expired, or that the money did not last for.
+    /// `None` for a run that cannot be rerun, or that the money did not last for.
     pub async fn one(&self, run: &Listed) -> Result<Option<Row>> {
         match self.compare(run).await {
             Err(Failure::Gone(cause)) => {
@@ -72,6 +72,9 @@ impl Rerun<'_> {
     async fn compare(&self, run: &Listed) -> Result<Option<Row>> {
         let Candidate { plan, judge } = &self.candidates[&run.queue];
         let recorded = self.client.recorded(run.run_id).await?;
+        if let Some(cause) = recorded.obstacle() {
+            return Err(Failure::Gone(cause.into()));
+        }
         let failed = run.deliveries.iter().filter(|delivery| delivery.state == "failed");
         let route_faults = failed.map(|delivery| (delivery.name.clone(), String::new())).collect();
         let before = Account { route_faults, ..Account::of(&recorded.tree) };
@@ -113,7 +116,7 @@ impl Rerun<'_> {
         recorded: &Recorded,
         before: &Account,
     ) -> Result<Option<Comparison>> {
-        let stubs = recorded.stubs(is_baseline);
+        let stubs = recorded.stubs(&plans, is_baseline);
         let trial =
             self.lab.open(Setup { plans, stubs, now: recorded.now(), playback: None }).await?;
         let mut copied = Ok(());

@@ -25,6 +25,9 @@ pub async fn export(client: &Client, run: RunId, as_json: bool) -> Result {
     let account = Account::of(&recorded.tree);
     let mut case = input(client, &recorded).await?;
     case.extend(stubs(&recorded));
+    if let Some(cause) = recorded.obstacle() {
+        complain("warning", format_args!("the case may not go as the run did: {cause}"));
+    }
     case.insert("expect".into(), expectations(&account).into());
     let mut notes = vec![match account.failure() {
         Some(failure) => format!("It died of {failure}. Add what it should have done to `expect`."),

@@ -1,5 +1,6 @@
 //! `*.test.yaml`: the cases of `currier test`, checked against the project.
 
+mod expect;
 mod files;
 mod keys;
 mod stubs;
@@ -8,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+pub use self::expect::CASE_VARIABLES;
 pub use self::files::Attachment;
 pub use self::keys::Envelope;
 pub(super) use self::keys::SuiteKeys;
@@ -19,10 +21,6 @@ use super::syntax::{At, Catalogue, Findings, Json, Place, Problem, TextOr, yaml}
 use crate::data::json::Object;
 use crate::data::{moment, text};
 use crate::system::clock::Millis;
-
-/// What `expect` can name.
-pub const CASE_VARIABLES: [&str; 9] =
-    ["answer", "text", "status", "reason", "detail", "tools_used", "calls", "routes", "usage"];
 
 /// A case may hold a run's input and its tools' results.
 const LARGEST_FILE_BYTES: usize = 64 * 1024 * 1024;
@@ -144,22 +142,12 @@ impl Case {
             now: keys.now.as_ref().map(time).transpose()?,
             follow_ups: keys.follow_ups.iter().map(follow_up).collect::<Result<_, Problem>>()?,
             stubs: CaseStubs::read(keys, &agents)?,
-            expect: expectations.map(|it| expectation(it, plan)).collect::<Result<_, _>>()?,
+            expect: expectations
+                .map(|it| expect::read(it, plan, &agents))
+                .collect::<Result<_, _>>()?,
             criteria: keys.judge.iter().flat_map(|all| all.0.clone()).collect(),
         })
     }
-}
-
-/// A misspelt name would have `!=` and `not in` hold for ever.
-fn expectation(written: &At<String>, plan: &Plan) -> Result<Condition, Problem> {
-    let check = |root: &str| {
-        if CASE_VARIABLES.contains(&root) {
-            return Ok(());
-        }
-        let hint = text::suggestion(root, CASE_VARIABLES);
-        Err(format!("`{root}` is not defined (a word goes in quotes){hint}"))
-    };
-    Condition::read_as("expect", written, plan.agent.output_schema.as_ref(), check)
 }
 
 fn input(keys: &At<CaseKeys>, plan: &Plan, is_on_queue: bool) -> Result<Input, Problem> {

@@ -59,9 +59,17 @@ impl CaseStubs {
                 return Err(written.place.problem_with(key, format!("needs an agent with {lack}")));
             }
         }
+        let approvals = by_tool("approvals", &keys.approvals, agents, approval)?;
+        for (name, written) in &keys.approvals {
+            let tools: Vec<_> = agents.iter().filter_map(|agent| agent.tools.get(name)).collect();
+            if !tools.is_empty() && tools.iter().all(|tool| tool.approval.is_none()) {
+                let message = format!("`{name}` needs no approval, so its call would be sent");
+                return Err(written.place.problem_with("approvals", message));
+            }
+        }
         Ok(Self {
             tools: by_tool("tools", &keys.tools, agents, tool_stub)?,
-            approvals: by_tool("approvals", &keys.approvals, agents, approval)?,
+            approvals,
             harness: keys.harness.as_ref().map(|it| in_order("harness", it, launch)).transpose()?,
             goal: keys.goal.as_ref().map(|it| in_order("goal", it, goal)).transpose()?,
             changed_files: keys.changed_files.clone(),

@@ -60,6 +60,7 @@ fn syntax_problem(file: &Place, error: &serde_saphyr::Error) -> Problem {
 fn in_plain_words(message: &str) -> &str {
     let translations = [
         ("budget breached", "the file is too large or too deep, with its aliases expanded"),
+        ("multiple YAML documents", "the file has several documents, and may have one"),
         ("unexpected end of input", "the file ends too soon"),
     ];
     translations

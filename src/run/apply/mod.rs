@@ -40,7 +40,7 @@ impl State {
                 self.admit(at, queue, item, plan, *continues);
             }
             Event::Adopted(parent) => self.adopt(parent),
-            Event::Continued(earlier) => self.continues = Some(*earlier),
+            Event::Continued { earlier } => self.continues = Some(*earlier),
             Event::GroupOpened { key, size, deadline } => self.open_group(key, *size, *deadline),
             Event::MemberJoined { item, repeats_leg, deliveries } => {
                 self.add_member(item, *repeats_leg, deliveries);

@@ -106,7 +106,7 @@ fn an_answer_or_its_deadline_ends_a_callback_and_the_sender_is_told_which() {
             let token = TOKEN.with_borrow(Clone::clone)?;
             let answer = async |text: &str| {
                 let body = async { Ok::<_, RequestError>(text.into()) };
-                daemon.worker.control.answer(&token, body).await.unwrap()
+                daemon.worker.control.answer(&token, None, body).await.unwrap()
             };
             let receipt = answer("In stock.").await;
             assert_eq!(answer("Sold out.").await, receipt);

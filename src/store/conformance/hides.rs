@@ -8,6 +8,7 @@ on_each_back_end!(
     a_staged_hide_reads_back_by_any_range,
     the_first_content_of_an_id_stands_and_its_age_starts_afresh,
     discarding_takes_only_what_no_hide_holds,
+    only_the_hide_that_was_read_is_relabelled,
     plans_are_kept_by_digest,
 );
 
@@ -73,6 +74,18 @@ async fn discarding_takes_only_what_no_hide_holds(store: &dyn Store) {
     assert!(store.read_hide(&rival.info, 0..1).await.is_err());
     assert!(store.read_hide(&broken_off.info, 0..1).await.is_err());
     assert!(store.read_hide(&kept, 0..kept.size).await.unwrap() == bytes);
+}
+
+async fn only_the_hide_that_was_read_is_relabelled(store: &dyn Store) {
+    let first = store.put_hide(hide("h", b"text", 1)).await.unwrap();
+    for (blob, stated) in [(first.blob, "text/csv"), (first.blob + 1, "text/html")] {
+        let media_type = Some(stated.to_owned());
+        let info = crate::store::HideInfo { blob, media_type, stored_at: 0, ..first.clone() };
+        store.relabel_hide("h", info).await.unwrap();
+
+        let kept = store.hide("h").await.unwrap().unwrap();
+        assert_eq!((kept.media_type.as_deref(), kept.stored_at), (Some("text/csv"), 1));
+    }
 }
 
 async fn plans_are_kept_by_digest(store: &dyn Store) {

@@ -207,6 +207,13 @@ impl Store for Postgres {
         Ok(kept)
     }
 
+    async fn relabel_hide(&self, id: &str, info: HideInfo) -> Result<()> {
+        let sql = "update hides set info = $3 where (id, blob) = ($1, $2)";
+        let blob = info.blob.to_be_bytes();
+        self.change("hide", sql, &[&id.as_bytes(), &&blob[..], &crate::data::json::to_bytes(&info)])
+            .await
+    }
+
     async fn hide(&self, id: &str) -> Result<Option<HideInfo>> {
         self.find("select info, stored_at from hides where id = $1", &[&id.as_bytes()], |row| {
             row.hide(0)

@@ -49,6 +49,14 @@ pub fn put(tables: &mut Tables, NewHide { id, info, tail }: &NewHide) -> Result<
     Ok(kept)
 }
 
+pub fn relabel(tables: &mut Tables, id: &str, info: &HideInfo) -> Result<()> {
+    if let Some(now) = sound_info(tables, id)?.filter(|now| now.blob == info.blob) {
+        let info = HideInfo { stored_at: now.stored_at, ..info.clone() };
+        tables.hides.insert(id, &*json::to_bytes(&info))?;
+    }
+    Ok(())
+}
+
 pub fn note_use(tables: &mut Tables, id: &str, at: Millis) -> Result<()> {
     if let Some(info) = sound_info(tables, id)? {
         tables.hides.insert(id, &*json::to_bytes(&HideInfo { stored_at: at, ..info }))?;

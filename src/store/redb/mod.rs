@@ -209,6 +209,11 @@ impl Store for Redb {
         self.write("hide", move |tables| hides::put(tables, &hide)).await
     }
 
+    async fn relabel_hide(&self, id: &str, info: HideInfo) -> Result<()> {
+        let id = id.to_owned();
+        self.write("hide", move |tables| hides::relabel(tables, &id, &info)).await
+    }
+
     async fn hide(&self, id: &str) -> Result<Option<HideInfo>> {
         let id = id.to_owned();
         self.read(move |read| decode_found(read.open_table(HIDES)?.get(&*id)?)).await

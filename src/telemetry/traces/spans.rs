@@ -177,7 +177,7 @@ impl Reader {
             | Event::MessageReceived(_)
             | Event::CancelRequested
             | Event::Adopted(_)
-            | Event::Continued(_)
+            | Event::Continued { .. }
             | Event::CallbackIssued { .. }
             | Event::GroupOpened { .. }
             | Event::MemberJoined { .. }

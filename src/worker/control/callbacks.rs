@@ -2,7 +2,7 @@
 
 use super::{Control, Result};
 use crate::data::{callback, digest};
-use crate::run::{Answerable, Outcome, RunId, State, WaitEnd};
+use crate::run::{Answerable, RunId, State, WaitEnd};
 use crate::tool;
 use crate::worker::journal::RunWriter;
 use crate::worker::request_error::RequestError;
@@ -28,6 +28,7 @@ impl Control {
     pub async fn answer<E: From<RequestError>>(
         &self,
         token: &str,
+        content_type: Option<&str>,
         read_body: impl Future<Output = std::result::Result<Vec<u8>, E>>,
     ) -> std::result::Result<Receipt, E> {
         let run = RunId(callback::run_of(token).ok_or_else(no_callback)?);
@@ -40,11 +41,11 @@ impl Control {
         let plan = self.plans.get(&state.plan).await.map_err(RequestError::from)?;
         let called = state.tool_of_call(&plan, index);
         drop(state);
-        let text = tool::answer_text(called, &read_body.await?);
+        let outcome = tool::answer(called, read_body.await?, content_type);
         let keep = |writer: &mut RunWriter<'_>| {
             match answerable(&writer.state, token)? {
                 Answerable::Open(index) => {
-                    writer.answer_wait(&plan, index, WaitEnd::Answer, Outcome::Done(text.clone()));
+                    writer.answer_wait(&plan, index, WaitEnd::Answer, outcome.clone());
                 }
                 Answerable::Answered => {}
                 Answerable::Closed => return Ok(Receipt::TooLate),

@@ -1,5 +1,7 @@
 //! Starting a child. The step only records it, and the outbox makes the run.
 
+use std::collections::BTreeMap;
+
 use super::driver::{Driver, Result};
 use crate::config::{Harness, child_queue};
 use crate::run::{ChildCall, Outcome, SideEffect};
@@ -16,6 +18,23 @@ impl Driver<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Today's definitions and provider of each agent below this one, which shape its answer too.
+    pub fn descendants_identities(&self) -> impl Iterator<Item = String> {
+        let mut found = BTreeMap::new();
+        let mut pending: Vec<_> = self.plan.agent.children().map(child_queue).collect();
+        while let Some(queue) = pending.pop() {
+            if !found.contains_key(&queue)
+                && let Some(today) = self.executor.plans.current(&queue)
+            {
+                let agent = &today.plan.agent;
+                pending.extend(agent.children().map(child_queue));
+                let provider = self.executor.effects.provider_identity(&agent.model);
+                found.insert(queue, provider + &today.digest);
+            }
+        }
+        found.into_values()
     }
 
     /// The digest of the agent's definitions today, or why it may not run.

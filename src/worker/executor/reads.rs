@@ -62,7 +62,8 @@ impl Driver<'_> {
         for file in &state.files.read {
             files.extend(store.hide(&file.hide_id).await?.map(|hide| hide.digest));
         }
-        let provider = self.executor.effects.provider_identity(&self.plan.agent.model);
+        let mut provider = self.executor.effects.provider_identity(&self.plan.agent.model);
+        provider.extend(self.descendants_identities());
         let key = run::cache_key(self.plan, state, input.as_deref(), &files, &provider);
         let answer = match store.cached(&key).await? {
             Some(cached) if cached.expires_at > clock::now() => {

@@ -37,6 +37,8 @@ pub enum Halt {
     Goal(Arc<str>),
     /// Or a launch of this harness.
     Launch(&'static str),
+    /// Or the verdict of a `before_tools` hook that has changed.
+    Policy,
     /// A run waits for a person: for this call, or for a harness's fallback.
     Parked(Option<Call>),
     /// The recording lacks a request, which differs in this way.

@@ -128,7 +128,10 @@ impl<'a> Driver<'a> {
     ) -> Result<Option<Step<'a>>> {
         let ChildCall { index, effect, .. } = child;
         let call = self.call_at(index);
-        let stub = stage.stubs().results.take([&run::signature(&call), &call.name]);
+        let stub = stage
+            .stubs()
+            .results
+            .take_for(&self.writer.state.task(), [&run::signature(&call), &call.name]);
         let Some(outcome) = stub else { return Ok(Some(Step::StartChild(child))) };
         self.writer.record(Event::ToolStarted { index, effect });
         self.writer.record_outcome(self.plan, index, outcome);
@@ -143,7 +146,10 @@ impl<'a> Driver<'a> {
     /// With no ruling, the run parks as it would.
     fn rule_on(&mut self, stage: &Stage, asked: Event, index: usize) -> Option<Step<'a>> {
         let call = self.call_at(index);
-        let Some(ruling) = stage.stubs().rulings.take([&run::signature(&call), &call.name]) else {
+        let task = self.writer.state.task();
+        let Some(ruling) =
+            stage.stubs().rulings.take_for(&task, [&run::signature(&call), &call.name])
+        else {
             return Some(Step::Record(asked));
         };
         self.writer.record(asked);
@@ -157,11 +163,15 @@ impl<'a> Driver<'a> {
     }
 
     fn judge_from_stubs(&mut self, stage: &Stage) {
-        let rejected = |(_, call): (usize, &Call)| {
-            stage.stubs().rejections.take([&run::signature(call), &call.name])
-        };
-        let rejections: Vec<_> = self.writer.state.open_calls().filter_map(rejected).collect();
-        self.writer.record(Event::CallsJudged { rejection: rejections.into_iter().next() });
+        let state = &self.writer.state;
+        if stage.stubs().with_new_policy.contains(&self.plan.agent.name) {
+            return stage.halt(Halt::Policy);
+        }
+        let verdict = stage
+            .stubs()
+            .rejections
+            .take_for(&state.task(), [&state.batch_signature(), Stubs::ANY]);
+        self.writer.record(Event::CallsJudged { rejection: verdict.flatten() });
     }
 
     /// Only routes read a checkout's changes, so they are all there from the start.
@@ -240,7 +250,12 @@ impl<'a> Driver<'a> {
         };
         let call = self.call_at(*index);
         let unanswered = lock(&stage.unanswered).get(idempotency_key).cloned();
-        let stub = || stage.stubs().results.take([&run::signature(&call), name]);
+        let stub = || {
+            stage
+                .stubs()
+                .results
+                .take_for(&self.writer.state.task(), [&run::signature(&call), name])
+        };
         if let Some(outcome) = unanswered.or_else(stub) {
             return Ok(Ok(outcome));
         }

@@ -11,8 +11,10 @@ use crate::system::clock::Millis;
 pub struct Stubs {
     pub results: Cues<Outcome>,
     pub rulings: Cues<Ruling>,
-    /// Of the `before_tools` hook, which allows any other call.
-    pub rejections: Cues<String>,
+    /// Of the `before_tools` hook, by `State::batch_signature`. It allows any other calls.
+    pub rejections: Cues<Option<String>>,
+    /// The agents whose `before_tools` is not the one that gave those.
+    pub with_new_policy: Vec<String>,
     pub goals: Cues<Result<(), String>>,
     pub launches: Cues<(LaunchOutcome, Usage)>,
     pub follow_ups: VecDeque<FollowUp>,
@@ -39,7 +41,15 @@ pub struct FollowUp {
 
 /// Answers by the name of what they answer, each to be given in its turn.
 #[derive(Clone)]
-pub struct Cues<T>(HashMap<String, (VecDeque<T>, bool)>);
+pub struct Cues<T>(HashMap<String, (Vec<Cue<T>>, bool)>);
+
+#[derive(Clone)]
+struct Cue<T> {
+    /// The `State::task` of the run that was given it.
+    task: String,
+    answer: T,
+    is_used: bool,
+}
 
 impl<T> Default for Cues<T> {
     fn default() -> Self {
@@ -50,15 +60,32 @@ impl<T> Default for Cues<T> {
 impl<T: Clone> Cues<T> {
     /// If the last to be added `repeats`, it is never used up.
     pub fn add(&mut self, name: &str, answer: T, repeats: bool) {
-        let (answers, last_repeats) = self.0.entry(name.to_owned()).or_default();
-        answers.push_back(answer);
+        self.add_for(Stubs::ANY, name, answer, repeats);
+    }
+
+    pub fn add_for(&mut self, task: &str, name: &str, answer: T, repeats: bool) {
+        let (cues, last_repeats) = self.0.entry(name.to_owned()).or_default();
+        cues.push(Cue { task: task.to_owned(), answer, is_used: false });
         *last_repeats = repeats;
     }
 
     pub(super) fn take(&mut self, names: [&str; 2]) -> Option<T> {
-        names.into_iter().find_map(|name| match self.0.get_mut(name)? {
-            (answers, true) if answers.len() == 1 => answers.front().cloned(),
-            (answers, _) => answers.pop_front(),
+        self.take_for(Stubs::ANY, names)
+    }
+
+    /// The runs of a tree may ask the same thing in any order, so each gets its own answers if it had any.
+    pub(super) fn take_for(&mut self, task: &str, names: [&str; 2]) -> Option<T> {
+        names.into_iter().find_map(|name| {
+            let (cues, repeats) = self.0.get_mut(name)?;
+            let has_own = cues.iter().any(|cue| cue.task == task);
+            let mut last = None;
+            for cue in cues.iter_mut().filter(|cue| !has_own || cue.task == task) {
+                if !std::mem::replace(&mut cue.is_used, true) {
+                    return Some(cue.answer.clone());
+                }
+                last = Some(&cue.answer);
+            }
+            last.filter(|_| *repeats).cloned()
         })
     }
 }
@@ -75,5 +102,15 @@ mod tests {
         }
         let taken = ["read", "write", "read", "write", "read"].map(|name| cues.take(["x", name]));
         assert_eq!(taken, [Some(1), Some(3), Some(2), None, Some(2)]);
+    }
+
+    #[test]
+    fn each_run_of_a_tree_gets_its_own_answers() {
+        let mut cues = Cues::default();
+        cues.add_for("parent", "write", 1, false);
+        cues.add_for("child", "write", 2, false);
+        let taken =
+            ["child", "child", "new", "parent"].map(|task| cues.take_for(task, ["write", ""]));
+        assert_eq!(taken, [Some(2), None, Some(1), None]);
     }
 }

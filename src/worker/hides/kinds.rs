@@ -55,7 +55,9 @@ impl Hides {
         let start = reader.start(media::START_BYTES).await?.to_vec();
         // An archive of plain files can be valid UTF-8.
         let has_nuls = start.contains(&0) && Encoding::for_bom(&start).is_none();
-        let is_text = !has_nuls && reader.is_text().await?;
+        let is_named_as_text =
+            media::of_name(&file.name).is_some_and(|found| media::is_textual(&found));
+        let is_text = (!has_nuls || is_named_as_text) && reader.is_text().await?;
         let stated = file.media_type.as_deref().or(reader.stated_type());
         let media_type = media::resolve(stated, &file.name, &start, is_text);
         // Spring adds a charset to any type.

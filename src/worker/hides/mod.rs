@@ -82,7 +82,7 @@ impl Hides {
             size: staged.bytes + tail.len() as u64,
             digest: digest.clone(),
             kind,
-            media_type,
+            media_type: media_type.clone(),
             stored_at: clock::now(),
         };
         let kept = self.store.put_hide(NewHide { id: id.clone(), info, tail }).await?;
@@ -91,6 +91,9 @@ impl Hides {
             return Err(RequestError::Conflict(format!(
                 "the hide {id} exists with other content, and hides never change"
             )));
+        }
+        if media_type.is_some() && media_type != kept.media_type {
+            self.store.relabel_hide(&id, HideInfo { media_type, ..kept }).await?;
         }
         Ok(id)
     }

@@ -139,8 +139,7 @@ impl Intake {
         self.journals.latest_in_conversation(&arrival.key.queue, id).await
     }
 
-    /// A follow-up's message is its hide and files, or else its payload. It comes with its hide, if
-    /// the item has none. `None` when it certainly cannot be read.
+    /// A follow-up's message, with its hide if the item has none. `None` when it certainly cannot be read.
     async fn as_message(&self, arrival: &Arrival) -> Result<Option<(Incoming, Option<NewHide>)>> {
         let item = &arrival.item;
         let mut files = item.files.clone();
@@ -152,16 +151,8 @@ impl Intake {
         if !self.may_be_read(arrival, &files).await? {
             return Ok(None);
         }
-        let text = || if item.files.is_empty() { item.payload.to_json() } else { String::new() };
-        let hide = item.hide_id.is_none().then(|| NewHide::of_text(text(), None));
-        let hide_id = item.hide_id.as_ref().or(hide.as_ref().map(|hide| &hide.id));
-        let message = Incoming {
-            id: item.id.clone(),
-            hide_id: hide_id.cloned().unwrap_or_default(),
-            files: item.files.clone(),
-            item: Some(item.clone()),
-        };
-        Ok(Some((message, hide)))
+        let (message, text) = Incoming::of_item(item);
+        Ok(Some((message, text.map(|text| NewHide::of_text(text, None)))))
     }
 
     async fn may_be_read(&self, arrival: &Arrival, files: &[FileRef]) -> Result<bool> {

@@ -41,6 +41,24 @@ impl Latest {
     }
 }
 
+impl RunWriter<'_> {
+    /// Has a held item follow on from its conversation as that now stands.
+    pub fn continue_conversation(&mut self, latest: Option<&Latest>) {
+        let State { id: run, queue, item, .. } = &self.state;
+        let Some(id) = &item.conversation_id else { return };
+        let link = latest.map(Latest::link);
+        let earlier = link.filter(|link| link.run != *run);
+        if !matches!(latest, Some(Latest::Open(_))) {
+            let after = link.map(|link| link.run);
+            self.attachments.conversation =
+                Some(ConversationTurn { queue: queue.clone(), id: id.clone(), after });
+        }
+        if let Some(earlier) = earlier {
+            self.record(Event::Continued { earlier });
+        }
+    }
+}
+
 impl Journals {
     pub async fn latest_in_conversation(&self, queue: &str, id: &str) -> Result<Option<Latest>> {
         let Some(run) = self.store.conversation(queue, id).await? else { return Ok(None) };
@@ -61,23 +79,10 @@ impl Journals {
         Ok(Some(Latest::Over(Earlier { run, seq })))
     }
 
-    /// Has a held item follow on from its conversation as that now stands. A run that is still
-    /// under way there keeps the follow-ups.
-    pub async fn continue_conversation(&self, writer: &mut RunWriter<'_>) -> Result<()> {
-        let State { id: run, queue, item, .. } = &writer.state;
-        let Some(id) = &item.conversation_id else { return Ok(()) };
-        let latest = self.latest_in_conversation(queue, id).await?;
-        let link = latest.as_ref().map(Latest::link);
-        let earlier = link.filter(|link| link.run != *run);
-        if !matches!(latest, Some(Latest::Open(_))) {
-            let after = link.map(|link| link.run);
-            writer.attachments.conversation =
-                Some(ConversationTurn { queue: queue.clone(), id: id.clone(), after });
-        }
-        if let Some(earlier) = earlier {
-            writer.record(Event::Continued(earlier));
-        }
-        Ok(())
+    /// Of the conversation of this run's item, if it has one.
+    pub async fn latest_beside(&self, state: &State) -> Result<Option<Latest>> {
+        let Some(id) = &state.item.conversation_id else { return Ok(None) };
+        self.latest_in_conversation(&state.queue, id).await
     }
 
     /// Whether the run before this one is still being cancelled, with a call whose outcome this
@@ -145,7 +150,9 @@ impl Journals {
         let attachments = Arc::new(attachments);
         let events = &[Event::MessageReceived(message).at(clock::now())];
         // The append is fenced, so that a message cannot slip in behind a cancel.
-        while state.takes_messages() {
+        // Two daemons may move one held item, whose key keeps neither out.
+        let moves_key = attachments.item.as_ref().is_some_and(|item| item.replaces);
+        while state.takes_messages() && !(moves_key && state.has_message(&id)) {
             let seq = state.seq;
             let queue = state.queue.clone();
             let posted = if state.is_asleep() {

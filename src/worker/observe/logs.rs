@@ -98,7 +98,7 @@ pub fn log(state: &State, Stamped { at, event, .. }: &Stamped) {
         Event::MessageReceived(_)
         | Event::CancelRequested
         | Event::Adopted(_)
-        | Event::Continued(_)
+        | Event::Continued { .. }
         | Event::CallbackIssued { .. }
         | Event::Suspended
         | Event::GroupOpened { .. }

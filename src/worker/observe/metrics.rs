@@ -63,7 +63,7 @@ pub fn count(state: &State, Stamped { at, event, .. }: &Stamped) {
         | Event::MessageReceived(_)
         | Event::CancelRequested
         | Event::Adopted(_)
-        | Event::Continued(_)
+        | Event::Continued { .. }
         | Event::CallbackIssued { .. }
         | Event::WaitOpened { .. }
         | Event::Suspended

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 
+use super::joining::Joining;
 use super::{RUNS_PER_STEP, Waits};
 use crate::run::{Event, RunId, State, Subject};
 use crate::store::{Result, Timer};
@@ -48,7 +49,16 @@ impl Waits {
         while let Some(ending) = writer.state.due_wait(now) {
             match &ending {
                 Event::WaitEnded { subject: Subject::Item, .. } => {
-                    self.journals.continue_conversation(&mut writer).await?;
+                    let latest = self.journals.latest_beside(&writer.state).await?;
+                    match self.join(&writer.state, latest.as_ref()).await? {
+                        Joining::Alone => writer.continue_conversation(latest.as_ref()),
+                        Joining::Joined => {
+                            writer.record(Event::Cancelled { was_dead: false });
+                            break;
+                        }
+                        // It is still due, so it is looked at again.
+                        Joining::Refused => return Ok(()),
+                    }
                 }
                 Event::WaitEnded { subject: Subject::Delivery(id), .. } => {
                     deliveries.push(id.clone())

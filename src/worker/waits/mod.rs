@@ -1,6 +1,7 @@
 //! Acts on the deadlines of runs that wait in the store alone.
 
 mod deadlines;
+mod joining;
 mod working_clock;
 
 use std::sync::Arc;

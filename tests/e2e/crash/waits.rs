@@ -57,6 +57,34 @@ async fn a_sleep_a_held_item_and_a_held_delivery_each_end_once() {
 }
 
 #[tokio::test]
+async fn a_held_item_joins_the_run_that_sleeps_in_its_conversation_once() {
+    sweep(async |crash_at| {
+        let project = with_waits("").await;
+        let curing = "name: triage\nagent: triage\nqueue: $PROJECT-tickets\n\
+            not_before: \"{{ payload.due | default('') }}\"";
+        project.write("triage.curing.yaml", curing);
+        let nudge = follow_up("c", "nudge", &script(&[sleeping(5 * DAY), calling("refund")]));
+        let mut held = follow_up("c", "held", "Paid.");
+        held["payload"] = json!({"due": jiff::Timestamp::now().to_string()});
+        let database = set_up_store(&project).await;
+        let mut earlier = serve_at(&project, "-2d").await;
+        project.run_until(&earlier, &held, "waiting").await;
+        project.run_until(&earlier, &nudge, "waiting").await;
+        earlier.stop().await;
+        let mut supervisor = Supervisor::start_on(&project, database, crash_at).await;
+
+        let run = supervisor.wait_for_run("nudge", "completed").await;
+        runs(&mut supervisor, "status=cancelled", 1).await;
+
+        let trace = supervisor.trace().await;
+        assert_eq!((text(&run["output"]).matches("Paid.").count(), project.tools.count()), (1, 0));
+        assert_eq!(supervisor.wait_for_run("held", "completed").await["run_id"], run["run_id"]);
+        trace
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_message_that_was_accepted_ends_a_sleep() {
     sweep(async |crash_at| {
         let project = with_waits("").await;

@@ -57,7 +57,7 @@ async fn an_unfinished_runs_files_outlast_retention_a_backup_and_a_migration() {
 #[tokio::test]
 async fn a_check_finds_that_an_unfinished_runs_file_is_gone() {
     let project = project_on("openai").await;
-    let _database = project.on_postgres("1h").await;
+    let database = project.on_postgres("1h").await;
     let _held = project.model.server.hold(|_| true);
     let daemon = project.serve().await;
     project.submit(&daemon, &with_files("t-1", &[("a", &PNG)])).await;

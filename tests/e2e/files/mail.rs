@@ -47,3 +47,16 @@ async fn messages_nested_without_end_harm_only_their_item() {
     assert_eq!(run["reason"], "too_large");
     assert_contains(text(&run["detail"]), "it lies within more than 8 others");
 }
+
+#[tokio::test]
+async fn a_logo_that_the_model_cannot_see_is_named_and_ends_nothing() {
+    let project = project_on("openai").await;
+    let message = "From: a@example.com\nContent-Type: multipart/related; boundary=b\n\n--b\n\nHello\n\
+        --b\nContent-Type: image/bmp; name=logo.bmp\nContent-ID: <l>\nContent-Transfer-Encoding: base64\n\nQk3//w==\n--b--\n";
+    let daemon = project.serve().await;
+
+    let item = with_files("t-1", &[("m.eml", message.as_bytes())]);
+    let run = project.run_until(&daemon, &item, "completed").await;
+
+    assert_eq!(reading(&run), ["m.eml text", "logo.bmp skipped"]);
+}

@@ -88,6 +88,28 @@ async fn a_webhooks_body_is_a_file_with_or_without_a_text() {
 }
 
 #[tokio::test]
+async fn a_stated_type_counts_on_a_plain_webhook_and_for_a_hide_that_is_stored_again() {
+    let project = project_on("openai").await;
+    project.webhook(json!([{"queue": project.queue_name("tickets")}]));
+    let daemon = project.serve().await;
+    let latin = "text/plain; charset=windows-1252";
+
+    let request = daemon.api.webhook("any", "1", b"M\xfcller").header("content-type", latin);
+    let accepted = Response::to(request).await.expect(202).json();
+    for stated in ["application/octet-stream", latin, "application/octet-stream"] {
+        let request = daemon.api.request(reqwest::Method::PUT, "/v1/hides/names");
+        let stored =
+            Response::to(request.header("content-type", stated).body(&b"M\xfcller"[..])).await;
+        assert!(stored.status < 300, "{}", stored.text());
+    }
+    project.submit(&daemon, &json!({"id": "t-1", "hide_id": "names"})).await;
+
+    for id in [text(&accepted["routes"][0]["id"]), "t-1"] {
+        assert_contains(text(&daemon.api.wait_for_run(id, "completed").await["output"]), "Müller");
+    }
+}
+
+#[tokio::test]
 async fn a_raw_message_is_a_file_under_an_item_block() {
     let project = echoing(Project::on_rabbitmq().await, "openai");
     project.curing("triage", "tickets", "replies", "item: {}");

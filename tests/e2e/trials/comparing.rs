@@ -128,6 +128,8 @@ async fn the_sample_is_seeded_and_filtered_and_the_cost_is_capped() {
     assert_eq!((rows.as_object().unwrap().len(), project.model.server.count()), (2, asked + 2));
     assert_contains(&capped.stderr, "stopped at --max-usd");
     assert_contains(&capped.stderr, "4 of the sample were not compared");
+    let unjudged = run(&["--max-usd", "0.02", "--max-changed", "100"]).await.1;
+    assert_contains(&unjudged.failure(1), "--max-usd ran out");
     run(&["--item-id", "a", "--max-changed", "100"]).await.1.success();
     assert_contains(
         &run(&["--item-id", "a", "--max-changed", "99%"]).await.1.failure(1),

@@ -107,3 +107,62 @@ async fn a_new_read_is_live_only_on_request_and_a_second_write_is_never_answered
         project.tools.requests().iter().map(|request| request.tool().to_owned()).collect();
     assert_eq!(sent, ["tag", "lookup"]);
 }
+
+#[tokio::test]
+async fn a_policys_verdict_keeps_its_round_and_a_new_policy_or_approval_has_none() {
+    let project = Project::obedient().await;
+    let define = |hook: &str| {
+        project.agent(
+            "triage",
+            &format!("skills: [crm]\nhooks: {{before_tools: '{hook}'}}"),
+            "You sort.",
+        );
+    };
+    let hook = "! /bin/grep -q forbidden || exit 2";
+    define(hook);
+    let both = calls(&[("lookup", json!({})), ("tag", json!({"forbidden": 1}))]);
+    project.model.script([
+        call("lookup", json!({})),
+        both,
+        call("refund", json!({})),
+        answer("Done."),
+    ]);
+    let daemon = project.serve_for_cli().await;
+    project.run_until(&daemon, &item("t-1", "Help"), "completed").await;
+    assert_reruns_the_same(&project, 1).await;
+    let detail = async || text(&project.compare(&[]).await.0["t-1"]["detail"]).to_owned();
+
+    define("exit 2");
+    assert_contains(&detail().await, "the changed `before_tools` hook");
+
+    define(hook);
+    let skill = project.read("crm.skill.yaml");
+    project.write(
+        "crm.skill.yaml",
+        &skill.replace("effect: once", "effect: once\n    approval: true"),
+    );
+    assert_contains(&detail().await, "a person's word on the call refund");
+}
+
+#[tokio::test]
+async fn a_cached_answer_and_a_run_that_was_redriven_midway_are_left_out() {
+    let project = Project::obedient().await;
+    project.agent("triage", "skills: [crm]\ncache: {ttl: 1h}", "You sort.");
+    project.curing("triage", "tickets", "replies", "max_attempts: 1");
+    let daemon = project.serve_for_cli().await;
+    project.model.fail_after(call("lookup", json!({})), "Fail");
+    project.run_until(&daemon, &item("redriven", "Fail"), "dead").await;
+    project.model.reply_with(obey);
+    let redrive = format!("/v1/queues/{}/redrive", project.queue_name("tickets"));
+    daemon.api.post_json(&redrive, &json!({})).await.expect(200);
+    daemon.api.wait_for_run("redriven", "completed").await;
+    for id in ["first", "cached"] {
+        project.run_until(&daemon, &item(id, &steps(json!([["lookup", {}]]))), "completed").await;
+    }
+
+    let (rows, compared) = project.compare(&[]).await;
+
+    assert_eq!(Vec::from_iter(rows.as_object().unwrap().keys()), ["first"]);
+    assert_contains(&compared.stderr, "came from the cache");
+    assert_contains(&compared.stderr, "was redriven");
+}

@@ -106,6 +106,47 @@ async fn a_deadline_a_person_or_the_calls_own_failure_ends_the_wait() {
     assert_contains(text(&run["output"]), "no such part");
 }
 
+#[tokio::test]
+async fn a_deadline_passes_while_another_call_awaits_approval() {
+    let tools = "  - {name: hurry, description: Asks., callback: {deadline: 2s}, http: {method: POST, url: $TOOLS/hurry}}\
+        \n  - {name: pay, description: Pays., approval: true, http: {method: POST, url: $TOOLS/pay}}";
+    let project = with_waits(tools).await;
+    let daemon = project.serve().await;
+
+    let both = item("t-1", &script(&[calling("hurry"), calling("pay")]));
+    let run = project.run_until(&daemon, &both, "parked").await;
+
+    let has_ended =
+        async || (waits(&record(&daemon, &run).await) == ["approval:pay"]).then_some(());
+    eventually("the callback's deadline", has_ended).await;
+    let path = callback_path(&project.tools.requests()[0]);
+    daemon.api.post(&path, "In stock.").await.expect_problem(410);
+    assert_eq!(record(&daemon, &run).await["status"], "parked");
+}
+
+#[tokio::test]
+async fn an_answer_is_read_by_its_type_and_encoding() {
+    let project = with_waits("").await;
+    let daemon = project.serve().await;
+    let gzipped = b"\x1f\x8b\x08\0\0\0\0\0\x02\x03\xcb\xcf\x06\0\x47\xdd\xdc\x79\x02\0\0\0";
+
+    for (id, (name, value), body, expected) in [
+        ("t-1", ("content-type", "text/plain; charset=windows-1252"), &b"120 \x80"[..], "120 €"),
+        ("t-2", ("content-encoding", "gzip"), gzipped, "ok"),
+        ("t-3", ("content-type", "image/png"), &documents::PNG, "answer (image/png)"),
+    ] {
+        project.run_until(&daemon, &asking(id), "waiting").await;
+        let path = callback_path(&project.tools.requests().pop().unwrap());
+        let request = || daemon.api.request(reqwest::Method::POST, &path);
+        let broken = request().header("content-encoding", "gzip").body(&gzipped[..12]);
+        Response::to(broken).await.expect_problem(415);
+
+        Response::to(request().header(name, value).body(body.to_vec())).await.expect(200);
+
+        assert_contains(text(&daemon.api.wait_for_run(id, "completed").await["output"]), expected);
+    }
+}
+
 /// Answers its callback with the status that `/v1` gives it.
 const ANSWER: &str = r#"
 import http.client, os, urllib.parse

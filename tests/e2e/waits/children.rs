@@ -165,3 +165,21 @@ async fn a_budget_covers_the_tree() {
     // Each reply costs 13 tokens.
     assert_eq!((project.model.chats().len(), project.tools.count()), (3, 1));
 }
+
+#[tokio::test]
+async fn a_parents_cache_covers_its_childs_definition() {
+    let project = with_waits("").await;
+    project.agent("triage", "skills: [crm]\ncache: {ttl: 1h}", "You sort tickets.");
+
+    for (id, prompt, is_cached) in
+        [("t-1", "Help.", false), ("t-2", "Help.", true), ("t-3", "Refuse.", false)]
+    {
+        project.agent("helper", "skills: [crm]", prompt);
+        let mut daemon = project.serve().await;
+        let run = project
+            .run_until(&daemon, &item(id, &script(&[delegating("One.")])), "completed")
+            .await;
+        assert_eq!(run["cached"] == true, is_cached, "{id}");
+        daemon.stop().await;
+    }
+}

@@ -45,3 +45,26 @@ async fn a_held_item_is_acknowledged_is_not_stuck_and_starts_at_its_time() {
     daemon.kill().await;
     serve_at(&project, "+25h").await.api.wait_for_run("t-1", "completed").await;
 }
+
+#[tokio::test]
+async fn a_held_item_follows_on_from_its_conversation_and_its_events_keep_their_numbers() {
+    let project = Project::embedded().await;
+    project.curing(
+        "triage",
+        "tickets",
+        "replies",
+        "not_before: \"{{ payload.due | default('') }}\"",
+    );
+    let mut earlier = serve_at(&project, "-1d").await;
+    let mut held = follow_up("c", "held", "Second.");
+    held["payload"] = json!({"due": jiff::Timestamp::now().to_string()});
+    project.run_until(&earlier, &held, "waiting").await;
+    project.run_until(&earlier, &follow_up("c", "first", "First."), "completed").await;
+    earlier.stop().await;
+    let daemon = project.serve().await;
+
+    let run = daemon.api.wait_for_run("held", "completed").await;
+
+    assert_eq!(project.model.last_chat().said_by("user"), ["First.", "Second."]);
+    assert!((1..).zip(daemon.api.events(&run).await).all(|(seq, event)| event["seq"] == seq));
+}

@@ -54,9 +54,9 @@ impl Driver<'_> {
         drop(bytes);
         let unpacked = mail::read(&output.stdout).ok_or_else(Obstacle::damaged)?;
         let mut made = conversion(file, self.store("text", unpacked.text.as_bytes()).await?);
-        for (mail::Part { name, media_type, .. }, bytes) in unpacked.attachments {
+        for (mail::Part { name, media_type, is_inline, .. }, bytes) in unpacked.attachments {
             let hide_id = self.store("file", bytes).await?;
-            made.attachments.push(FileRef { name, hide_id, media_type, member: None });
+            made.attachments.push(FileRef { name, hide_id, media_type, is_inline, member: None });
         }
         Ok(made)
     }

@@ -93,6 +93,7 @@ impl Driver<'_> {
                 media_type: identity.media_type.clone(),
                 bytes: identity.size,
                 is_attachment: parent.is_some(),
+                is_inline: named.is_inline,
                 is_from_tool,
                 ..File::default()
             };
@@ -194,9 +195,11 @@ impl Driver<'_> {
     }
 
     /// What the model is told of a file that cannot be read, unless that ends the run. A tool's file
-    /// never does, since the call has had its effect and the model can take another way.
+    /// never does, since the call has had its effect and the model can take another way. Nor does a
+    /// picture in an e-mail's body, which is mostly a logo.
     pub(super) fn skip(&self, file: &File, obstacle: &Obstacle) -> Result<String> {
-        if self.plan.on_unreadable_file == OnUnreadable::Fail && !file.is_from_tool {
+        let is_needed = !file.is_from_tool && !file.is_inline;
+        if is_needed && self.plan.on_unreadable_file == OnUnreadable::Fail {
             return Err(Halt::Failed(obstacle.failure(file)));
         }
         let File { hide_id, media_type, .. } = file;

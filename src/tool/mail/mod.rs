@@ -2,23 +2,31 @@
 //!
 //! It prints one line of JSON, and after that the bytes of each attachment.
 
+mod charsets;
+mod html;
+
 use std::borrow::Cow;
 use std::fmt::Write as _;
 use std::io::{Read as _, Write as _};
 use std::process::ExitCode;
 
-use mail_parser::decoders::html::html_to_text;
 use mail_parser::{Addr, Address, Message, MessageParser, MessagePart, MimeHeaders as _, PartType};
 use regex::bytes::Regex;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Converter;
 use crate::data::file::MOST_FILES;
-use crate::data::{json, media, text};
+use crate::data::media::{self, Medium};
+use crate::data::{json, text};
 
 pub const VERB: &str = "__unpack-mail";
 
 const NAME_BYTES: usize = 255;
+
+/// A plain body of no more than this may only point to the HTML one.
+const STUB_BYTES: usize = 300;
+
+const UNSURE_CHARSET: &str = "\n(The message misstates its charset, so some letters may be wrong.)";
 
 /// Proof of who sent the message, and no part of what it says.
 const SIGNATURES: [&str; 3] =
@@ -38,6 +46,7 @@ struct Outline {
 pub struct Part {
     pub name: String,
     pub media_type: Option<String>,
+    pub is_inline: bool,
     size: usize,
 }
 
@@ -84,17 +93,18 @@ fn unpack(raw: &[u8], output: &mut impl std::io::Write) -> std::io::Result<()> {
     let inner_type = pattern(r"(?im-u)^(content-type:\s*)(message/)");
     let raw = inner_type.replace_all(raw, format!("${{1}}{MASK}${{2}}").as_bytes());
     let not_mail = || std::io::Error::other("it is not an e-mail");
-    let message = MessageParser::default().parse(&*raw).ok_or_else(not_mail)?;
+    let is_mail =
+        |message: &Message| !headers(message).is_empty() || message.content_type().is_some();
+    let Some(message) = MessageParser::default().parse(&*raw).filter(is_mail) else {
+        let text = text::decode(&raw).filter(|text| !text.is_empty()).ok_or_else(not_mail)?;
+        return print(&Outline { text: text.replace(MASK, ""), parts: Vec::new() }, &[], output);
+    };
     if message.parts.iter().any(is_encrypted) {
         return Err(std::io::Error::other("it is encrypted"));
     }
     let mut outline = Outline { text: headers(&message), ..Outline::default() };
-    let body = body_parts(&message);
-    for part in body.iter().filter_map(|id| message.part(*id)) {
-        outline.text += "\n";
-        outline.text += readable(part).replace(MASK, "").replace("\r\n", "\n").trim_end();
-        outline.text += "\n";
-    }
+    let (body, text) = body_of(&message, &raw);
+    outline.text += &text;
     let mask = pattern(MASK);
     let mut contents = Vec::new();
     for id in message.attachments.iter().filter(|id| !body.contains(id)) {
@@ -106,9 +116,13 @@ fn unpack(raw: &[u8], output: &mut impl std::io::Write) -> std::io::Result<()> {
         }
         let unnamed = || format!("attachment-{}", contents.len() + 1);
         let name = part.attachment_name().map_or_else(unnamed, |name| text::line(name, NAME_BYTES));
-        let bytes =
-            uudecoded(part).map_or_else(|| mask.replace_all(part.contents(), &b""[..]), Cow::Owned);
-        outline.parts.push(Part { name, media_type, size: bytes.len() });
+        let bytes = uudecoded(part).unwrap_or_else(|| {
+            mask.replace_all(&attached_bytes(part, &raw), &b""[..]).into_owned()
+        });
+        let is_inline = part.content_id().is_some()
+            && media_type.as_ref().is_some_and(|found| found.starts_with("image/"))
+            && !part.content_disposition().is_some_and(|stated| stated.is_attachment());
+        outline.parts.push(Part { name, media_type, is_inline, size: bytes.len() });
         contents.push(bytes);
         if contents.len() > MOST_FILES {
             return Err(std::io::Error::other(format!("it has over {MOST_FILES} attachments")));
@@ -117,7 +131,15 @@ fn unpack(raw: &[u8], output: &mut impl std::io::Write) -> std::io::Result<()> {
     if outline.text.is_empty() && contents.is_empty() {
         return Err(not_mail());
     }
-    output.write_all(&json::to_bytes(&outline))?;
+    print(&outline, &contents, output)
+}
+
+fn print(
+    outline: &Outline,
+    contents: &[Vec<u8>],
+    output: &mut impl std::io::Write,
+) -> std::io::Result<()> {
+    output.write_all(&json::to_bytes(outline))?;
     output.write_all(b"\n")?;
     contents.iter().try_for_each(|bytes| output.write_all(bytes))
 }
@@ -146,15 +168,35 @@ fn uudecoded(part: &MessagePart) -> Option<Vec<u8>> {
     Some(bytes)
 }
 
-/// The parts that make up the body: the plain ones, unless a sender has left those blank.
-fn body_parts(message: &Message) -> Vec<u32> {
-    let texts = |ids: &[u32]| -> Vec<u32> {
-        let says_something =
-            |part: &MessagePart| part.is_text() && !part.contents().trim_ascii().is_empty();
-        ids.iter().copied().filter(|id| message.part(*id).is_some_and(says_something)).collect()
-    };
-    let plain = texts(&message.text_body);
-    if plain.is_empty() { texts(&message.html_body) } else { plain }
+/// The parts that make up the body, and their text: the plain ones, and the HTML if those say little.
+fn body_of(message: &Message, raw: &[u8]) -> (Vec<u32>, String) {
+    let mut ids = Vec::new();
+    let mut body = String::new();
+    for alternative in [&message.text_body, &message.html_body] {
+        if body.len() > STUB_BYTES {
+            break;
+        }
+        for id in alternative {
+            let Some(part) = message.part(*id).filter(|part| part.is_text()) else { continue };
+            ids.push(*id);
+            let text = readable(part, raw).replace(MASK, "").replace("\r\n", "\n");
+            let letters = |text: &str| text.replace(char::is_whitespace, "");
+            let is_repeat = body.len() <= STUB_BYTES && letters(&body).contains(&letters(&text));
+            if !is_repeat {
+                body += &format!("\n{}\n", text.trim_end());
+            }
+        }
+    }
+    (ids, body)
+}
+
+/// Text in a stated charset becomes UTF-8. Some senders call any file text.
+fn attached_bytes<'a>(part: &'a MessagePart, raw: &'a [u8]) -> Cow<'a, [u8]> {
+    let bytes = charsets::bytes_of(part, raw);
+    if !part.is_text() || Medium::of(&media::resolve(None, "", &bytes, false)).is_some() {
+        return bytes;
+    }
+    charsets::text_of(part, &bytes).map_or(bytes, |text| text.into_bytes().into())
 }
 
 fn type_of(part: &MessagePart) -> Option<String> {
@@ -203,25 +245,14 @@ fn address(address: &Addr) -> String {
     }
 }
 
-fn readable(part: &MessagePart) -> String {
-    match &part.body {
-        PartType::Html(html) => html_as_text(html),
-        _ => part.text_contents().unwrap_or_default().to_owned(),
-    }
-}
-
-/// The library breaks lines only at `<br>` and `</p>`, and would run a table's 1 and 20 together.
-fn html_as_text(html: &str) -> String {
-    let replaced = |text: &str, written: &str, with: &str| {
-        let bytes = pattern(written).replace_all(text.as_bytes(), with.as_bytes());
-        String::from_utf8_lossy(&bytes).into_owned()
+fn readable(part: &MessagePart, raw: &[u8]) -> String {
+    let bytes = charsets::bytes_of(part, raw);
+    let (text, note) = match charsets::text_of(part, &bytes) {
+        Some(text) => (text, ""),
+        None => (encoding_rs::WINDOWS_1252.decode(&bytes).0.into_owned(), UNSURE_CHARSET),
     };
-    let blocks = r"(?i)</?(?:br|p|div|tr|li|h[1-6]|hr|table|blockquote|pre|dt|dd)\b[^<>]*>";
-    let html = replaced(&replaced(html, blocks, "<br>"), r"(?i)<t[dh]\b[^<>]*>", " | ");
-    let text = html_to_text(&html);
-    let lines = text.lines().map(|line| line.trim_matches([' ', '|', '\u{a0}']));
-    let lines = text.lines().zip(lines).filter(|(_, bare)| !bare.is_empty());
-    lines.map(|(line, _)| line.trim()).collect::<Vec<_>>().join("\n")
+    let text = if matches!(part.body, PartType::Html(_)) { html::as_text(&text) } else { text };
+    text + note
 }
 
 #[cfg(test)]
@@ -255,6 +286,10 @@ mod tests {
         for (charset, encoding, body, text) in [
             ("iso-8859-15", "quoted-printable", &b"12 =A4=\r\n netto"[..], "12 € netto"),
             ("shift_jis", "base64", b"kL+LgY+R", "請求書"),
+            ("cp932", "base64", b"kL+LgY+R", "請求書"),
+            ("iso-2022-jp", "7bit", b"\x1b$B@A5a=q\x1b(B", "請求書"),
+            ("us-ascii", "8bit", "Müller".as_bytes(), "Müller"),
+            ("utf-8", "8bit", b"M\xfcller", &format!("Müller{UNSURE_CHARSET}")),
             ("koi8-r", "8bit", b"\xd3\xde\xa3\xd4", "счёт"),
         ] {
             let mime = format!(
@@ -294,6 +329,35 @@ mod tests {
     }
 
     #[test]
+    fn an_attachment_that_is_called_text_is_decoded_only_by_a_stated_charset() {
+        let attached = |kind: &str, bytes: &str| {
+            let part = format!(
+                "Content-Type: {kind}\nContent-Disposition: attachment\nContent-Transfer-Encoding: base64\n\n{bytes}"
+            );
+            let mut printed = Vec::new();
+            unpack(multipart("mixed", &["\nHello", &part]).as_bytes(), &mut printed).unwrap();
+            read(&printed).unwrap().attachments[0].1.to_vec()
+        };
+        assert_eq!(attached("text/csv", "Tfw="), b"M\xfc");
+        assert_eq!(attached("text/csv; charset=latin1", "Tfw="), "Mü".as_bytes());
+        assert_eq!(attached("text/plain; charset=latin1", "JVBERi0xLjQK/A=="), b"%PDF-1.4\n\xfc");
+    }
+
+    #[test]
+    fn html_is_shown_beside_a_short_plain_body_that_lacks_its_words() {
+        let html = "Content-Type: text/html\n\n<p>Total 120";
+        let shown = |plain: &str| unpacked(multipart("alternative", &[plain, html])).unwrap().0;
+        assert_eq!(shown("\nSee the HTML."), "From: a@example.com\n\nSee the HTML.\n\nTotal 120\n");
+        assert_eq!(shown("\nTotal\n120"), "From: a@example.com\n\nTotal\n120\n");
+    }
+
+    #[test]
+    fn text_with_no_header_of_an_e_mail_is_kept_whole() {
+        let notes = "Note: call Bob\nHe is angry.\n\nMore.\n";
+        assert_eq!(unpacked(notes), Ok((notes.into(), Vec::new())));
+    }
+
+    #[test]
     fn an_attached_message_that_was_cut_off_takes_nothing_with_it() {
         let cut_off = "Subject: One\nContent-Type: multipart/mixed; boundary=never";
         let nested = "Subject: Two\nContent-Type: message/rfc822\n\nSubject: Three";
@@ -316,7 +380,6 @@ mod tests {
 
     #[test]
     fn what_cannot_be_read_is_refused() {
-        assert_eq!(unpacked("Only some words"), Err("it is not an e-mail".into()));
         let sealed = multipart("encrypted", &["\nVersion: 1", "\n-----BEGIN PGP MESSAGE-----"]);
         assert_eq!(unpacked(sealed), Err("it is encrypted".into()));
         assert_eq!(unpacked(""), Err("it is not an e-mail".into()));
