@@ -126,14 +126,14 @@ async fn a_deadline_passes_while_another_call_awaits_approval() {
 
 #[tokio::test]
 async fn an_answer_is_read_by_its_type_and_encoding() {
-    let project = with_waits("").await;
+    let project = with_waits("").await.with_poppler();
     let daemon = project.serve().await;
     let gzipped = b"\x1f\x8b\x08\0\0\0\0\0\x02\x03\xcb\xcf\x06\0\x47\xdd\xdc\x79\x02\0\0\0";
 
     for (id, (name, value), body, expected) in [
         ("t-1", ("content-type", "text/plain; charset=windows-1252"), &b"120 \x80"[..], "120 €"),
         ("t-2", ("content-encoding", "gzip"), gzipped, "ok"),
-        ("t-3", ("content-type", "image/png"), &documents::PNG, "answer (image/png)"),
+        ("t-3", ("content-type", "application/pdf"), &documents::INVOICE, documents::INVOICE_LINE),
     ] {
         project.run_until(&daemon, &asking(id), "waiting").await;
         let path = callback_path(&project.tools.requests().pop().unwrap());
