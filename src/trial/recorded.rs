@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use serde_json::json;
+
 use super::Trouble;
 use super::account::Past;
 use super::lab::Trial;
@@ -125,8 +127,10 @@ impl Recorded {
             for (batch, rejection) in &seen.verdicts {
                 stubs.rejections.add_for(&task, batch, rejection.clone(), true);
             }
-            if plans.get(&seen.state.queue).is_some_and(|new| policy_of(new) != policy_of(plan)) {
-                stubs.with_new_policy.push(plans[&seen.state.queue].agent.name.clone());
+            if let Some(new) =
+                plans.get(&seen.state.queue).filter(|new| !has_same_policy(plan, new))
+            {
+                stubs.with_new_policy.push(new.agent.name.clone());
             }
             for (answer, verdict) in &seen.goals {
                 stubs.goals.add(answer, verdict.clone(), false);
@@ -166,9 +170,13 @@ impl Recorded {
     }
 }
 
-/// Without the program's folder, since new definitions lie in another.
-fn policy_of(plan: &Plan) -> Option<serde_json::Value> {
-    let command = plan.agent.hooks.get(&Hook::BeforeTools)?;
-    let program = command.program.file_name().map(std::ffi::OsStr::to_string_lossy);
-    Some(serde_json::json!([program, command.args]))
+/// New definitions lie in another folder, so a program there counts by its content.
+fn has_same_policy(old: &Plan, new: &Plan) -> bool {
+    let [old, new] = [old, new].map(|plan| plan.agent.hooks.get(&Hook::BeforeTools));
+    let Some((old, new)) = old.zip(new) else { return old.is_none() && new.is_none() };
+    let has_same_content = || {
+        let [old, new] = [old, new].map(|command| std::fs::read(&command.program).ok());
+        old.is_some() && old == new
+    };
+    json!(old.args) == json!(new.args) && (old.program == new.program || has_same_content())
 }

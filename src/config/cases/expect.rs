@@ -1,5 +1,6 @@
 //! A case's `expect`. A misspelt name would have `!=` and `not in` hold for ever, so each is checked.
 
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -18,13 +19,17 @@ const CALL_FIELDS: [&str; 4] = ["tool", "arguments", "outcome", "agent"];
 /// Each finds a word that must be one of a kind.
 static WORDS: LazyLock<[Regex; 5]> = LazyLock::new(|| {
     [
-        r#"["']([^"']*)["']\s+(?:not\s+)?in\s+tools_used\b"#,
-        r#"["']([^"']*)["']\s+(?:not\s+)?in\s+routes\b"#,
+        r#"["']([^"']*)["']\s+(?:not\s+)?in\s+tools_used\s*(?:$|\)|and\b|or\b)"#,
+        r#"["']([^"']*)["']\s+(?:not\s+)?in\s+routes\s*(?:$|\)|and\b|or\b)"#,
         r#"(?:^|[\s(])status\s*[=!]=\s*["']([^"']*)["']"#,
         r"(?:^|[\s(])calls\[[^\]]*\]\.(\w+)",
         r#"["']([^"']*)["']\s+(?:not\s+)?in\s+calls\s*(?:$|\)|and\b|or\b)"#,
     ]
     .map(|pattern| Regex::new(pattern).expect("the pattern is valid"))
+});
+
+static QUOTED: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"#).expect("the pattern is valid")
 });
 
 /// `agents` are the case's, and all that can run below it.
@@ -49,11 +54,18 @@ fn check_words(condition: &Condition, plan: &Plan, agents: &[&Agent]) -> Result<
     if condition.variables().is_empty() {
         return Err("it names nothing of the run; is it in quotes twice?".into());
     }
-    if in_calls.is_match(source) {
+    let is_quoted =
+        |at: usize| QUOTED.find_iter(source).any(|text| text.start() < at && at < text.end());
+    let words_of = |pattern: &Regex| -> Vec<&str> {
+        let found =
+            pattern.captures_iter(source).filter(|found| !is_quoted(found.get_match().start()));
+        found.map(|found| found.extract::<1>().1[0]).collect()
+    };
+    if !words_of(in_calls).is_empty() {
         return Err("`calls` holds no names; look in `calls | map(attribute=\"tool\")`".into());
     }
     let tools = agents.iter().flat_map(|agent| agent.tools.keys()).map(String::as_str);
-    let tools: Vec<_> = tools.chain(PAGING_TOOLS).collect();
+    let tools = Vec::from_iter(BTreeSet::from_iter(tools.chain(PAGING_TOOLS)));
     let routes: Vec<_> = plan.routes.iter().map(|route| route.name.as_str()).collect();
     let mut kinds = vec![
         (route, "there is no route", &routes[..]),
@@ -65,8 +77,7 @@ fn check_words(condition: &Condition, plan: &Plan, agents: &[&Agent]) -> Result<
         kinds.push((tool, "the agent has no tool", &tools));
     }
     for (pattern, lack, known) in kinds {
-        let mut words = pattern.captures_iter(source).map(|found| found.extract::<1>().1[0]);
-        if let Some(word) = words.find(|word| !known.contains(word)) {
+        if let Some(word) = words_of(pattern).into_iter().find(|word| !known.contains(word)) {
             return Err(format!(
                 "{lack} `{word}`{}",
                 text::suggestion(word, known.iter().copied())

@@ -84,3 +84,13 @@ fn a_slip_is_named_with_its_line() {
         assert!(problem.contains(fault), "{file}: {problem}");
     }
 }
+
+#[test]
+fn words_within_text_are_not_taken_for_names() {
+    for source in
+        [r#""Order status == 'shipped'" not in text"#, r#""look" in tools_used | join(",")"#]
+    {
+        let keys = format!("text: t\n    expect: {}", serde_json::json!(source));
+        assert_eq!(read_case(&keys).err(), None);
+    }
+}

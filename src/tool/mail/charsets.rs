@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use encoding_rs::Encoding;
+use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 use mail_parser::decoders::base64::base64_decode;
 use mail_parser::decoders::charsets::map::charset_decoder;
 use mail_parser::decoders::quoted_printable::quoted_printable_decode;
@@ -25,8 +25,7 @@ pub fn bytes_of<'a>(part: &'a MessagePart, raw: &'a [u8]) -> Cow<'a, [u8]> {
 /// `None` if the bytes are neither Unicode nor in a charset that the part states.
 pub fn text_of(part: &MessagePart, bytes: &[u8]) -> Option<String> {
     let unicode = || text::decode(bytes).map(Cow::into_owned);
-    let label = part.content_type().and_then(|stated| stated.attribute("charset"));
-    let labelled = || decode_as(label?.as_bytes(), bytes);
+    let labelled = || decode_as(label_of(part)?.as_bytes(), bytes);
     let by_meta = || {
         let meta = pattern(r#"(?i-u)<meta\b[^<>]*charset\s*=\s*["']?([\w-]+)"#).captures(bytes)?;
         decode_as(&meta[1], bytes)
@@ -35,6 +34,17 @@ pub fn text_of(part: &MessagePart, bytes: &[u8]) -> Option<String> {
     let found =
         if bytes.is_ascii() { labelled().or_else(unicode) } else { unicode().or_else(labelled) };
     found.or_else(by_meta)
+}
+
+/// For bytes that `text_of` refuses. What is no UTF-8, and has no other label, is most often Western.
+pub fn rough_text_of(part: &MessagePart, bytes: &[u8]) -> String {
+    let labelled = label_of(part).and_then(|label| Encoding::for_label(label.as_bytes()));
+    let encoding = labelled.filter(|found| *found != UTF_8).unwrap_or(WINDOWS_1252);
+    encoding.decode(bytes).0.into_owned()
+}
+
+fn label_of<'a>(part: &'a MessagePart) -> Option<&'a str> {
+    part.content_type()?.attribute("charset")
 }
 
 fn decode_as(label: &[u8], bytes: &[u8]) -> Option<String> {

@@ -6,6 +6,7 @@ mod charsets;
 mod html;
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::fmt::Write as _;
 use std::io::{Read as _, Write as _};
 use std::process::ExitCode;
@@ -170,24 +171,28 @@ fn uudecoded(part: &MessagePart) -> Option<Vec<u8>> {
 
 /// The parts that make up the body, and their text: the plain ones, and the HTML if those say little.
 fn body_of(message: &Message, raw: &[u8]) -> (Vec<u32>, String) {
-    let mut ids = Vec::new();
-    let mut body = String::new();
-    for alternative in [&message.text_body, &message.html_body] {
-        if body.len() > STUB_BYTES {
-            break;
-        }
-        for id in alternative {
-            let Some(part) = message.part(*id).filter(|part| part.is_text()) else { continue };
-            ids.push(*id);
-            let text = readable(part, raw).replace(MASK, "").replace("\r\n", "\n");
-            let letters = |text: &str| text.replace(char::is_whitespace, "");
-            let is_repeat = body.len() <= STUB_BYTES && letters(&body).contains(&letters(&text));
-            if !is_repeat {
-                body += &format!("\n{}\n", text.trim_end());
-            }
+    let text_of = |id: &u32| {
+        let part = message.part(*id).filter(|part| part.is_text())?;
+        let text = readable(part, raw).replace(MASK, "").replace("\r\n", "\n");
+        let shown =
+            if text.trim().is_empty() { String::new() } else { format!("\n{}\n", text.trim_end()) };
+        Some((*id, shown))
+    };
+    let (mut ids, mut body): (Vec<_>, String) =
+        message.text_body.iter().filter_map(text_of).unzip();
+    if body.len() <= STUB_BYTES {
+        let others = message.html_body.iter().filter(|id| !message.text_body.contains(id));
+        let (html_ids, html): (Vec<_>, String) = others.filter_map(text_of).unzip();
+        ids.extend(html_ids);
+        if !words(&html).is_subset(&words(&body)) {
+            body += &html;
         }
     }
     (ids, body)
+}
+
+fn words(text: &str) -> BTreeSet<&str> {
+    text.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty()).collect()
 }
 
 /// Text in a stated charset becomes UTF-8. Some senders call any file text.
@@ -249,7 +254,7 @@ fn readable(part: &MessagePart, raw: &[u8]) -> String {
     let bytes = charsets::bytes_of(part, raw);
     let (text, note) = match charsets::text_of(part, &bytes) {
         Some(text) => (text, ""),
-        None => (encoding_rs::WINDOWS_1252.decode(&bytes).0.into_owned(), UNSURE_CHARSET),
+        None => (charsets::rough_text_of(part, &bytes), UNSURE_CHARSET),
     };
     let text = if matches!(part.body, PartType::Html(_)) { html::as_text(&text) } else { text };
     text + note
@@ -290,6 +295,7 @@ mod tests {
             ("iso-2022-jp", "7bit", b"\x1b$B@A5a=q\x1b(B", "請求書"),
             ("us-ascii", "8bit", "Müller".as_bytes(), "Müller"),
             ("utf-8", "8bit", b"M\xfcller", &format!("Müller{UNSURE_CHARSET}")),
+            ("shift_jis", "8bit", b"\x90\xbf\x81 end", &format!("請\u{fffd} end{UNSURE_CHARSET}")),
             ("koi8-r", "8bit", b"\xd3\xde\xa3\xd4", "счёт"),
         ] {
             let mime = format!(
@@ -348,6 +354,9 @@ mod tests {
         let html = "Content-Type: text/html\n\n<p>Total 120";
         let shown = |plain: &str| unpacked(multipart("alternative", &[plain, html])).unwrap().0;
         assert_eq!(shown("\nSee the HTML."), "From: a@example.com\n\nSee the HTML.\n\nTotal 120\n");
+        let parts = unpacked(multipart("mixed", &["\nNot approved", "\napproved"])).unwrap().0;
+        assert_eq!(parts, "From: a@example.com\n\nNot approved\n\napproved\n");
+        assert_eq!(shown("\n*Total*: 120"), "From: a@example.com\n\n*Total*: 120\n");
         assert_eq!(shown("\nTotal\n120"), "From: a@example.com\n\nTotal\n120\n");
     }
 

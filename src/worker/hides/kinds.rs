@@ -4,9 +4,11 @@ use encoding_rs::Encoding;
 
 use super::Hides;
 use super::reader::Reader;
+use crate::config::{OnUnreadable, Plan};
 use crate::data::file::FileRef;
+use crate::data::item::Item;
 use crate::data::media::{self, Medium};
-use crate::store::Result;
+use crate::store::{NewHide, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Nature {
@@ -65,8 +67,37 @@ impl Hides {
         Ok(Some(Identity { media_type, size: reader.size, is_text, charset }))
     }
 
+    /// `false` for an item that certainly cannot be read, and so must join no run. The store does
+    /// not yet have an inline hide, or `inline_files`.
+    pub async fn may_be_read(
+        &self,
+        item: &Item,
+        plan: Option<&Plan>,
+        has_inline_hide: bool,
+        inline_files: &[NewHide],
+    ) -> Result<bool> {
+        let mut files = item.files.clone();
+        if let Some(id) = item.hide_id.as_ref().filter(|_| !has_inline_hide)
+            && self.nature(id).await? != Nature::Text
+        {
+            files.push(FileRef::of_hide(id));
+        }
+        let takes_any = plan.is_some_and(|plan| {
+            plan.on_unreadable_file == OnUnreadable::Skip
+                || plan.agent.harness.as_ref().is_some_and(|harness| harness.can_read())
+        });
+        for file in &files {
+            let inline = inline_files.iter().find(|hide| hide.id == file.hide_id);
+            let identity = self.identify(file, inline.map(|hide| &hide.tail[..])).await?;
+            if !identity.is_some_and(|identity| takes_any || self.is_readable(&identity)) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// Whether there is any way to read such a file.
-    pub fn is_readable(&self, identity: &Identity) -> bool {
+    fn is_readable(&self, identity: &Identity) -> bool {
         let media_type = &identity.media_type;
         identity.is_text
             || identity.charset.is_some()

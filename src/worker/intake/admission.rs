@@ -11,13 +11,10 @@ use super::Intake;
 use super::arrival::Arrival;
 use super::reading::Opened;
 use crate::broker::Inbound;
-use crate::config::OnUnreadable;
-use crate::data::file::FileRef;
 use crate::run::{Event, Incoming, State, Subject, WaitKind};
 use crate::store::{Attachments, ConversationTurn, NewHide, Result, StoreError};
 use crate::system::in_flight;
 use crate::telemetry::metrics;
-use crate::worker::hides::Nature;
 use crate::worker::journal::{Latest, new_run_id};
 
 /// Deliveries are read and committed together until they come to this.
@@ -142,32 +139,13 @@ impl Intake {
     /// A follow-up's message, with its hide if the item has none. `None` when it certainly cannot be read.
     async fn as_message(&self, arrival: &Arrival) -> Result<Option<(Incoming, Option<NewHide>)>> {
         let item = &arrival.item;
-        let mut files = item.files.clone();
-        if let Some(id) = item.hide_id.as_ref().filter(|_| arrival.inline_hide.is_none())
-            && self.hides.nature(id).await? != Nature::Text
-        {
-            files.push(FileRef::of_hide(id));
-        }
-        if !self.may_be_read(arrival, &files).await? {
+        let plan = arrival.plan.as_ref().map(|today| &*today.plan);
+        let has_inline_hide = arrival.inline_hide.is_some();
+        if !self.hides.may_be_read(item, plan, has_inline_hide, &arrival.inline_files).await? {
             return Ok(None);
         }
         let (message, text) = Incoming::of_item(item);
         Ok(Some((message, text.map(|text| NewHide::of_text(text, None)))))
-    }
-
-    async fn may_be_read(&self, arrival: &Arrival, files: &[FileRef]) -> Result<bool> {
-        let takes_any = arrival.plan.as_ref().is_some_and(|today| {
-            today.plan.on_unreadable_file == OnUnreadable::Skip
-                || today.plan.agent.harness.as_ref().is_some_and(|harness| harness.can_read())
-        });
-        for file in files {
-            let inline = arrival.inline_files.iter().find(|hide| hide.id == file.hide_id);
-            let identity = self.hides.identify(file, inline.map(|hide| &hide.tail[..])).await?;
-            if !identity.is_some_and(|identity| takes_any || self.hides.is_readable(&identity)) {
-                return Ok(false);
-            }
-        }
-        Ok(true)
     }
 
     /// Admits the item to a new run, or afresh to the run that it died in.

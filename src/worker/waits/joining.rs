@@ -6,7 +6,6 @@
 use super::Waits;
 use crate::run::{Incoming, RunId, State};
 use crate::store::{Attachments, ItemKey, KnownItem, NewHide, NewItem, Result};
-use crate::worker::hides::Nature;
 use crate::worker::journal::Latest;
 
 #[derive(PartialEq)]
@@ -31,11 +30,10 @@ impl Waits {
         let Some(Latest::Open(open)) = latest.filter(|latest| latest.link().run != held.id) else {
             return Ok(Joining::Alone);
         };
-        for hide_id in item.hide_ids() {
-            // It dies by itself, and leaves the conversation as it was.
-            if self.hides.nature(hide_id).await? == Nature::Missing {
-                return Ok(Joining::Alone);
-            }
+        let plan = self.plans.get(&open.plan).await?;
+        // It dies by itself, and leaves the conversation as it was.
+        if !self.hides.may_be_read(item, Some(&plan), false, &[]).await? {
+            return Ok(Joining::Alone);
         }
         let (message, text) = Incoming::of_item(item);
         let hides = text.map(|text| NewHide::of_text(text, None)).into_iter().collect();

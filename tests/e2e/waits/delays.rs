@@ -68,3 +68,26 @@ async fn a_held_item_follows_on_from_its_conversation_and_its_events_keep_their_
     assert_eq!(project.model.last_chat().said_by("user"), ["First.", "Second."]);
     assert!((1..).zip(daemon.api.events(&run).await).all(|(seq, event)| event["seq"] == seq));
 }
+
+#[tokio::test]
+async fn a_held_item_that_cannot_be_read_dies_alone() {
+    let project = with_waits("").await;
+    project.curing(
+        "triage",
+        "tickets",
+        "replies",
+        "not_before: \"{{ payload.due | default('') }}\"",
+    );
+    let mut earlier = serve_at(&project, "-1d").await;
+    let mut held = documents::with_files("held", &[("z.bin", b"\xff\0\xfe")]);
+    held["conversation_id"] = "c".into();
+    held["payload"] = json!({"due": jiff::Timestamp::now().to_string()});
+    project.run_until(&earlier, &held, "waiting").await;
+    let sleeper = follow_up("c", "sleeper", &script(&[sleeping(5 * DAY)]));
+    let sleeper = project.run_until(&earlier, &sleeper, "waiting").await;
+    earlier.stop().await;
+    let daemon = project.serve().await;
+
+    assert_eq!(daemon.api.wait_for_run("held", "dead").await["reason"], "hide_unreadable");
+    assert_eq!(record(&daemon, &sleeper).await["status"], "waiting");
+}
