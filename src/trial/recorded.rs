@@ -7,7 +7,7 @@ use serde_json::json;
 use super::Trouble;
 use super::account::Past;
 use super::lab::Trial;
-use crate::config::{Effect, Hook, Plan};
+use crate::config::{Command, Effect, GoalTest, Hook, Plan};
 use crate::data::file::{FileRef, NewFile};
 use crate::data::item::Item;
 use crate::run::{self, Event, Outcome, PastCall, RunId, Stamped, State, ToolOutcome};
@@ -127,13 +127,14 @@ impl Recorded {
             for (batch, rejection) in &seen.verdicts {
                 stubs.rejections.add_for(&task, batch, rejection.clone(), true);
             }
-            if let Some(new) =
-                plans.get(&seen.state.queue).filter(|new| !has_same_policy(plan, new))
-            {
+            let new = plans.get(&seen.state.queue).unwrap_or(plan);
+            if !is_same(policy_of(plan), policy_of(new)) {
                 stubs.with_new_policy.push(new.agent.name.clone());
             }
-            for (answer, verdict) in &seen.goals {
-                stubs.goals.add(answer, verdict.clone(), false);
+            if is_same(goal_of(plan), goal_of(new)) {
+                for (answer, verdict) in &seen.goals {
+                    stubs.goals.add(answer, verdict.clone(), false);
+                }
             }
             for (signature, outcome, usage) in &seen.launches {
                 stubs.launches.add(signature, (outcome.clone(), *usage), false);
@@ -170,9 +171,17 @@ impl Recorded {
     }
 }
 
+fn policy_of(plan: &Plan) -> Option<&Command> {
+    plan.agent.hooks.get(&Hook::BeforeTools)
+}
+
+fn goal_of(plan: &Plan) -> Option<&Command> {
+    let GoalTest::Command(command) = &plan.agent.goal.as_ref()?.test else { return None };
+    Some(command)
+}
+
 /// New definitions lie in another folder, so a program there counts by its content.
-fn has_same_policy(old: &Plan, new: &Plan) -> bool {
-    let [old, new] = [old, new].map(|plan| plan.agent.hooks.get(&Hook::BeforeTools));
+fn is_same(old: Option<&Command>, new: Option<&Command>) -> bool {
     let Some((old, new)) = old.zip(new) else { return old.is_none() && new.is_none() };
     let has_same_content = || {
         let [old, new] = [old, new].map(|command| std::fs::read(&command.program).ok());

@@ -166,3 +166,15 @@ async fn a_cached_answer_and_a_run_that_was_redriven_midway_are_left_out() {
     assert_contains(&compared.stderr, "came from the cache");
     assert_contains(&compared.stderr, "was redriven");
 }
+
+#[tokio::test]
+async fn a_changed_goal_gets_no_recorded_verdict() {
+    let project = Project::obedient().await;
+    project.agent("triage", "goal: {command: 'exit 0'}", "You sort.");
+    let daemon = project.serve_for_cli().await;
+    project.run_until(&daemon, &item("t-1", "Help"), "completed").await;
+
+    project.agent("triage", "goal: {command: 'exit 1'}", "You sort.");
+
+    assert_eq!(project.compare(&[]).await.0["t-1"]["verdict"], "diverged");
+}
