@@ -6,6 +6,11 @@ pub fn decode(bytes: &[u8]) -> Option<std::borrow::Cow<'_, str>> {
     (!malformed).then_some(text)
 }
 
+/// For a pattern that is written in the source.
+pub fn pattern(source: &str) -> regex::Regex {
+    regex::Regex::new(source).expect("the pattern is valid")
+}
+
 /// The longest start of `text` that has at most `bytes` bytes.
 pub fn head(text: &str, bytes: usize) -> &str {
     &text[..text.floor_char_boundary(bytes)]

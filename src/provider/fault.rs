@@ -10,6 +10,7 @@ use reqwest::header::HeaderMap;
 use serde_json::Value;
 use strum::{IntoStaticStr, VariantArray};
 
+use crate::data::text::pattern;
 use crate::data::{json, text};
 use crate::run::SAID;
 use crate::system::http::LONGEST_RETRY_AFTER;
@@ -231,10 +232,6 @@ fn kind(status: Option<u16>, codes: &str, prose: &str, everything: &str) -> Kind
         None if has(codes, &["invalid_request"]) => Kind::Rejected,
         None => Kind::Failed,
     }
-}
-
-fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("the pattern is valid")
 }
 
 static QUOTA_PER_DAY: LazyLock<Regex> = LazyLock::new(|| pattern(r#""quotaid":"[^"]*perday"#));

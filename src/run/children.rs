@@ -2,12 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::calls::{Outcome, idempotency_key};
+use super::calls::idempotency_key;
 use super::event::Event;
 use super::fork::Fork;
 use super::limits::past_budget;
 use super::message::Usage;
 use super::names::{RunId, Status};
+use super::outcome::Outcome;
 use super::state::State;
 use super::wait::{Subject, WaitKind};
 use super::wording;

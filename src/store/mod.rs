@@ -6,6 +6,7 @@
 mod check;
 #[cfg(test)]
 mod conformance;
+mod delivery;
 mod fleet;
 mod model;
 mod postgres;
@@ -20,6 +21,7 @@ use std::ops::Range;
 use async_trait::async_trait;
 
 pub use self::check::{Checked, check};
+pub use self::delivery::*;
 pub use self::fleet::{Duties, Fleet, Offer, Presence, Survey};
 pub use self::model::*;
 pub use self::postgres::Postgres;

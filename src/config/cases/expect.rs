@@ -25,12 +25,11 @@ static WORDS: LazyLock<[Regex; 5]> = LazyLock::new(|| {
         r"(?:^|[\s(])calls\[[^\]]*\]\.(\w+)",
         r#"["']([^"']*)["']\s+(?:not\s+)?in\s+calls\s*(?:$|\)|and\b|or\b)"#,
     ]
-    .map(|pattern| Regex::new(pattern).expect("the pattern is valid"))
+    .map(text::pattern)
 });
 
-static QUOTED: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"#).expect("the pattern is valid")
-});
+static QUOTED: LazyLock<Regex> =
+    LazyLock::new(|| text::pattern(r#""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"#));
 
 /// `agents` are the case's, and all that can run below it.
 pub fn read(written: &At<String>, plan: &Plan, agents: &[&Agent]) -> Result<Condition, Problem> {

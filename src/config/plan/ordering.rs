@@ -10,6 +10,8 @@ use minijinja::value::{Rest, Value, ValueKind};
 use minijinja::{Environment, Error, ErrorKind};
 use regex::Regex;
 
+use crate::data::text;
+
 const FUNCTION: &str = "__in_order";
 
 /// Each operator's names as a test, as in `is gt 5` and `select(">", 5)`.
@@ -21,10 +23,8 @@ const TESTS: [(&str, &[&str]); 4] = [
 ];
 
 /// A string, a word with the dot that makes it a field, an operator of two signs, or any one sign.
-static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"(?s)"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\.?\w+|[<>=!]=|."#)
-        .expect("the pattern is valid")
-});
+static TOKEN: LazyLock<Regex> =
+    LazyLock::new(|| text::pattern(r#"(?s)"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\.?\w+|[<>=!]=|."#));
 
 pub fn add_to(environment: &mut Environment) {
     environment.add_function(FUNCTION, in_order);

@@ -7,6 +7,7 @@ use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::template::Field;
+use crate::data::text::pattern;
 
 const PARTS: [&str; 3] = ["id", "item_id", "payload"];
 
@@ -21,10 +22,6 @@ static READ: LazyLock<Regex> = LazyLock::new(|| {
     let spared = r"(?<spared>\s*\|\s*(?:default|d)\b|\s+or\b|\s+is\s+(?:not\s+)?(?:un)?defined)?";
     pattern(&format!(r"{tested}(?<owner>\.\s*)?\brun\b(?<steps>(?:{STEP})*){spared}"))
 });
-
-fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("the pattern is valid")
-}
 
 /// Such as `payload` and `org`. It is empty for all of `run`.
 type Path = Vec<String>;

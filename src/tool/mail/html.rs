@@ -1,7 +1,9 @@
 //! Making an HTML body readable.
 
 use mail_parser::decoders::html::html_to_text;
-use regex::{Captures, Regex};
+use regex::Captures;
+
+use crate::data::text::pattern;
 
 /// The library breaks lines only at `<br>` and `</p>`, and would run a table's 1 and 20 together.
 /// It drops what attributes say, and takes any `<` for the start of a tag.
@@ -23,10 +25,6 @@ pub fn as_text(html: &str) -> String {
     let text = html_to_text(&html);
     let says_something = |line: &&str| !line.trim_matches([' ', '|', '\u{a0}']).is_empty();
     text.lines().filter(says_something).map(str::trim).collect::<Vec<_>>().join("\n")
-}
-
-fn pattern(written: &str) -> Regex {
-    Regex::new(written).expect("the pattern is valid")
 }
 
 #[test]

@@ -8,7 +8,6 @@ use crate::run::{Incoming, RunId, State};
 use crate::store::{Attachments, ItemKey, KnownItem, NewHide, NewItem, Result};
 use crate::worker::journal::Latest;
 
-#[derive(PartialEq)]
 pub enum Joining {
     /// The item runs by itself.
     Alone,
@@ -21,8 +20,7 @@ impl Waits {
     /// `latest` must have been read before this is called, or a run could end with the item unseen.
     pub(super) async fn join(&self, held: &State, latest: Option<&Latest>) -> Result<Joining> {
         let item = &held.item;
-        let key =
-            ItemKey { queue: held.queue.clone(), id: item.id.clone(), variant: String::new() };
+        let key = ItemKey::of_owner(held.queue.clone(), item.id.clone());
         let Some(known) = self.store.item(key.clone()).await? else { return Ok(Joining::Alone) };
         if known.run != held.id {
             return self.find_moved(known.run, &item.id).await;

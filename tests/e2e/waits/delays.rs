@@ -46,16 +46,17 @@ async fn a_held_item_is_acknowledged_is_not_stuck_and_starts_at_its_time() {
     serve_at(&project, "+25h").await.api.wait_for_run("t-1", "completed").await;
 }
 
+/// It holds an item whose `due` is now.
+async fn serve_yesterday(project: &Project) -> Daemon {
+    let keys = "not_before: \"{{ payload.due | default('') }}\"";
+    project.curing("triage", "tickets", "replies", keys);
+    serve_at(project, "-1d").await
+}
+
 #[tokio::test]
 async fn a_held_item_follows_on_from_its_conversation_and_its_events_keep_their_numbers() {
     let project = Project::embedded().await;
-    project.curing(
-        "triage",
-        "tickets",
-        "replies",
-        "not_before: \"{{ payload.due | default('') }}\"",
-    );
-    let mut earlier = serve_at(&project, "-1d").await;
+    let mut earlier = serve_yesterday(&project).await;
     let mut held = follow_up("c", "held", "Second.");
     held["payload"] = json!({"due": jiff::Timestamp::now().to_string()});
     project.run_until(&earlier, &held, "waiting").await;
@@ -72,13 +73,7 @@ async fn a_held_item_follows_on_from_its_conversation_and_its_events_keep_their_
 #[tokio::test]
 async fn a_held_item_that_cannot_be_read_dies_alone() {
     let project = with_waits("").await;
-    project.curing(
-        "triage",
-        "tickets",
-        "replies",
-        "not_before: \"{{ payload.due | default('') }}\"",
-    );
-    let mut earlier = serve_at(&project, "-1d").await;
+    let mut earlier = serve_yesterday(&project).await;
     let mut held = documents::with_files("held", &[("z.bin", b"\xff\0\xfe")]);
     held["conversation_id"] = "c".into();
     held["payload"] = json!({"due": jiff::Timestamp::now().to_string()});

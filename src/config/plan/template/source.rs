@@ -8,6 +8,7 @@ use super::super::secret::REFERENCE;
 use super::go::{Action, Translator};
 use super::{is_expression, names};
 use crate::data::text;
+use crate::data::text::pattern;
 
 const STATEMENTS: &str = "if|elif|else|for|set|with|filter|autoescape|do|raw|end[a-z]+";
 
@@ -16,10 +17,6 @@ const GO_WORDS: &str = "if|else|range|with|define|template|block|and|or|not|eq|n
 
 /// How far to look for the brace that shows `{#` to be text.
 const LONGEST_BRACED_TEXT: usize = 256;
-
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("the pattern is valid")
-}
 
 static OPENING: LazyLock<Regex> = LazyLock::new(|| pattern(r"\{[{%#]"));
 static RAW_BLOCK: LazyLock<Regex> =
