@@ -165,8 +165,11 @@ async fn a_cancel_that_was_accepted_reaches_the_child() {
         supervisor.until("an answer", cancel).await;
         runs(&mut supervisor, "status=cancelled", 2).await;
 
-        let trace = supervisor.trace().await;
+        let mut trace = supervisor.trace().await;
         assert_eq!(runs(&mut supervisor, "", 2).await.len(), 2);
+        // Each cancel leaves one mark. A third is a try again after the two have raced, which
+        // another telling may never reach.
+        trace.retain(|point| !point.ends_with("commit:mark#3"));
         trace
     })
     .await;
