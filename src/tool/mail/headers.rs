@@ -2,7 +2,7 @@
 
 use std::fmt::Write as _;
 
-use mail_parser::{Addr, Address, Message};
+use mail_parser::{Addr, Address, DateTime, Message};
 
 use crate::data::text;
 
@@ -10,14 +10,15 @@ pub fn as_text(message: &Message) -> String {
     let listed = |all: &mut dyn Iterator<Item = &Address>| {
         all.flat_map(Address::iter).map(address).collect::<Vec<_>>().join(", ")
     };
-    let date = message.date().map(mail_parser::DateTime::to_rfc3339);
+    let written_date = message.header_raw("Date").unwrap_or_default();
+    let date = DateTime::parse_rfc822(written_date).map(|date| date.to_rfc3339());
     let fields = [
         ("From", listed(&mut message.from().into_iter())),
         ("Reply-To", listed(&mut message.reply_to().into_iter())),
         ("To", listed(&mut message.all_to())),
         ("Cc", listed(&mut message.all_cc())),
         ("Bcc", listed(&mut message.all_bcc())),
-        ("Date", date.unwrap_or_else(|| message.header_raw("Date").unwrap_or_default().into())),
+        ("Date", date.unwrap_or_else(|| written_date.into())),
         ("Subject", message.subject().unwrap_or_default().into()),
     ];
     let mut lines = String::new();

@@ -13,7 +13,7 @@ mod tests;
 use std::io::{self, Read as _, Write};
 use std::process::ExitCode;
 
-use mail_parser::{Message, MessageParser, MessagePart, MimeHeaders as _};
+use mail_parser::{HeaderName, Message, MessageParser, MessagePart, MimeHeaders as _};
 use regex::bytes::Regex;
 use serde::{Deserialize, Serialize};
 
@@ -86,7 +86,9 @@ pub fn unpack(raw: &[u8], output: &mut impl Write) -> io::Result<()> {
     let is_mail = |message: &Message| {
         !headers::as_text(message).is_empty() || message.content_type().is_some()
     };
-    let Some(message) = MessageParser::default().parse(&*raw).filter(is_mail) else {
+    // Dates stay raw, since the library reads a zone such as `UT` on into the next header.
+    let parser = MessageParser::new().with_minimal_headers().header_raw(HeaderName::Date);
+    let Some(message) = parser.parse(&*raw).filter(is_mail) else {
         let text = text::decode(&raw).filter(|text| !text.is_empty()).ok_or_else(not_mail)?;
         return print(&Outline { text: text.replace(MASK, ""), parts: Vec::new() }, &[], output);
     };

@@ -47,6 +47,26 @@ fn headers_and_body_are_read_in_any_charset_and_transfer_encoding() {
 }
 
 #[test]
+fn a_date_with_a_short_zone_leaves_the_next_header_alone() {
+    let moment = "Tue, 3 Mar 2026 09:30:00";
+    for (zone, line_end) in [("UT", "\n"), ("Z", "\n"), ("Z", "\r\n"), ("GMT", "\n")] {
+        let lines = [
+            format!("Received: by mx.example.com; {moment} {zone}"),
+            "From: a@example.com".into(),
+            format!("Resent-Date: {moment} {zone}"),
+            "To: b@example.com".into(),
+            format!("Date: {moment} {zone}"),
+            "Subject: Refund".into(),
+            String::new(),
+            "Please.".into(),
+        ];
+        let shown = "From: a@example.com\nTo: b@example.com\nDate: 2026-03-03T09:30:00Z\n\
+            Subject: Refund\n\nPlease.\n";
+        assert_eq!(unpacked(lines.join(line_end)).unwrap().0, shown, "{zone}");
+    }
+}
+
+#[test]
 fn html_is_made_readable_and_its_cells_stay_apart() {
     let html = "Content-Type: text/html\n\n<html><head><style>p {x: y}</style></head><div>Dear&nbsp;Ada</div>\
         <table><tr><td class=a>1</td><td></td><td>20 &euro;</td></tr><tr><td>2<td>5</table><script>x()</script>";
