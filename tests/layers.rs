@@ -1,6 +1,7 @@
 //! No module imports one above it. Each list is lowest first.
 
 use std::path::Path;
+use std::sync::LazyLock;
 
 use regex::Regex;
 
@@ -10,15 +11,22 @@ const WORKER: &str = "request_error concern lifecycle plans budgets hides queues
     executor scheduler health waits intake fleet upkeep inspect control erase reload trial";
 const CONFIG: &str = "syntax plan settings definitions load cases describe tests";
 
+fn pattern(written: &str) -> Regex {
+    Regex::new(written).unwrap()
+}
+
+static PATH: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"\b(crate::|(?:super::)+)((?:\w+::)*)(\{[^;]*\}|\w+|\*)"));
+static NAME_IN_BRACES: LazyLock<Regex> = LazyLock::new(|| pattern(r"[{,]\s*(\w+)"));
+static NESTED_BRACES: LazyLock<Regex> = LazyLock::new(|| pattern(r"::\{[^{}]*\}"));
+static INLINE_MODULE: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?ms)^(pub )?mod \w+ \{$.*?^\}"));
+
 /// The first two parts of every path that `source` spells from `crate` or `super`, made absolute.
 fn imports(module: &[&str], source: &str) -> Vec<Vec<String>> {
-    let path = Regex::new(r"\b(crate::|(?:super::)+)((?:\w+::)*)(\{[^;]*\}|\w+|\*)").unwrap();
-    let name_in_braces = Regex::new(r"[{,]\s*(\w+)").unwrap();
-    let nested_braces = Regex::new(r"::\{[^{}]*\}").unwrap();
-    let inline_module = Regex::new(r"(?ms)^(pub )?mod \w+ \{$.*?^\}").unwrap();
-    let inline_modules: Vec<_> = inline_module.find_iter(source).map(|it| it.range()).collect();
+    let inline_modules: Vec<_> = INLINE_MODULE.find_iter(source).map(|it| it.range()).collect();
     let mut imports = Vec::new();
-    for found in path.captures_iter(source) {
+    for found in PATH.captures_iter(source) {
         let position = found.get_match().start();
         // `pub(in crate::config)` imports nothing.
         if source[..position].ends_with("pub(in ") {
@@ -31,9 +39,9 @@ fn imports(module: &[&str], source: &str) -> Vec<Vec<String>> {
         };
         let start = module.iter().take(depth).copied().chain(found[2].split_terminator("::"));
         let start: Vec<_> = start.map(String::from).collect();
-        let end = nested_braces.replace_all(&found[3], "");
+        let end = NESTED_BRACES.replace_all(&found[3], "");
         let names: Vec<_> = if end.starts_with('{') {
-            name_in_braces.captures_iter(&end).map(|name| name[1].to_owned()).collect()
+            NAME_IN_BRACES.captures_iter(&end).map(|name| name[1].to_owned()).collect()
         } else {
             vec![end.into_owned()]
         };

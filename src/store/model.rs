@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{Amounts, AuditEntry, OutboxEntry, Row};
@@ -262,7 +263,7 @@ pub struct KnownItem {
 
 #[derive(Debug, Clone, Default)]
 pub struct Original {
-    pub body: Vec<u8>,
+    pub body: Bytes,
     /// In AMQP's own encoding; empty on an embedded queue.
     pub properties: Vec<u8>,
 }
@@ -340,7 +341,7 @@ pub struct NewHide {
     pub id: String,
     pub info: HideInfo,
     /// The bytes after those that were staged.
-    pub tail: Vec<u8>,
+    pub tail: Bytes,
 }
 
 impl NewHide {
@@ -373,7 +374,7 @@ impl NewHide {
                 stored_at: clock::now(),
                 maker: None,
             },
-            tail: bytes,
+            tail: bytes.into(),
         }
     }
 }

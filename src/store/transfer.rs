@@ -70,7 +70,7 @@ async fn copy_whole(from: &dyn Store, to: &dyn Store, row: Row) -> Result<()> {
                 offset += STAGE_BYTES;
             }
             let tail = from.read_hide(&info, offset..info.size).await?;
-            to.put_hide(NewHide { id, info, tail }).await.map(drop)
+            to.put_hide(NewHide { id, info, tail: tail.into() }).await.map(drop)
         }
         _ => Ok(()),
     }

@@ -20,7 +20,7 @@ fn bytes(size: u64) -> Vec<u8> {
 async fn staged(store: &dyn Store, id: &str, bytes: &[u8]) -> NewHide {
     let mut hide = hide(id, bytes, 1);
     for offset in [0, CHUNK] {
-        let chunk = hide.tail.drain(..CHUNK_BYTES).collect();
+        let chunk = hide.tail.split_to(CHUNK_BYTES).into();
         store.stage_hide(hide.info.blob, offset, chunk).await.unwrap();
     }
     hide

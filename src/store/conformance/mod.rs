@@ -81,7 +81,7 @@ fn known(run: u128) -> KnownItem {
 }
 
 fn with_item(id: &str, run: u128) -> Attachments {
-    let original = Some(Original { body: b"body\0".into(), properties: vec![0, 255] });
+    let original = Some(Original { body: "body\0".into(), properties: vec![0, 255] });
     let item = NewItem { key: key(id), known: known(run), replaces: false, original };
     Attachments { item: Some(item), ..Attachments::default() }
 }

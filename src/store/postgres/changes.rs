@@ -210,7 +210,7 @@ impl<'a> Changes<'a> {
                 run.into(),
                 item_id.into(),
                 original.properties.as_slice().into(),
-                original.body.as_slice().into(),
+                original.body[..].into(),
             ],
         );
     }

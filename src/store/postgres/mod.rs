@@ -188,7 +188,7 @@ impl Store for Postgres {
     async fn original(&self, run: RunId, item_id: &str) -> Result<Option<Original>> {
         let sql = "select properties, body from originals where (run, item_id) = ($1, $2)";
         self.find(sql, &[&run_bytes(run), &item_id.as_bytes()], |row| {
-            Ok(Original { properties: row.bytes(0)?.into(), body: row.bytes(1)?.into() })
+            Ok(Original { properties: row.bytes(0)?.into(), body: row.bytes(1)?.to_vec().into() })
         })
         .await
     }

@@ -120,7 +120,10 @@ pub async fn read(
         Table::Originals => Row::Original {
             run: row.run(0)?,
             item_id: row.text(1)?,
-            original: Original { properties: row.bytes(2)?.into(), body: row.bytes(3)?.into() },
+            original: Original {
+                properties: row.bytes(2)?.into(),
+                body: row.bytes(3)?.to_vec().into(),
+            },
         },
         Table::Backlog => Row::Message {
             queue: row.text(0)?,

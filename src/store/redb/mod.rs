@@ -198,7 +198,7 @@ impl Store for Redb {
     async fn original(&self, run: RunId, item_id: &str) -> Result<Option<Original>> {
         let item_id = item_id.to_owned();
         let original = |(properties, body): (&[u8], &[u8])| Original {
-            body: body.to_vec(),
+            body: body.to_vec().into(),
             properties: properties.to_vec(),
         };
         self.read(move |read| {

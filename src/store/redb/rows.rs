@@ -59,7 +59,10 @@ pub fn page(read: &ReadTransaction, table: Table, after: Option<&Row>) -> Result
                 Ok(Row::Original {
                     run: RunId(run),
                     item_id: item_id.into(),
-                    original: Original { body: body.into(), properties: properties.into() },
+                    original: Original {
+                        body: body.to_vec().into(),
+                        properties: properties.into(),
+                    },
                 })
             },
         ),

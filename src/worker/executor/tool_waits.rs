@@ -11,7 +11,8 @@ use crate::tool::{Admission, Away, Listed, Pass, Unsent, Waiter};
 #[derive(Default)]
 pub struct ToolWaits {
     /// By a call's idempotency key, or the name of a server that is to list its tools.
-    waiters: BTreeMap<String, Waiter>,
+    /// Boxed, since even an empty map keeps room for eleven.
+    waiters: BTreeMap<String, Box<Waiter>>,
     /// The key of the one that the run waits for.
     awaited: String,
 }
@@ -61,9 +62,9 @@ impl Driver<'_> {
         let waiters = &mut self.tool_waits.waiters;
         let key = &call.idempotency_key;
         if !waiters.contains_key(key) {
-            waiters.insert(key.clone(), self.executor.effects.tool_waiter(tool)?);
+            waiters.insert(key.clone(), Box::new(self.executor.effects.tool_waiter(tool)?));
         }
-        waiters.get_mut(key).map(Waiter::admit)
+        waiters.get_mut(key).map(|waiter| waiter.admit())
     }
 
     fn await_tool(&mut self, key: String, cause: String) {
@@ -117,7 +118,7 @@ impl Driver<'_> {
         }
         let key = &tool.server;
         let waiter = self.tool_waits.waiters.entry(key.clone());
-        let cause = match waiter.or_insert_with(|| effects.listing_waiter(tool)).admit() {
+        let cause = match waiter.or_insert_with(|| Box::new(effects.listing_waiter(tool))).admit() {
             Admission::Wait(cause) => {
                 self.await_tool(key.clone(), cause);
                 return Ok(None);

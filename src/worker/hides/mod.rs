@@ -97,6 +97,7 @@ impl Hides {
             queues: queues.clone(),
             stored_at: clock::now(),
         };
+        let tail = tail.into();
         let kept = self.store.put_hide(NewHide { id: id.clone(), info, tail }).await?;
         staged.bytes = 0;
         if kept.digest != digest {

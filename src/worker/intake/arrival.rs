@@ -124,7 +124,7 @@ impl Intake {
             inline_hide,
             inline_files,
             refusal,
-            original: Original { body: inbound.body, properties: inbound.properties },
+            original: Original { body: inbound.body.into(), properties: inbound.properties },
             redelivered: inbound.redelivered,
             death: inbound.death,
             audit: None,

@@ -14,7 +14,7 @@ impl Intake {
         let original = self.store.original(dead.id, &dead.item.id).await?;
         let letter = original.map(|Original { body, properties }| Inbound {
             death: Some(DeathMark { run: dead.id, death: dead.deaths }),
-            ..Inbound::stored(body, properties)
+            ..Inbound::stored(body.into(), properties)
         });
         Ok(letter.filter(|letter| dead.was_refused() || self.maps(&dead.queue, letter)))
     }

@@ -1,5 +1,6 @@
 //! How many messages to ask a queue for at once. They wait in memory, so large ones come few at a time.
 
+use super::admission::PORTION_BYTES;
 use crate::broker::Inbound;
 use crate::data::limits::Limits;
 
@@ -28,6 +29,8 @@ impl Window {
         let remembered = if self.has_seen_any { self.largest - self.largest / 8 } else { 0 };
         self.largest = seen.max(remembered);
         self.has_seen_any = true;
+        // One portion arrives while another is committed. More would only wait.
+        self.most_bytes = self.most_bytes.min(2 * PORTION_BYTES);
     }
 }
 
@@ -50,5 +53,12 @@ mod tests {
 
         assert_eq!(sizes, [4, 256, 1, 1]);
         assert_eq!(window.size(), 256);
+    }
+
+    #[test]
+    fn no_more_than_two_portions_are_fetched_ahead() {
+        let mut window = Window::new(256, &Limits::default());
+        window.note(&[Inbound::stored(vec![0; PORTION_BYTES / 8], Vec::new())]);
+        assert_eq!(window.size(), 16);
     }
 }

@@ -92,7 +92,7 @@ impl RunWriter<'_> {
             route: OutboxEntry::DEAD_LETTER.into(),
             ..OutboxEntry::new(id, &self.state, target, &original.body)
         };
-        Ok((entry, original.body))
+        Ok((entry, original.body.into()))
     }
 
     /// Adds the entries to the commit, and returns them as the journal lists them.

@@ -262,5 +262,5 @@ impl Scheduler {
 fn small_input(writer: &RunWriter<'_>) -> Option<Vec<u8>> {
     let hide = writer.attachments.hides.first()?;
     let is_input = writer.state.item.hide_id.as_ref() == Some(&hide.id);
-    (is_input && hide.tail.len() <= CARRIED_INPUT_BYTES).then(|| hide.tail.clone())
+    (is_input && hide.tail.len() <= CARRIED_INPUT_BYTES).then(|| hide.tail.to_vec())
 }
