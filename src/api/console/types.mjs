@@ -131,7 +131,7 @@
 /** @typedef {Delivery & {run_id: string, queue: string, item_id: string, tries: number}} FailingDelivery */
 
 /**
- * The other fields depend on `type`: see src/run/event.rs.
+ * The other fields depend on `type`: see src/run/event/mod.rs.
  * @typedef {{type: string, seq: number, at: number, [field: string]: any}} JournalEvent
  */
 
