@@ -190,3 +190,15 @@ impl RabbitMq {
         Ok(outcome)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_that_lapin_would_not_write_is_refused() {
+        assert_eq!(short("tickets").unwrap().as_str(), "tickets");
+        assert!(short("tick\0ets").unwrap_err().to_string().contains("holds a NUL"));
+        assert!(short(&"q".repeat(256)).is_err());
+    }
+}
