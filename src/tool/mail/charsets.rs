@@ -6,7 +6,7 @@ use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 use mail_parser::decoders::base64::base64_decode;
 use mail_parser::decoders::charsets::map::charset_decoder;
 use mail_parser::decoders::quoted_printable::quoted_printable_decode;
-use mail_parser::{Encoding as Transfer, MessagePart, MimeHeaders as _};
+use mail_parser::{Encoding as Transfer, Message, MessagePart, MimeHeaders as _};
 
 use super::pattern;
 use crate::data::text;
@@ -45,6 +45,18 @@ pub fn rough_text_of(part: &MessagePart, bytes: &[u8]) -> String {
     let labelled = label_of(part).and_then(|label| Encoding::for_label(label.as_bytes()));
     let encoding = labelled.filter(|found| *found != UTF_8).unwrap_or(WINDOWS_1252);
     encoding.decode(bytes).0.into_owned()
+}
+
+/// The message's own headers. One that is not UTF-8 is most likely in the charset of the body.
+pub fn head_of(message: &Message) -> String {
+    let length = message.parts.first().map_or(0, |root| root.offset_body as usize);
+    let head = message.raw_message.get(..length).unwrap_or_default();
+    let label = message.parts.iter().find_map(label_of);
+    let labelled = label.and_then(|label| Encoding::for_label(label.as_bytes()));
+    let suitable = labelled.filter(|found| found.is_ascii_compatible() && *found != UTF_8);
+    let encoding = suitable.unwrap_or(WINDOWS_1252);
+    let decode = |line| str::from_utf8(line).map_or_else(|_| encoding.decode(line).0, Cow::from);
+    head.split_inclusive(|byte| *byte == b'\n').map(decode).collect()
 }
 
 fn label_of<'a>(part: &'a MessagePart) -> Option<&'a str> {

@@ -2,31 +2,46 @@
 
 use std::fmt::Write as _;
 
-use mail_parser::{Addr, Address, DateTime, Message};
+use mail_parser::{Addr, Address, DateTime, HeaderName, HeaderValue, Message};
 
+use super::{charsets, parser};
 use crate::data::text;
 
 pub fn as_text(message: &Message) -> String {
+    // The library drops a last header that no line break ends.
+    let head = charsets::head_of(message) + "\n";
+    parser().parse_headers(&head).map(|headers| lines(&headers)).unwrap_or_default()
+}
+
+fn lines(message: &Message) -> String {
     let listed = |all: &mut dyn Iterator<Item = &Address>| {
         all.flat_map(Address::iter).map(address).collect::<Vec<_>>().join(", ")
     };
-    let written_date = message.header_raw("Date").unwrap_or_default();
-    let date = DateTime::parse_rfc822(written_date).map(|date| date.to_rfc3339());
+    let reply_to = message.header_values(HeaderName::ReplyTo);
     let fields = [
         ("From", listed(&mut message.from().into_iter())),
-        ("Reply-To", listed(&mut message.reply_to().into_iter())),
+        ("Reply-To", listed(&mut reply_to.filter_map(HeaderValue::as_address))),
         ("To", listed(&mut message.all_to())),
         ("Cc", listed(&mut message.all_cc())),
         ("Bcc", listed(&mut message.all_bcc())),
-        ("Date", date.unwrap_or_else(|| written_date.into())),
+        ("Date", date(message.header_raw("Date").unwrap_or_default())),
         ("Subject", message.subject().unwrap_or_default().into()),
     ];
     let mut lines = String::new();
-    for (name, value) in fields.iter().filter(|(_, value)| !value.is_empty()) {
+    for (name, value) in fields.iter().filter(|(_, value)| !value.trim().is_empty()) {
         // An encoded line break would let a subject write a header of its own.
         let _ = writeln!(lines, "{name}: {}", text::line(value.trim(), usize::MAX));
     }
     lines
+}
+
+/// The library makes some time of any date, so one that is not in the usual form stays as written.
+fn date(written: &str) -> String {
+    let usual = text::pattern(
+        r"^\s*(\w{3},\s*)?\d\d?\s+\w{3}\s+\d{4}\s+\d\d?:\d\d(:\d\d)?\s+([+-]\d{4}|GMT|UTC?|Z)(\s+\(.*\))?\s*$",
+    );
+    let parsed = DateTime::parse_rfc822(written).filter(|_| usual.is_match(written));
+    parsed.map_or_else(|| written.into(), |date| date.to_rfc3339())
 }
 
 fn address(address: &Addr) -> String {

@@ -86,9 +86,7 @@ pub fn unpack(raw: &[u8], output: &mut impl Write) -> io::Result<()> {
     let is_mail = |message: &Message| {
         !headers::as_text(message).is_empty() || message.content_type().is_some()
     };
-    // Dates stay raw, since the library reads a zone such as `UT` on into the next header.
-    let parser = MessageParser::new().with_minimal_headers().header_raw(HeaderName::Date);
-    let Some(message) = parser.parse(&*raw).filter(is_mail) else {
+    let Some(message) = parser().parse(&*raw).filter(is_mail) else {
         let text = text::decode(&raw).filter(|text| !text.is_empty()).ok_or_else(not_mail)?;
         return print(&Outline { text: text.replace(MASK, ""), parts: Vec::new() }, &[], output);
     };
@@ -103,6 +101,11 @@ pub fn unpack(raw: &[u8], output: &mut impl Write) -> io::Result<()> {
         return Err(not_mail());
     }
     print(&outline, &contents, output)
+}
+
+/// Dates stay raw, since the library reads a zone such as `UT` on into the next header.
+fn parser() -> MessageParser {
+    MessageParser::new().with_minimal_headers().header_raw(HeaderName::Date)
 }
 
 fn print(outline: &Outline, contents: &[Vec<u8>], output: &mut impl Write) -> io::Result<()> {

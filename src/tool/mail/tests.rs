@@ -67,6 +67,37 @@ fn a_date_with_a_short_zone_leaves_the_next_header_alone() {
 }
 
 #[test]
+fn a_date_in_an_unusual_form_is_shown_as_written() {
+    for time in
+        ["09:30:00 JST", "09:30:00 GMT+0100", "9:30 PM -0500", "09.30.00 +0100", "09:30 +530"]
+    {
+        let header = format!("Date: Tue, 3 Mar 2026 {time}\n");
+        assert_eq!(unpacked(format!("{header}\nHi")).unwrap().0, format!("{header}\nHi\n"));
+    }
+}
+
+#[test]
+fn a_header_that_is_not_utf_8_is_read_in_the_charset_of_the_body() {
+    let shown = |headers: &[u8], charset: &str| {
+        let rest = format!("Content-Type: text/plain; charset={charset}\n\n");
+        unpacked([headers, rest.as_bytes()].concat()).unwrap().0
+    };
+    let western = b"From: J\xf6rg <j@example.com>\nSubject: Gr\xc3\xbc\xc3\x9fe\n\
+        Date: Tue, 3 Mar 2026 09:30:00 +0100 (Mitteleurop\xe4ische Zeit)\n";
+    let expected = "From: Jörg <j@example.com>\nDate: 2026-03-03T09:30:00+01:00\nSubject: Grüße\n";
+    for charset in ["iso-8859-1", "utf-8", "utf-16"] {
+        assert_eq!(shown(western, charset), expected, "{charset}");
+    }
+    assert_eq!(shown(b"Subject: \xd3\xde\xa3\xd4\n", "koi8-r"), "Subject: счёт\n");
+}
+
+#[test]
+fn each_reply_to_is_shown_and_no_empty_header() {
+    let raw = "Reply-To: a@example.com\nDate:\nReply-To: b@example.com";
+    assert_eq!(unpacked(raw).unwrap().0, "Reply-To: a@example.com, b@example.com\n");
+}
+
+#[test]
 fn html_is_made_readable_and_its_cells_stay_apart() {
     let html = "Content-Type: text/html\n\n<html><head><style>p {x: y}</style></head><div>Dear&nbsp;Ada</div>\
         <table><tr><td class=a>1</td><td></td><td>20 &euro;</td></tr><tr><td>2<td>5</table><script>x()</script>";
