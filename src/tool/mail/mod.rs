@@ -83,17 +83,17 @@ pub fn unpack(raw: &[u8], output: &mut impl Write) -> io::Result<()> {
     let inner_type = pattern(r"(?im-u)^(content-type:\s*)(message/)");
     let raw = inner_type.replace_all(raw, format!("${{1}}{MASK}${{2}}").as_bytes());
     let not_mail = || io::Error::other("it is not an e-mail");
-    let is_mail = |message: &Message| {
-        !headers::as_text(message).is_empty() || message.content_type().is_some()
-    };
-    let Some(message) = parser().parse(&*raw).filter(is_mail) else {
+    let message = parser().parse(&*raw);
+    let head = message.as_ref().map(headers::as_text).unwrap_or_default();
+    let is_mail = |message: &Message| !head.is_empty() || message.content_type().is_some();
+    let Some(message) = message.filter(is_mail) else {
         let text = text::decode(&raw).filter(|text| !text.is_empty()).ok_or_else(not_mail)?;
         return print(&Outline { text: text.replace(MASK, ""), parts: Vec::new() }, &[], output);
     };
     if message.parts.iter().any(is_encrypted) {
         return Err(io::Error::other("it is encrypted"));
     }
-    let mut outline = Outline { text: headers::as_text(&message), ..Outline::default() };
+    let mut outline = Outline { text: head, ..Outline::default() };
     let (body, text) = body::body_of(&message, &raw);
     outline.text += &text;
     let contents = attachments::add_to(&mut outline, &message, &raw, &body)?;
