@@ -2,7 +2,7 @@
 
 use std::fmt::Write as _;
 
-use mail_parser::{Addr, Address, DateTime, HeaderName, HeaderValue, Message};
+use mail_parser::{Addr, Address, DateTime, Group, HeaderName, HeaderValue, Message};
 
 use super::{charsets, parser};
 use crate::data::text;
@@ -14,9 +14,7 @@ pub fn as_text(message: &Message) -> String {
 }
 
 fn lines(message: &Message) -> String {
-    let listed = |all: &mut dyn Iterator<Item = &Address>| {
-        all.flat_map(Address::iter).map(address).collect::<Vec<_>>().join(", ")
-    };
+    let listed = |all: &mut dyn Iterator<Item = &Address>| joined(all.map(addresses));
     let reply_to = message.header_values(HeaderName::ReplyTo);
     let fields = [
         ("From", listed(&mut message.from().into_iter())),
@@ -42,6 +40,25 @@ fn date(written: &str) -> String {
     );
     let parsed = DateTime::parse_rfc822(written).filter(|_| usual.is_match(written));
     parsed.map_or_else(|| written.into(), |date| date.to_rfc3339())
+}
+
+fn joined(texts: impl Iterator<Item = String>) -> String {
+    texts.filter(|text| !text.is_empty()).collect::<Vec<_>>().join(", ")
+}
+
+fn addresses(addresses: &Address) -> String {
+    match addresses {
+        Address::List(list) => joined(list.iter().map(address)),
+        Address::Group(groups) => joined(groups.iter().map(group)),
+    }
+}
+
+fn group(group: &Group) -> String {
+    let members = joined(group.addresses.iter().map(address));
+    match &group.name {
+        Some(name) => format!("{name}: {members};"),
+        None => members,
+    }
 }
 
 fn address(address: &Addr) -> String {

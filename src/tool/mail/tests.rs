@@ -98,6 +98,12 @@ fn each_reply_to_is_shown_and_no_empty_header() {
 }
 
 #[test]
+fn a_group_of_addresses_keeps_its_name() {
+    let header = "To: c@example.com, Team: a@example.com, b@example.com;\n";
+    assert_eq!(unpacked(header).unwrap().0, header);
+}
+
+#[test]
 fn html_is_made_readable_and_its_cells_stay_apart() {
     let html = "Content-Type: text/html\n\n<html><head><style>p {x: y}</style></head><div>Dear&nbsp;Ada</div>\
         <table><tr><td class=a>1</td><td></td><td>20 &euro;</td></tr><tr><td>2<td>5</table><script>x()</script>";
