@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use reqwest::header::HeaderName;
 use schemars::JsonSchema;
@@ -52,6 +53,7 @@ impl HttpKeys {
                 findings,
             )?,
             pacing: read_pacing(self.unavailable_after, self.requests_per_minute),
+            known_origin: OnceLock::new(),
             body: match (&self.body, &self.form) {
                 (Some(body), None) => {
                     Body::Json(JsonTemplate::read("body", &body.0, &body.place, findings)?)

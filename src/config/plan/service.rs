@@ -51,7 +51,7 @@ impl Pacing {
 impl Http {
     /// The URL's scheme, host and port. A secret stays a reference, so this is fit for a log.
     pub fn origin(&self) -> String {
-        origin_of(self.url.written_text())
+        self.known_origin.get_or_init(|| origin_of(self.url.written_text())).clone()
     }
 }
 

@@ -143,6 +143,9 @@ pub struct Http {
     pub access: Box<Access>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub pacing: Pacing,
+    /// A cache for `origin`, which every call asks for. `url` must not change once it is set.
+    #[serde(skip)]
+    pub(in crate::config) known_origin: OnceLock<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
