@@ -141,7 +141,8 @@ impl Endpoint {
         };
         let request = client.post(url).headers(headers).body(body).build();
         let request = request.map_err(http::describe).map_err(unusable(Cause::Unreachable))?;
-        let sending = http::send(client, request);
+        // Pinned, since the timeout would otherwise hold a copy of the whole future.
+        let sending = std::pin::pin!(http::send(client, request));
         let idle_timeout = self.settings.idle_timeout;
         let response = if is_streamed {
             steady::timeout(idle_timeout, sending)

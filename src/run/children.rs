@@ -191,7 +191,7 @@ impl State {
 
     pub(super) fn adopt(&mut self, parent: &Parent) {
         self.variables.extend(parent.variables.clone());
-        self.parent = Some(parent.clone());
+        self.parent = Some(Box::new(parent.clone()));
     }
 
     pub(super) fn add_child(&mut self, subject: &Subject, child: &Child) {

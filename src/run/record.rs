@@ -213,7 +213,7 @@ impl Record {
             item_ids: state.items().map(|item| item.id.clone()).collect(),
             correlation_id: state.item.correlation_id.clone(),
             conversation_id: state.item.conversation_id.clone(),
-            group: state.group.clone(),
+            group: state.group.as_deref().cloned(),
             hide_id: state.item.hide_id.clone(),
             files: files(state),
             payload: Some(state.item.payload.clone()),

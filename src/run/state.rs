@@ -76,12 +76,13 @@ pub struct State {
     /// The same for a tool.
     pub awaited_tool: Option<String>,
     pub messages: Vec<Incoming>,
-    pub group: Option<Group>,
+    /// Parts that are large and rare are boxed, since every run in flight holds a `State`.
+    pub group: Option<Box<Group>>,
     pub files: Files,
     pub delegation: Delegation,
-    pub checkout: Option<CheckoutState>,
+    pub checkout: Option<Box<CheckoutState>>,
     pub fork: Option<Fork>,
-    pub parent: Option<Parent>,
+    pub parent: Option<Box<Parent>>,
     pub children: Vec<Offspring>,
     pub is_cancelling: bool,
     /// Deliveries that are no longer owed.

@@ -62,33 +62,35 @@ impl Writer {
         self.commits.load(Ordering::Acquire)
     }
 
-    pub async fn write<T: Send + 'static>(
+    /// `write` is boxed at once, since each `async fn` that it passed through would keep a copy.
+    /// Nothing is sent until the future is polled.
+    pub fn write<T: Send + 'static>(
         &self,
         write: impl FnOnce(&mut Tables) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        self.order(|reply| {
-            Order::Write(Box::new(|tables| {
-                let outcome = write(tables)?;
-                Ok(Box::new(|| {
-                    let _ = reply.send(outcome);
-                }))
+    ) -> impl Future<Output = Result<T>> {
+        let (reply, answer) = oneshot::channel();
+        let write: Write = Box::new(|tables| {
+            let outcome = write(tables)?;
+            Ok(Box::new(|| {
+                let _ = reply.send(outcome);
             }))
-        })
-        .await
+        });
+        self.order(Order::Write(write), answer)
     }
 
     pub async fn ping(&self) -> Result<()> {
-        self.order(Order::Ping).await
+        let (reply, answer) = oneshot::channel();
+        self.order(Order::Ping(reply), answer).await
     }
 
     /// Returns once the log is gone, and the thread has let go of the database.
     pub async fn stop(&self) -> Result<()> {
-        self.order(Order::Stop).await
+        let (reply, answer) = oneshot::channel();
+        self.order(Order::Stop(reply), answer).await
     }
 
-    async fn order<T>(&self, order: impl FnOnce(oneshot::Sender<T>) -> Order) -> Result<T> {
-        let (reply, answer) = oneshot::channel();
-        let _ = self.orders.send(order(reply));
+    async fn order<T>(&self, order: Order, answer: oneshot::Receiver<T>) -> Result<T> {
+        let _ = self.orders.send(order);
         match answer.await {
             Ok(outcome) => Ok(outcome),
             Err(_) => Err(self.failure.wait().await.clone()),

@@ -1,6 +1,8 @@
 //! Drives one run: asks the loop for the next step, performs it, and records what came of it.
 //!
 //! Everything decided so far is committed before each outside effect.
+//!
+//! A run's task is as large as its largest step for as long as it lives, so large steps are boxed.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -84,7 +86,8 @@ impl<'a> Driver<'a> {
             while self.step().await? {}
             self.alone = None;
             let bytes_let_go = self.let_go_of_payloads();
-            if !self.goes_on_after_waiting().await || !self.take_back_payloads(bytes_let_go).await?
+            if !Box::pin(self.goes_on_after_waiting()).await
+                || !Box::pin(self.take_back_payloads(bytes_let_go)).await?
             {
                 return Ok(());
             }
@@ -132,7 +135,7 @@ impl<'a> Driver<'a> {
                 Box::pin(self.reopen_checkout()).await?
             }
 
-            Step::Read(read) => self.read(read).await?,
+            Step::Read(read) => Box::pin(self.read(read)).await?,
             Step::LookUpCache { last_turn } => self.look_up_cache(last_turn).await?,
             Step::CallModel(request) => self.call_model(&request).await?,
             Step::Dispatch(calls) => self.dispatch(calls).await?,
@@ -259,7 +262,7 @@ impl<'a> Driver<'a> {
         let interrupt = self.interrupt;
         let wait = async {
             match self.writer.state.wait() {
-                Some(Wait::Tool) => Box::pin(self.outwait_tool()).await,
+                Some(Wait::Tool) => self.outwait_tool().await,
                 _ => self.outwait_provider().await,
             }
         };

@@ -133,10 +133,10 @@ impl Driver<'_> {
         }
         let observer = &self.executor.observer;
         let listener = |delta| observer.announce(run, || RunUpdate::Delta { call, delta });
-        // Pinned, since each wrapper would otherwise hold and copy the whole future.
-        let completion = std::pin::pin!(slot.complete(request, refusals, time_left, &listener));
+        // Boxed, so that it is freed before the commit and the tool calls.
+        let completion = Box::pin(slot.complete(request, refusals, time_left, &listener));
         if let Some(completion) = self.perform(completion).await? {
-            self.record_completion(completion, request, &provider).await?;
+            Box::pin(self.record_completion(completion, request, &provider)).await?;
         }
         Ok(())
     }

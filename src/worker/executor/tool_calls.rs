@@ -159,7 +159,7 @@ impl Executor {
         let Dispatch { name, effect, idempotency_key, work, .. } = dispatch;
         let call = match work {
             Work::Paging(paging) => {
-                return Ok((Ok(self.hides.page(paging).await?), Share::default()));
+                return Ok((Ok(Box::pin(self.hides.page(paging)).await?), Share::default()));
             }
             Work::Tool { tool, arguments, values } => {
                 let values = values.as_ref().unwrap_or(arguments);

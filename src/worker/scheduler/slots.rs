@@ -131,7 +131,7 @@ impl Scheduler {
             Ok(Ok(outcome)) => outcome,
             Ok(Err(Stop::ClaimLost)) => DriveOutcome::ForGood,
             Ok(Err(Stop::Store(error))) => {
-                if let Err(error) = self.hold_aside(run, error).await {
+                if let Err(error) = Box::pin(self.hold_aside(run, error)).await {
                     self.lifecycle.fail(&error);
                 }
                 DriveOutcome::ForGood
@@ -155,4 +155,19 @@ async fn next_slot(
 ) -> Result<OwnedSemaphorePermit, AcquireError> {
     limit.until_resumed().await;
     slots.clone().acquire_owned().await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn future_bytes<F>(_: impl Fn(Arc<Scheduler>, ReadyRun, OwnedSemaphorePermit) -> F) -> usize {
+        size_of::<F>()
+    }
+
+    #[test]
+    fn a_run_in_flight_has_a_small_task() {
+        let bytes = future_bytes(Scheduler::drive_guarded);
+        assert!(bytes < 7 * 1024, "{bytes} bytes: box the step or the field that has grown");
+    }
 }

@@ -79,7 +79,7 @@ impl Waits {
         let was_held = holds.iter().any(|(payer, at)| {
             clock::since(*at) < timeout && self.may_hold_a_leg(payer, &writer.state)
         });
-        match writer.state.group.as_ref().filter(|_| was_held) {
+        match writer.state.group.as_deref().filter(|_| was_held) {
             Some(Group { key, size, .. }) => {
                 let deadline = Some(now + clock::millis(timeout));
                 writer.record(Event::GroupOpened { key: key.clone(), size: *size, deadline });
