@@ -6,7 +6,6 @@ mod tests;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
@@ -167,7 +166,7 @@ impl Link {
         timeout: Duration,
     ) -> Result<(Response, Deadline), LinkError> {
         let deadline = Deadline::after(timeout);
-        let sent = deadline.bound(pin!(http::send(&self.client, request))).await;
+        let sent = deadline.bound(http::send(&self.client, request)).await;
         let late = |_| Err(SendError::TimedOut(format!("the request timed out after {timeout:?}")));
         Ok((sent.unwrap_or_else(late).map_err(LinkError::Send)?, deadline))
     }

@@ -141,11 +141,8 @@ impl Slot {
                 cause: lane.trouble(),
             });
         }
-        // Scoped, so that later steps reuse this future's space.
-        let outcome = {
-            let sending = std::pin::pin!(lane.call(request, quirks, time_left, listener));
-            crash_point::around(|| "model".into(), sending).await
-        };
+        let sending = lane.call(request, quirks, time_left, listener);
+        let outcome = crash_point::around(|| "model".into(), sending).await;
         let used = outcome.as_ref().map_or(0, |reply| lane.upstream.limited_tokens(&reply.usage));
         lane.governor.settle(permit, used);
         match outcome {

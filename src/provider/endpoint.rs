@@ -141,15 +141,13 @@ impl Endpoint {
         };
         let request = client.post(url).headers(headers).body(body).build();
         let request = request.map_err(http::describe).map_err(unusable(Cause::Unreachable))?;
-        // Pinned, since the timeout would otherwise hold a copy of the whole future.
-        let sending = std::pin::pin!(http::send(client, request));
         let idle_timeout = self.settings.idle_timeout;
         let response = if is_streamed {
-            steady::timeout(idle_timeout, sending)
+            steady::timeout(idle_timeout, http::send(client, request))
                 .await
                 .map_err(|_| stream::silent_for(idle_timeout))?
         } else {
-            sending.await
+            http::send(client, request).await
         };
         Ok((response, is_streamed))
     }

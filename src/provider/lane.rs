@@ -113,15 +113,14 @@ impl Lane {
         listener: Listener<'_>,
     ) -> Result<Reply, Fault> {
         let timeout = self.upstream.settings.timeout;
-        // Pinned, since the timeout would otherwise hold a copy of the whole future.
-        let asking = std::pin::pin!(async {
+        let asking = async {
             match &self.upstream.backend {
                 Backend::Server(server) => {
                     self.ask_adapting(server, request, quirks, listener).await
                 }
                 Backend::Replay(recording) => Box::pin(recording.play(request)).await,
             }
-        });
+        };
         let outcome = steady::timeout(timeout.min(time_left), asking).await.unwrap_or_else(|_| {
             let kind = if time_left < timeout { Kind::OutOfTime } else { Kind::Failed };
             Err(Fault::new(kind, format!("no whole reply within {:?}", timeout.min(time_left))))

@@ -9,6 +9,8 @@ use std::fs::File;
 use std::io::Write as _;
 use std::sync::{LazyLock, Mutex};
 
+use futures_util::{FutureExt as _, future};
+
 use crate::system::lock::lock;
 
 struct Sweep {
@@ -39,16 +41,24 @@ pub fn after(name: &str) {
 }
 
 /// Runs a commit or an outside effect between its two crash points.
-pub async fn around<T>(name: impl FnOnce() -> String, effect: impl Future<Output = T>) -> T {
-    let point = sweep().map(|sweep| (sweep, name()));
-    if let Some((sweep, name)) = &point {
+///
+/// An `async fn` would hold `effect` twice. `join` polls in order, so `before` comes first.
+pub fn around<T>(
+    name: impl FnOnce() -> String,
+    effect: impl Future<Output = T>,
+) -> impl Future<Output = T> {
+    let before = future::lazy(|_| {
+        let sweep = sweep()?;
+        let name = name();
         pass(sweep, format!("before:{name}"));
-    }
-    let outcome = effect.await;
-    if let Some((sweep, name)) = &point {
-        pass(sweep, format!("after:{name}"));
-    }
-    outcome
+        Some(name)
+    });
+    future::join(before, effect).map(|(name, outcome)| {
+        if let Some(name) = name {
+            after(&name);
+        }
+        outcome
+    })
 }
 
 fn pass(sweep: &Mutex<Sweep>, name: String) {

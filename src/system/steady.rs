@@ -3,9 +3,11 @@
 //! The journal's times are the wall clock's. Timeouts and short delays are on this scale, which is
 //! the wall clock less all its jumps since the process began.
 
-use std::pin::pin;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
+
+use futures_lite::future;
+use futures_util::FutureExt as _;
 
 use super::clock::{self, Millis};
 use super::lock::lock;
@@ -155,13 +157,12 @@ impl Deadline {
         }
     }
 
-    pub async fn bound<T>(self, work: impl Future<Output = T>) -> Result<T, TimedOut> {
-        let work = pin!(work);
-        tokio::select! {
-            biased;
-            outcome = work => Ok(outcome),
-            () = self.passed() => Err(TimedOut),
-        }
+    /// `work` wins a tie. An `async fn` would hold it twice, in every run that is in flight.
+    pub fn bound<T>(
+        self,
+        work: impl Future<Output = T>,
+    ) -> impl Future<Output = Result<T, TimedOut>> {
+        future::or(work.map(Ok), self.passed().map(|()| Err(TimedOut)))
     }
 }
 

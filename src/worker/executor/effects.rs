@@ -1,7 +1,6 @@
 //! A run's only way to models, tools and harnesses. Its outputs go through the outbox.
 
 use std::path::{Path, PathBuf};
-use std::pin::pin;
 use std::sync::Arc;
 
 use tokio::sync::SemaphorePermit;
@@ -131,8 +130,7 @@ impl Effects {
         turn: Option<Turn>,
     ) -> (Result<Outcome, Away>, Share) {
         let name = call.name;
-        // Pinned, since the wrapper would otherwise hold a copy of the whole future.
-        let dispatched = pin!(self.tools().call(call, pass, turn));
+        let dispatched = self.tools().call(call, pass, turn);
         crash_point::around(|| format!("tool:{name}"), dispatched).await
     }
 

@@ -1,6 +1,5 @@
 //! A run's tool calls.
 
-use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::StreamExt as _;
@@ -175,7 +174,7 @@ impl Executor {
                 }
             }
         };
-        let dispatched = pin!(self.effects.call_tool(call, pass, turn));
+        let dispatched = self.effects.call_tool(call, pass, turn);
         Ok(match effect {
             // Cutting a `once` call short would turn a known outcome into an unknown one.
             Effect::Once => self.once_calls.track_future(dispatched).await,
