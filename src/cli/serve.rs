@@ -14,7 +14,7 @@ use crate::api;
 use crate::harness;
 use crate::sandbox::{Kernel, Part};
 use crate::store::{OpenError, Postgres, Redb, Store};
-use crate::system::in_flight;
+use crate::system::{allocator, in_flight};
 use crate::telemetry::{logs, metrics, systemd};
 use crate::worker::{RequestError, Worker};
 
@@ -36,7 +36,7 @@ pub async fn main(path: &Path) -> Result {
     report_sandbox();
     let limits = &settings.limits;
     in_flight::set_limit(limits.in_flight_bytes, limits.files_in_flight_bytes, &settings.runs_dir);
-    tokio::spawn(in_flight::give_back_what_is_freed());
+    tokio::spawn(allocator::give_back_what_is_freed());
     let stop = on_signal()?;
     let hangups = on_hangup()?;
 

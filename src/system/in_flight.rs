@@ -8,11 +8,11 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock};
-use std::time::Duration;
 
 use tokio::runtime::{Handle, RuntimeFlavor};
-use tokio::sync::{Notify, Semaphore, SemaphorePermit};
+use tokio::sync::{Semaphore, SemaphorePermit};
 
+use super::allocator;
 use super::lock::lock;
 
 /// Less than this is not counted, so small work never waits behind large.
@@ -20,8 +20,6 @@ pub const LARGE_BYTES: usize = 256 * 1024;
 
 /// Passing bytes are also in a commit, in the store's pages and in a socket's buffer.
 const COPIES_IN_PASSING: usize = 4;
-
-const GIVE_BACK_AFTER: Duration = Duration::from_secs(2);
 
 struct Limit {
     held_by_middling: Pool,
@@ -37,7 +35,6 @@ struct Pool {
 }
 
 static LIMIT: OnceLock<Limit> = OnceLock::new();
-static FREED: Notify = Notify::const_new();
 
 /// Some bytes' part of the limit, until it is dropped.
 #[derive(Default)]
@@ -52,7 +49,7 @@ impl Share {
 impl Drop for Share {
     fn drop(&mut self) {
         if self.is_counted() {
-            FREED.notify_one();
+            allocator::give_back_soon();
         }
     }
 }
@@ -130,21 +127,12 @@ pub fn expanding<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
         let _turn = lock(&TURN);
         let outcome = work();
         // The next turn may be another thread's, which cannot use what this one keeps.
-        mimalloc::collect(false);
-        FREED.notify_one();
+        allocator::share_what_is_freed();
+        allocator::give_back_soon();
         outcome
     };
     match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
         Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(alone),
         _ => alone(),
-    }
-}
-
-/// The allocator returns memory to the system only as it allocates more, and so never when idle.
-pub async fn give_back_what_is_freed() {
-    loop {
-        FREED.notified().await;
-        tokio::time::sleep(GIVE_BACK_AFTER).await;
-        mimalloc::collect(true);
     }
 }

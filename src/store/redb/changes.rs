@@ -31,8 +31,11 @@ pub struct Change<'a> {
 }
 
 impl Changes {
-    pub fn within(room: usize) -> Self {
-        Self { room, ..Self::default() }
+    /// Forgets the last commit's, and keeps their buffer.
+    pub fn start_afresh(&mut self, room: usize) {
+        self.bytes.clear();
+        self.weight = 0;
+        self.room = room;
     }
 
     pub fn fit(&self) -> bool {

@@ -45,6 +45,8 @@ pub struct Wal {
     disk: Arc<dyn Disk>,
     /// Without one, every commit is a flush.
     log: Option<Log>,
+    /// A buffer that grew anew in each commit would leave copies of every size with the allocator.
+    changes: RefCell<Changes>,
 }
 
 pub struct Log {
@@ -85,7 +87,7 @@ impl Wal {
             }
             Ok(())
         })?;
-        Ok(Self { disk, log })
+        Ok(Self { disk, log, changes: RefCell::default() })
     }
 
     /// What `work` writes is durable before any reader sees it. After an error, commit no more.
@@ -97,19 +99,19 @@ impl Wal {
         let capacity = self.disk.wal_bytes();
         let room = self.log.as_ref().map_or(0, |log| (capacity - log.weight).min(LARGEST_RECORD));
         let mut transaction = database.begin_write()?;
-        let changes = RefCell::new(Changes::within(room));
-        let mut tables = Tables::open(&transaction, &changes)?;
+        self.changes.get_mut().start_afresh(room);
+        let mut tables = Tables::open(&transaction, &self.changes)?;
         let outcome = work(&mut tables)?;
         if let Some(log) = &mut self.log
-            && !changes.borrow().fit()
+            && !self.changes.borrow().fit()
         {
             log.begin_lap(&mut tables)?;
         }
         drop(tables);
-        match (changes.into_inner(), &mut self.log) {
+        match (self.changes.get_mut(), &mut self.log) {
             (Changes { weight: 0, .. }, _) => return Ok(transaction.abort().map(|()| outcome)?),
             (changes, Some(log)) if changes.fit() => {
-                log.append(&changes, capacity / GROWTH_STEPS)?;
+                log.append(changes, capacity / GROWTH_STEPS)?;
                 transaction.set_durability(Durability::None)?;
             }
             _ => transaction.set_quick_repair(true),

@@ -87,8 +87,8 @@ impl Intake {
             arrivals.push(arrival);
         }
         let sequences = in_sequences(arrivals);
-        let in_order = async |sequence: Vec<Arrival>| {
-            for arrival in sequence {
+        let in_order = async |mut sequence: Vec<Arrival>| {
+            for arrival in &mut sequence {
                 self.admit(arrival).await?;
             }
             Result::Ok(())
@@ -100,12 +100,12 @@ impl Intake {
         join_all(closings).await.into_iter().collect()
     }
 
-    async fn admit(&self, mut arrival: Arrival) -> Result<()> {
-        match self.decide(&mut arrival).await {
+    async fn admit(&self, arrival: &mut Arrival) -> Result<()> {
+        match self.decide(arrival).await {
             Err(newer @ StoreError::Newer(_)) if self.journals.expects_newer_daemon() => Err(newer),
             Err(StoreError::BadRecord(cause) | StoreError::Newer(cause)) => {
                 arrival.refuse_for_bad_record(&cause);
-                Box::pin(self.decide(&mut arrival)).await
+                Box::pin(self.decide(arrival)).await
             }
             outcome => outcome,
         }
@@ -137,7 +137,7 @@ impl Intake {
                 let mut attachments = Attachments::default();
                 arrival.attach(&mut attachments, state.id, false);
                 attachments.hides.extend(hide);
-                self.scheduler.post(*state, message, attachments).await
+                Box::pin(self.scheduler.post(*state, message, attachments)).await
             }
             // A follow-up whose hide cannot be read dies by itself, and leaves the conversation as it was.
             (latest, _) => self.start_run(arrival, State::new(new_run_id()), latest).await,
@@ -189,7 +189,7 @@ impl Intake {
                 Some(ConversationTurn { queue: queue.clone(), id, after });
         }
         if let Some(failure) = &arrival.refusal {
-            writer.dead_letter(&today.plan, failure.clone()).await?;
+            Box::pin(writer.dead_letter(&today.plan, failure.clone())).await?;
         } else if let deadline @ Some(_) = arrival.not_before {
             let kind = WaitKind::NotBefore;
             writer.record(Event::WaitOpened {
@@ -219,4 +219,19 @@ fn in_sequences(arrivals: Vec<Arrival>) -> Vec<Vec<Arrival>> {
         }
     }
     sequences
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn future_bytes<F>(_: impl Fn(&'static Intake, &'static mut Arrival) -> F) -> usize {
+        size_of::<F>()
+    }
+
+    #[test]
+    fn an_admission_in_progress_is_small() {
+        let bytes = future_bytes(Intake::admit);
+        assert!(bytes < 18 * 1024, "{bytes} bytes: box the step or the field that has grown");
+    }
 }
