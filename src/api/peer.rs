@@ -1,9 +1,10 @@
 //! Who is at the other end of a connection from this machine.
 
+use std::cell::LazyCell;
 use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt as _;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use tokio::net::TcpStream;
 use tokio::sync::OnceCell;
@@ -11,6 +12,7 @@ use tokio::sync::OnceCell;
 use super::socket::Socket;
 use crate::config::Permit;
 use crate::sandbox;
+use crate::system::lock::lock;
 use crate::system::user;
 
 const ROOT: u32 = 0;
@@ -53,10 +55,8 @@ fn identify(theirs: SocketAddr, ours: SocketAddr) -> Caller {
     if socket.uid != rustix::process::geteuid().as_raw() {
         return if socket.uid == ROOT { owner() } else { Caller::OtherUser };
     }
-    let processes = processes();
-    let link = PathBuf::from(format!("socket:[{}]", socket.inode));
-    let holder = processes.iter().find(|process| holds(process, &link));
-    match holder.map(|process| sandbox::is_confined(process)) {
+    let processes: LazyCell<Vec<PathBuf>> = LazyCell::new(processes);
+    match holder(&socket, &processes).map(|process| sandbox::is_confined(&process)) {
         Some(Some(false)) => owner(),
         Some(Some(true)) => Caller::Confined,
         Some(None) => Caller::Unknown,
@@ -66,6 +66,20 @@ fn identify(theirs: SocketAddr, ours: SocketAddr) -> Caller {
         None if Socket::find(theirs, ours) == Some(socket) => owner(),
         None => Caller::Unknown,
     }
+}
+
+/// A producer opens one connection after another, and a search of every process is slow. So the
+/// latest holder is tried first. That says only where to look: its confinement is read afresh.
+fn holder(socket: &Socket, processes: &LazyCell<Vec<PathBuf>>) -> Option<PathBuf> {
+    static LATEST: Mutex<Option<PathBuf>> = Mutex::new(None);
+    let link = PathBuf::from(format!("socket:[{}]", socket.inode));
+    let latest = lock(&LATEST).clone();
+    if latest.as_ref().is_some_and(|process| holds(process, &link)) {
+        return latest;
+    }
+    let found = processes.iter().find(|process| holds(process, &link))?;
+    *lock(&LATEST) = Some(found.clone());
+    Some(found.clone())
 }
 
 /// Each process's folder in `/proc`. The newest come first, since a client most often is one, and
