@@ -19,6 +19,11 @@ impl Hasher {
     pub fn finish(self) -> String {
         hex::encode(self.0.finish())
     }
+
+    /// The digest's first 128 bits.
+    pub fn finish_as_number(self) -> u128 {
+        self.0.finish().as_ref().first_chunk().copied().map_or(0, u128::from_be_bytes)
+    }
 }
 
 pub fn of(bytes: &[u8]) -> String {

@@ -44,8 +44,11 @@ pub fn key(link: &Link) -> u128 {
         Link::Hide(id) => ("hide", id),
         Link::Plan(digest) => ("plan", digest),
     };
-    let digest = digest::of(format!("{kind}:{name}").as_bytes());
-    u128::from_str_radix(&digest[..32], 16).unwrap_or_default()
+    let mut hasher = digest::Hasher::new();
+    for part in [kind, ":", name] {
+        hasher.update(part.as_bytes());
+    }
+    hasher.finish_as_number()
 }
 
 pub fn hide_key(id: &str) -> u128 {
@@ -104,6 +107,12 @@ fn field<'a, T: serde::Deserialize<'a>>(fields: &Fields<'a>, name: &str) -> Opti
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_key_is_the_start_of_the_digest_of_kind_and_name() {
+        // printf hide:a | sha256sum
+        assert_eq!(hide_key("a"), 0x8025455f72ceb22bf4338496b822e5d3);
+    }
 
     #[test]
     fn a_message_names_the_hides_that_its_item_does_not_bring() {
