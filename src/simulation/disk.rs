@@ -247,6 +247,11 @@ impl Disk for SimulatedDisk {
         world(|world| world.platter.wal_bytes)
     }
 
+    /// Few enough that a scenario has appends with and without reading ahead.
+    fn many_keys(&self) -> u64 {
+        6
+    }
+
     /// The work is slow to notice each order, so that orders gather, and overtake each other.
     fn spawn(&self, _: &str, mut work: BoxFuture<'static, ()>) -> io::Result<()> {
         let bell = Arc::new(Bell::default());

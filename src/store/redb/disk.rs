@@ -23,6 +23,8 @@ pub trait Disk: Send + Sync {
     fn remove_wal(&self);
     /// Bounds the log's size, and the time that replaying it takes.
     fn wal_bytes(&self) -> usize;
+    /// From this many items and hides on, it pays to read their pages ahead of the writer.
+    fn many_keys(&self) -> u64;
     /// Starts work that blocks on these files.
     fn spawn(&self, name: &str, work: BoxFuture<'static, ()>) -> io::Result<()>;
 }
@@ -124,6 +126,10 @@ impl Disk for LocalDisk {
 
     fn wal_bytes(&self) -> usize {
         32 * 1024 * 1024
+    }
+
+    fn many_keys(&self) -> u64 {
+        150_000
     }
 
     /// The threads are the store's own, so that a hanging name lookup or file write on tokio's

@@ -13,6 +13,7 @@ mod migration;
 mod open;
 mod openings;
 mod outbox;
+mod read_ahead;
 mod readers;
 mod reminders;
 mod rows;
@@ -133,12 +134,23 @@ impl Redb {
         self.read(move |read| keys.into_iter().map(|key| read_one(read, key)).collect()).await
     }
 
-    async fn write<T: Send + 'static>(
+    /// Nobody waits for it. If it fails, the writer will meet the same fault, and report it.
+    fn read_ahead(&self, append: &runs::Encoded) -> Result<()> {
+        if self.writer.has_many_keys()
+            && let Some(keys) = append.random_keys()
+        {
+            let database = self.database()?;
+            self.readers.start_read(move || drop(keys.look_up(&database)));
+        }
+        Ok(())
+    }
+
+    fn write<T: Send + 'static>(
         &self,
         name: &str,
         write: impl FnOnce(&mut Tables) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        crash_point::around(|| format!("commit:{name}"), self.writer.write(write)).await
+    ) -> impl Future<Output = Result<T>> {
+        crash_point::around(move || format!("commit:{name}"), self.writer.write(write))
     }
 }
 
@@ -150,6 +162,7 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) 
 impl Store for Redb {
     async fn append(&self, Append { run, advance, events, with }: Append<'_>) -> Result<bool> {
         let encoded = runs::Encoded::new(run, advance, events, with);
+        self.read_ahead(&encoded)?;
         crash_point::around(
             || commit_name(events),
             self.writer.write(move |tables| runs::append(tables, encoded)),

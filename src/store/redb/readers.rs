@@ -28,15 +28,18 @@ impl Readers {
         Ok(Self(reads))
     }
 
+    pub fn start_read(&self, read: impl FnOnce() + Send + 'static) {
+        let _ = self.0.send(Box::new(read));
+    }
+
     pub async fn read<T: Send + 'static>(
         &self,
         read: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (reply, answer) = oneshot::channel();
-        let job = || {
+        self.start_read(|| {
             let _ = reply.send(read());
-        };
-        let _ = self.0.send(Box::new(job));
+        });
         answer.await.map_err(|_| StoreError::Failed("a read panicked".into()))?
     }
 }

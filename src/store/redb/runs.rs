@@ -6,6 +6,7 @@ use std::sync::Arc;
 use redb::{ReadTransaction, ReadableTable};
 
 use super::journal::{self, Tail};
+use super::read_ahead::RandomKeys;
 use super::tables::{BY_STATUS, COUNTS, ITEMS, JOURNAL, RUNS, TAILS, Tables};
 use super::{hides, lineup, links, outbox, reminders, rows, totals};
 use crate::data::json;
@@ -54,6 +55,10 @@ impl Encoded {
         };
         let links = links::keyed(of_events(events));
         Self { run, advance, head, lines: Lines::of(events), links, with }
+    }
+
+    pub fn random_keys(&self) -> Option<RandomKeys> {
+        RandomKeys::of(&self.with, &self.links)
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use futures_util::FutureExt as _;
-use redb::Database;
+use redb::{Database, ReadableTableMetadata as _};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{SetOnce, oneshot};
 
@@ -33,7 +33,16 @@ pub struct Writer {
     orders: UnboundedSender<Order>,
     /// Why the thread ended. After one failed write there are no more.
     failure: Arc<SetOnce<StoreError>>,
-    commits: Arc<AtomicU64>,
+    progress: Arc<Progress>,
+    many_keys: u64,
+}
+
+#[derive(Default)]
+struct Progress {
+    /// Since the store was opened.
+    commits: AtomicU64,
+    /// The items and hides in the store, as of the latest commit.
+    keys: AtomicU64,
 }
 
 impl Writer {
@@ -41,8 +50,8 @@ impl Writer {
         let (orders, inbox) = unbounded_channel();
         let failure = Arc::new(SetOnce::new());
         let noted = failure.clone();
-        let commits = Arc::new(AtomicU64::new(0));
-        let work = AssertUnwindSafe(commit_until_stopped(database, wal, inbox, commits.clone()));
+        let progress = Arc::new(Progress::default());
+        let work = AssertUnwindSafe(commit_until_stopped(database, wal, inbox, progress.clone()));
         let serve = async move {
             let _ = noted.set(match work.catch_unwind().await {
                 Ok(Ok(stopped)) => {
@@ -54,12 +63,15 @@ impl Writer {
             });
         };
         disk.spawn("store-writer", serve.boxed())?;
-        Ok(Self { orders, failure, commits })
+        Ok(Self { orders, failure, progress, many_keys: disk.many_keys() })
     }
 
-    /// Since the store was opened.
     pub fn commits(&self) -> u64 {
-        self.commits.load(Ordering::Acquire)
+        self.progress.commits.load(Ordering::Acquire)
+    }
+
+    pub fn has_many_keys(&self) -> bool {
+        self.progress.keys.load(Ordering::Relaxed) >= self.many_keys
     }
 
     /// `write` is boxed at once, since each `async fn` that it passed through would keep a copy.
@@ -102,7 +114,7 @@ async fn commit_until_stopped(
     database: Arc<Database>,
     mut wal: Wal,
     mut inbox: UnboundedReceiver<Order>,
-    commits: Arc<AtomicU64>,
+    progress: Arc<Progress>,
 ) -> Result<Option<oneshot::Sender<()>>> {
     let mut orders = Vec::new();
     let mut stop = None;
@@ -123,9 +135,10 @@ async fn commit_until_stopped(
                 let done = writes.into_iter().map(|write| write(tables)).collect::<Result<_>>()?;
                 super::totals::flush(tables)?;
                 super::runs::flush_counts(tables)?;
+                progress.keys.store(tables.items.len()? + tables.hides.len()?, Ordering::Relaxed);
                 Ok(done)
             })?;
-            commits.fetch_add(1, Ordering::Release);
+            progress.commits.fetch_add(1, Ordering::Release);
             metrics::STORE_COMMIT_SECONDS.record([], start.elapsed());
             for acknowledge in acknowledgements {
                 acknowledge();
