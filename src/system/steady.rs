@@ -162,7 +162,9 @@ impl Deadline {
         self,
         work: impl Future<Output = T>,
     ) -> impl Future<Output = Result<T, TimedOut>> {
-        future::or(work.map(Ok), self.passed().map(|()| Err(TimedOut)))
+        // Otherwise work that is ready, in a task that must yield, would lose.
+        let passed = tokio::task::coop::cooperative(self.passed());
+        future::or(work.map(Ok), passed.map(|()| Err(TimedOut)))
     }
 }
 
@@ -177,6 +179,15 @@ pub fn timeout<T>(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn ready_work_wins_a_tie_even_if_its_task_must_yield_first() {
+        use tokio::task::coop::{consume_budget, has_budget_remaining};
+        while has_budget_remaining() {
+            consume_budget().await;
+        }
+        assert!(timeout(Duration::ZERO, consume_budget()).await.is_ok());
+    }
 
     #[test]
     fn steps_and_freezes_are_told_apart_and_leave_the_scale_steady() {
