@@ -30,6 +30,7 @@ use std::sync::{Arc, Mutex};
 
 use ::redb::{Database, ReadTransaction, ReadableDatabase as _, ReadableTable};
 use async_trait::async_trait;
+use tokio_util::task::TaskTracker;
 
 use self::disk::LocalDisk;
 pub use self::disk::{Disk, wal_path};
@@ -48,6 +49,7 @@ pub struct Redb {
     /// `None` once closed.
     database: Mutex<Option<Arc<Database>>>,
     readers: Readers,
+    reads_ahead: TaskTracker,
     writer: Writer,
 }
 
@@ -87,6 +89,7 @@ impl Redb {
         Ok(Self {
             path: path.to_owned(),
             readers: Readers::start(disk)?,
+            reads_ahead: TaskTracker::new(),
             writer: Writer::start(disk, database.clone(), wal)?,
             database: Mutex::new(Some(database)),
         })
@@ -112,6 +115,8 @@ impl Redb {
     /// If a read still holds the database, it closes when that read ends.
     async fn close_database(&self) -> Result<()> {
         let database = lock(&self.database).take();
+        self.reads_ahead.close();
+        self.reads_ahead.wait().await;
         let close = || Ok(database.and_then(Arc::into_inner).map_or(Ok(()), Database::close)?);
         self.readers.read(close).await
     }
@@ -134,15 +139,19 @@ impl Redb {
         self.read(move |read| keys.into_iter().map(|key| read_one(read, key)).collect()).await
     }
 
-    /// Nobody waits for it. If it fails, the writer will meet the same fault, and report it.
-    fn read_ahead(&self, append: &runs::Encoded) -> Result<()> {
+    /// The append does not wait for this. If it fails, the writer meets the same fault.
+    fn read_ahead(&self, append: &runs::Encoded) {
         if self.writer.has_many_keys()
             && let Some(keys) = append.random_keys()
+            && let Ok(database) = self.database()
         {
-            let database = self.database()?;
-            self.readers.start_read(move || drop(keys.look_up(&database)));
+            let in_progress = self.reads_ahead.token();
+            self.readers.start_read(move || {
+                keys.look_up(&database).ok();
+                drop(database);
+                drop(in_progress);
+            });
         }
-        Ok(())
     }
 
     fn write<T: Send + 'static>(
@@ -162,7 +171,7 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) 
 impl Store for Redb {
     async fn append(&self, Append { run, advance, events, with }: Append<'_>) -> Result<bool> {
         let encoded = runs::Encoded::new(run, advance, events, with);
-        self.read_ahead(&encoded)?;
+        self.read_ahead(&encoded);
         crash_point::around(
             || commit_name(events),
             self.writer.write(move |tables| runs::append(tables, encoded)),
