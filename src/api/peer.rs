@@ -69,7 +69,8 @@ fn identify(theirs: SocketAddr, ours: SocketAddr) -> Caller {
 }
 
 /// A producer opens one connection after another, and a search of every process is slow. So the
-/// latest holder is tried first. That says only where to look: its confinement is read afresh.
+/// latest holder is tried first, and its confinement is read afresh. Of several holders any one
+/// will do, since an unconfined one could send the request itself.
 fn holder(socket: &Socket, processes: &LazyCell<Vec<PathBuf>>) -> Option<PathBuf> {
     static LATEST: Mutex<Option<PathBuf>> = Mutex::new(None);
     let link = PathBuf::from(format!("socket:[{}]", socket.inode));

@@ -36,6 +36,7 @@ pub async fn main(path: &Path) -> Result {
     report_sandbox();
     let limits = &settings.limits;
     in_flight::set_limit(limits.in_flight_bytes, limits.files_in_flight_bytes, &settings.runs_dir);
+    allocator::shorten_purge_delay();
     tokio::spawn(allocator::give_back_what_is_freed());
     let stop = on_signal()?;
     let hangups = on_hangup()?;

@@ -16,6 +16,9 @@ const REMOVED: u32 = u32::MAX;
 /// However small a change is, replaying it rewrites a page.
 const LEAST_WEIGHT: usize = 512;
 
+/// Enough for a busy daemon's commits. A larger buffer would outlast the item that needed it.
+const KEPT_BYTES: usize = 1024 * 1024;
+
 #[derive(Default)]
 pub struct Changes {
     /// Incomplete if they do not fit.
@@ -31,11 +34,15 @@ pub struct Change<'a> {
 }
 
 impl Changes {
-    /// Forgets the last commit's, and keeps their buffer.
     pub fn start_afresh(&mut self, room: usize) {
         self.bytes.clear();
         self.weight = 0;
         self.room = room;
+    }
+
+    pub fn discard(&mut self) {
+        self.start_afresh(0);
+        self.bytes.shrink_to(KEPT_BYTES);
     }
 
     pub fn fit(&self) -> bool {

@@ -116,6 +116,7 @@ impl Wal {
             }
             _ => transaction.set_quick_repair(true),
         }
+        self.changes.get_mut().discard();
         transaction.commit()?;
         Ok(outcome)
     }
