@@ -128,8 +128,9 @@ impl Disk for LocalDisk {
         32 * 1024 * 1024
     }
 
+    /// A store of a few GiB. One that fits in the system's cache gains nothing.
     fn many_keys(&self) -> u64 {
-        150_000
+        1_000_000
     }
 
     /// The threads are the store's own, so that a hanging name lookup or file write on tokio's
