@@ -1,6 +1,5 @@
 //! Who is at the other end of a connection from this machine.
 
-use std::cell::LazyCell;
 use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt as _;
 use std::path::{Path, PathBuf};
@@ -55,8 +54,8 @@ fn identify(theirs: SocketAddr, ours: SocketAddr) -> Caller {
     if socket.uid != rustix::process::geteuid().as_raw() {
         return if socket.uid == ROOT { owner() } else { Caller::OtherUser };
     }
-    let processes: LazyCell<Vec<PathBuf>> = LazyCell::new(processes);
-    match holder(&socket, &processes).map(|process| sandbox::is_confined(&process)) {
+    let processes = processes();
+    match holder(&socket, &processes).map(|process| sandbox::is_confined(process)) {
         Some(Some(false)) => owner(),
         Some(Some(true)) => Caller::Confined,
         Some(None) => Caller::Unknown,
@@ -68,19 +67,20 @@ fn identify(theirs: SocketAddr, ours: SocketAddr) -> Caller {
     }
 }
 
-/// A producer opens one connection after another, and a search of every process is slow. So the
-/// latest holder is tried first, and its confinement is read afresh. Of several holders any one
-/// will do, since an unconfined one could send the request itself.
-fn holder(socket: &Socket, processes: &LazyCell<Vec<PathBuf>>) -> Option<PathBuf> {
+/// A producer opens one connection after another, and searching every process's descriptors is slow.
+/// So if the latest holder has this socket too, only a confined process can come before it.
+fn holder<'a>(socket: &Socket, processes: &'a [PathBuf]) -> Option<&'a PathBuf> {
     static LATEST: Mutex<Option<PathBuf>> = Mutex::new(None);
     let link = PathBuf::from(format!("socket:[{}]", socket.inode));
     let latest = lock(&LATEST).clone();
-    if latest.as_ref().is_some_and(|process| holds(process, &link)) {
-        return latest;
-    }
-    let found = processes.iter().find(|process| holds(process, &link))?;
+    let known_holder = latest.filter(|process| holds(process, &link));
+    let found = processes.iter().find(|process| match &known_holder {
+        Some(known) if known == *process => true,
+        Some(_) if sandbox::is_confined(process) == Some(false) => false,
+        _ => holds(process, &link),
+    })?;
     *lock(&LATEST) = Some(found.clone());
-    Some(found.clone())
+    Some(found)
 }
 
 /// Each process's folder in `/proc`. The newest come first, since a client most often is one, and
@@ -118,4 +118,36 @@ fn control_group(process: &Path) -> Option<u64> {
     let mut mounts = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"].map(Path::new).into_iter();
     let mount = mounts.find(|mount| mount.join("cgroup.controllers").exists())?;
     Some(mount.join(folder).metadata().ok()?.ino())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read as _;
+    use std::net::{TcpListener, TcpStream};
+    use std::os::fd::OwnedFd;
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn a_confined_process_is_found_on_a_socket_that_it_shares_with_the_latest_caller() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let ours = listener.local_addr().unwrap();
+        let client = TcpStream::connect(ours).unwrap();
+        let (mut served, theirs) = listener.accept().unwrap();
+        assert!(matches!(identify(theirs, ours), Caller::Owner(_)));
+
+        // A limit of no file locks is the sandbox's mark.
+        let mut confined = Command::new("bash")
+            .args(["-c", "ulimit -x 0 && echo && read"])
+            .stdin(Stdio::piped())
+            .stdout(OwnedFd::from(client.try_clone().unwrap()))
+            .spawn()
+            .unwrap();
+        served.read_exact(&mut [0]).unwrap();
+        let caller = identify(theirs, ours);
+        confined.wait().unwrap();
+
+        assert!(matches!(caller, Caller::Confined), "{caller:?}");
+    }
 }
