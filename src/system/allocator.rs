@@ -28,11 +28,10 @@ pub fn give_back_soon() {
 }
 
 /// The allocator returns memory to the system only as it allocates more, and so never when idle.
-/// The first turn is for what the start has freed.
 pub async fn give_back_what_is_freed() {
     loop {
+        FREED.notified().await;
         tokio::time::sleep(GIVE_BACK_AFTER).await;
         mimalloc::collect(true);
-        FREED.notified().await;
     }
 }
