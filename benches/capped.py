@@ -12,7 +12,7 @@ from currier_api import runs
 from currier_settings import API_PORT, base_settings
 from harness import MIB, BenchError, Process, program
 
-# Caps writable memory. A cap on the address space would count what mimalloc only reserves.
+# Caps writable memory. A cap on the address space would count what the C library only reserves.
 WRAPPER = ("prlimit", f"--data={1024 * MIB}")
 
 

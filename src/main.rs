@@ -1,7 +1,14 @@
-/// With the system's allocator, a fifth of the daemon's CPU time goes to allocation. Huge pages are
-/// off (`no_thp`), since they double its memory.
+/// Much of what one thread allocates, another frees. jemalloc reuses such memory where it was freed,
+/// which saves a tenth of the daemon's CPU time against both mimalloc and the system's allocator.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
+
+/// With one arena, any thread can use what another has freed. What lies unused for a second goes back
+/// to the system. Huge pages, and a page of padding for each large buffer, would only add memory.
+#[expect(unsafe_code, reason = "jemalloc reads its options from a C string of this name")]
+#[unsafe(export_name = "_rjem_malloc_conf")]
+static ALLOCATOR_OPTIONS: &u8 =
+    &c"narenas:1,dirty_decay_ms:1000,thp:never,cache_oblivious:false".to_bytes_with_nul()[0];
 
 fn main() -> std::process::ExitCode {
     currier::main()

@@ -14,7 +14,7 @@ use crate::api;
 use crate::harness;
 use crate::sandbox::{Kernel, Part};
 use crate::store::{OpenError, Postgres, Redb, Store};
-use crate::system::{allocator, in_flight};
+use crate::system::in_flight;
 use crate::telemetry::{logs, metrics, systemd};
 use crate::worker::{RequestError, Worker};
 
@@ -36,8 +36,7 @@ pub async fn main(path: &Path) -> Result {
     report_sandbox();
     let limits = &settings.limits;
     in_flight::set_limit(limits.in_flight_bytes, limits.files_in_flight_bytes, &settings.runs_dir);
-    allocator::shorten_purge_delay();
-    tokio::spawn(allocator::give_back_what_is_freed());
+    give_back_memory_when_idle();
     let stop = on_signal()?;
     let hangups = on_hangup()?;
 
@@ -97,6 +96,13 @@ pub async fn main(path: &Path) -> Result {
     worker.close().await?;
     tracing::info!("stopped");
     Ok(())
+}
+
+/// Without its own thread, the allocator returns memory to the system only as it allocates more.
+fn give_back_memory_when_idle() {
+    if let Err(error) = tikv_jemalloc_ctl::background_thread::write(true) {
+        tracing::warn!(%error, "an idle daemon will keep the memory that it has freed");
+    }
 }
 
 fn report_sandbox() {

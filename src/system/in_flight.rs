@@ -12,7 +12,6 @@ use std::sync::{Mutex, OnceLock};
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::allocator;
 use super::lock::lock;
 
 /// Less than this is not counted, so small work never waits behind large.
@@ -43,14 +42,6 @@ pub struct Share(Option<SemaphorePermit<'static>>);
 impl Share {
     pub fn is_counted(&self) -> bool {
         self.0.is_some()
-    }
-}
-
-impl Drop for Share {
-    fn drop(&mut self) {
-        if self.is_counted() {
-            allocator::give_back_soon();
-        }
     }
 }
 
@@ -125,11 +116,7 @@ pub fn expanding<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
     }
     let alone = || {
         let _turn = lock(&TURN);
-        let outcome = work();
-        // The next turn may be another thread's, which cannot use what this one keeps.
-        allocator::share_what_is_freed();
-        allocator::give_back_soon();
-        outcome
+        work()
     };
     match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
         Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(alone),

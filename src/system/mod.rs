@@ -1,7 +1,6 @@
 //! What the daemon takes from its machine: time, fresh ids, files and outgoing HTTP. A simulation
 //! stands in for the machine here.
 
-pub mod allocator;
 pub mod clock;
 pub mod crash_point;
 pub mod errors;

@@ -1,6 +1,7 @@
 //! Input far past each limit, endless where it can be, to a daemon whose memory is capped. One that
 //! kept the input would die, and one that waited for its end would miss the tests' deadline.
 
+mod allocator;
 mod definitions;
 mod in_flight;
 mod items;
@@ -20,7 +21,7 @@ const MIB: usize = 1024 * KIB;
 const MEMORY_CAP: usize = 384 * MIB;
 
 /// The binary, with its writable memory capped. A cap on the address space would count what
-/// mimalloc only reserves.
+/// the C library only reserves.
 fn capped(project: &Project, arguments: &[&str]) -> Command {
     let script = format!(r#"ulimit -c 0 && ulimit -d {} && exec "$@""#, MEMORY_CAP / KIB);
     let mut command = Command::new("/bin/sh");
