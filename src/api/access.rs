@@ -14,6 +14,7 @@ use futures_util::StreamExt as _;
 use super::Problem;
 use super::keyring::{Keyring, REMEMBERED_FOR};
 use super::peer::{Caller, Peer};
+use super::problem::check_store;
 use super::runs::run_id;
 use crate::config::{Permit, Right};
 use crate::data::text;
@@ -57,6 +58,7 @@ pub async fn guard(
     mut request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
+    check_store(&guard.worker)?;
     refuse_other_sites(request.headers())?;
     let given = bearer(request.headers()).map(str::to_owned);
     let holder = guard.holder_of(given.as_deref());

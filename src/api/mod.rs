@@ -53,7 +53,9 @@ type Shared = axum::extract::State<Arc<Worker>>;
 
 pub fn full(worker: Arc<Worker>) -> Router {
     let keyring = Arc::new(Keyring::default());
-    let mut on_store = webhooks::routes(worker.intake.webhooks()).merge(callbacks::routes());
+    let mut routes = webhooks::routes(worker.intake.webhooks())
+        .merge(callbacks::routes())
+        .route_layer(from_fn_with_state(worker.clone(), problem::unless_store_is_away));
     for operation in operations::all() {
         let guard = Guard {
             worker: worker.clone(),
@@ -62,11 +64,9 @@ pub fn full(worker: Arc<Worker>) -> Router {
             narrowing: operation.narrowing,
         };
         let guard = from_fn_with_state(guard, access::guard);
-        on_store = on_store.route(operation.path, operation.handler.route_layer(guard));
+        routes = routes.route(operation.path, operation.handler.route_layer(guard));
     }
-    let on_store =
-        on_store.route_layer(from_fn_with_state(worker.clone(), problem::unless_store_is_away));
-    finish(health::routes().merge(console::routes()).merge(on_store), worker)
+    finish(health::routes().merge(console::routes()).merge(routes), worker)
 }
 
 pub fn monitoring_only(worker: Arc<Worker>) -> Router {

@@ -7,7 +7,7 @@ use axum::response::{IntoResponse, Response};
 
 use super::Shared;
 use crate::store::StoreError;
-use crate::worker::RequestError;
+use crate::worker::{RequestError, Worker};
 
 const PROBLEM_JSON: &str = "application/problem+json";
 
@@ -92,13 +92,19 @@ pub async fn finish_errors(worker: Shared, request: Request, next: Next) -> Resp
 }
 
 /// Answers at once while the store is away, where the request would otherwise wait for it.
+pub fn check_store(worker: &Worker) -> Result<(), Problem> {
+    match worker.health.store_outage() {
+        Some(outage) => Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, outage)),
+        None => Ok(()),
+    }
+}
+
+/// For routes that have no guard. Each layer slows a request, so a guard makes the check itself.
 pub async fn unless_store_is_away(
     worker: Shared,
     request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
-    match worker.health.store_outage() {
-        Some(outage) => Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, outage)),
-        None => Ok(next.run(request).await),
-    }
+    check_store(&worker)?;
+    Ok(next.run(request).await)
 }

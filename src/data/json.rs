@@ -43,6 +43,10 @@ impl Nesting {
 
 /// Whether arrays and objects nest at most `limit` deep.
 pub fn depth_within(json: &[u8], limit: usize) -> bool {
+    // Counting brackets is much quicker than telling which are in strings.
+    if json.iter().filter(|byte| matches!(byte, b'[' | b'{')).count() <= limit {
+        return true;
+    }
     let mut nesting = Nesting::default();
     json.iter().all(|&byte| {
         nesting.read(byte);

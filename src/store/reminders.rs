@@ -54,7 +54,6 @@ pub struct Rescheduling {
 
 impl Reminder {
     pub fn new(list: List, place: RunId, key: &RowKey) -> Self {
-        let Self(mut bytes) = Self::before(list, place);
         let (kind, name): (_, &[u8]) = match key {
             RowKey::Run(run) => (b'r', &run.0.to_be_bytes()),
             RowKey::Hide(id) => (b'h', id.as_bytes()),
@@ -64,9 +63,7 @@ impl Reminder {
             RowKey::Cached(key) => (b'c', key.as_bytes()),
             RowKey::Counter(name) => (b'm', name.as_bytes()),
         };
-        bytes.push(kind);
-        bytes.extend_from_slice(name);
-        Self(bytes)
+        Self([&Self::before(list, place).0[..], &[kind], name].concat())
     }
 
     pub fn at(list: List, moment: Millis, key: &RowKey) -> Self {
