@@ -14,8 +14,9 @@ use super::{hides, indexing};
 use crate::store::{Counter, StoreError};
 use crate::system::clock::{self, Millis};
 
-/// The operating system caches the file too.
-const CACHE_BYTES: usize = 4 * 1024 * 1024;
+/// The operating system caches the file too. Half of this holds changed pages, and with less, a busy
+/// store writes out and reads back many that are about to change again.
+const CACHE_BYTES: usize = 8 * 1024 * 1024;
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
