@@ -109,6 +109,7 @@ pub struct Fallbacks<'a> {
 #[derive(Debug)]
 pub struct Parsed {
     pub item: Item,
+    /// With one, the item's `hide_id` is that of its content.
     pub inline_hide: Option<String>,
     pub inline_files: Vec<NewFile>,
 }

@@ -44,7 +44,7 @@ impl Nesting {
 /// Whether arrays and objects nest at most `limit` deep.
 pub fn depth_within(json: &[u8], limit: usize) -> bool {
     // Counting brackets is much quicker than telling which are in strings.
-    if json.iter().filter(|byte| matches!(byte, b'[' | b'{')).count() <= limit {
+    if memchr::memchr2_iter(b'[', b'{', json).nth(limit).is_none() {
         return true;
     }
     let mut nesting = Nesting::default();
@@ -105,6 +105,7 @@ mod tests {
     fn depth_counts_brackets_outside_strings_only() {
         assert!(depth_within(br#"{"a":["[[[\"[[["]}"#, 2));
         assert!(!depth_within(br#"{"a\\":[[]]}"#, 2));
+        assert!(depth_within(b"[{}]", 2) && !depth_within(b"[{}]", 1));
     }
 
     #[test]

@@ -355,8 +355,12 @@ impl NewHide {
 
     /// For a `NewFile`. Its name and type stay with whoever names it, since others may share the bytes.
     pub fn of_file(file: &FileRef, bytes: Vec<u8>) -> Self {
-        let digest = hide::digest_in(&file.hide_id).unwrap_or_default().to_owned();
-        Self::with_digest(digest, bytes, Some("file".into()))
+        Self::of_content_id(&file.hide_id, bytes, Some("file".into()))
+    }
+
+    /// For bytes whose id has been worked out already.
+    pub fn of_content_id(id: &str, bytes: Vec<u8>, kind: Option<String>) -> Self {
+        Self::with_digest(hide::digest_in(id).unwrap_or_default().to_owned(), bytes, kind)
     }
 
     fn with_digest(digest: String, bytes: Vec<u8>, kind: Option<String>) -> Self {
