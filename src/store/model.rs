@@ -360,6 +360,7 @@ impl NewHide {
 
     /// For bytes whose id has been worked out already.
     pub fn of_content_id(id: &str, bytes: Vec<u8>, kind: Option<String>) -> Self {
+        debug_assert_eq!(id, hide::id_for(&digest::of(&bytes)));
         Self::with_digest(hide::digest_in(id).unwrap_or_default().to_owned(), bytes, kind)
     }
 

@@ -149,12 +149,12 @@ impl Content {
         } else {
             None
         };
-        let new_hide = |(text, id): (String, &String)| {
-            NewHide::of_content_id(id, text.into_bytes(), item.hide_kind.clone())
-        };
+        let hide_id = item.hide_id.as_deref().unwrap_or_default();
+        let new_hide =
+            |text: String| NewHide::of_content_id(hide_id, text.into(), item.hide_kind.clone());
         Self {
             refusal,
-            inline_hide: inline_hide.zip(item.hide_id.as_ref()).map(new_hide),
+            inline_hide: inline_hide.map(new_hide),
             inline_files: Vec::from_iter(
                 inline_files.into_iter().map(|new| NewHide::of_file(&new.file, new.bytes)),
             ),
