@@ -16,7 +16,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 
-use super::peer::Peer;
+use super::peer::{Lookups, Peer};
 
 /// The time for a request's headers, from the connection's start or the end of the last answer.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -27,11 +27,13 @@ const RETRY: Duration = Duration::from_millis(100);
 
 /// Returns at once, and serves until the process ends.
 pub fn serve(listener: TcpListener, routes: Router) {
+    let lookups = Lookups::start();
     tokio::spawn(async move {
         loop {
             match listener.accept().await {
                 Ok((stream, _)) => {
-                    drop(tokio::spawn(serve_connection(stream, routes.clone(), free_place().await)))
+                    let place = free_place().await;
+                    tokio::spawn(serve_connection(stream, routes.clone(), lookups.clone(), place));
                 }
                 // The client has gone already, or no descriptor is free.
                 Err(_) => sleep(RETRY).await,
@@ -64,9 +66,14 @@ async fn free_place() -> OwnedSemaphorePermit {
     }
 }
 
-async fn serve_connection(stream: TcpStream, routes: Router, _place: OwnedSemaphorePermit) {
+async fn serve_connection(
+    stream: TcpStream,
+    routes: Router,
+    lookups: Lookups,
+    _place: OwnedSemaphorePermit,
+) {
     stream.set_nodelay(true).ok();
-    let Ok(peer) = Peer::of(&stream) else { return };
+    let Ok(peer) = Peer::of(&stream, lookups) else { return };
     let routes = TowerToHyperService::new(routes);
     let has_asked = AtomicBool::new(false);
     let service = service_fn(|mut request: hyper::Request<hyper::body::Incoming>| {

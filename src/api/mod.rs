@@ -18,6 +18,7 @@ mod openapi;
 mod operations;
 mod peer;
 mod problem;
+mod processes;
 mod queues;
 mod runs;
 mod search;

@@ -1,17 +1,15 @@
 //! Who is at the other end of a connection from this machine.
 
 use std::net::SocketAddr;
-use std::os::unix::fs::MetadataExt as _;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use tokio::net::TcpStream;
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, mpsc, oneshot};
 
+use super::processes::{self, Process};
 use super::socket::Socket;
 use crate::config::Permit;
-use crate::sandbox;
-use crate::system::lock::lock;
 use crate::system::user;
 
 const ROOT: u32 = 0;
@@ -31,31 +29,66 @@ pub struct Peer {
     theirs: SocketAddr,
     ours: SocketAddr,
     caller: Arc<OnceCell<Caller>>,
+    lookups: Lookups,
 }
 
 impl Peer {
-    pub fn of(stream: &TcpStream) -> std::io::Result<Self> {
-        Ok(Self { theirs: stream.peer_addr()?, ours: stream.local_addr()?, caller: Arc::default() })
+    pub fn of(stream: &TcpStream, lookups: Lookups) -> std::io::Result<Self> {
+        let theirs = stream.peer_addr()?;
+        let ours = stream.local_addr()?;
+        Ok(Self { theirs, ours, caller: Arc::default(), lookups })
     }
 
     pub async fn caller(&self) -> Caller {
-        let Self { theirs, ours, .. } = *self;
-        let look_up = async || {
-            let caller = tokio::task::spawn_blocking(move || identify(theirs, ours)).await;
-            caller.unwrap_or(Caller::Unknown)
-        };
-        self.caller.get_or_init(look_up).await.clone()
+        self.caller.get_or_init(|| self.lookups.ask(self.theirs, self.ours)).await.clone()
     }
 }
 
-fn identify(theirs: SocketAddr, ours: SocketAddr) -> Caller {
+/// A producer opens many connections at once, so all that wait share one reading of `/proc`.
+#[derive(Clone)]
+pub struct Lookups(mpsc::UnboundedSender<Question>);
+
+struct Question {
+    theirs: SocketAddr,
+    ours: SocketAddr,
+    reply: oneshot::Sender<Caller>,
+}
+
+impl Lookups {
+    pub fn start() -> Self {
+        let (questions, mut inbox) = mpsc::unbounded_channel();
+        tokio::spawn(async move {
+            let mut waiting = Vec::new();
+            while inbox.recv_many(&mut waiting, usize::MAX).await > 0 {
+                let group = std::mem::take(&mut waiting);
+                tokio::task::spawn_blocking(|| answer(group)).await.ok();
+            }
+        });
+        Self(questions)
+    }
+
+    async fn ask(&self, theirs: SocketAddr, ours: SocketAddr) -> Caller {
+        let (reply, caller) = oneshot::channel();
+        self.0.send(Question { theirs, ours, reply }).ok();
+        caller.await.unwrap_or(Caller::Unknown)
+    }
+}
+
+fn answer(group: Vec<Question>) {
+    // The list is newer than each socket, so it has the supervisor of any program that made one.
+    let processes = processes::list();
+    for Question { theirs, ours, reply } in group {
+        reply.send(identify(theirs, ours, &processes)).ok();
+    }
+}
+
+fn identify(theirs: SocketAddr, ours: SocketAddr, processes: &[Process]) -> Caller {
     let Some(socket) = Socket::find(theirs, ours) else { return Caller::Unknown };
     let owner = || Caller::Owner(Arc::new(Permit::full(user::name_of(socket.uid))));
     if socket.uid != rustix::process::geteuid().as_raw() {
         return if socket.uid == ROOT { owner() } else { Caller::OtherUser };
     }
-    let processes = processes();
-    match holder(&socket, &processes).map(|process| sandbox::is_confined(process)) {
+    match holder(&socket, processes).map(Process::is_confined) {
         Some(Some(false)) => owner(),
         Some(Some(true)) => Caller::Confined,
         Some(None) => Caller::Unknown,
@@ -69,55 +102,28 @@ fn identify(theirs: SocketAddr, ours: SocketAddr) -> Caller {
 
 /// A producer opens one connection after another, and searching every process's descriptors is slow.
 /// So if the latest holder has this socket too, only a confined process can come before it.
-fn holder<'a>(socket: &Socket, processes: &'a [PathBuf]) -> Option<&'a PathBuf> {
-    static LATEST: Mutex<Option<PathBuf>> = Mutex::new(None);
-    let link = PathBuf::from(format!("socket:[{}]", socket.inode));
-    let latest = lock(&LATEST).clone();
-    let known_holder = latest.filter(|process| holds(process, &link));
-    let found = processes.iter().find(|process| match &known_holder {
-        Some(known) if known == *process => true,
-        Some(_) if sandbox::is_confined(process) == Some(false) => false,
-        _ => holds(process, &link),
-    })?;
-    *lock(&LATEST) = Some(found.clone());
+fn holder<'a>(socket: &Socket, processes: &'a [Process]) -> Option<&'a Process> {
+    static LATEST_ID: AtomicU32 = AtomicU32::new(0);
+    let latest_id = LATEST_ID.load(Ordering::Relaxed);
+    let is_known = processes.iter().any(|process| process.id == latest_id && process.holds(socket));
+    let is_passed_over = |process: &Process| {
+        is_known && process.id != latest_id && process.is_confined() == Some(false)
+    };
+    let found =
+        processes.iter().find(|process| !is_passed_over(process) && process.holds(socket))?;
+    LATEST_ID.store(found.id, Ordering::Relaxed);
     Some(found)
 }
 
-/// Each process's folder in `/proc`. The newest come first, since a client most often is one, and
-/// the daemon last, since it has the most descriptors to search.
-fn processes() -> Vec<PathBuf> {
-    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    let mut ids: Vec<u32> =
-        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-    let own_id = std::process::id();
-    ids.sort_unstable_by_key(|id| (*id == own_id, std::cmp::Reverse(*id)));
-    ids.into_iter().map(|id| format!("/proc/{id}").into()).collect()
-}
-
-fn holds(process: &Path, link: &Path) -> bool {
-    let mut descriptors = process.join("fd").read_dir().into_iter().flatten().flatten();
-    descriptors.any(|descriptor| descriptor.path().read_link().is_ok_and(|target| target == link))
-}
-
 /// Whether it is confined, and not known to be in another control group than the socket's maker.
-fn may_have_made(process: &Path, socket: &Socket) -> bool {
-    if sandbox::is_confined(process) != Some(true) {
+fn may_have_made(process: &Process, socket: &Socket) -> bool {
+    if process.is_confined() != Some(true) {
         return false;
     }
-    match (control_group(process), socket.control_group) {
+    match (process.control_group(), socket.control_group) {
         (Some(own), Some(makers)) => own == makers,
         _ => true,
     }
-}
-
-/// A group's id is the inode of its folder.
-fn control_group(process: &Path) -> Option<u64> {
-    let groups = std::fs::read_to_string(process.join("cgroup")).ok()?;
-    let folder = groups.lines().find_map(|line| line.strip_prefix("0::/"))?;
-    // Where the older hierarchies are mounted too, the one that counts is `unified`.
-    let mut mounts = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"].map(Path::new).into_iter();
-    let mount = mounts.find(|mount| mount.join("cgroup.controllers").exists())?;
-    Some(mount.join(folder).metadata().ok()?.ino())
 }
 
 #[cfg(test)]
@@ -125,29 +131,59 @@ mod tests {
     use std::io::Read as _;
     use std::net::{TcpListener, TcpStream};
     use std::os::fd::OwnedFd;
-    use std::process::{Command, Stdio};
+    use std::process::{Child, Command, Stdio};
 
     use super::*;
 
-    #[test]
-    fn a_confined_process_is_found_on_a_socket_that_it_shares_with_the_latest_caller() {
+    /// The client's end, and the server's.
+    fn connection() -> (TcpStream, TcpStream) {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let ours = listener.local_addr().unwrap();
-        let client = TcpStream::connect(ours).unwrap();
-        let (mut served, theirs) = listener.accept().unwrap();
-        assert!(matches!(identify(theirs, ours), Caller::Owner(_)));
+        let client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        (client, listener.accept().unwrap().0)
+    }
 
+    /// It lives until it is waited for.
+    fn confined_holder((client, served): &mut (TcpStream, TcpStream)) -> Child {
         // A limit of no file locks is the sandbox's mark.
-        let mut confined = Command::new("bash")
+        let confined = Command::new("bash")
             .args(["-c", "ulimit -x 0 && echo && read"])
             .stdin(Stdio::piped())
             .stdout(OwnedFd::from(client.try_clone().unwrap()))
             .spawn()
             .unwrap();
         served.read_exact(&mut [0]).unwrap();
-        let caller = identify(theirs, ours);
+        confined
+    }
+
+    async fn caller_of(lookups: &Lookups, (_, served): &(TcpStream, TcpStream)) -> Caller {
+        lookups.ask(served.peer_addr().unwrap(), served.local_addr().unwrap()).await
+    }
+
+    #[tokio::test]
+    async fn a_confined_process_is_found_on_a_socket_that_it_shares_with_the_latest_caller() {
+        let lookups = Lookups::start();
+        let mut shared = connection();
+        assert!(matches!(caller_of(&lookups, &shared).await, Caller::Owner(_)));
+
+        let mut confined = confined_holder(&mut shared);
+        let caller = caller_of(&lookups, &shared).await;
         confined.wait().unwrap();
 
         assert!(matches!(caller, Caller::Confined), "{caller:?}");
+    }
+
+    #[tokio::test]
+    async fn connections_that_are_looked_up_together_each_get_their_own_caller() {
+        let lookups = Lookups::start();
+        let mut connections = [connection(), connection(), connection(), connection()];
+        let mut confined = confined_holder(&mut connections[1]);
+        connections[2].0.shutdown(std::net::Shutdown::Both).unwrap();
+
+        let asked = connections.iter().map(|connection| caller_of(&lookups, connection));
+        let callers = futures_util::future::join_all(asked).await;
+        confined.wait().unwrap();
+
+        use Caller::{Confined, Owner, Unknown};
+        assert!(matches!(callers[..], [Owner(_), Confined, Unknown, Owner(_)]), "{callers:?}");
     }
 }
