@@ -15,6 +15,13 @@ static ALLOCATOR_OPTIONS: &u8 = &concat!(
 )
 .as_bytes()[0];
 
+// Each program that a tool runs starts this binary again, as its supervisor. With the unwinder linked
+// in, there is no `libgcc_s` to load, which saves 0.1 ms of each launch.
+#[cfg(target_env = "gnu")]
+#[expect(unsafe_code, reason = "the block is empty, and only names a library")]
+#[link(name = "gcc_eh", kind = "static", modifiers = "-bundle")]
+unsafe extern "C" {}
+
 fn main() -> std::process::ExitCode {
     currier::main()
 }

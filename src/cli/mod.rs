@@ -172,6 +172,8 @@ fn parse(raw: Vec<OsString>) -> Result<Arguments> {
     Ok(Arguments { options: options.settled(&matches), verb })
 }
 
+/// Inlined into `main`, its large stack frame would be touched at each launch of a supervisor.
+#[inline(never)]
 fn execute(Arguments { options, verb }: Arguments) -> Result {
     #[expect(
         deprecated,
