@@ -93,8 +93,10 @@ impl Intake {
             }
             Result::Ok(())
         };
+        // An admission is large, and unboxed it would be copied several times on its way into the join.
+        let admissions = sequences.into_iter().map(|sequence| Box::pin(in_order(sequence)));
         // None is dropped midway, since its run could then be stored and never scheduled.
-        join_all(sequences.into_iter().map(in_order)).await.into_iter().collect::<Result<()>>()?;
+        join_all(admissions).await.into_iter().collect::<Result<()>>()?;
         let closings =
             letters.into_iter().map(|(mark, audit)| self.close_superseded(queue, mark, audit));
         join_all(closings).await.into_iter().collect()

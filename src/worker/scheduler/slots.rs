@@ -54,7 +54,8 @@ impl Scheduler {
                 biased;
                 Ok(slot) = next_slot(&slots, &limit), if runs.has_ready() => {
                     if !limit.is_paused() && let Some(ready) = runs.take_ready() {
-                        running.spawn(self.clone().drive_guarded(ready, slot));
+                        // Unboxed, the task would be copied several times as it starts and ends.
+                        running.spawn(Box::pin(self.clone().drive_guarded(ready, slot)));
                     }
                 }
                 Some(mail) = inbox.recv() => match mail {
