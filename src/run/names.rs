@@ -1,7 +1,7 @@
 //! The ids and fixed vocabularies that users see. A word has one spelling in the journal, the API,
 //! logs and metrics.
 
-use std::fmt::{self, Write as _};
+use std::fmt;
 use std::str::FromStr;
 
 use schemars::JsonSchema;
@@ -64,10 +64,7 @@ impl FromStr for RunId {
 
 impl From<RunId> for String {
     fn from(id: RunId) -> Self {
-        // Each commit writes several, and `to_string` would grow its buffer twice for each.
-        let mut text = Self::with_capacity("run_".len() + 32);
-        write!(text, "{id}").ok();
-        text
+        id.to_string()
     }
 }
 
