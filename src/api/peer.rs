@@ -2,17 +2,19 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
 
 use tokio::net::TcpStream;
 use tokio::sync::{OnceCell, mpsc, oneshot};
 
-use super::processes::{self, Process};
+use super::holders::{Holder, Processes};
 use super::socket::Socket;
 use crate::config::Permit;
 use crate::system::user;
 
 const ROOT: u32 = 0;
+
+/// Bounds how old a reading of `/proc` gets.
+const LOOKUPS_TOGETHER: usize = 128;
 
 #[derive(Debug, Clone)]
 pub enum Caller {
@@ -26,40 +28,52 @@ pub enum Caller {
 /// One connection. Its caller is looked up at most once, and only if that matters.
 #[derive(Clone)]
 pub struct Peer {
-    theirs: SocketAddr,
-    ours: SocketAddr,
+    ends: Ends,
     caller: Arc<OnceCell<Caller>>,
     lookups: Lookups,
 }
 
 impl Peer {
     pub fn of(stream: &TcpStream, lookups: Lookups) -> std::io::Result<Self> {
-        let theirs = stream.peer_addr()?;
-        let ours = stream.local_addr()?;
-        Ok(Self { theirs, ours, caller: Arc::default(), lookups })
+        Ok(Self { ends: Ends::of(stream)?, caller: Arc::default(), lookups })
     }
 
     pub async fn caller(&self) -> Caller {
-        self.caller.get_or_init(|| self.lookups.ask(self.theirs, self.ours)).await.clone()
+        self.caller.get_or_init(|| self.lookups.ask(self.ends)).await.clone()
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Ends {
+    theirs: SocketAddr,
+    ours: SocketAddr,
+}
+
+impl Ends {
+    fn of(stream: &TcpStream) -> std::io::Result<Self> {
+        Ok(Self { theirs: stream.peer_addr()?, ours: stream.local_addr()? })
+    }
+
+    fn their_socket(self) -> Option<Socket> {
+        Socket::find(self.theirs, self.ours)
     }
 }
 
 /// A producer opens many connections at once, so all that wait share one reading of `/proc`.
 #[derive(Clone)]
-pub struct Lookups(mpsc::UnboundedSender<Question>);
+pub struct Lookups(mpsc::Sender<Question>);
 
 struct Question {
-    theirs: SocketAddr,
-    ours: SocketAddr,
+    ends: Ends,
     reply: oneshot::Sender<Caller>,
 }
 
 impl Lookups {
     pub fn start() -> Self {
-        let (questions, mut inbox) = mpsc::unbounded_channel();
+        let (questions, mut inbox) = mpsc::channel(LOOKUPS_TOGETHER);
         tokio::spawn(async move {
             let mut waiting = Vec::new();
-            while inbox.recv_many(&mut waiting, usize::MAX).await > 0 {
+            while inbox.recv_many(&mut waiting, LOOKUPS_TOGETHER).await > 0 {
                 let group = std::mem::take(&mut waiting);
                 tokio::task::spawn_blocking(|| answer(group)).await.ok();
             }
@@ -67,62 +81,33 @@ impl Lookups {
         Self(questions)
     }
 
-    async fn ask(&self, theirs: SocketAddr, ours: SocketAddr) -> Caller {
+    async fn ask(&self, ends: Ends) -> Caller {
         let (reply, caller) = oneshot::channel();
-        self.0.send(Question { theirs, ours, reply }).ok();
+        self.0.send(Question { ends, reply }).await.ok();
         caller.await.unwrap_or(Caller::Unknown)
     }
 }
 
 fn answer(group: Vec<Question>) {
-    // The list is newer than each socket, so it has the supervisor of any program that made one.
-    let processes = processes::list();
-    for Question { theirs, ours, reply } in group {
-        reply.send(identify(theirs, ours, &processes)).ok();
+    let sockets: Vec<_> = group.iter().map(|question| question.ends.their_socket()).collect();
+    let processes = Processes::list();
+    for (Question { ends, reply }, socket) in group.into_iter().zip(sockets) {
+        let caller = socket.map_or(Caller::Unknown, |socket| identify(socket, ends, &processes));
+        reply.send(caller).ok();
     }
 }
 
-fn identify(theirs: SocketAddr, ours: SocketAddr, processes: &[Process]) -> Caller {
-    let Some(socket) = Socket::find(theirs, ours) else { return Caller::Unknown };
+fn identify(socket: Socket, ends: Ends, processes: &Processes) -> Caller {
     let owner = || Caller::Owner(Arc::new(Permit::full(user::name_of(socket.uid))));
     if socket.uid != rustix::process::geteuid().as_raw() {
         return if socket.uid == ROOT { owner() } else { Caller::OtherUser };
     }
-    match holder(&socket, processes).map(Process::is_confined) {
-        Some(Some(false)) => owner(),
-        Some(Some(true)) => Caller::Confined,
-        Some(None) => Caller::Unknown,
-        // sshd hides its descriptors, and so can a confined program, whose supervisor shows.
-        None if processes.iter().any(|process| may_have_made(process, &socket)) => Caller::Unknown,
+    match processes.holder_of(&socket) {
+        Holder::Free => owner(),
+        Holder::Confined => Caller::Confined,
         // A program that has ended since would have taken the socket with it.
-        None if Socket::find(theirs, ours) == Some(socket) => owner(),
-        None => Caller::Unknown,
-    }
-}
-
-/// A producer opens one connection after another, and searching every process's descriptors is slow.
-/// So if the latest holder has this socket too, only a confined process can come before it.
-fn holder<'a>(socket: &Socket, processes: &'a [Process]) -> Option<&'a Process> {
-    static LATEST_ID: AtomicU32 = AtomicU32::new(0);
-    let latest_id = LATEST_ID.load(Ordering::Relaxed);
-    let is_known = processes.iter().any(|process| process.id == latest_id && process.holds(socket));
-    let is_passed_over = |process: &Process| {
-        is_known && process.id != latest_id && process.is_confined() == Some(false)
-    };
-    let found =
-        processes.iter().find(|process| !is_passed_over(process) && process.holds(socket))?;
-    LATEST_ID.store(found.id, Ordering::Relaxed);
-    Some(found)
-}
-
-/// Whether it is confined, and not known to be in another control group than the socket's maker.
-fn may_have_made(process: &Process, socket: &Socket) -> bool {
-    if process.is_confined() != Some(true) {
-        return false;
-    }
-    match (process.control_group(), socket.control_group) {
-        (Some(own), Some(makers)) => own == makers,
-        _ => true,
+        Holder::Hidden if ends.their_socket() == Some(socket) => owner(),
+        Holder::Hidden | Holder::MaybeConfined => Caller::Unknown,
     }
 }
 
@@ -142,7 +127,7 @@ mod tests {
         (client, listener.accept().unwrap().0)
     }
 
-    /// It lives until it is waited for.
+    /// It lives until `wait` closes its input.
     fn confined_holder((client, served): &mut (TcpStream, TcpStream)) -> Child {
         // A limit of no file locks is the sandbox's mark.
         let confined = Command::new("bash")
@@ -156,7 +141,8 @@ mod tests {
     }
 
     async fn caller_of(lookups: &Lookups, (_, served): &(TcpStream, TcpStream)) -> Caller {
-        lookups.ask(served.peer_addr().unwrap(), served.local_addr().unwrap()).await
+        let ends = Ends { theirs: served.peer_addr().unwrap(), ours: served.local_addr().unwrap() };
+        lookups.ask(ends).await
     }
 
     #[tokio::test]

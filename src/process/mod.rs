@@ -189,11 +189,14 @@ fn absolute_path() -> Option<std::ffi::OsString> {
         .map(|path| if path.is_empty() { "/usr/bin:/bin".into() } else { path })
 }
 
+/// Of every process that `/proc` shows.
+pub fn all_ids() -> impl Iterator<Item = Pid> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
+}
+
 /// The processes whose `file` in `/proc` passes the test.
 pub fn find_by(file: &str, is_wanted: impl Fn(&[u8]) -> bool) -> Vec<Pid> {
-    let wanted = |entry: std::fs::DirEntry| {
-        let id = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-        is_wanted(&std::fs::read(entry.path().join(file)).ok()?).then_some(id)
-    };
-    std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(wanted).collect()
+    let read = |id: &Pid| std::fs::read(format!("/proc/{id}/{file}"));
+    all_ids().filter(|id| read(id).is_ok_and(|contents| is_wanted(&contents))).collect()
 }
