@@ -3,10 +3,9 @@
 //! A change is a table's name, a key, and a value unless it is a removal. Each has its length first.
 
 use std::borrow::Borrow;
-use std::cell::RefCell;
-use std::ops::Deref;
+use std::cell::{OnceCell, RefCell};
 
-use redb::{AccessGuard, Key, KeyRange, Table, Value};
+use redb::{AccessGuard, Key, KeyRange, Table, TableDefinition, Value, WriteTransaction};
 
 use crate::store::{Result, StoreError};
 
@@ -80,24 +79,36 @@ impl<'a> Change<'a> {
     }
 }
 
-/// Reads go straight to the table. There is no way to write to it unnoted.
+/// A table of a write transaction. There is no way to write to it unnoted.
+///
+/// It is opened at its first use, since most commits touch few tables.
 pub struct Noted<'a, K: Key + 'static, V: Value + 'static> {
-    table: Table<'a, K, V>,
+    transaction: &'a WriteTransaction,
+    table: OnceCell<Table<'a, K, V>>,
     name: &'static str,
     changes: &'a RefCell<Changes>,
 }
 
-impl<'a, K: Key + 'static, V: Value + 'static> Deref for Noted<'a, K, V> {
-    type Target = Table<'a, K, V>;
-
-    fn deref(&self) -> &Self::Target {
-        &self.table
-    }
-}
-
 impl<'a, K: Key + 'static, V: Value + 'static> Noted<'a, K, V> {
-    pub fn new(table: Table<'a, K, V>, name: &'static str, changes: &'a RefCell<Changes>) -> Self {
-        Self { table, name, changes }
+    pub fn new(
+        transaction: &'a WriteTransaction,
+        name: &'static str,
+        changes: &'a RefCell<Changes>,
+    ) -> Self {
+        Self { transaction, table: OnceCell::new(), name, changes }
+    }
+
+    pub fn read(&self) -> Result<&Table<'a, K, V>> {
+        if let Some(table) = self.table.get() {
+            return Ok(table);
+        }
+        let table = self.transaction.open_table(TableDefinition::new(self.name))?;
+        Ok(self.table.get_or_init(|| table))
+    }
+
+    fn write(&mut self) -> Result<&mut Table<'a, K, V>> {
+        self.read()?;
+        Ok(self.table.get_mut().expect("`read` has opened it"))
     }
 
     pub fn insert<'k, 'v>(
@@ -110,23 +121,25 @@ impl<'a, K: Key + 'static, V: Value + 'static> Noted<'a, K, V> {
             K::as_bytes(key.borrow()).as_ref(),
             Some(V::as_bytes(value.borrow()).as_ref()),
         );
-        Ok(self.table.insert(key, value)?)
+        Ok(self.write()?.insert(key, value)?)
     }
 
     pub fn remove<'k>(
         &mut self,
         key: impl Borrow<K::SelfType<'k>>,
     ) -> Result<Option<AccessGuard<'_, V>>> {
-        let removed = self.table.remove(key.borrow())?;
+        let Self { name, changes, .. } = *self;
+        let removed = self.write()?.remove(key.borrow())?;
         if removed.is_some() {
-            self.changes.borrow_mut().note(self.name, K::as_bytes(key.borrow()).as_ref(), None);
+            changes.borrow_mut().note(name, K::as_bytes(key.borrow()).as_ref(), None);
         }
         Ok(removed)
     }
 
     pub fn remove_range(&mut self, range: impl KeyRange<K>) -> Result<()> {
-        Ok(self.table.retain_in(range, |key, _| {
-            self.changes.borrow_mut().note(self.name, K::as_bytes(&key).as_ref(), None);
+        let Self { name, changes, .. } = *self;
+        Ok(self.write()?.retain_in(range, |key, _| {
+            changes.borrow_mut().note(name, K::as_bytes(&key).as_ref(), None);
             false
         })?)
     }

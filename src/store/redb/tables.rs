@@ -28,7 +28,7 @@ macro_rules! tables {
     ($($(#[$doc:meta])* $constant:ident $field:ident: $key:ty => $value:ty,)*) => {
         $($(#[$doc])* pub const $constant: TableDefinition<$key, $value> = TableDefinition::new(stringify!($field));)*
 
-        /// Every table, opened once for a whole group of writes.
+        /// Every table, for a whole group of writes.
         pub struct Tables<'a> {
             $(pub $field: Noted<'a, $key, $value>,)*
             /// What the group's writes add to `totals`. Most of them add to the same few rows.
@@ -40,8 +40,14 @@ macro_rules! tables {
         }
 
         impl<'a> Tables<'a> {
-            pub fn open(transaction: &'a WriteTransaction, changes: &'a RefCell<Changes>) -> Result<Self> {
-                Ok(Self { $($field: Noted::new(transaction.open_table($constant)?, stringify!($field), changes),)* added: BTreeMap::new(), counted: BTreeMap::new(), journal_end: None })
+            pub fn of(transaction: &'a WriteTransaction, changes: &'a RefCell<Changes>) -> Self {
+                Self { $($field: Noted::new(transaction, stringify!($field), changes),)* added: BTreeMap::new(), counted: BTreeMap::new(), journal_end: None }
+            }
+
+            /// Opening a table makes it, and a reader fails on one that was never made.
+            pub fn create_missing(&self) -> Result<()> {
+                $(self.$field.read()?;)*
+                Ok(())
             }
 
             pub fn redo(&mut self, change: &Change) -> Result<()> {

@@ -100,7 +100,7 @@ impl Wal {
         let room = self.log.as_ref().map_or(0, |log| (capacity - log.weight).min(LARGEST_RECORD));
         let mut transaction = database.begin_write()?;
         self.changes.get_mut().start_afresh(room);
-        let mut tables = Tables::open(&transaction, &self.changes)?;
+        let mut tables = Tables::of(&transaction, &self.changes);
         let outcome = work(&mut tables)?;
         if let Some(log) = &mut self.log
             && !self.changes.borrow().fit()
@@ -235,7 +235,11 @@ impl Log {
 pub fn flush(database: &Database, work: impl FnOnce(&mut Tables) -> Result<()>) -> Result<()> {
     let mut transaction = database.begin_write()?;
     transaction.set_quick_repair(true);
-    work(&mut Tables::open(&transaction, &RefCell::default())?)?;
+    let changes = RefCell::default();
+    let mut tables = Tables::of(&transaction, &changes);
+    tables.create_missing()?;
+    work(&mut tables)?;
+    drop(tables);
     Ok(transaction.commit()?)
 }
 

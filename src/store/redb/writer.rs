@@ -135,7 +135,8 @@ async fn commit_until_stopped(
                 let done = writes.into_iter().map(|write| write(tables)).collect::<Result<_>>()?;
                 super::totals::flush(tables)?;
                 super::runs::flush_counts(tables)?;
-                progress.keys.store(tables.items.len()? + tables.hides.len()?, Ordering::Relaxed);
+                let keys = tables.items.read()?.len()? + tables.hides.read()?.len()?;
+                progress.keys.store(keys, Ordering::Relaxed);
                 Ok(done)
             })?;
             progress.commits.fetch_add(1, Ordering::Release);
