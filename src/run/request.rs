@@ -1,7 +1,7 @@
 //! The input of the next model call.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use super::context::{self, Limits, View};
 use super::event::Room;
@@ -57,12 +57,14 @@ pub struct ToolSpec {
     pub parameters: Schema,
 }
 
+/// For a tool that declares no parameters. It is shared, so that it is compiled only once.
+static ANY_ARGUMENTS: LazyLock<Schema> =
+    LazyLock::new(|| Schema::unchecked(serde_json::json!({"type": "object", "properties": {}})));
+
 impl ToolSpec {
     pub(super) fn of(plan: &Plan, state: &State, name: &str) -> Option<Self> {
         let tool = state.tool(plan, name)?;
         let described = state.described_by_server(name);
-        let open_object =
-            || Schema::unchecked(serde_json::json!({"type": "object", "properties": {}}));
         Some(Self {
             name: name.to_owned(),
             description: state.description_of(plan, name).unwrap_or_default(),
@@ -70,7 +72,8 @@ impl ToolSpec {
                 .parameters
                 .as_ref()
                 .or(described.map(|tool| &tool.parameters))
-                .map_or_else(open_object, Schema::clone),
+                .unwrap_or(&ANY_ARGUMENTS)
+                .clone(),
         })
     }
 
