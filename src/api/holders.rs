@@ -4,11 +4,13 @@ use std::cell::OnceCell;
 use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::fs::File;
+use std::io;
 use std::os::unix::fs::MetadataExt as _;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use rustix::fs::{Dir, DirEntry, readlinkat};
+use rustix::io::Errno;
 use rustix::process::{Pid, getpid};
 
 use super::socket::Socket;
@@ -18,7 +20,7 @@ use crate::{process, sandbox};
 pub enum Holder {
     Free,
     Confined,
-    /// None shows, and one that is confined is not ruled out.
+    /// One that is confined is not ruled out.
     MaybeConfined,
     /// None shows, and none that is confined can have made the socket.
     Hidden,
@@ -41,12 +43,14 @@ impl Processes {
         // sshd hides its descriptors, and so can a confined program, whose supervisor shows. A holder
         // that has ended may have been confined, and have left the socket to a child.
         let raises_doubt =
-            |process: &Process| process.may_have_made(socket) || process.held(socket);
-        match self.newest_holder(socket).and_then(Process::is_confined) {
-            Some(false) => Holder::Free,
-            Some(true) => Holder::Confined,
-            None if self.0.iter().any(raises_doubt) => Holder::MaybeConfined,
-            None => Holder::Hidden,
+            |process: &Process| process.may_have_made(socket) || process.had_descriptor_of(socket);
+        // A list that could be read has the daemon in it, at least.
+        let is_ruled_out = || !self.0.is_empty() && !self.0.iter().any(raises_doubt);
+        match self.newest_holder(socket).map(Process::standing) {
+            Some(Standing::Free) => Holder::Free,
+            Some(Standing::Confined) => Holder::Confined,
+            None if is_ruled_out() => Holder::Hidden,
+            _ => Holder::MaybeConfined,
         }
     }
 
@@ -55,49 +59,70 @@ impl Processes {
     fn newest_holder(&self, socket: &Socket) -> Option<&Process> {
         static LATEST: Mutex<Option<Pid>> = Mutex::new(None);
         let latest = *lock(&LATEST);
-        let known =
-            self.0.iter().find(|process| Some(process.id) == latest && process.holds(socket));
+        let known = self
+            .0
+            .iter()
+            .find(|process| Some(process.id) == latest && process.is_living_holder(socket));
         let found = self.0.iter().find(|process| match known {
             Some(known) if known.id == process.id => true,
-            Some(_) if process.is_confined() == Some(false) => false,
-            _ => process.holds(socket),
+            Some(_) if process.standing() == Standing::Free => false,
+            _ => process.is_living_holder(socket),
         })?;
         *lock(&LATEST) = Some(found.id);
         Some(found)
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Standing {
+    Free,
+    Confined,
+    /// It has ended, or `/proc` keeps it from this user.
+    Gone,
+    /// The daemon could not look, as when it has no descriptor to spare.
+    Unknown,
+}
+
+impl Standing {
+    fn of(is_confined: io::Result<bool>) -> Self {
+        match is_confined.map_err(|error| Errno::from_io_error(&error)) {
+            Ok(false) => Self::Free,
+            Ok(true) => Self::Confined,
+            Err(Some(Errno::NOENT | Errno::SRCH | Errno::ACCESS | Errno::PERM)) => Self::Gone,
+            Err(_) => Self::Unknown,
+        }
+    }
+}
+
 struct Process {
     id: Pid,
-    is_confined: OnceCell<Option<bool>>,
+    standing: OnceCell<Standing>,
     socket_inodes: OnceCell<HashSet<u32>>,
 }
 
 impl Process {
     fn unread(id: Pid) -> Self {
-        Self { id, is_confined: OnceCell::new(), socket_inodes: OnceCell::new() }
+        Self { id, standing: OnceCell::new(), socket_inodes: OnceCell::new() }
     }
 
-    /// `None` if it had ended when this was first asked.
-    fn is_confined(&self) -> Option<bool> {
-        *self.is_confined.get_or_init(|| sandbox::is_confined(&self.folder()))
+    fn standing(&self) -> Standing {
+        *self.standing.get_or_init(|| Standing::of(sandbox::is_confined(&self.folder())))
     }
 
     /// A producer's children inherit its sockets, and may end at any time. One that has must not
     /// stand in for the producer.
-    fn holds(&self, socket: &Socket) -> bool {
-        self.held(socket) && self.is_confined().is_some()
+    fn is_living_holder(&self, socket: &Socket) -> bool {
+        self.had_descriptor_of(socket) && self.standing() != Standing::Gone
     }
 
-    /// Whether the socket was among its descriptors when they were read.
-    fn held(&self, socket: &Socket) -> bool {
+    fn had_descriptor_of(&self, socket: &Socket) -> bool {
         let inodes = self.socket_inodes.get_or_init(|| self.read_sockets().unwrap_or_default());
         inodes.contains(&socket.inode)
     }
 
-    /// Whether it is confined, and not known to be in another control group than the socket's maker.
+    /// Whether it may be confined, and is not known to be in another control group than the socket's maker.
     fn may_have_made(&self, socket: &Socket) -> bool {
-        if self.is_confined() != Some(true) {
+        if matches!(self.standing(), Standing::Free | Standing::Gone) {
             return false;
         }
         match (self.control_group(), socket.control_group) {
@@ -152,7 +177,7 @@ mod tests {
             .spawn()
             .unwrap();
         let processes = Processes([Pid::from_child(&child), getpid()].map(Process::unread).into());
-        assert!(processes.0[0].held(&socket));
+        assert!(processes.0[0].had_descriptor_of(&socket));
         // This closes its input, which ends it.
         child.wait().unwrap();
         processes.holder_of(&socket)
@@ -166,5 +191,17 @@ mod tests {
     #[test]
     fn a_socket_whose_only_holder_has_ended_is_not_taken_for_hidden() {
         assert!(matches!(holder_after_a_child_ends(false), Holder::MaybeConfined));
+    }
+
+    #[test]
+    fn what_cannot_be_read_lets_nobody_in() {
+        let socket = Socket { uid: 0, inode: 1, control_group: None };
+        let beside_one_with = |error: Errno| {
+            let standing = Standing::of(Err(error.into())).into();
+            Processes(vec![Process { standing, ..Process::unread(getpid()) }]).holder_of(&socket)
+        };
+        assert!(matches!(beside_one_with(Errno::NOENT), Holder::Hidden));
+        assert!(matches!(beside_one_with(Errno::MFILE), Holder::MaybeConfined));
+        assert!(matches!(Processes(Vec::new()).holder_of(&socket), Holder::MaybeConfined));
     }
 }

@@ -13,7 +13,7 @@ use crate::system::user;
 
 const ROOT: u32 = 0;
 
-/// Bounds how old a reading of `/proc` gets.
+/// The most that share one reading of `/proc`, which grows stale as they are answered.
 const LOOKUPS_TOGETHER: usize = 128;
 
 #[derive(Debug, Clone)]
