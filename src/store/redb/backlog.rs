@@ -40,11 +40,11 @@ fn span(
 }
 
 pub fn push(tables: &mut Tables, queue: &str, message: &Queued, keys: &[u128]) -> Result<()> {
-    let last = tables.backlog.read()?.range(whole(queue))?.next_back().transpose()?;
+    let last = tables.backlog.opened()?.range(whole(queue))?.next_back().transpose()?;
     let last = last.map(|(key, _)| key.value().1);
-    let position = number(tables.meta.read()?, &spent_key(queue))?.max(last.unwrap_or(0)) + 1;
+    let position = number(tables.meta.opened()?, &spent_key(queue))?.max(last.unwrap_or(0)) + 1;
     if let Some(skipped @ 1..) = last.map(|last| position - last - 1) {
-        let gaps = number(tables.meta.read()?, &gaps_key(queue))?;
+        let gaps = number(tables.meta.opened()?, &gaps_key(queue))?;
         tables.meta.insert(&*gaps_key(queue), gaps + skipped)?;
     }
     tables.backlog.insert((queue, position), (&*message.id, &*message.body))?;
@@ -53,13 +53,13 @@ pub fn push(tables: &mut Tables, queue: &str, message: &Queued, keys: &[u128]) -
 
 pub fn remove(tables: &mut Tables, queue: &str, positions: &[u64]) -> Result<()> {
     let key = gaps_key(queue);
-    let before = span(tables.backlog.read()?, queue)?;
-    let mut empty = number(tables.meta.read()?, &key)?;
+    let before = span(tables.backlog.opened()?, queue)?;
+    let mut empty = number(tables.meta.opened()?, &key)?;
     for &position in positions {
         empty += u64::from(tables.backlog.remove((queue, position))?.is_some());
         links::remove_message(tables, queue, position)?;
     }
-    let after = span(tables.backlog.read()?, queue)?;
+    let after = span(tables.backlog.opened()?, queue)?;
     let beyond_the_ends = (before.end - before.start) - (after.end - after.start);
     match empty.saturating_sub(beyond_the_ends) {
         0 => tables.meta.remove(&*key).map(drop),
@@ -70,13 +70,13 @@ pub fn remove(tables: &mut Tables, queue: &str, positions: &[u64]) -> Result<()>
 pub fn discard(tables: &mut Tables, queue: &str, messages: &[MessageRef]) -> Result<()> {
     let mut positions = Vec::new();
     for MessageRef { position, id } in messages {
-        let stored = tables.backlog.read()?.get((queue, *position))?;
+        let stored = tables.backlog.opened()?.get((queue, *position))?;
         if stored.is_some_and(|found| found.value().0 == id) {
             positions.push(*position);
         }
     }
     let key = spent_key(queue);
-    let spent = positions.iter().copied().fold(number(tables.meta.read()?, &key)?, u64::max);
+    let spent = positions.iter().copied().fold(number(tables.meta.opened()?, &key)?, u64::max);
     tables.meta.insert(&*key, spent)?;
     remove(tables, queue, &positions)
 }

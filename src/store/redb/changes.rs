@@ -98,7 +98,7 @@ impl<'a, K: Key + 'static, V: Value + 'static> Noted<'a, K, V> {
         Self { transaction, table: OnceCell::new(), name, changes }
     }
 
-    pub fn read(&self) -> Result<&Table<'a, K, V>> {
+    pub fn opened(&self) -> Result<&Table<'a, K, V>> {
         if let Some(table) = self.table.get() {
             return Ok(table);
         }
@@ -106,9 +106,9 @@ impl<'a, K: Key + 'static, V: Value + 'static> Noted<'a, K, V> {
         Ok(self.table.get_or_init(|| table))
     }
 
-    fn write(&mut self) -> Result<&mut Table<'a, K, V>> {
-        self.read()?;
-        Ok(self.table.get_mut().expect("`read` has opened it"))
+    fn opened_mut(&mut self) -> Result<&mut Table<'a, K, V>> {
+        self.opened()?;
+        Ok(self.table.get_mut().expect("it was just opened"))
     }
 
     pub fn insert<'k, 'v>(
@@ -121,7 +121,7 @@ impl<'a, K: Key + 'static, V: Value + 'static> Noted<'a, K, V> {
             K::as_bytes(key.borrow()).as_ref(),
             Some(V::as_bytes(value.borrow()).as_ref()),
         );
-        Ok(self.write()?.insert(key, value)?)
+        Ok(self.opened_mut()?.insert(key, value)?)
     }
 
     pub fn remove<'k>(
@@ -129,7 +129,7 @@ impl<'a, K: Key + 'static, V: Value + 'static> Noted<'a, K, V> {
         key: impl Borrow<K::SelfType<'k>>,
     ) -> Result<Option<AccessGuard<'_, V>>> {
         let Self { name, changes, .. } = *self;
-        let removed = self.write()?.remove(key.borrow())?;
+        let removed = self.opened_mut()?.remove(key.borrow())?;
         if removed.is_some() {
             changes.borrow_mut().note(name, K::as_bytes(key.borrow()).as_ref(), None);
         }
@@ -138,7 +138,7 @@ impl<'a, K: Key + 'static, V: Value + 'static> Noted<'a, K, V> {
 
     pub fn remove_range(&mut self, range: impl KeyRange<K>) -> Result<()> {
         let Self { name, changes, .. } = *self;
-        Ok(self.write()?.retain_in(range, |key, _| {
+        Ok(self.opened_mut()?.retain_in(range, |key, _| {
             changes.borrow_mut().note(name, K::as_bytes(&key).as_ref(), None);
             false
         })?)

@@ -27,8 +27,8 @@ pub fn discard_staged(tables: &mut Tables, blob: u128) -> Result<()> {
 
 /// Uploads that the last process did not finish.
 pub fn discard_all_staged(tables: &mut Tables) -> Result<()> {
-    let blobs =
-        tables.staged.read()?.iter()?.map(|row| Ok(row?.0.value())).collect::<Result<Vec<_>>>()?;
+    let rows = tables.staged.opened()?.iter()?;
+    let blobs = rows.map(|row| Ok(row?.0.value())).collect::<Result<Vec<_>>>()?;
     for blob in blobs {
         discard_staged(tables, blob)?;
     }
@@ -75,7 +75,7 @@ pub fn note_use(tables: &mut Tables, id: &str, at: Millis) -> Result<()> {
 
 /// An error here would fail every write of the commit, so a row that is bad counts as none.
 pub fn sound_info(tables: &Tables, id: &str) -> Result<Option<HideInfo>> {
-    Ok(decode_found(tables.hides.read()?.get(id)?).unwrap_or_default())
+    Ok(decode_found(tables.hides.opened()?.get(id)?).unwrap_or_default())
 }
 
 pub fn remove(tables: &mut Tables, id: &str, blob: u128) -> Result<()> {

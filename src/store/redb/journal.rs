@@ -30,7 +30,7 @@ pub fn append(
 ) -> Result<()> {
     let last = match tables.journal_end {
         Some(last) => last,
-        None => tables.journal.read()?.last()?.map_or(0, |(last, _)| last.value()),
+        None => tables.journal.opened()?.last()?.map_or(0, |(last, _)| last.value()),
     };
     let position = last + 1;
     tables.journal_end = Some(position);
@@ -121,7 +121,7 @@ mod tests {
         for (run, times) in [(1, 0..3), (2, 10..11), (1, 3..3), (1, 3..4), (2, 11..13), (1, 4..6)] {
             let events: Vec<_> =
                 times.map(|at| Event::GoalOpen { message: "a\nb".into() }.at(at)).collect();
-            let after = tail(tables.tails.read().unwrap(), RunId(run)).unwrap();
+            let after = tail(tables.tails.opened().unwrap(), RunId(run)).unwrap();
             append(&mut tables, RunId(run), &after, 0, &Lines::of(&events)).unwrap();
         }
         drop(tables);

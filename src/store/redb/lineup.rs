@@ -24,7 +24,7 @@ pub fn follow(tables: &mut Tables, before: Option<&RunHead>, head: &RunHead) -> 
 /// For a run whose head is bad, so that its tenant may be unknown.
 pub fn forget(tables: &mut Tables, run: RunId) -> Result<()> {
     let mut place = None;
-    for row in tables.lineup.read()?.iter()? {
+    for row in tables.lineup.opened()?.iter()? {
         let (key, _) = row?;
         let (queue, tenant, id) = key.value();
         if id == run.0 {

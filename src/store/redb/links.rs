@@ -121,7 +121,7 @@ pub fn put_message(tables: &mut Tables, queue: &str, position: u64, keys: &[u128
 
 pub fn remove_message(tables: &mut Tables, queue: &str, position: u64) -> Result<()> {
     let rows =
-        tables.awaiting.read()?.range((queue, position, 0)..=(queue, position, u128::MAX))?;
+        tables.awaiting.opened()?.range((queue, position, 0)..=(queue, position, u128::MAX))?;
     for key in rows.map(|row| Ok(row?.0.value().2)).collect::<Result<Vec<_>>>()? {
         tables.awaited.remove((key, queue, position))?;
         tables.awaiting.remove((queue, position, key))?;
@@ -141,7 +141,7 @@ pub fn put_conversation(tables: &mut Tables, queue: &str, id: &str, run: RunId) 
 /// Those whose latest run this is.
 pub fn remove_conversations(tables: &mut Tables, RunId(run): RunId) -> Result<()> {
     let mut names = Vec::new();
-    for row in tables.latest.read()?.range((run, "", "")..(run + 1, "", ""))? {
+    for row in tables.latest.opened()?.range((run, "", "")..(run + 1, "", ""))? {
         let (key, _) = row?;
         let (_, queue, id) = key.value();
         names.push((queue.to_owned(), id.to_owned()));

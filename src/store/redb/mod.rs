@@ -293,7 +293,7 @@ impl Store for Redb {
             batch.messages.iter().map(|(_, message)| super::links::of_message(message)).collect();
         self.write(batch.name(), move |tables| {
             if let Some(CounterSwap { name, from, to }) = &batch.counter {
-                if read_counter(tables.marks.read()?, name)? != *from {
+                if read_counter(tables.marks.opened()?, name)? != *from {
                     return Ok(false);
                 }
                 rows::put(tables, &Row::Counter { name: name.clone(), counter: *to })?;

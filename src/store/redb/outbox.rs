@@ -19,7 +19,7 @@ pub fn put(tables: &mut Tables, entries: &[(OutboxEntry, Vec<u8>)]) -> Result<()
 
 pub fn settle(tables: &mut Tables, settlement: &Settlement) -> Result<bool> {
     for entry in settlement.entries() {
-        let Some(stored) = tables.outbox.read()?.get(&*entry.id)? else { return Ok(false) };
+        let Some(stored) = tables.outbox.opened()?.get(&*entry.id)? else { return Ok(false) };
         if !FoundEntry::read(stored.value().0, true).admits(settlement, entry) {
             return Ok(false);
         }
@@ -29,7 +29,7 @@ pub fn settle(tables: &mut Tables, settlement: &Settlement) -> Result<bool> {
         tables.outbox.remove(&*entry.id)?;
     }
     for entry in &settlement.rewritten {
-        let stored = tables.outbox.read()?.get(&*entry.id)?.map(|found| found.value().1.to_vec());
+        let stored = tables.outbox.opened()?.get(&*entry.id)?.map(|found| found.value().1.to_vec());
         let body = settlement.bodies.get(&entry.id).cloned().or(stored);
         put(tables, body.map(|body| (revised(entry), body)).as_slice())?;
     }

@@ -29,7 +29,7 @@ pub fn reschedule(
 ) -> Result<()> {
     for run in woken {
         let [after, before] = [run, RunId(run.0 + 1)].map(|run| Reminder::before(List::Kept, run));
-        for kept in between(tables.reminders.read()?, &after, &before, usize::MAX)? {
+        for kept in between(tables.reminders.opened()?, &after, &before, usize::MAX)? {
             tables.reminders.remove(&*kept.0)?;
             put(tables, Some(kept.woken()))?;
         }

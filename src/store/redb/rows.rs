@@ -168,22 +168,22 @@ pub fn remove_if_unchanged(
     link_keys: &BTreeSet<u128>,
 ) -> Result<()> {
     match row {
-        Row::Run(head) if journal::tail(tables.tails.read()?, head.id)?.fence.seq == head.seq => {
+        Row::Run(head) if journal::tail(tables.tails.opened()?, head.id)?.fence.seq == head.seq => {
             runs::remove(tables, head, link_keys)?
         }
         Row::Hide { id, info }
-            if decode_found::<HideInfo>(tables.hides.read()?.get(&**id)?)?
+            if decode_found::<HideInfo>(tables.hides.opened()?.get(&**id)?)?
                 .is_some_and(|now| now.stored_at == info.stored_at) =>
         {
             hides::remove(tables, id, info.blob)?
         }
         Row::Item { key, known }
-            if decode_found::<KnownItem>(tables.items.read()?.get(runs::item_key(key))?)?
+            if decode_found::<KnownItem>(tables.items.opened()?.get(runs::item_key(key))?)?
                 .is_some_and(|now| now.run == known.run) =>
         {
             tables.items.remove(runs::item_key(key))?;
             // A search must still find a run that outlasts its id.
-            if tables.tails.read()?.get(known.run.0)?.is_some() {
+            if tables.tails.opened()?.get(known.run.0)?.is_some() {
                 let link = links::keyed([Link::Item(key.id.clone())].into());
                 links::put(tables, known.run, &link, &[])?;
             }
@@ -191,7 +191,7 @@ pub fn remove_if_unchanged(
         Row::Conversation { queue, id, run }
             if tables
                 .conversations
-                .read()?
+                .opened()?
                 .get((&**queue, &**id))?
                 .is_some_and(|now| now.value() == run.0) =>
         {
@@ -199,7 +199,7 @@ pub fn remove_if_unchanged(
             tables.latest.remove((run.0, &**queue, &**id))?;
         }
         Row::Cached { key, cached }
-            if decode_found::<Cached>(tables.cache.read()?.get(&**key)?)?
+            if decode_found::<Cached>(tables.cache.opened()?.get(&**key)?)?
                 .is_some_and(|now| now.expires_at == cached.expires_at) =>
         {
             tables.cache.remove(&**key)?;
@@ -208,7 +208,7 @@ pub fn remove_if_unchanged(
             tables.totals.remove(&**key)?;
         }
         Row::Counter { name, counter }
-            if read_counter(tables.marks.read()?, name)? == Some(*counter) =>
+            if read_counter(tables.marks.opened()?, name)? == Some(*counter) =>
         {
             tables.marks.remove(&**name)?;
             if let Some(digest) = name.strip_prefix(PLAN_MARK) {

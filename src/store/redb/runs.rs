@@ -67,7 +67,7 @@ pub fn append(
     tables: &mut Tables,
     Encoded { run, advance, head: encoded_head, lines, links, with }: Encoded,
 ) -> Result<bool> {
-    let tail = journal::tail(tables.tails.read()?, run)?;
+    let tail = journal::tail(tables.tails.opened()?, run)?;
     let Some(claim) = found(tables, run, &tail, &advance, &with)?.admits(&advance, &with) else {
         return Ok(false);
     };
@@ -117,8 +117,8 @@ pub fn decode_head(
 
 fn or_rebuilt(head: Result<RunHead>, tables: &Tables, run: RunId, tail: &Tail) -> Result<RunHead> {
     head.or_else(|_| {
-        let events = journal::read_back(tables.journal.read()?, run, tail, 0);
-        indexed(tables.by_status.read()?, run, tail)?.into_head(events)
+        let events = journal::read_back(tables.journal.opened()?, run, tail, 0);
+        indexed(tables.by_status.opened()?, run, tail)?.into_head(events)
     })
 }
 
@@ -148,18 +148,18 @@ fn found(
 ) -> Result<Found> {
     let mut found = Found { fence: tail.fence, is_held: true, ..Found::default() };
     if matches!(advance, Advance::WhileUnfinished)
-        && let Some(head) = tables.runs.read()?.get(run.0)?
+        && let Some(head) = tables.runs.opened()?.get(run.0)?
     {
         found.is_unfinished =
             !or_rebuilt(decode(head.value()), tables, run, tail)?.status.has_ended();
     }
     if let Some(item) = &with.item {
-        found.is_item_known = tables.items.read()?.get(item_key(&item.key))?.is_some();
+        found.is_item_known = tables.items.opened()?.get(item_key(&item.key))?.is_some();
     }
     if let Some(turn) = &with.conversation {
         found.latest_in_conversation = tables
             .conversations
-            .read()?
+            .opened()?
             .get((&*turn.queue, &*turn.id))?
             .map(|latest| RunId(latest.value()));
     }
@@ -196,7 +196,7 @@ fn count(tables: &mut Tables, head: &RunHead, change: i64) {
 pub fn flush_counts(tables: &mut Tables) -> Result<()> {
     for ((queue, status), change) in std::mem::take(&mut tables.counted) {
         let key = (&*queue, status);
-        let count = tables.counts.read()?.get(key)?.map_or(0, |count| count.value());
+        let count = tables.counts.opened()?.get(key)?.map_or(0, |count| count.value());
         tables.counts.insert(key, count.saturating_add_signed(change))?;
     }
     Ok(())
@@ -249,7 +249,7 @@ fn attach(tables: &mut Tables, run: RunId, with: &Attachments, links: &links::Ke
     outbox::put(tables, &with.outbox)?;
     if let Some((name, at)) = &with.raised {
         let (count, at) =
-            tables.marks.read()?.get(&**name)?.map_or((0, *at), |found| found.value());
+            tables.marks.opened()?.get(&**name)?.map_or((0, *at), |found| found.value());
         tables.marks.insert(&**name, (count + 1, at))?;
     }
     super::rows::audit(tables, with.audit.as_deref())?;

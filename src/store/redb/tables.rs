@@ -41,12 +41,17 @@ macro_rules! tables {
 
         impl<'a> Tables<'a> {
             pub fn of(transaction: &'a WriteTransaction, changes: &'a RefCell<Changes>) -> Self {
-                Self { $($field: Noted::new(transaction, stringify!($field), changes),)* added: BTreeMap::new(), counted: BTreeMap::new(), journal_end: None }
+                Self {
+                    $($field: Noted::new(transaction, stringify!($field), changes),)*
+                    added: BTreeMap::new(),
+                    counted: BTreeMap::new(),
+                    journal_end: None,
+                }
             }
 
             /// Opening a table makes it, and a reader fails on one that was never made.
             pub fn create_missing(&self) -> Result<()> {
-                $(self.$field.read()?;)*
+                $(self.$field.opened()?;)*
                 Ok(())
             }
 

@@ -16,7 +16,7 @@ pub fn add(tables: &mut Tables, key: &str, amounts: Amounts) {
 /// Ends a group of writes.
 pub fn flush(tables: &mut Tables) -> Result<()> {
     for (key, mut sum) in std::mem::take(&mut tables.added) {
-        sum.add(get(tables.totals.read()?, &key)?);
+        sum.add(get(tables.totals.opened()?, &key)?);
         tables.totals.insert(&*key, sum.to_array())?;
     }
     Ok(())

@@ -135,7 +135,7 @@ async fn commit_until_stopped(
                 let done = writes.into_iter().map(|write| write(tables)).collect::<Result<_>>()?;
                 super::totals::flush(tables)?;
                 super::runs::flush_counts(tables)?;
-                let keys = tables.items.read()?.len()? + tables.hides.read()?.len()?;
+                let keys = tables.items.opened()?.len()? + tables.hides.opened()?.len()?;
                 progress.keys.store(keys, Ordering::Relaxed);
                 Ok(done)
             })?;
